@@ -1,0 +1,3 @@
+from etcdlift.cli.main import main
+
+raise SystemExit(main())

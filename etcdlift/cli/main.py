@@ -1,0 +1,70 @@
+"""Parses the command line, runs one command, and turns its outcome or error into output and a status."""
+
+import importlib
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from etcdlift import __version__
+from etcdlift.cli import commands
+from etcdlift.cli.parser import Commands, Parser
+from etcdlift.errors import LiftError, Stopped
+from etcdlift.report.outcome import Outcome
+
+_EPILOG = """exit status: 0 done; 1 failed part-way, run it again to resume; 2 bad input or refused, nothing
+changed; 3 a read-only command found drift, a mismatch or ill health"""
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="etcdlift", description="Take a live etcd cluster from v2 to v3 and on to a current release."
+    )
+    parser.epilog = _EPILOG
+    parser.add_argument("--version", action="version", version=f"etcdlift {__version__}")
+    registry = Commands(parser)
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(registry)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words
+    try:
+        args = build_parser().parse_args(words)
+        outcome: Outcome = args.handler(args)
+    except KeyboardInterrupt:
+        error = Stopped("interrupted", advice="run the same command again to go on")
+        error.changed = True
+        return _fail(error, as_json)
+    except LiftError as error:
+        return _fail(error, as_json)
+    try:
+        _show(outcome, as_json)
+    except BrokenPipeError:  # as in `etcdlift plan ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0 if outcome.ok else outcome.failure_status
+
+
+def _show(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(outcome.to_json()), flush=True)
+        return
+    from etcdlift.report.terminal import open_console, show
+
+    if outcome.stdout is not None:
+        sys.stdout.write(outcome.stdout)
+        sys.stdout.flush()
+    show(open_console(stderr=outcome.stdout is not None), outcome)
+
+
+def _fail(error: LiftError, as_json: bool) -> int:
+    from etcdlift.report.terminal import open_console, plain
+
+    open_console(stderr=True).print(plain(f"Error: {error}", "red"), soft_wrap=True)
+    if as_json:
+        fields = {"error": error.what, "host": error.host, "state": error.state, "next": error.advice}
+        print(json.dumps({"ok": False, **fields, **error.details}), flush=True)
+    return error.exit_status

@@ -1,0 +1,1 @@
+"""Config files: their formats, the rules for each release, and the template."""

@@ -1,0 +1,54 @@
+"""Every failure that etcdlift expects. The class decides whether a task is tried again."""
+
+
+class LiftError(Exception):
+    """A failure that says what failed, where, the state it left and what to run next."""
+
+    def __init__(self, what: str, *, host: str | None = None, state: str = "", advice: str = "") -> None:
+        super().__init__(what)
+        self.what = what
+        self.host = host
+        self.state = state
+        self.advice = advice
+        self.changed = False  # set by the session once the run has changed something
+        self.details: dict[str, object] = {}  # extra fields for --json
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.changed else 2
+
+    @property
+    def headline(self) -> str:
+        return f"{self.host}: {self.what}" if self.host else self.what
+
+    def __str__(self) -> str:
+        lines = [self.headline]
+        if self.state:
+            lines.append(f"State: {self.state}")
+        if self.advice:
+            lines.append(f"Next: {self.advice}")
+        return "\n".join(lines)
+
+
+class Refused(LiftError):
+    """Going on would be unsafe or the input is wrong. Trying again cannot help."""
+
+
+class BadFile(Refused):
+    """A file that cannot be understood."""
+
+    def __init__(self, source: str, line: int | None, cause: str, *, advice: str = "") -> None:
+        where = f"{source}, line {line}" if line else source
+        super().__init__(f"{where}: {cause}", advice=advice)
+
+
+class Transient(LiftError):
+    """A fault that may pass, such as a dropped connection or an election."""
+
+
+class Unreachable(Transient):
+    """SSH could not reach the host."""
+
+
+class Stopped(LiftError):
+    """The run was asked to stop, or lost its lock, and did so at a safe point."""

@@ -1,0 +1,3 @@
+from etcdlift.migration.profile import Profile
+
+PROFILE = Profile()

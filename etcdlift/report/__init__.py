@@ -1,0 +1,1 @@
+"""What commands and flows hand back, and the ways to show it."""

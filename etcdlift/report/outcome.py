@@ -1,0 +1,70 @@
+"""A result in a form that the terminal, Prefect artifacts and the HTML report can each show.
+
+Every string here is plain text. Escaping is the business of whatever shows it.
+"""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Diff:
+    title: str
+    text: str
+
+
+Part = Table | Lines | Diff
+
+
+@dataclass
+class Outcome:
+    summary: str = ""
+    ok: bool = True
+    data: dict[str, Any] = field(default_factory=dict)  # the fields of --json
+    parts: list[Part] = field(default_factory=list)
+    failure_status: int = 3  # the exit status when not ok
+    stdout: str | None = None  # printed as it is; the parts then go to stderr
+
+    def absorb(self, other: "Outcome") -> None:
+        self.ok = self.ok and other.ok
+        self.data |= other.data
+        self.parts += other.parts
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, "summary": self.summary, **self.data}
+
+
+def printable(value: object) -> str:
+    """Text with control characters spelled out, so that a key cannot steer a terminal."""
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+_SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "keydata", "key-data", "private")
+
+
+def config_diff(path: str, old: str, new: str) -> str:
+    """A unified diff with no context lines, since a config's other lines may hold secrets."""
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, n=0, lineterm="")
+    return "\n".join(line if line.startswith(("---", "+++", "@@")) else _masked(line) for line in lines)
+
+
+def _masked(line: str) -> str:
+    cut = min((at for at in (line.find("="), line.find(":")) if at > 0), default=0)
+    secret = cut and any(word in line[:cut].lower() for word in _SECRET_WORDS)
+    return f"{line[: cut + 1]}<hidden>" if secret else line

@@ -1,0 +1,1 @@
+"""The cluster file: its pydantic models and its loader."""

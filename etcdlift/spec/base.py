@@ -1,0 +1,58 @@
+"""The base model and the field types that the cluster file's sections share."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_PART = r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)"
+_LONGEST = 9_000_000_000  # seconds: etcd's longest lease
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from a number of seconds or a Go-style duration such as 1h30m."""
+    text = str(value).strip()
+    if re.fullmatch(r"[-+]?\d+(\.\d+)?", text):
+        seconds = float(text)
+    elif re.fullmatch(rf"[-+]?({_PART})+", text):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+        seconds = -seconds if text.startswith("-") else seconds
+    else:
+        raise ValueError(f"{text!r} is not a duration: write it like 300s, 10m or 1h30m")
+    if abs(seconds) > _LONGEST:
+        raise ValueError(f"{text!r} is too long: the limit is {_LONGEST} seconds")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("m", 60)):
+        if seconds and seconds % size == 0:
+            return f"{int(seconds // size)}{unit}"
+    return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
+
+
+def _not_negative(seconds: float) -> float:
+    if seconds < 0:
+        raise ValueError("must not be negative")
+    return seconds
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or re.search(r"[\x00-\x1f]", path):
+        raise ValueError(f"{path!r} must be an absolute path on the host")
+    return path
+
+
+SignedDuration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration, return_type=str),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["90s", "10m"]}),
+]
+Duration = Annotated[SignedDuration, AfterValidator(_not_negative)]
+HostPath = Annotated[str, AfterValidator(_absolute)]

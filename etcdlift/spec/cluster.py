@@ -1,0 +1,95 @@
+"""The cluster file as a whole."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from etcdlift.migration.profiles import profile_names
+from etcdlift.spec.backup import BackupSpec
+from etcdlift.spec.base import Duration, Section
+from etcdlift.spec.binaries import BinarySource
+from etcdlift.spec.health import HealthPolicy
+from etcdlift.spec.hosts import (
+    ClientGroup,
+    ClientHost,
+    EtcdGroup,
+    EtcdHost,
+    NodeGroup,
+    NodeHost,
+    Ssh,
+    inherit,
+)
+from etcdlift.spec.migration import MigrationSpec
+from etcdlift.spec.schedules import Schedules
+
+
+class ClusterSpec(Section):
+    """One etcd cluster and the hosts that use it. It holds no secret."""
+
+    format: Literal[1] = 1
+    """The version of this file format."""
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)
+    """The cluster's name in journals, backups and Prefect."""
+    profile: str = "generic"
+    """The application on the cluster."""
+    ssh: Ssh = Ssh()
+    """SSH settings for every host."""
+    etcd: EtcdGroup = EtcdGroup()
+    """The etcd hosts."""
+    masters: ClientGroup = ClientGroup()
+    """OpenShift or Kubernetes masters."""
+    clients: ClientGroup = ClientGroup()
+    """Hosts of any other application. They are handled like masters."""
+    nodes: NodeGroup = NodeGroup()
+    """OpenShift nodes."""
+    migration: MigrationSpec = MigrationSpec()
+    """How v2 data moves to v3."""
+    backup: BackupSpec = BackupSpec()
+    """Backups and their retention."""
+    binaries: BinarySource = BinarySource()
+    """Where new etcd binaries come from."""
+    health: HealthPolicy = HealthPolicy()
+    """When a host counts as unhealthy."""
+    schedules: Schedules = Schedules()
+    """When served flows run by themselves."""
+    waive: list[str] = Field(default_factory=list)
+    """Names of preflight checks whose findings you accept."""
+    state_dir: str | None = None
+    """The control machine's folder for journal and reports. By default ~/.local/state/etcdlift/NAME."""
+    lock_timeout: Duration = Field(default=60, ge=3)
+    """How long after its last heartbeat this run's lock may be taken from another machine."""
+
+    @field_validator("profile")
+    @classmethod
+    def _profile_exists(cls, name: str) -> str:
+        if name not in profile_names():
+            raise ValueError(f"there is no profile {name!r}: choose from {', '.join(profile_names())}")
+        return name
+
+    @property
+    def etcd_hosts(self) -> list[EtcdHost]:
+        return [inherit(host, self.etcd, self.ssh) for host in self.etcd.hosts]
+
+    @property
+    def new_etcd_hosts(self) -> list[EtcdHost]:
+        return [inherit(host, self.etcd, self.ssh) for host in self.etcd.new_hosts]
+
+    @property
+    def client_hosts(self) -> list[ClientHost]:
+        return [
+            inherit(host, group, self.ssh) for group in (self.masters, self.clients) for host in group.hosts
+        ]
+
+    @property
+    def node_hosts(self) -> list[NodeHost]:
+        return [inherit(host, self.nodes, self.ssh) for host in self.nodes.hosts]
+
+    @property
+    def local_dir(self) -> Path:
+        if self.state_dir:
+            return Path(self.state_dir).expanduser()
+        return (
+            Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "etcdlift" / self.name
+        )

@@ -1,0 +1,189 @@
+"""Hosts and their groups. A setting on a group holds for each of its hosts that does not override it."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from etcdlift.spec.base import Duration, HostPath, Section
+
+HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_:][A-Za-z0-9_.:%-]*$", max_length=253)]
+ServiceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$")]
+Url = Annotated[str, Field(pattern=r"^https?://[^\s,/]+:\d+$")]
+ConfigFormat = Literal["systemd", "docker", "shell", "yaml"]
+
+
+class Ssh(Section):
+    """How to log in. What is left out comes from ssh_config, then from OpenSSH's defaults."""
+
+    user: str | None = None
+    """The account to log in as."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """The SSH port."""
+    identity_file: str | None = None
+    """A private key on the control machine."""
+    config_file: str | None = None
+    """An ssh_config to read in place of the user's and the system's."""
+    known_hosts: str | None = None
+    """The file of trusted host keys. A host that is not in it is refused."""
+    jump: str | None = None
+    """Jump hosts, written as for `ssh -J`."""
+    sudo: bool | None = None
+    """Whether commands run under sudo. By default they do, unless the account is root."""
+    connect_timeout: Duration = 15
+    """How long a login may take."""
+    command_timeout: Duration = 600
+    """How long a command may run."""
+    credentials: str | None = None
+    """The name of a saved SSH credentials block."""
+
+
+class ServiceManager(Section):
+    """What starts and stops services on a host."""
+
+    kind: Literal["systemd", "supervisor", "commands"] = "systemd"
+    """Which manager the host has."""
+    supervisorctl: str = "supervisorctl"
+    """For supervisor: the command, with any options that it needs."""
+    start: str | None = None
+    """For commands: a shell command that starts `{service}`."""
+    stop: str | None = None
+    """For commands: a shell command that returns once `{service}` has stopped."""
+    status: str | None = None
+    """For commands: exits 0 while `{service}` runs, and 1 or 3 when it does not."""
+    logs: str | None = None
+    """For commands: prints the last lines of the log of `{service}`."""
+
+    @model_validator(mode="after")
+    def _commands_are_complete(self) -> Self:
+        if self.kind == "commands" and not (self.start and self.stop and self.status):
+            raise ValueError("kind 'commands' needs start, stop and status")
+        return self
+
+
+class ClientTls(Section):
+    """Files on the host with which to reach etcd's API."""
+
+    ca: HostPath | None = None
+    """The CA that signed etcd's server certificate."""
+    cert: HostPath | None = None
+    """A client certificate that etcd accepts."""
+    key: HostPath | None = None
+    """That certificate's key."""
+
+
+class HostSettings(Section):
+    ssh: Ssh = Ssh()
+    """SSH settings that differ from the cluster's."""
+    service_manager: ServiceManager = ServiceManager()
+    """What starts and stops services."""
+    state_dir: HostPath = "/var/lib/etcdlift"
+    """Where the host keeps the journal, the lock and scratch files. Give each cluster on a host its own."""
+
+
+class HostSpec(HostSettings):
+    name: HostName
+    """The host's name, also its address unless one is given."""
+    address: HostName | None = None
+    """The address or ssh_config alias to connect to."""
+
+
+class EtcdSettings(HostSettings):
+    service: ServiceName | None = None
+    """etcd's service. By default the first of etcd, etcd_container and etcd2 that exists."""
+    config: HostPath | None = None
+    """etcd's environment file or YAML config. By default the one that its unit names."""
+    config_format: ConfigFormat | None = None
+    """What reads that file."""
+    binary: HostPath | None = None
+    """The etcd program."""
+    etcdctl: HostPath | None = None
+    """The etcdctl program. By default the one beside etcd."""
+    data_dir: HostPath | None = None
+    """etcd's data directory, as the host sees it."""
+    client_url: Url | None = None
+    """Where the host reaches its own member."""
+    peer_url: Url | None = None
+    """Where the other members reach a new host."""
+    tls: ClientTls = ClientTls()
+    """Client TLS files. By default etcd's own CA, and its peer or server certificate."""
+
+
+class ClientSettings(HostSettings):
+    services: list[ServiceName] | None = None
+    """The services that use etcd, in starting order. By default the profile finds them."""
+    config: HostPath | None = None
+    """The client's config file. By default the profile's."""
+
+
+class NodeSettings(HostSettings):
+    service: ServiceName | None = None
+    """The node's service. By default origin-node or atomic-openshift-node."""
+    config: HostPath = "/etc/origin/node/node-config.yaml"
+    """The node's config file."""
+    containerized: bool | None = None
+    """Whether OpenShift runs from an image on this host."""
+    openshift_binary: HostPath | None = None
+    """The openshift program. By default /usr/bin/openshift, then /usr/local/bin/openshift."""
+    sysconfig_dir: HostPath = "/etc/sysconfig"
+    """Where a containerized host records its image version."""
+
+
+class EtcdHost(EtcdSettings, HostSpec):
+    """A host that runs an etcd member."""
+
+
+class ClientHost(ClientSettings, HostSpec):
+    """A host that runs clients of etcd."""
+
+
+class NodeHost(NodeSettings, HostSpec):
+    """An OpenShift node."""
+
+
+def _name_alone(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class EtcdGroup(EtcdSettings):
+    """The etcd cluster."""
+
+    hosts: list[Annotated[EtcdHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
+    """The members' hosts, each a name or a mapping."""
+    new_hosts: list[Annotated[EtcdHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
+    """Hosts for `scale-up` to join."""
+    credentials: str | None = None
+    """The name of a saved etcd credentials block."""
+
+
+class ClientGroup(ClientSettings):
+    """Hosts whose services are stopped for the cut-over and moved to v3."""
+
+    hosts: list[Annotated[ClientHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
+    """Each a name or a mapping."""
+
+
+class NodeGroup(NodeSettings):
+    """OpenShift nodes, whose configs are kept in step with their version."""
+
+    hosts: list[Annotated[NodeHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
+    """Each a name or a mapping."""
+    batch_size: int = Field(default=10, ge=1, le=100)
+    """How many nodes are handled at once."""
+
+
+H = TypeVar("H", bound=HostSpec)
+
+
+def inherit(host: H, group: HostSettings, ssh: Ssh) -> H:
+    """The host with what it leaves at the default filled in from its group and the cluster's SSH settings."""
+    merged: dict[str, Any] = {"ssh": _given(ssh)}
+    for layer in (_given(group), _given(host)):
+        for key, value in layer.items():
+            if key in type(host).model_fields:
+                merged[key] = merged.get(key, {}) | value if key in ("ssh", "tls") else value
+    return type(host).model_validate(merged)
+
+
+def _given(section: Section) -> dict[str, Any]:
+    # Not exclude_unset: a saved block comes back with every field set.
+    return section.model_dump(exclude_defaults=True, exclude={"hosts", "new_hosts"})
