@@ -1,0 +1,51 @@
+"""Reads a cluster file."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from etcdlift.config.text_file import read_text
+from etcdlift.config.yaml_model import validate_tree
+from etcdlift.config.yaml_text import parse_tree
+from etcdlift.errors import BadFile
+from etcdlift.spec.backup import BackupSpec
+from etcdlift.spec.binaries import BinarySource
+from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.hosts import Ssh
+
+FORMAT = 1
+_CONTROL_MACHINE_PATHS: dict[type[BaseModel], tuple[str, ...]] = {
+    ClusterSpec: ("state_dir",),
+    Ssh: ("identity_file", "config_file", "known_hosts"),
+    BackupSpec: ("url",),
+    BinarySource: ("folder",),
+}
+M = TypeVar("M", bound=BaseModel)
+
+
+def load_cluster(path: Path) -> ClusterSpec:
+    root = parse_tree(read_text(path), str(path))
+    if "format" in root.pairs:
+        node = root.pairs["format"][1]
+        if isinstance(node.value, int) and node.value > FORMAT:
+            cause = f"this file has format {node.value}, and this etcdlift reads format {FORMAT}"
+            raise BadFile(str(path), node.line, cause, advice="install a newer etcdlift")
+        if node.text == str(FORMAT):
+            root.value["format"] = FORMAT
+    return _anchored(validate_tree(ClusterSpec, root, str(path)), path.absolute().parent)
+
+
+def _anchored(section: M, folder: Path) -> M:
+    """The section with the control machine's paths made absolute, so that it works from any directory."""
+    changes: dict[str, Any] = {}
+    for name in section.model_fields_set:
+        value = getattr(section, name)
+        if isinstance(value, BaseModel):
+            changes[name] = _anchored(value, folder)
+        elif isinstance(value, list):
+            changes[name] = [_anchored(v, folder) if isinstance(v, BaseModel) else v for v in value]
+        elif name in _CONTROL_MACHINE_PATHS.get(type(section), ()) and value and "://" not in str(value):
+            changes[name] = type(value)(os.path.normpath(folder / os.path.expanduser(value)))
+    return section.model_copy(update=changes)
