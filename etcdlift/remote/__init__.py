@@ -1,0 +1,1 @@
+"""Remote hosts: SSH logins, commands, files, services and tunnels."""

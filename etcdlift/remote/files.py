@@ -1,0 +1,99 @@
+"""Reading files on a host, and replacing them atomically."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+
+from etcdlift.errors import BadFile, Refused
+from etcdlift.remote.host import CHUNK, Host
+
+TEXT_LIMIT = 1 << 20
+_MISSING = 44
+
+
+def exists(host: Host, path: str) -> bool:
+    return host.run(f"test -e {quote(path)}", f"look for {path}", check=False).ok
+
+
+def read_if_present(host: Host, path: str) -> bytes | None:
+    """A small file, such as a config or a certificate."""
+    script = f"test -e {quote(path)} || exit {_MISSING}; head -c {TEXT_LIMIT + 1} -- {quote(path)}"
+    result = host.run(script, f"read {path}", check=False)
+    if result.status == _MISSING:
+        return None
+    if not result.ok:
+        raise Refused(f"could not read {path}: {result.stderr}", host=host.name)
+    if len(result.stdout) > TEXT_LIMIT:
+        raise Refused(f"{path} is larger than the limit of {TEXT_LIMIT} bytes", host=host.name)
+    return result.stdout
+
+
+def read(host: Host, path: str) -> bytes:
+    content = read_if_present(host, path)
+    if content is None:
+        raise Refused(f"there is no file {path}", host=host.name)
+    return content
+
+
+def read_text(host: Host, path: str) -> str:
+    """The file as it is: line ends and a byte order mark are kept."""
+    content = read(host, path)
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadFile(f"{host.name}:{path}", line, "this is not UTF-8 text") from None
+
+
+def write(
+    host: Host,
+    path: str,
+    content: bytes | Path,
+    *,
+    mode: int = 0o600,
+    like: str | None = None,
+    aside: str | None = None,
+) -> None:
+    """Replaces a file whole or not at all, following a symbolic link.
+
+    Owner, mode, ACL and SELinux label come from the old file, else from the file `like`; with neither,
+    it gets `mode`. The old file stays as `aside`, unless that exists already.
+    """
+    digest = hashlib.sha256()
+    for piece in pieces(content):
+        digest.update(piece)
+    script = f"""set -e
+mkdir -p -- "$(dirname -- {quote(path)})"
+file=$(readlink -f -- {quote(path)}); new="$file.etcdlift-new"; model=$file
+test -e "$model" || model={quote(like or "")}
+trap 'rm -f -- "$new"' EXIT
+rm -f -- "$new"; (umask 077; cat > "$new")
+test "$(sha256sum < "$new")" = "{digest.hexdigest()}  -" || {{ echo "it arrived incomplete" >&2; exit 1; }}
+if test -e "$model"; then
+  cp -aL --attributes-only -- "$model" "$new"; chown --reference="$model" -- "$new"; touch -- "$new"
+  label=$(stat -Lc %C -- "$model" 2>/dev/null) || label=
+  test -z "$label" || test "$label" = "$(stat -c %C -- "$new")" || chcon "$label" -- "$new"
+else chmod {mode:o} -- "$new"; fi
+aside={quote(aside or "")}
+if test -n "$aside" && test -e "$file" && ! test -e "$aside"; then
+  ln -- "$file" "$aside" 2>/dev/null || {{ cp -a -- "$file" "$aside.part"; mv -- "$aside.part" "$aside"; }}
+fi
+sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
+"""
+    host.change(script, f"write {path}", stdin=pieces(content))
+
+
+def pieces(content: bytes | Path) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content
+        return
+    with content.open("rb") as file:
+        yield from iter(lambda: file.read(CHUNK), b"")
+
+
+def free_bytes(host: Host, path: str) -> int:
+    """On the file system that holds `path`, or would hold it."""
+    script = f'p={quote(path)}; until test -e "$p"; do p=$(dirname -- "$p"); done; stat -fc "%a %S" -- "$p"'
+    blocks, size = host.run(script, f"measure the free space at {path}").text.split()
+    return int(blocks) * int(size)
