@@ -1,0 +1,54 @@
+"""The protobuf messages in etcd's WAL and snapshot files, with only the fields that we use."""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_NUMBER, _BYTES = _Field.TYPE_UINT64, _Field.TYPE_BYTES
+_POOL = descriptor_pool.DescriptorPool()
+
+
+def _message(name: str, **fields: tuple[int, Any]) -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name=f"{name}.proto", package="etcdlift")
+    message = file.message_type.add(name=name)
+    for field, (number, kind) in fields.items():
+        message.field.add(name=field, number=number, type=kind, label=_Field.LABEL_OPTIONAL)
+    _POOL.Add(file)
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"etcdlift.{name}"))
+
+
+Record = _message("Record", type=(1, _NUMBER), crc=(2, _NUMBER), data=(3, _BYTES))
+Identity = _message("Identity", member_id=(1, _NUMBER), cluster_id=(2, _NUMBER))
+SnapshotMark = _message("SnapshotMark", index=(1, _NUMBER), term=(2, _NUMBER))
+HardState = _message("HardState", term=(1, _NUMBER), vote=(2, _NUMBER), commit=(3, _NUMBER))
+Entry = _message("Entry", type=(1, _NUMBER), term=(2, _NUMBER), index=(3, _NUMBER), data=(4, _BYTES))
+V2Request = _message("V2Request", id=(1, _NUMBER), method=(2, _BYTES), path=(3, _BYTES), value=(4, _BYTES))
+# An entry holds a v2 request or a v3 one. A v3 one may wrap a v2 request in the place of the method.
+V3Request = _message("V3Request", put=(4, _BYTES), delete=(5, _BYTES), txn=(6, _BYTES))
+
+METADATA, ENTRY, STATE, CRC, SNAPSHOT = 1, 2, 3, 4, 5  # Record.type
+NORMAL = 0  # Entry.type
+_METHODS = (b"PUT", b"POST", b"DELETE", b"SYNC", b"QGET", b"GET", b"HEAD")
+_WRITES = _METHODS[:3]
+
+
+def v2_request(entry: Any) -> Any | None:
+    if entry.type != NORMAL:
+        return None
+    request = V2Request.FromString(entry.data)
+    if request.method and request.method not in _METHODS:
+        request = V2Request.FromString(request.method)
+    return request if request.method else None
+
+
+def written_v2_path(request: Any) -> bytes | None:
+    """The key or directory that a request writes. Membership (/0) and auth (/2) are not keys."""
+    if request.method in _WRITES and (request.path + b"/").startswith(b"/1/"):
+        return bytes(request.path[2:]) or b"/"
+    return None
+
+
+def writes_v3_keys(entry: Any) -> bool:
+    """For an entry that is no v2 request."""
+    return entry.type == NORMAL and bool(V3Request.FromString(entry.data).ListFields())

@@ -1,0 +1,63 @@
+"""How to reach one etcd's client port."""
+
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from etcdlift.credentials import EtcdSecrets
+from etcdlift.errors import Refused, Transient
+from etcdlift.remote.host import Host
+from etcdlift.remote.tunnel import Tunnel
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    """PEM contents."""
+
+    ca: bytes | None
+    cert: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+
+
+class Route:
+    def __init__(self, host: Host, url: str, tls: TlsFiles | None, secrets: EtcdSecrets) -> None:
+        parts = urlsplit(url)
+        self.host_name = host.name
+        self.server_name = parts.hostname or "localhost"
+        self.tls = tls
+        self.secrets = secrets
+        self.context = self._ssl_context(tls) if tls else None
+        self.tunnel = Tunnel(host, self.server_name, parts.port or 2379)
+
+    def fault(self, cause: object) -> Transient:
+        return Transient(f"etcd did not answer: {self.tunnel.last_error or cause}", host=self.host_name)
+
+    def denied(self, cause: str) -> Refused:
+        return Refused(
+            f"etcd refused access: {cause}",
+            host=self.host_name,
+            advice="give a user with the root role in ETCDLIFT_ETCD_USER and ETCDLIFT_ETCD_PASSWORD, "
+            "or name an etcd credentials block in etcd.credentials",
+        )
+
+    def _ssl_context(self, tls: TlsFiles) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if tls.ca:
+                context.load_verify_locations(cadata=tls.ca.decode("ascii", "ignore"))
+            else:
+                context.load_default_certs()
+            if tls.cert and tls.key:
+                with tempfile.TemporaryDirectory() as private:  # ssl loads a key only from a file
+                    pair = Path(private, "pair.pem")
+                    pair.write_bytes(tls.cert + b"\n" + tls.key)
+                    context.load_cert_chain(pair, password="")
+        except ssl.SSLError as error:
+            raise Refused(
+                f"the TLS files for etcd's API cannot be used: {error}",
+                host=self.host_name,
+                advice="name a CA, a certificate and its key under etcd.tls",
+            ) from None
+        return context

@@ -1,0 +1,89 @@
+"""A member's .snap files, each of which holds the whole v2 store as JSON, hidden keys included."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from shlex import quote
+
+import google_crc32c
+
+from etcdlift.errors import Transient
+from etcdlift.remote.host import Host
+
+_NAME = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})\.snap")
+_PATH_MARK = b'"Path":"'
+_STRING = rb'[^"\\]*(?:\\.[^"\\]*)*'
+_PATH = re.compile(_PATH_MARK + rb"(" + _STRING + rb')"')
+
+
+@dataclass(frozen=True)
+class SnapFile:
+    folder: str
+    term: int
+    index: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.term:016x}-{self.index:016x}.snap"
+
+    def read(self, host: Host) -> Iterator[bytes]:
+        """The file's bytes. At their end it raises if the checksum is wrong, as while etcd writes it."""
+        expected, actual, head = None, 0, b""
+        for data in host.stream(f"cat -- {quote(f'{self.folder}/{self.name}')}", "read etcd's snapshot"):
+            yield data
+            if expected is None:
+                head += data
+                if len(head) < 32:
+                    continue
+                expected, at = _varint(head, 1)
+                data = head[_varint(head, at + 1)[1] :]
+            actual = google_crc32c.extend(actual, data)
+        if actual != expected:
+            raise Transient(f"etcd's snapshot {self.name} fails its checksum", host=host.name)
+
+
+def newest_snap(host: Host, folder: str) -> SnapFile | None:
+    """None for a member that has not taken one yet: its log then starts at the first entry."""
+    names = host.run(f"ls -1 -- {quote(folder)}", "list etcd's snapshots").text.split()
+    found = [SnapFile(folder, int(m[1], 16), int(m[2], 16)) for m in map(_NAME.fullmatch, names) if m]
+    return max(found, key=lambda snap: snap.index, default=None)
+
+
+def stored_paths(snap: Iterable[bytes], containing: bytes = b"") -> Iterator[bytes]:
+    """Every node's path. Keys are under /1, membership under /0 and auth under /2."""
+    pending = b""
+    for data in snap:
+        buffer = pending + data
+        # A quote inside a key or a value is escaped, so the mark cannot occur there.
+        last = buffer.rfind(_PATH_MARK)
+        unfinished = last >= 0 and not _PATH.match(buffer, last)
+        pending = buffer[last:] if unfinished else buffer[1 - len(_PATH_MARK) :]
+        if containing in buffer:
+            for escaped in _PATH.findall(buffer):
+                if containing in escaped:
+                    yield json.loads(b'"' + escaped + b'"').encode()
+
+
+def split(snap: bytes) -> tuple[bytes, bytes]:
+    """The store's JSON, and the raft metadata that follows it."""
+    at = _varint(snap, _varint(snap, 1)[1] + 1)[1]
+    size, at = _varint(snap, at + 1)
+    return snap[at : at + size], snap[at + size :]
+
+
+def join(store: bytes, metadata: bytes) -> bytes:
+    body = b"".join((b"\x0a", _to_varint(len(store)), store, metadata))
+    return b"".join((b"\x08", _to_varint(google_crc32c.value(body)), b"\x12", _to_varint(len(body)), body))
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while data[at] & 0x80:
+        number |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+    return number | data[at] << shift, at + 1
+
+
+def _to_varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _to_varint(number >> 7)

@@ -1,0 +1,177 @@
+"""etcd's HTTP API: v2 keys, v2 auth, /version and /health."""
+
+import base64
+import http.client
+import json
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import ijson
+
+from etcdlift.credentials import reveal
+from etcdlift.errors import LiftError, Refused
+from etcdlift.etcd.route import Route
+
+_QUICK = 10.0
+_LISTING = 600.0
+_ABSENT = (100, 104)  # "key not found"; "not a directory", when a parent has become a key
+
+
+class Node(NamedTuple):
+    path: str
+    value: str | None  # None for a directory
+    expires: float | None  # its own expiry by the server's clock, not its parents'
+    created: int
+    modified: int
+
+
+class V2Off(Refused):
+    """The member does not serve the v2 API."""
+
+
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route.server_name)
+        self._route = route
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(_QUICK)
+        self.sock.connect(self._route.tunnel.path)
+        if self._route.context:
+            self.sock = self._route.context.wrap_socket(self.sock, server_hostname=self._route.server_name)
+
+
+class V2:
+    """Safe to use from several threads."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._idle: SimpleQueue[_Connection] = SimpleQueue()
+        self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        if password := reveal(route.secrets.password):
+            login = base64.b64encode(f"{route.secrets.user}:{password}".encode()).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    def get_json(self, target: str) -> Any:
+        """Such as /version or /v2/auth/users."""
+        with self._request("GET", target) as response:
+            return self._body(response)
+
+    def enabled(self) -> bool:
+        try:
+            self.auth_enabled()
+        except V2Off:
+            return False
+        return True
+
+    def auth_enabled(self) -> bool:
+        return bool(self.get_json("/v2/auth/enable")["enabled"])
+
+    def index(self) -> int:
+        """The store's index, once this member has applied every write acknowledged so far."""
+        with self._request("GET", "/v2/keys/etcdlift-absent-key?quorum=true") as response:
+            self._body(response)
+            return int(response.headers["X-Etcd-Index"])
+
+    def walk(self, path: bytes) -> Iterator[Node]:
+        """The node at `path` and all under it, children first, apart from hidden ones."""
+        with self._request("GET", f"/v2/keys{quote(path)}?recursive=true", timeout=_LISTING) as response:
+            if response.status == 200:
+                yield from _parse_nodes(response)
+            else:
+                self._body(response)
+
+    def put(self, path: str, **fields: object) -> None:
+        with self._request("PUT", f"/v2/keys{quote(path)}", fields) as response:
+            self._body(response, absent_is_fine=False)
+
+    def delete(self, path: str) -> None:
+        with self._request("DELETE", f"/v2/keys{quote(path)}?recursive=true", timeout=_LISTING) as response:
+            self._body(response)
+
+    @contextmanager
+    def _request(
+        self, method: str, target: str, form: Mapping[str, object] | None = None, timeout: float = _QUICK
+    ) -> Iterator[http.client.HTTPResponse]:
+        try:
+            connection, response = self._send(method, target, form and urlencode(form), timeout)
+            try:
+                yield response
+                response.read()
+            except BaseException:
+                connection.close()
+                raise
+        except (OSError, http.client.HTTPException, ijson.JSONError) as error:
+            # A JSON error quotes the text around it, which may be a stored value.
+            cause = "the listing was cut short" if isinstance(error, ijson.JSONError) else error
+            raise self._route.fault(cause) from None
+        self._idle.put(connection)
+
+    def _send(
+        self, method: str, target: str, body: Any, timeout: float
+    ) -> tuple[_Connection, http.client.HTTPResponse]:
+        while True:
+            try:
+                connection, reused = self._idle.get_nowait(), True
+            except Empty:
+                connection, reused = _Connection(self._route), False
+            try:
+                connection.request(method, target, body, self._headers)
+                connection.sock.settimeout(timeout)
+                return connection, connection.getresponse()
+            except (OSError, http.client.HTTPException) as error:
+                connection.close()
+                if not reused or isinstance(error, TimeoutError):  # an idle one may predate a restart
+                    raise
+
+    def _body(self, response: http.client.HTTPResponse, *, absent_is_fine: bool = True) -> Any:
+        try:
+            body = json.loads(response.read())
+        except ValueError:
+            if response.status == 404:
+                raise V2Off("etcd's v2 API is off", host=self._route.host_name) from None
+            raise self._route.fault(f"HTTP {response.status}") from None
+        if response.status < 300 or (absent_is_fine and body.get("errorCode") in _ABSENT):
+            return body
+        message = body.get("message", f"HTTP {response.status}")
+        if response.status == 401:
+            raise self._route.denied(message)
+        if response.status >= 500:
+            raise self._route.fault(message)
+        raise LiftError(f"etcd refused a v2 request: {message}", host=self._route.host_name)
+
+
+def _parse_nodes(response: http.client.HTTPResponse) -> Iterator[Node]:
+    """Holds one branch of the tree at a time, however large the listing."""
+    branch: list[dict[str, Any]] = []
+    fields: dict[str, Any] = {}
+    name = ""
+    for event, value in ijson.basic_parse(response, buf_size=1 << 18):
+        if event == "map_key":
+            name = value
+        elif event == "start_map":
+            branch.append(fields)
+            fields = {}
+        elif event != "end_map":
+            fields[name] = value
+        else:
+            if "key" in fields:  # the root and the envelope have none
+                expires = fields.get("expiration")
+                yield Node(
+                    fields["key"],
+                    None if fields.get("dir") else fields.get("value", ""),
+                    datetime.fromisoformat(expires).timestamp() if expires else None,
+                    fields.get("createdIndex", 0),
+                    fields.get("modifiedIndex", 0),
+                )
+            fields = branch.pop()
