@@ -1,0 +1,195 @@
+"""One lab host: where its files are, and its power and service switches."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from etcdlift.errors import LiftError, Refused
+
+ADDRESS = "127.0.0.1"
+PORTS_PER_HOST = 3
+NODE_SERVICE = "origin-node"
+Role = Literal["member", "spare", "embedded", "external"]  # external: where an embedded etcd is to move
+
+
+class Write(NamedTuple):
+    """One that etcd acknowledged to a stand-in master."""
+
+    time: float
+    api: int
+    key: str
+    value: str
+
+
+@dataclass(frozen=True)
+class LabHost:
+    name: str
+    root: Path
+    role: Role
+    scheme: str
+    ssh_port: int
+    master_services: tuple[str, ...] = ()  # in starting order; the first one writes
+
+    @property
+    def client_port(self) -> int:
+        return self.ssh_port + 1
+
+    @property
+    def peer_port(self) -> int:
+        return self.ssh_port + 2
+
+    @property
+    def client_url(self) -> str:
+        return f"{self.scheme}://{ADDRESS}:{self.client_port}"
+
+    @property
+    def peer_url(self) -> str:
+        return f"{self.scheme}://{ADDRESS}:{self.peer_port}"
+
+    @property
+    def binary(self) -> Path:
+        return self.root / "bin/etcd"
+
+    @property
+    def supervisorctl(self) -> Path:
+        return self.root / "bin/supervisorctl"
+
+    @property
+    def etcd_config(self) -> Path:
+        return self.root / "etc/etcd/etcd.conf"
+
+    @property
+    def data_dir(self) -> Path:
+        return self.root / "var/lib" / ("origin/openshift.local.etcd" if self.role == "embedded" else "etcd")
+
+    @property
+    def state_dir(self) -> Path:
+        return self.root / "var/lib/etcdlift"
+
+    @property
+    def master_config(self) -> Path:
+        return self.root / "etc/origin/master/master-config.yaml"
+
+    @property
+    def node_config(self) -> Path:
+        return self.root / "etc/origin/node/node-config.yaml"
+
+    @property
+    def sysconfig_dir(self) -> Path:
+        return self.root / "etc/sysconfig"
+
+    @property
+    def etcd_service(self) -> str:
+        return self.master_services[0] if self.role == "embedded" else "etcd"
+
+    def launcher(self, service: str) -> Path:
+        """The shell script that supervisord runs for a service."""
+        return self.root / "etc/services" / service
+
+    def log(self, service: str = "etcd") -> str:
+        path = self.root / "var/log" / f"{service}.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def writes(self) -> list[Write]:
+        path = self.root / "var/log/acknowledged.jsonl"
+        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [Write(**json.loads(line)) for line in whole_lines]
+
+    def start(self, service: str | None = None) -> None:
+        """Starts a service, by default etcd, without waiting for it to answer."""
+        self._supervise("start", service or self.etcd_service)
+
+    def stop(self, service: str | None = None) -> None:
+        self._supervise("stop", service or self.etcd_service)
+
+    def pid(self, service: str | None = None) -> int | None:
+        """None while the service is not running."""
+        printed = self._supervise("pid", service or self.etcd_service, allowed=(0, 7)).strip()
+        return int(printed) or None
+
+    def power_off(self) -> None:
+        """Kills every process of the host, sshd and open sessions included."""
+        done = self.root / "run/powered-off"
+        done.unlink(missing_ok=True)
+        if self._signal(signal.SIGUSR1):
+            wait_for(done.exists, f"{self.name} to power off")
+
+    def power_on(self) -> None:
+        self._supervise("start", "all", allowed=(0, 1, 7))  # a spare host's etcd has nothing to start
+
+    def boot(self, port_guard: int) -> None:
+        with open(self._pid_file, "w") as pid_file, open(self.root / "var/log/init.log", "ab") as log:
+            fcntl.flock(pid_file, fcntl.LOCK_EX)  # inherited, and so held for as long as the host is up
+            held = [pid_file.fileno(), port_guard]
+            script = Path(__file__).with_name("host_init.py")
+            init = subprocess.Popen(
+                [sys.executable, "-P", script, *map(str, [os.getpid(), *held])],
+                cwd=self.root,
+                env={name: value for name, value in os.environ.items() if not name.startswith("ETCD")},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=held,
+                start_new_session=True,
+            )
+            pid_file.write(str(init.pid))
+        threading.Thread(target=init.wait, daemon=True).start()
+
+    def detach(self) -> None:
+        """From now on the host outlives the process that booted it."""
+        (self.root / "run/detached").touch()
+
+    def halt(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    @property
+    def booted(self) -> bool:
+        """Judged by the lock, since a recorded pid may by now be another process's."""
+        try:
+            with open(self._pid_file) as pid_file:
+                fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    @property
+    def _pid_file(self) -> Path:
+        return self.root / "run/init.pid"
+
+    def _signal(self, number: int) -> bool:
+        try:
+            if self.booted:
+                os.kill(int(self._pid_file.read_text()), number)
+                return True
+        except ProcessLookupError:
+            pass
+        return False
+
+    def _supervise(self, *words: str, allowed: tuple[int, ...] = (0,)) -> str:
+        if not self.booted:
+            raise Refused("the lab is down", host=self.name, advice="make a new one with `etcdlift lab up`")
+        done = subprocess.run([self.supervisorctl, *words], capture_output=True, text=True)
+        if done.returncode not in allowed:
+            said = (done.stdout + done.stderr).strip()
+            raise LiftError(f"supervisorctl {' '.join(words)} failed: {said}", host=self.name)
+        return done.stdout
+
+
+def wait_for(condition: Callable[[], object], what: str, timeout: float = 90) -> None:
+    deadline, pause = time.monotonic() + timeout, 0.02
+    while not condition():
+        if time.monotonic() > deadline:
+            raise LiftError(f"gave up waiting for {what} after {timeout:g} s")
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.2)

@@ -1,0 +1,262 @@
+"""A lab as a whole: making it, finding it again, asking it things, and ending it."""
+
+import contextlib
+import dataclasses
+import http.client
+import json
+import os
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+
+from etcdlift.errors import LiftError, Refused
+from etcdlift.lab import describe, layouts, loader, provision
+from etcdlift.lab.binaries import etcd_folder, release_in
+from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, Write, wait_for
+from etcdlift.lab.openshift import install_openshift
+from etcdlift.lab.options import LabOptions
+from etcdlift.lab.ports import reserve_block
+from etcdlift.lab.ssh import install_ssh
+from etcdlift.membership.certificates import Authority
+
+_RECORD = ".lab-record.json"
+_FORMAT = 1
+_OWN_NAMES = ("hosts", "ssh", "tls", "bin", "state", "cluster.yaml", "lab.json")
+
+
+class Lab:
+    def __init__(self, folder: Path, options: LabOptions, first_port: int) -> None:
+        self.folder = folder
+        self.options = options
+        self.cluster_file = folder / "cluster.yaml"
+        self.all_hosts = _lay_out(folder, options, first_port)
+        self.hosts = [host for host in self.all_hosts if host.role in ("member", "embedded")]
+        self.spares = [host for host in self.all_hosts if host not in self.hosts]
+        files = {"ca": "ca.crt", "cert": "client.crt", "key": "client.key"}
+        self.tls = {use: str(folder / "tls" / name) for use, name in files.items()} if options.tls else None
+
+    @classmethod
+    def up(cls, folder: str | Path, options: LabOptions | None = None) -> Self:
+        """Returns once every member is healthy and holds the keys. A failure leaves no process."""
+        if sys.platform != "linux":
+            raise Refused("the lab runs on Linux only")
+        folder, options = Path(folder).resolve(), options or LabOptions()
+        try:
+            binaries = etcd_folder(options.etcd)
+            _clear(folder)
+            with reserve_block() as guard:
+                first_port = guard.getsockname()[1] + 1
+                record = {"format": _FORMAT, "first_port": first_port, "options": dataclasses.asdict(options)}
+                provision.write(folder / _RECORD, json.dumps(record))
+                lab = cls(folder, options, first_port)
+                site = provision.Site(
+                    options, lab.all_hosts, binaries, release_in(binaries), Authority.create("lab CA")
+                )
+                lab._install(site)
+                lab._boot(site, guard)
+        except OSError as error:
+            raise Refused(f"could not make a lab in {folder}: {error}") from None
+        return lab
+
+    @classmethod
+    def open(cls, folder: str | Path) -> Self:
+        folder = Path(folder).resolve()
+        try:
+            record = json.loads((folder / _RECORD).read_text())
+            if record["format"] != _FORMAT:
+                raise ValueError("it was made by another version of etcdlift")
+            return cls(folder, LabOptions(**record["options"]), record["first_port"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise Refused(f"there is no lab in {folder}") from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise Refused(f"the lab in {folder} cannot be read: {error}") from None
+
+    def down(self) -> None:
+        """Ends every process of the lab. Its files stay."""
+        for host in self.all_hosts:
+            host.halt()
+        wait_for(lambda: not any(host.booted for host in self.all_hosts), "the lab's processes to end")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    def host(self, name: str) -> LabHost:
+        for host in self.all_hosts:
+            if host.name == name:
+                return host
+        raise Refused(f"the lab has no host {name!r}: it has {', '.join(h.name for h in self.all_hosts)}")
+
+    def seeded(self) -> Iterator[layouts.Entry]:
+        """What `up` wrote to v2."""
+        options = self.options
+        return layouts.entries(options.profile, options.keys, options.value_size, options.ttl_share)
+
+    def writes(self) -> list[Write]:
+        """What etcd has acknowledged to the stand-in masters, oldest first."""
+        return sorted(write for host in self.hosts for write in host.writes())
+
+    def etcdctl(
+        self, *words: str, api: int = 3, host: LabHost | None = None, stdin: bytes = b"", check: bool = True
+    ) -> str:
+        """What plain etcdctl prints when pointed at one member, by default the first."""
+        host = host or self.hosts[0]
+        command = [str(self.folder / "bin/etcdctl"), f"--endpoints={host.client_url}"]
+        command += ["--command-timeout=30s", "--dial-timeout=10s"] if api == 3 else ["--no-sync"]
+        command += ["--timeout=10s", "--total-timeout=30s"] if api == 2 else []
+        flags = ("cacert", "cert", "key") if api == 3 else ("ca-file", "cert-file", "key-file")
+        command += [f"--{flag}={path}" for flag, path in zip(flags, (self.tls or {}).values(), strict=False)]
+        done = subprocess.run(
+            [*command, *words], env={"ETCDCTL_API": str(api)}, input=stdin, capture_output=True
+        )
+        if check and done.returncode:
+            raise LiftError(f"etcdctl {words[0]} failed: {os.fsdecode(done.stderr).strip()}", host=host.name)
+        return done.stdout.decode(errors="surrogateescape")
+
+    def get_json(self, path: str, host: LabHost | None = None) -> Any:
+        """A member's answer to a GET such as /version or /v2/keys/a, or None if it gives no JSON."""
+        port = (host or self.hosts[0]).client_port
+        connection = http.client.HTTPConnection(ADDRESS, port, timeout=5)
+        if self._tls_context:
+            connection = http.client.HTTPSConnection(ADDRESS, port, timeout=5, context=self._tls_context)
+        try:
+            connection.request("GET", path)
+            return json.load(connection.getresponse())
+        except (OSError, ValueError, http.client.HTTPException):
+            return None
+        finally:
+            connection.close()
+
+    def healthy(self, host: LabHost) -> bool:
+        return (self.get_json("/health", host) or {}).get("health") == "true"
+
+    def wait_healthy(self, *hosts: LabHost) -> None:
+        for host in hosts or self.hosts:
+            wait_for(partial(self.healthy, host), f"{host.name} to be healthy")
+
+    def start_member(self, host: LabHost) -> bool:
+        """Starts a host's etcd, and says whether it became healthy. Without a quorum it cannot."""
+        host.start()
+        with contextlib.suppress(LiftError):
+            wait_for(lambda: self.healthy(host) or not host.pid(), "etcd", timeout=10)
+        if not host.pid():
+            raise _ended(host, host.etcd_service)
+        return self.healthy(host)
+
+    def leader(self) -> LabHost | None:
+        """Asked through v2, so None where that is off."""
+        for host in self.all_hosts:
+            if (self.get_json("/v2/stats/self", host) or {}).get("state") == "StateLeader":
+                return host
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "cluster_file": str(self.cluster_file),
+            "etcdctl": str(self.folder / "bin/etcdctl"),
+            "tls": self.tls,
+            "hosts": [describe.host_summary(host) for host in self.hosts],
+            "spare_hosts": [describe.host_summary(host) for host in self.spares],
+        }
+
+    @cached_property
+    def _tls_context(self) -> ssl.SSLContext | None:
+        if not self.tls:
+            return None
+        context = ssl.create_default_context(cafile=self.tls["ca"])
+        context.load_cert_chain(self.tls["cert"], self.tls["key"])
+        return context
+
+    def _install(self, site: provision.Site) -> None:
+        sshd = install_ssh(self.folder / "ssh", self.all_hosts)
+        for host in self.all_hosts:
+            services = {} if host.role == "embedded" else provision.install_etcd(site, host)
+            services |= install_openshift(site, host) if host.master_services else {}
+            provision.install_supervisor(host, services | {"sshd": sshd})
+        provision.install_programs(site.binaries, self.folder / "bin")
+        if self.tls:
+            provision.write(self.folder / "tls/ca.crt", site.authority.pair.cert)
+            provision.write_certificate(self.folder / "tls/client", site.authority, "lab-client")
+        yaml = YAML()
+        yaml.width = 1 << 16
+        yaml.dump(
+            describe.cluster_document(self.folder, self.options.profile, self.all_hosts), self.cluster_file
+        )
+        provision.write(self.folder / "lab.json", json.dumps(self.summary(), indent=2) + "\n")
+
+    def _boot(self, site: provision.Site, guard: socket.socket) -> None:
+        def serves_v3(host: LabHost) -> bool:  # which waits for the members to agree on a version
+            version = (self.get_json("/version", host) or {}).get("etcdcluster")
+            return version == "{}.{}.0".format(*site.release) and self.healthy(host)
+
+        try:
+            for host in self.all_hosts:
+                host.boot(guard.fileno())
+            for host in self.all_hosts:
+                _await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
+            for host in self.hosts:
+                _await_service(host, host.etcd_service, serves_v3)
+            if self.options.keys:
+                port = (self.leader() or self.hosts[0]).client_port
+                loader.load(port, self._tls_context, self.seeded(), self.options.keys)
+                self.wait_healthy()  # a linearizable read, so each member has applied every key
+            if self.options.openshift and self.options.writer_rate:
+                for host in self.hosts:
+                    _await_service(host, host.master_services[0], LabHost.writes)
+            for host in () if self.options.tied_to_parent else self.all_hosts:
+                host.detach()
+        except BaseException:
+            self.down()
+            raise
+
+
+def _await_service(host: LabHost, service: str, ready: Callable[[LabHost], object]) -> None:
+    def ready_or_dead() -> object:
+        if not host.booted or f"exited: {service} " in host.log("supervisord"):
+            raise _ended(host, service)
+        return ready(host)
+
+    wait_for(ready_or_dead, f"{service} on {host.name}, whose logs are in {host.root / 'var/log'},")
+
+
+def _ended(host: LabHost, service: str) -> LiftError:
+    last_words = "\n".join((host.log(service) or host.log("init")).splitlines()[-5:])
+    return LiftError(f"the lab's {service} ended at once:\n{last_words}", host=host.name)
+
+
+def _lay_out(folder: Path, options: LabOptions, first_port: int) -> list[LabHost]:
+    roles: list[Role] = ["embedded", "external"] if options.embedded else ["member"] * options.members
+    masters: tuple[str, ...] = ("origin-master-api", "origin-master-controllers")
+    if options.embedded or options.members == 1:
+        masters = ("origin-master",)
+    hosts = []
+    for index, role in enumerate(roles + ["spare"] * options.spare):
+        name = "master1" if role == "embedded" else f"etcd{index if options.embedded else index + 1}"
+        services = masters if options.openshift and role in ("member", "embedded") else ()
+        scheme, port = "https" if options.tls else "http", first_port + index * PORTS_PER_HOST
+        hosts.append(LabHost(name, folder / "hosts" / name, role, scheme, port, services))
+    return hosts
+
+
+def _clear(folder: Path) -> None:
+    """Makes room by removing an ended lab's files, and nothing else."""
+    if not str(folder).isprintable():
+        raise Refused(f"the lab's folder has a control character in its name: {str(folder)!r}")
+    taken = [folder / name for name in _OWN_NAMES if os.path.lexists(folder / name)]
+    if not (folder / _RECORD).exists():
+        if taken:
+            raise Refused(f"{taken[0]} exists and is not a lab's", advice="choose an empty folder")
+    elif any(host.booted for host in Lab.open(folder).all_hosts):
+        raise Refused(f"a lab is already up in {folder}", advice="end it with `etcdlift lab down`")
+    for path in taken:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
