@@ -113,8 +113,8 @@ class LabHost:
 
     def pid(self, service: str | None = None) -> int | None:
         """None while the service is not running."""
-        printed = self._supervise("pid", service or self.etcd_service, allowed=(0, 7)).strip()
-        return int(printed) or None
+        words = self._supervise("status", service or self.etcd_service, allowed=(0, 3)).split()
+        return int(words[3].rstrip(",")) if words[1] == "RUNNING" else None
 
     def power_off(self) -> None:
         """Kills every process of the host, sshd and open sessions included."""

@@ -43,6 +43,15 @@ def kill_descendants(spared: int | None = None) -> None:
         reap()
 
 
+def supervise() -> None:
+    from supervisor import poller, supervisord
+
+    # Left alone it sleeps a whole second before its first start, and often again after a stop.
+    poll = poller.Poller.poll
+    poller.Poller.poll = lambda self, timeout: poll(self, min(timeout, 0.1))
+    supervisord.main(["-c", "etc/supervisord.conf"])
+
+
 def main(owner: int, held_files: list[int]) -> None:
     # Whatever daemonizes itself in an SSH session stays in this process's tree.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -51,9 +60,7 @@ def main(owner: int, held_files: list[int]) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for held in held_files:
             os.close(held)
-        from supervisor.supervisord import main as supervise
-
-        supervise(["-c", "etc/supervisord.conf"])
+        supervise()
         return
     while supervisord not in reap() and (os.getppid() == owner or os.path.exists("run/detached")):
         received = signal.sigtimedwait(_SIGNALS, 0.5)

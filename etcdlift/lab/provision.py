@@ -122,10 +122,9 @@ def install_supervisor(host: LabHost, services: dict[str, str]) -> None:
         write(host.launcher(name), script + "\n")
         config += _PROGRAM.format(name=name, autostart=name != "etcd" or host.role == "member")
     write(host.root / "etc/supervisord.conf", config)
-    # Without `site`, which is slow in a large environment.
-    code = "import sys; sys.path.append(sys.argv.pop(1)); from supervisor.supervisorctl import main; main()"
-    command = [sys.executable, "-IS", "-c", code, str(Path(package.origin).parents[1])]
-    script = f'cd {shlex.quote(str(host.root))} && exec {shlex.join(command)} -c etc/supervisord.conf "$@"'
+    client = Path(__file__).with_name("supervisorctl.py")
+    command = [sys.executable, "-IS", str(client), str(Path(package.origin).parents[1])]
+    script = f'cd {shlex.quote(str(host.root))} && exec {shlex.join(command)} "$@"'
     write(host.supervisorctl, f"#!/bin/sh\n{script}\n", 0o755)
 
 

@@ -61,7 +61,7 @@ def _sshd_config(host: LabHost, user: str) -> str:
     environment = (f"HOME={host.root}/home", f"PATH={host.root}/bin:{_SYSTEM_PATH}")
     return f"""\
 ListenAddress {ADDRESS}:{host.ssh_port}
-HostKey etc/ssh/host_key
+HostKey {_quoted(str(host.root / "etc/ssh/host_key"))}
 PidFile none
 AllowUsers {user}
 AuthorizedKeysFile {_path(host.root / "etc/ssh/authorized_keys")}
