@@ -13,12 +13,21 @@ _MISSING = 44
 
 
 def exists(host: Host, path: str) -> bool:
-    return host.run(f"test -e {quote(path)}", f"look for {path}", check=False).ok
+    result = host.run(_unless_missing(path), f"look for {path}", check=False)
+    if result.status not in (0, _MISSING):
+        raise Refused(f"could not look for {path}: {result.stderr}", host=host.name)
+    return result.ok
+
+
+def _unless_missing(path: str) -> str:
+    """`test -e` alone would take a folder that may not be entered for a missing file."""
+    return f"""said=$(stat -L -- {quote(path)} 2>&1) || case $said in
+*"No such file or directory" | *"Not a directory") exit {_MISSING};; *) echo "$said" >&2; exit 1;; esac"""
 
 
 def read_if_present(host: Host, path: str) -> bytes | None:
     """A small file, such as a config or a certificate."""
-    script = f"test -e {quote(path)} || exit {_MISSING}; head -c {TEXT_LIMIT + 1} -- {quote(path)}"
+    script = f"{_unless_missing(path)}; head -c {TEXT_LIMIT + 1} -- {quote(path)}"
     result = host.run(script, f"read {path}", check=False)
     if result.status == _MISSING:
         return None

@@ -56,6 +56,7 @@ class Host:
         self.fence: Callable[[Host, str], str] | None = None
         self._secrets = secrets or SshSecrets.from_environment()
         self._hops: list[Any] = []
+        self._sudo_refused = False  # a wrong password is sent once only, since more may lock the account
         self._login = threading.Lock()
         self._sessions = threading.BoundedSemaphore(_SESSIONS)
 
@@ -68,9 +69,10 @@ class Host:
         """Runs a script that changes nothing."""
         limit = timeout or self.spec.ssh.command_timeout
         with self.open(script, what, limit) as channel:
-            self._send(channel, stdin)
-            stdout = b"".join(iter(lambda: channel.recv(CHUNK), b""))
-            result = self._finish(channel, stdout, what, limit)
+            output: list[bytes] = []
+            self._send(channel, stdin, output)
+            output += iter(lambda: channel.recv(CHUNK), b"")
+            result = self._finish(channel, b"".join(output), what, limit)
         return self._checked(result, what) if check else result
 
     def change(
@@ -159,10 +161,11 @@ class Host:
 
     def _sudo_password(self, attempts: int) -> bytes:
         password = reveal(self._secrets.sudo_password)
-        if password and not attempts:
+        self._sudo_refused |= attempts > 0
+        if password and not self._sudo_refused:
             return password.encode() + b"\n"
         raise Refused(
-            "sudo did not accept the password" if attempts else "sudo asks for a password",
+            "sudo did not accept the password" if password else "sudo asks for a password",
             host=self.name,
             advice="set ETCDLIFT_SUDO_PASSWORD, or sudo_password in the SSH credentials block",
         )
@@ -178,10 +181,13 @@ class Host:
         )
 
     @staticmethod
-    def _send(channel: paramiko.Channel, stdin: Stdin) -> None:
+    def _send(channel: paramiko.Channel, stdin: Stdin, output: list[bytes]) -> None:
         for piece in [stdin] if isinstance(stdin, bytes) else stdin:
             try:
-                send_all(channel, piece)
+                for start in range(0, len(piece), CHUNK):
+                    while channel.recv_ready():  # a script whose output is not taken stops reading
+                        output.append(channel.recv(CHUNK))
+                    send_all(channel, piece[start : start + CHUNK])
             except OSError:
                 if channel.exit_status_ready():
                     return  # the script ended early, and its status says why

@@ -9,28 +9,17 @@ from typing import Any
 
 import paramiko
 from fabric import Config, Connection
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from etcdlift.credentials import SshSecrets, reveal
 from etcdlift.errors import Refused, Unreachable
+from etcdlift.remote.known_hosts import trust_known_hosts
+from etcdlift.remote.ssh_config import local_file, read_ssh_config
 from etcdlift.spec.hosts import HostSpec, Ssh
 
 # paramiko logs a traceback for each dropped connection, which we report ourselves.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 _SILENCE_LIMIT_MS = 30_000
-
-
-class _RefuseUnknown(paramiko.MissingHostKeyPolicy):
-    def __init__(self, host: str, files: list[str]) -> None:
-        self._host, self._files = host, files
-
-    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        raise Refused(
-            f"unknown host key for {hostname} ({key.get_name()} {key.fingerprint})",
-            host=self._host,
-            advice=f"check that fingerprint on the host, then add the key to {self._files[0]}",
-        )
 
 
 def log_in(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
@@ -54,8 +43,7 @@ def log_out(hops: list[Any]) -> None:
 def _route(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
     ssh = spec.ssh
     try:
-        config = Config(lazy=True, runtime_ssh_path=ssh.config_file and str(_local_file(ssh.config_file)))
-        config.load_ssh_config()
+        config = Config(lazy=True, ssh_config=read_ssh_config(ssh.config_file))
         gateway = None
         for jump in filter(None, (ssh.jump or "").split(",")):
             gateway = Connection(jump.strip(), config=config, gateway=gateway)
@@ -64,7 +52,7 @@ def _route(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
             hops.insert(0, hops[0].gateway)
         for hop in hops:
             _set_identity(hop, ssh, secrets)
-            _trust_known_hosts(hop, spec)
+            trust_known_hosts(hop, spec)
     except (ValueError, OSError, paramiko.SSHException) as error:
         raise Refused(f"the SSH settings cannot be used: {error}", host=spec.name) from None
     if secrets.password:
@@ -72,18 +60,11 @@ def _route(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
     return hops
 
 
-def _local_file(path: str) -> Path:
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise ValueError(f"there is no file {file}")
-    return file
-
-
 def _set_identity(hop: Any, ssh: Ssh, secrets: SshSecrets) -> None:
     # OpenSSH passes over an IdentityFile that is missing; paramiko would stop at it.
     keys = [key for key in hop.ssh_config.get("identityfile", []) if Path(key).is_file()]
     if ssh.identity_file:
-        keys.insert(0, str(_local_file(ssh.identity_file)))
+        keys.insert(0, str(local_file(ssh.identity_file)))
     hop.connect_timeout = ssh.connect_timeout
     hop.connect_kwargs = {
         "key_filename": keys,
@@ -104,46 +85,10 @@ def _parse_key(secrets: SshSecrets) -> paramiko.PKey:
     raise Refused("the private key in the SSH credentials cannot be read: check it and its passphrase")
 
 
-def _trust_known_hosts(hop: Any, spec: HostSpec) -> None:
-    files = [spec.ssh.known_hosts] if spec.ssh.known_hosts else []
-    files = files or [
-        *hop.ssh_config.get("userknownhostsfile", "~/.ssh/known_hosts").split(),
-        *hop.ssh_config.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts").split(),
-    ]
-    lines: list[str] = []
-    for file in files:
-        with suppress(OSError):
-            lines += Path(file).expanduser().read_text("utf-8-sig", "replace").splitlines()
-    revoked = {word for line in lines if line.startswith("@revoked") for word in line.split()}
-    name = hop.host if hop.port == 22 else f"[{hop.host}]:{hop.port}"
-    listed_as = hop.ssh_config.get("hostkeyalias", name)
-    for line in lines:
-        key = _key_for(listed_as, line)
-        if key and key.get_base64() not in revoked:
-            hop.client.get_host_keys().add(name, key.get_name(), key)
-    hop.client.set_missing_host_key_policy(_RefuseUnknown(spec.name, files))
-
-
-def _key_for(name: str, line: str) -> paramiko.PKey | None:
-    names = line.split()[0] if line.strip() else ""
-    with suppress(InvalidHostKey, paramiko.SSHException, ValueError, AssertionError, IndexError):
-        hashed = names.startswith("|1|") and paramiko.HostKeys.hash_host(name, names) == names
-        if hashed or name in names.split(","):
-            entry = HostKeyEntry.from_line(" ".join(line.split()))
-            return entry.key if entry else None
-    return None
-
-
 def _open(hop: Any, spec: HostSpec) -> None:
     where = f"{hop.user}@{hop.host}:{hop.port}"
     try:
         hop.open()
-    except paramiko.BadHostKeyException as error:
-        raise Refused(
-            f"the host key of {where} has changed (it is now {error.key.fingerprint})",
-            host=spec.name,
-            advice="find out why before you trust it, then correct known_hosts",
-        ) from None
     except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
         raise _login_error(error, where, spec.name, hop.client.get_transport()) from None
     hop.transport.set_keepalive(10)
@@ -160,7 +105,8 @@ def _login_error(
     if "Incompatible" in str(error):
         return Refused(f"{where} shares no SSH algorithm with us: {error}", host=host, advice=too_old)
     # paramiko reports a rejected key as an invalid one, from the last key type that it tried.
-    if isinstance(error, paramiko.AuthenticationException) or (transport and transport.is_active()):
+    greeted = transport and transport.is_active() and transport.initial_kex_done
+    if (greeted or isinstance(error, paramiko.AuthenticationException)) and "timeout" not in str(error):
         return Refused(
             f"SSH login as {where} was refused",
             host=host,

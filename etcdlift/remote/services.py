@@ -100,10 +100,10 @@ class SupervisorService(Service):
         return int(words[2].rstrip(",")) if words[:2] == ["RUNNING", "pid"] else None
 
     def start(self) -> None:
-        self._ask("start", "started")
+        self._ask("start", ": started", "(already started)")
 
     def stop(self) -> None:
-        self._ask("stop", "stopped", "not running")
+        self._ask("stop", ": stopped", "(not running)")
 
     def _ask(self, verb: str, *fine: str) -> None:
         result = self.host.change(self._command(verb), f"{verb} {self.name}", check=False)
@@ -138,7 +138,7 @@ class CommandService(Service):
         if self.is_running():
             return
         # Output goes through a file: a daemon that kept the channel open would hang this call.
-        command = f"setsid -w sh -c {quote(self._command('start'))} </dev/null"
+        command = f"setsid sh -c {quote(self._command('start'))} </dev/null"
         script = f'log=$(mktemp); {command} >"$log" 2>&1; s=$?; tail "$log" >&2; rm -f "$log"; exit $s'
         self.host.change(script, f"start {self.name}")
 

@@ -1,0 +1,35 @@
+"""The Debian 12 root file system that the test hosts share. It is built once and cached."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps,etcd-server,etcd-client"
+
+
+def root_file_system():
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "etcdlift"
+    root = cache / f"bookworm-{hashlib.sha256(PACKAGES.encode()).hexdigest()[:8]}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "bookworm.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            _build(root)
+    return root
+
+
+def _build(root):
+    partial = root.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    command = ["debootstrap", "--variant=minbase", f"--include={PACKAGES}", "bookworm", str(partial)]
+    mirror = os.environ.get("ETCDLIFT_TEST_MIRROR")
+    # In a mount namespace of its own, so that a killed build leaves no /proc mounted in the cache.
+    done = subprocess.run(
+        ["unshare", "--mount", *command, *([mirror] if mirror else [])], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"debootstrap failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    partial.rename(root)
