@@ -72,13 +72,25 @@ def write(
     digest = hashlib.sha256()
     for piece in pieces(content):
         digest.update(piece)
-    script = f"""set -e
+    script = _replacing(path, f"'{digest.hexdigest()}  -'", mode, like, aside)
+    host.change(script, f"write {path}", stdin=pieces(content))
+
+
+def copy(host: Host, source: str, path: str, *, mode: int = 0o600, like: str | None = None) -> None:
+    """As `write`, with the content of another file on the host."""
+    script = _replacing(path, f'"$(sha256sum < {quote(source)})"', mode, like, None)
+    host.change(f"exec < {quote(source)}; {script}", f"copy {source} to {path}")
+
+
+def _replacing(path: str, checksum: str, mode: int, like: str | None, aside: str | None) -> str:
+    """A script that makes its input the file. `checksum` is a shell word: what sha256sum must print."""
+    return f"""set -e
 mkdir -p -- "$(dirname -- {quote(path)})"
 file=$(readlink -f -- {quote(path)}); new="$file.etcdlift-new"; model=$file
 test -e "$model" || model={quote(like or "")}
 trap 'rm -f -- "$new"' EXIT
 rm -f -- "$new"; (umask 077; cat > "$new")
-test "$(sha256sum < "$new")" = "{digest.hexdigest()}  -" || {{ echo "it arrived incomplete" >&2; exit 1; }}
+test "$(sha256sum < "$new")" = {checksum} || {{ echo "it arrived incomplete" >&2; exit 1; }}
 if test -e "$model"; then
   cp -aL --attributes-only -- "$model" "$new"; chown --reference="$model" -- "$new"; touch -- "$new"
   label=$(stat -Lc %C -- "$model" 2>/dev/null) || label=
@@ -90,7 +102,6 @@ if test -n "$aside" && test -e "$file" && ! test -e "$aside"; then
 fi
 sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
 """
-    host.change(script, f"write {path}", stdin=pieces(content))
 
 
 def pieces(content: bytes | Path) -> Iterator[bytes]:
