@@ -1,0 +1,1 @@
+"""Health passes: what is Ready, since when, and what to do about what is not."""
