@@ -1,0 +1,54 @@
+"""convert-config."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from etcdlift.cli.parser import Commands
+from etcdlift.errors import Refused
+from etcdlift.report.outcome import Lines, Outcome
+
+
+def register(commands: Commands) -> None:
+    summary = "print a local etcd config as it should be on a release"
+    parser = commands.add("convert-config", summary, _convert, cluster=False)
+    parser.add_argument("file", type=Path, metavar="FILE", help="an environment file or a YAML config")
+    parser.add_argument("--to", required=True, metavar="V", help="a minor such as 3.4, or a release")
+    parser.add_argument("--profile", default="generic", metavar="P", help="the application (default generic)")
+    parser.add_argument("--keep-v2", action="store_true", help="leave the v2 API on in 3.4 and 3.5")
+    parser.add_argument(
+        "--format", choices=("systemd", "docker", "shell", "yaml"), help="what reads the file, if it matters"
+    )
+
+
+def _convert(args: argparse.Namespace) -> Outcome:
+    from etcdlift.config.convert import convert_env, convert_yaml, looks_like_yaml
+    from etcdlift.config.rules import Target
+    from etcdlift.config.text_file import read_text, unix_lines
+    from etcdlift.etcd.release import Release
+    from etcdlift.migration.profiles import load_profile, profile_names
+    from etcdlift.versions.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
+
+    release = Release.parse(args.to)
+    if not (3, 0) <= release.series <= NEWEST:
+        raise Refused(f"configs can be converted for etcd 3.0 to {name_of(NEWEST)}, not for {args.to}")
+    if args.profile not in profile_names():
+        raise Refused(f"there is no profile {args.profile!r}: choose from {', '.join(profile_names())}")
+    target = Target(release, load_profile(args.profile).etcd_defaults, args.keep_v2)
+    source, old = str(args.file), read_text(args.file)
+    if args.format == "yaml" or (not args.format and looks_like_yaml(old)):
+        new, result = convert_yaml(unix_lines(old).removesuffix("\n") + "\n", source, target)
+    else:
+        new, result = convert_env(old, source, args.format or "any", target)
+
+    notes = result.notes
+    for bundle, parts in result.bundles.items():
+        notes.append(f"make that file first: awk 1 {shlex.join(parts)} > {shlex.quote(bundle)}")
+    if V2_OFF_BY_DEFAULT <= release.series < V2_GONE and "enable-v2" not in result.settings:
+        notes.append("the v2 API is off from etcd 3.4: give --keep-v2 if a client still uses it")
+    return Outcome(
+        f"{'Converted' if new != old else 'Already right'} for etcd {args.to}.",
+        data={"config": new, "changed": new != old, "notes": notes},
+        parts=[Lines("Notes", notes)] if notes else [],
+        stdout=new,
+    )

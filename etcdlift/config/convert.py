@@ -1,0 +1,108 @@
+"""One config file, as it should be on a release."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from etcdlift.config.env_file import EnvFile, Reader, parse_env
+from etcdlift.config.env_render import render_env
+from etcdlift.config.rules import BadSetting, Converged, Target, converge
+from etcdlift.config.settings import SETTINGS, kind_of
+from etcdlift.config.spelling import flag_name, from_variables, from_yaml, is_true, yaml_nodes, yaml_path
+from etcdlift.config.text_file import unix_lines
+from etcdlift.config.yaml_edit import remove_key, rename_key, set_values
+from etcdlift.errors import BadFile
+from etcdlift.etcd.release import Release
+from etcdlift.spec.hosts import ConfigFormat
+
+
+def fresh_config(
+    settings: Mapping[str, str], release: Release, form: ConfigFormat, defaults: Mapping[str, str]
+) -> str:
+    """A new host's config. `settings` are by flag name, and may be another member's."""
+    wanted = converge(settings, Target(release, defaults), yaml=form == "yaml").settings
+    if form != "yaml":
+        return render_env(wanted, form)
+    flags = [*(flag for flag in SETTINGS if flag in wanted), *sorted(wanted.keys() - SETTINGS.keys())]
+    return set_values("", "the new config", {yaml_path(f): _typed(f, wanted[f], release) for f in flags})
+
+
+def looks_like_yaml(text: str) -> bool:
+    lines = (line.strip() for line in unix_lines(text).split("\n"))
+    first = next((line for line in lines if line and not line.startswith(("#", ";"))), "")
+    return bool(re.match(r"""---|%YAML|\{|["']?[a-z][\w-]*["']? *:""", first))
+
+
+def convert_env(text: str, source: str, reader: Reader, target: Target) -> tuple[str, Converged]:
+    old = parse_env(text, source, reader)
+    settings = from_variables(old.values)
+    if not settings:
+        raise BadFile(source, None, "it sets no ETCD_ variable, so it is no etcd config")
+    with _located(source, {flag_name(a.name) or "": a.line for a in old.assignments}):
+        result = converge(settings, target)
+    result.notes += tidying_notes(old, reader)
+    return render_env(result.settings, reader, old, result.renamed), result
+
+
+def tidying_notes(file: EnvFile, reader: Reader) -> list[str]:
+    notes = []
+    last = {assignment.name: assignment for assignment in file.assignments}
+    for assignment in file.assignments:
+        name, line = assignment.name, assignment.line
+        if last[name] is not assignment:
+            notes.append(f"{name} on line {line} is removed: line {last[name].line} overrides it")
+        elif flag_name(name) and not assignment.value:
+            notes.append(f"{name} on line {line} is removed: it is empty")
+    if reader == "any" and any(assignment.exported for assignment in file.assignments):
+        notes.append("`export` is left out, since systemd cannot read it: `--format shell` keeps it")
+    return notes
+
+
+def convert_yaml(text: str, source: str, target: Target) -> tuple[str, Converged]:
+    """Edits in place, so that every other line stays as it is."""
+    old, nodes = from_yaml(text, source), yaml_nodes(text, source)
+    if not nodes.keys() & SETTINGS.keys():
+        raise BadFile(source, None, "it has none of etcd's settings, so it is no etcd config")
+    with _located(source, {flag: node.line for flag, node in nodes.items()}):
+        result = converge(old, target, yaml=True)
+    now = {flag: (old.get(flag), node.value) for flag, node in nodes.items()}
+    for flag, new in result.renamed.items():
+        if flag in now and new not in now and yaml_path(flag)[:-1] == yaml_path(new)[:-1]:
+            text = rename_key(text, source, yaml_path(flag), yaml_path(new)[-1])
+            now[new] = now.pop(flag)
+    for flag, value in result.settings.items():
+        typed = _typed(flag, value, target.release)
+        was, was_typed = now.get(flag, (None, None))
+        retyped = flag in ("auto-compaction-retention", "log-outputs") and type(was_typed) is not type(typed)
+        if was != value or retyped:
+            text = set_values(text, source, {yaml_path(flag): typed})
+    for flag in now:
+        if flag not in result.settings and (flag in old or not _exists(flag, target.release)):
+            text = remove_key(text, source, yaml_path(flag))
+    return text, result
+
+
+def _exists(flag: str, release: Release) -> bool:
+    return flag not in SETTINGS or not SETTINGS[flag].is_gone_on(release)
+
+
+def _typed(flag: str, value: str, release: Release) -> object:
+    kind = "number" if flag == "auto-compaction-retention" and release < (3, 3) else kind_of(flag)
+    if kind == "switch":
+        return is_true(value)
+    if kind == "list":
+        return value.split(",")
+    # Durations are nanoseconds in YAML.
+    if (
+        kind == "number" or flag.endswith(("-time", "-timeout", "-interval", "-duration"))
+    ) and value.isdecimal():
+        return int(value)
+    return value
+
+
+@contextmanager
+def _located(source: str, lines: Mapping[str, int]) -> Iterator[None]:
+    try:
+        yield
+    except BadSetting as error:
+        raise BadFile(source, lines.get(error.flag), error.what) from None

@@ -1,0 +1,37 @@
+"""The table of etcd's settings by release. Its order is the order of a rendered config."""
+
+import csv
+from dataclasses import dataclass
+from importlib.resources import files
+
+from etcdlift.etcd.release import Release
+
+
+@dataclass(frozen=True)
+class Setting:
+    section: str
+    kind: str  # switch, number, list, or empty for text
+    since: Release
+    removed: Release | None
+    successor: str  # a setting, or feature-gates:Gate
+
+    def exists_on(self, release: Release) -> bool:
+        return self.since <= release and not self.is_gone_on(release)
+
+    def is_gone_on(self, release: Release) -> bool:
+        return self.removed is not None and release >= self.removed
+
+
+def _load() -> dict[str, Setting]:
+    _, *rows = csv.reader(files("etcdlift.config").joinpath("settings.csv").read_text().splitlines())
+    return {
+        name: Setting(section, kind, Release.parse(since), Release.parse(gone) if gone else None, successor)
+        for name, section, kind, since, gone, successor in rows
+    }
+
+
+SETTINGS = _load()
+
+
+def kind_of(flag: str) -> str:
+    return SETTINGS[flag].kind if flag in SETTINGS else ""
