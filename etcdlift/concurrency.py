@@ -1,10 +1,11 @@
 """Doing one thing on several hosts at once, and waiting for something to hold."""
 
 import contextvars
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from etcdlift.errors import LiftError, Transient
 
@@ -48,3 +49,19 @@ def keep_trying(attempt: Callable[[], R], seconds: float) -> R:
                 raise
         time.sleep(pause)
         pause = min(pause * 1.3, 0.5)
+
+
+class lazy(Generic[R]):
+    """Like cached_property, which before Python 3.12 makes all instances wait for each other."""
+
+    def __init__(self, compute: Callable[[Any], R]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> R:
+        name, known = self._compute.__name__, vars(instance)
+        with known.setdefault(f"_computing_{name}", threading.Lock()):
+            if name not in known:
+                known[name] = self._compute(instance)
+            value: R = known[name]
+            return value

@@ -1,5 +1,12 @@
+import json
+import os
+import tempfile
+from typing import NamedTuple
+
 import pytest
 
+from etcdlift.cli.main import main
+from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.lab import Lab, LabOptions
 
 QUICK = {"keys": 100, "heartbeat_ms": 50, "election_ms": 500, "tied_to_parent": True}
@@ -27,3 +34,44 @@ def make_lab(tmp_path_factory):
 def make_module_lab(tmp_path_factory):
     """The same, for labs that a whole module shares."""
     yield from _labs(tmp_path_factory)
+
+
+def pytest_configure(config):
+    """Keeps the developer's own Prefect server and database out of it, before Prefect is imported."""
+    for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_PROFILE"):
+        os.environ.pop(name, None)
+    home = tempfile.TemporaryDirectory(prefix="prefect-")
+    config.add_cleanup(home.cleanup)
+    os.environ["PREFECT_HOME"] = home.name
+    if url := os.environ.get("ETCDLIFT_TEST_PREFECT_API"):  # spares each run of pytest a server's start
+        os.environ["PREFECT_API_URL"] = url
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """One real server for all tests. Child processes find it in their environment."""
+    with prefect_api():
+        yield os.environ["PREFECT_API_URL"]
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def lift(prefect_server, capsys):
+    """Runs a command in this process, and checks its exit status unless `expect` is None."""
+
+    def run(*words, expect=0):
+        capsys.readouterr()
+        ran = Ran(main([str(word) for word in words]), *capsys.readouterr())
+        assert expect in (None, ran.status), f"exit status {ran.status}\n{ran.err}\n{ran.out}"
+        return ran
+
+    return run

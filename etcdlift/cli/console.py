@@ -1,0 +1,67 @@
+"""The operator at a terminal. Everything here goes to stderr."""
+
+import signal
+import sys
+from contextlib import suppress
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+
+from etcdlift.errors import Refused
+from etcdlift.report.operator import Operator
+from etcdlift.report.outcome import Outcome, printable
+from etcdlift.report.terminal import open_console, plain, show
+
+
+class TerminalOperator(Operator):
+    def __init__(self) -> None:
+        self._console = open_console(stderr=True)
+        self._bar: Progress | None = None
+
+    def begin(self, title: str) -> None:
+        if self._console.is_terminal:
+            label = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(SpinnerColumn(), label, console=self._console, transient=True)
+            self._bar.add_task(printable(title))
+            self._bar.start()
+        else:
+            self.say(f"... {title}")
+
+    def progress(self, done: int, total: int) -> None:
+        if self._bar:
+            self._bar.columns = (*self._bar.columns[:2], BarColumn(), MofNCompleteColumn())
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total)
+
+    def end(self, title: str, note: str, seconds: float, ok: bool) -> None:
+        with suppress(OSError):  # a terminal that has hung up must not end the run
+            if self._bar:
+                self._bar.stop()
+            self._bar = None
+            mark = plain("ok  ", "green") if ok else plain("no  ", "red")
+            details = plain(f"{note and ': '}{note} ({seconds:.1f} s)", "dim")
+            self._console.print(mark + plain(title) + details, soft_wrap=True)
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):
+            self._console.print(plain(text), soft_wrap=True)
+
+    def approve(self, plan: Outcome, in_advance: bool) -> None:
+        if in_advance:
+            self.say(plan.summary)
+            return
+        show(self._console, plan)
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise Refused("there is no terminal to ask on", advice="add --yes to carry out this plan")
+        self._console.print("Go ahead? [y/N] ", end="", markup=False)
+        if _answer().strip().lower() not in ("y", "yes"):
+            raise Refused("you said no", advice="run the command again when you are ready")
+
+
+def _answer() -> str:
+    """Ctrl-C at the question means no, at once."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return sys.stdin.readline()
+    except KeyboardInterrupt:
+        return ""
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,59 @@
+"""One host whose services use etcd."""
+
+from etcdlift.cluster.edits import FileEdit
+from etcdlift.concurrency import lazy
+from etcdlift.errors import Refused
+from etcdlift.migration.profile import ConfigFile, Profile
+from etcdlift.remote import files
+from etcdlift.remote.host import Host
+from etcdlift.remote.services import Service, service_on
+from etcdlift.spec.hosts import ClientHost
+
+
+class Client:
+    def __init__(self, spec: ClientHost, host: Host, profile: Profile) -> None:
+        self.name = spec.name
+        self.spec = spec
+        self.host = host
+        self.profile = profile
+
+    @lazy
+    def services(self) -> list[Service]:
+        """In starting order."""
+        choices = self.profile.services if self.spec.services is None else [tuple(self.spec.services)]
+        for names in choices:
+            services = [service_on(self.host, name) for name in names]
+            if all(service.exists() for service in services):
+                return services
+        looked_for = "; ".join(" and ".join(names) for names in choices)
+        raise Refused(
+            f"found none of these services: {looked_for}" if choices else "its services are not known",
+            host=self.name,
+            advice="list the host's services that use etcd under `services` in the cluster file",
+        )
+
+    @lazy
+    def config_path(self) -> str | None:
+        """None where the profile rewrites no config."""
+        if self.spec.config or not self.profile.config_paths:
+            return self.spec.config
+        for path in self.profile.config_paths:
+            if files.exists(self.host, path):
+                return path
+        raise Refused(
+            f"found no config at {' or '.join(self.profile.config_paths)}",
+            host=self.name,
+            advice="give its path as `config` in the cluster file",
+        )
+
+    def config(self) -> ConfigFile | None:
+        path = self.config_path
+        return ConfigFile(files.read_text(self.host, path), f"{self.name}:{path}") if path else None
+
+    def v3_edits(self) -> list[FileEdit]:
+        """Empty once the client is on v3, or where the profile has nothing to rewrite."""
+        config = self.config() if self.profile.to_v3 else None
+        if not (config and self.config_path and self.profile.to_v3):
+            return []
+        new = self.profile.to_v3(config)
+        return [FileEdit(self.host, self.config_path, config.text, new)] if new != config.text else []

@@ -1,0 +1,47 @@
+"""One etcd host. Each fact is found when it is first needed."""
+
+from etcdlift.cluster.access import client_tls
+from etcdlift.cluster.launch import Launch, discover_launch
+from etcdlift.concurrency import lazy
+from etcdlift.credentials import EtcdSecrets
+from etcdlift.etcd.api import Api
+from etcdlift.etcd.route import Route
+from etcdlift.migration.profile import Profile
+from etcdlift.remote.host import Host
+from etcdlift.remote.services import Service, service_on
+from etcdlift.spec.hosts import EtcdHost
+
+
+class Member:
+    def __init__(self, spec: EtcdHost, host: Host, profile: Profile, secrets: EtcdSecrets) -> None:
+        self.name = spec.name
+        self.spec = spec
+        self.host = host
+        self.profile = profile
+        self.secrets = secrets
+
+    @lazy
+    def launch(self) -> Launch:
+        return discover_launch(self.host, self.spec)
+
+    @lazy
+    def service(self) -> Service:
+        return service_on(self.host, self.spec.service or self.launch.service)
+
+    @lazy
+    def api(self) -> Api:
+        url = self.launch.client_url
+        tls = client_tls(self.host, self.launch, self.spec.tls) if url.startswith("https") else None
+        return Api(Route(self.host, url, tls, self.secrets))
+
+    @property
+    def snap_dir(self) -> str:
+        return f"{self.launch.data_dir.rstrip('/')}/member/snap"
+
+    def refresh(self) -> None:
+        """Forgets how etcd is started, after a change to its files. The API reconnects by itself."""
+        vars(self).pop("launch", None)
+
+    def close(self) -> None:
+        if api := vars(self).pop("api", None):
+            api.close()

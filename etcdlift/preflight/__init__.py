@@ -1,0 +1,1 @@
+"""Looking before changing: named checks whose findings are reported together."""

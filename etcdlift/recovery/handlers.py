@@ -1,0 +1,31 @@
+"""For each kind of journalled change: how to undo it, and how to leave the cluster working after a kill."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from etcdlift.cluster import rolling
+from etcdlift.cluster.session import Session
+from etcdlift.state.journal import Change
+
+Action = Callable[[Session, Change], None]
+
+
+def nothing(session: Session, change: Change) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Handler:
+    """Each action must be safe to repeat, and to run on a change that got only part of the way."""
+
+    undo: Action | None  # None where a rollback cannot
+    # Run on an unfinished change before preflight looks, also before a rollback.
+    settle: Action = nothing
+    # How many acknowledged writes (v3 revisions, v2 indexes) the undo would discard now.
+    discards: Callable[[Session, Change], int] = lambda session, change: 0
+
+
+HANDLERS: dict[str, Handler] = {
+    "backup": Handler(undo=nothing),
+    "configure-etcd": Handler(undo=rolling.undo_restart, settle=rolling.revive),
+}

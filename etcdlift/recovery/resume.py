@@ -1,0 +1,16 @@
+"""Getting a cluster that a killed run left half-way back to where preflight can pass."""
+
+from etcdlift.cluster.session import Session
+from etcdlift.recovery.handlers import HANDLERS, nothing
+from etcdlift.state.journal import Change, Run
+
+
+def loose_ends(run: Run) -> list[Change]:
+    return [c for c in run.unfinished if c.kind in HANDLERS and HANDLERS[c.kind].settle is not nothing]
+
+
+def settle(session: Session, run: Run) -> None:
+    with session.uninterrupted():
+        for change in reversed(loose_ends(run)):
+            session.changed = True
+            HANDLERS[change.kind].settle(session, change)

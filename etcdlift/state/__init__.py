@@ -1,0 +1,1 @@
+"""What outlives a run: the journal and the lock."""

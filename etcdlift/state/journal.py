@@ -1,0 +1,131 @@
+"""The journal: what a later run needs and cannot observe. It holds no secret and no stored value."""
+
+import hashlib
+import json
+import secrets
+import time
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from etcdlift.errors import Refused
+
+FORMAT = 1
+_RUNS_KEPT = 10
+
+
+def new_id() -> str:
+    """Sorts by time, and is safe in a file name."""
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(2)}"
+
+
+class Change(BaseModel):
+    """One change to the cluster, recorded before it begins and after it ends."""
+
+    kind: str  # chooses how it is finished and undone
+    host: str | None = None
+    key: str = ""  # tells apart changes of one kind on one host
+    number: int = 0
+    state: Literal["started", "done", "undone"] = "started"
+    data: dict[str, Any] = Field(default_factory=dict)
+    started: float = Field(default_factory=time.time)
+    ended: float | None = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.kind, self.key, self.host and f"on {self.host}")))
+
+
+class Run(BaseModel):
+    """One job, however many attempts it takes."""
+
+    id: str = Field(default_factory=new_id)
+    flow: str
+    target: dict[str, Any] = Field(default_factory=dict)
+    state: Literal["open", "done", "rolling-back", "rolled-back", "superseded"] = "open"
+    backups: list[str] = Field(default_factory=list)
+    changes: list[Change] = Field(default_factory=list)
+    started: float = Field(default_factory=time.time)
+    ended: float | None = None
+
+    @property
+    def standing(self) -> list[Change]:
+        return [change for change in self.changes if change.state != "undone"]
+
+    @property
+    def unfinished(self) -> list[Change]:
+        return [change for change in self.changes if change.state == "started"]
+
+    def find(self, kind: str, host: str | None = None, key: str = "") -> Change | None:
+        return next((c for c in self.standing if (c.kind, c.host, c.key) == (kind, host, key)), None)
+
+
+class Seal(BaseModel):
+    """The verified content of the v3 store at one revision."""
+
+    revision: int
+    keys: int
+    digest: str
+
+
+class Migration(BaseModel):
+    """Where the move from v2 to v3 stands."""
+
+    strategy: Literal["online", "rebuild", "other tool"]
+    revisions: list[tuple[int, int]] = Field(default_factory=list)  # ranges that the copy wrote
+    roots: list[str] = Field(default_factory=list)  # the v2 paths under which everything moved
+    v2_index: int = 0  # v2 was copied up to here
+    copied_at: float = 0  # when the last pass began, by etcd's clock
+    term: int = 0  # the raft term in which the leases were granted
+    seal: Seal | None = None
+    cut_over_at: float | None = None
+    v2_removed: bool = False  # by a rebuild or a purge
+    fenced: bool = False
+
+
+class Journal(BaseModel):
+    id: str = Field(default_factory=new_id)
+    sequence: int = 0
+    saved: float = 0
+    cluster_ids: list[str] = Field(default_factory=list)  # a rebuild or a restore adds one
+    migration: Migration | None = None
+    runs: list[Run] = Field(default_factory=list)
+
+    @property
+    def cut_over(self) -> bool:
+        return bool(self.migration and self.migration.cut_over_at)
+
+    @property
+    def open_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.state in ("open", "rolling-back")]
+
+    def add(self, run: Run) -> None:
+        old = self.runs[:-_RUNS_KEPT]
+        self.runs = [r for r in self.runs if r not in old or r in self.open_runs] + [run]
+
+
+class Torn(ValueError):
+    """A copy that is cut short or altered."""
+
+
+def encode(journal: Journal) -> bytes:
+    body = journal.model_dump(mode="json")
+    return json.dumps({"format": FORMAT, "sha256": _checksum(body), "journal": body}).encode() + b"\n"
+
+
+def decode(content: bytes, where: str) -> Journal:
+    try:
+        document = json.loads(content)
+        if document["format"] > FORMAT:
+            raise Refused(
+                f"the journal {where} has format {document['format']}, and this etcdlift reads {FORMAT}",
+                advice="use the newer etcdlift that wrote it",
+            )
+        if document["sha256"] != _checksum(document["journal"]):
+            raise Torn(where)
+        return Journal.model_validate(document["journal"])
+    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        raise Torn(where) from None
+
+
+def _checksum(body: object) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,165 @@
+"""One run per cluster: a file on a majority of the etcd hosts, whose age is the heartbeat.
+
+Each change on a host runs under a shared flock on `guard`, and only if the file still names its run. Taking
+the lock needs that flock exclusively, so it waits for whatever a killed run left running.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from shlex import quote
+
+from pydantic import ValidationError
+
+from etcdlift.concurrency import attempt_each
+from etcdlift.errors import LiftError, Refused, Stopped, Transient
+from etcdlift.remote.host import FENCED_OUT, Host
+from etcdlift.state.holder import Holder
+
+_AGE = "$(( $(date +%s) - $(stat -c %Y lock) ))"
+_TAKEN = 98
+
+
+class Locked(Refused):
+    """Another run holds the lock."""
+
+
+def live_holder(host: Host) -> Holder | None:
+    return _look(host)[0]
+
+
+def _look(host: Host) -> tuple[Holder | None, str]:
+    """The live holder, or else a shell test for the file being still as it was seen."""
+    script = f"cd {quote(host.spec.state_dir)} 2>/dev/null && test -s lock || exit 0; echo {_AGE}; cat lock"
+    age, _, content = host.run(script, "read the lock", timeout=30).text.partition("\n")
+    try:
+        holder = Holder.model_validate_json(content)
+    except ValidationError:
+        return None, "! grep -qs '}$' lock"
+    same = f"test ! -e lock || grep -qF {quote(holder.token)} lock"
+    if holder.dead:
+        return None, same
+    if int(age or 0) > holder.timeout:
+        return None, f"{same} && {{ test ! -e lock || test {_AGE} -ge {int(holder.timeout)}; }}"
+    return holder, "false"
+
+
+class ClusterLock:
+    def __init__(self, voters: Sequence[Host], holder: Holder) -> None:
+        self._voters = sorted(voters, key=lambda host: host.name)
+        self._majority = len(voters) // 2 + 1
+        self._holder = holder
+        self._is_ours = f"grep -qsF {holder.token} lock"
+        self._confirmed: dict[Host, float] = {}  # when each host last named this run
+        self._lost: set[Host] = set()
+        self._released = threading.Event()
+
+    def acquire(self) -> None:
+        """In one order everywhere, so that of two runs that start together the same one wins each host."""
+        errors = []
+        try:
+            for host, seen in zip(self._voters, attempt_each(_look, self._voters), strict=True):
+                try:
+                    if isinstance(seen, LiftError):
+                        raise seen
+                    self._contend(host, *seen)
+                except Locked:
+                    raise
+                except LiftError as error:
+                    errors.append(error)
+            if len(self._confirmed) < self._majority:
+                raise self._no_majority(errors)
+        except BaseException:
+            self.release()
+            raise
+        for host in self._voters:
+            threading.Thread(target=self._keep_beating, args=[host], daemon=True).start()
+
+    def check(self) -> None:
+        """Raises unless the lock is certain to be ours for a while yet."""
+        if not self._fresh():
+            attempt_each(self._beat, [host for host in self._voters if host in self._confirmed])
+        if len(self._voters) - len(self._lost) < self._majority or (self._lost and not self._fresh()):
+            raise Stopped(
+                "another run has taken the cluster's lock",
+                state="the other run is in charge now",
+                advice="see `etcdlift status`",
+            )
+        if not self._fresh():
+            raise Transient("could not renew the lock on a majority of the etcd hosts")
+
+    def fence(self, host: Host, script: str) -> str:
+        self.check()
+        if host not in self._confirmed:  # no voter, or it was down; holding the majority settles it
+            self._take(host, "true")
+        folder = quote(host.spec.state_dir)
+        guarded = f"grep -qsF {self._holder.token} {folder}/lock || exit {FENCED_OUT}\n{script}"
+        return f"exec flock -o -s {folder}/guard sh -c {quote(guarded)}"
+
+    def release(self) -> None:
+        self._released.set()
+
+        def remove(host: Host) -> None:
+            script = f"cd {quote(host.spec.state_dir)} && flock -s guard sh -c '{self._is_ours} && rm lock'"
+            host.run(script, "release the lock", check=False, timeout=10)
+
+        attempt_each(remove, list(self._confirmed))
+
+    def _contend(self, host: Host, holder: Holder | None, unchanged: str) -> None:
+        for _ in range(3):
+            if holder:
+                raise Locked(
+                    f"the cluster is locked: {holder}",
+                    advice=f"wait for that run; if it is dead, its lock lapses within {holder.timeout:g} s",
+                )
+            if self._take(host, unchanged):
+                return
+            holder, unchanged = _look(host)
+        raise Transient("the lock keeps changing hands", host=host.name)
+
+    def _take(self, host: Host, condition: str) -> bool:
+        folder, began = quote(host.spec.state_dir), time.time()
+        write = f"{{ {condition}; }} || exit {_TAKEN}; umask 077; cat > lock.new && mv lock.new lock"
+        script = (
+            f"mkdir -p -m 700 {folder} && cd {folder} || exit 1; {{ {condition}; }} || exit {_TAKEN}; "
+            f"exec flock -x guard sh -c {quote(write)}"
+        )
+        content = self._holder.model_dump_json().encode() + b"\n"
+        result = host.run(script, "take the lock", stdin=content, check=False)
+        if result.status not in (0, _TAKEN):
+            raise LiftError(f"could not take the lock: {result.stderr}", host=host.name)
+        if result.ok:
+            self._confirmed[host] = began
+        return result.ok
+
+    def _no_majority(self, errors: list[LiftError]) -> LiftError:
+        if len(self._voters) == 1:
+            return errors[0]
+        return Refused(
+            f"the lock needs {self._majority} of the {len(self._voters)} etcd hosts:\n"
+            + "\n".join(error.headline for error in errors),
+            advice=errors[0].advice,
+        )
+
+    def _fresh(self) -> bool:
+        # The wall clock, since the monotonic one stands still while a laptop sleeps.
+        horizon = time.time() - self._holder.timeout / 2
+        held = [host for host in self._voters if host not in self._lost]
+        return sum(self._confirmed.get(host, 0) > horizon for host in held) >= self._majority
+
+    def _keep_beating(self, host: Host) -> None:
+        while not self._released.wait(self._holder.timeout / 6):
+            with suppress(LiftError):
+                if host in self._confirmed:
+                    self._beat(host)
+
+    def _beat(self, host: Host) -> None:
+        began = time.time()
+        renew = f"{self._is_ours} || exit {_TAKEN}; touch -c lock"
+        script = f"cd {quote(host.spec.state_dir)} && exec flock -s guard sh -c {quote(renew)}"
+        result = host.run(script, "renew the lock", check=False, timeout=30)
+        if result.ok:
+            self._confirmed[host] = began
+        elif result.status == _TAKEN:
+            self._lost.add(host)

@@ -1,0 +1,1 @@
+"""The upgrade as a whole: what it would do, and where it stands."""

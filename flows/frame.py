@@ -1,0 +1,54 @@
+"""What surrounds every flow: the session, the lock, signals, and errors that say where things stand."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from etcdlift.blocks.cluster import resolve_cluster
+from etcdlift.cluster.explain import explain
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError
+
+
+@contextmanager
+def looking_at(cluster: str) -> Iterator[Session]:
+    """A session without the lock. It can change nothing until `session.begin`."""
+    with Session(*resolve_cluster(cluster)) as session, _stopping_on_signal(session):
+        try:
+            yield session
+            session.finish()
+        except LiftError as error:
+            explain(session, error)
+            raise
+
+
+@contextmanager
+def changing(cluster: str, flow: str, **target: Any) -> Iterator[Session]:
+    """A session that holds the lock. `flow` is the command's name, and `target` is kept for a resume."""
+    with looking_at(cluster) as session:
+        session.begin(flow, **target)
+        yield session
+
+
+@contextmanager
+def _stopping_on_signal(session: Session) -> Iterator[None]:
+    def request_stop(number: int, frame: object) -> None:
+        if session.stop_requested and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        session.stop_requested = True
+        notice = "Stopping at the next safe point. Ctrl-C now stops at once."
+        threading.Thread(
+            target=session.operator.say, args=[notice]
+        ).start()  # it may need a lock that we hold
+
+    main = threading.current_thread() is threading.main_thread()
+    before = {
+        n: signal.signal(n, request_stop) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if main
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,25 @@
+from prefect import flow
+
+from etcdlift.flows.frame import changing
+from etcdlift.report.outcome import Outcome
+from etcdlift.spec.migration import Strategy
+from etcdlift.tasks.preflight import plan_upgrade
+from etcdlift.tasks.resume import resume_interrupted
+
+
+@flow(persist_result=False)
+def upgrade(
+    cluster: str, to: str | None = None, strategy: Strategy | None = None, approved: bool = False
+) -> Outcome:
+    """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
+    with changing(cluster, "upgrade", to=to, strategy=strategy) as session:
+        resume_interrupted(session, approved)
+        plan = plan_upgrade(session)
+        if plan.actions:
+            session.operator.approve(plan.shown, approved)
+            # PLACE stage binaries
+            # PLACE backup
+        # PLACE migration
+        # PLACE converge etcd and nodes
+        # PLACE hops
+        return session.outcome
