@@ -1,0 +1,62 @@
+"""init."""
+
+import argparse
+import re
+import shlex
+from pathlib import Path
+
+from etcdlift.cli.parser import Commands
+from etcdlift.errors import Refused
+from etcdlift.report.outcome import Lines, Outcome
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add("init", "make a cluster file from an Ansible inventory", _init, cluster=False)
+    parser.add_argument("--inventory", "-i", required=True, type=Path, metavar="FILE", help="INI or YAML")
+    parser.add_argument(
+        "--output", "-o", required=True, type=Path, metavar="CLUSTER", help="the file to write"
+    )
+    parser.add_argument("--name", help="the cluster's name (default: from CLUSTER)")
+    parser.add_argument(
+        "--profile", metavar="P", help="default: openshift with masters or nodes, else generic"
+    )
+
+
+def _init(args: argparse.Namespace) -> Outcome:
+    from etcdlift.cluster.topology import repeated_hosts, size_problems
+    from etcdlift.inventory.cluster_file import ClusterFile
+    from etcdlift.inventory.reader import read_inventory
+
+    name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", args.output.stem).strip("_.-")[:63] or "cluster"
+    made = ClusterFile(read_inventory(args.inventory), str(args.inventory), name, args.profile)
+    spec = made.spec
+    if problems := repeated_hosts(spec):
+        raise Refused(f"{args.inventory}: " + "\n".join(problems), state=f"{args.output} was not written")
+    _write(args.output, made.text)
+    hosts = {
+        "etcd": [host.name for host in spec.etcd.hosts],
+        "new_etcd": [host.name for host in spec.etcd.new_hosts],
+        "masters": [host.name for host in spec.masters.hosts],
+        "nodes": [host.name for host in spec.nodes.hosts],
+    }
+    data = {"cluster_file": str(args.output), "hosts": hosts, "notes": made.notes}
+    if problems := size_problems(spec):
+        error = Refused("\n".join(problems + made.notes), state=f"{args.output} was written all the same")
+        error.details.update(data)
+        raise error
+    return Outcome(
+        f"Wrote {args.output}: {len(hosts['etcd'])} etcd hosts, {len(hosts['masters'])} masters and "
+        f"{len(hosts['nodes'])} nodes. Next: etcdlift preflight {shlex.quote(str(args.output))}",
+        data=data,
+        parts=[Lines("Notes", made.notes)] if made.notes else [],
+    )
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        if path.is_file() and path.read_bytes() not in (b"", text.encode()):
+            raise Refused(f"{path} exists, and is different", advice="move it away, or choose another name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,97 @@
+"""OpenShift nodes: which version each runs, and the settings that this version calls for."""
+
+import re
+from dataclasses import dataclass, field
+from shlex import quote
+
+from etcdlift.cluster.probe import Answer
+from etcdlift.config.yaml_edit import KeyPath, set_values
+from etcdlift.config.yaml_text import read_yaml
+from etcdlift.errors import BadFile, Refused
+from etcdlift.etcd.release import Release
+from etcdlift.remote.host import Host
+from etcdlift.spec.hosts import NodeHost
+
+PREFIXES = ("origin", "atomic-openshift")
+_OVERRIDES_SINCE = (3, 3)
+_OVERRIDES = {
+    "acceptContentTypes": "application/vnd.kubernetes.protobuf,application/json",
+    "contentType": "application/vnd.kubernetes.protobuf",
+    "burst": 200,
+    "qps": 100,
+}
+_PRINTED = re.compile(r"^(?:openshift|origin|oc) +(\S+)", re.MULTILINE)
+_IMAGE = re.compile(r"""^[\ufeff \t]*(?:export +)?IMAGE_VERSION *= *["']?([^"'\s]*)""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class NodeFacts:
+    version: Release  # in the 3.x numbering
+    source: str
+    config: str = field(repr=False)
+
+
+def openshift_release(text: str) -> Release | None:
+    try:
+        release = Release.parse(text)
+    except Refused:
+        return None
+    return release._replace(major=3) if release.major == 1 else release  # Origin 1.3 is OpenShift 3.3
+
+
+def read_node(host: Host, spec: NodeHost) -> NodeFacts:
+    """Refuses where the version cannot be read: such a node must not pass for an old one."""
+    # On a containerized host /usr/local/bin/openshift runs the image, which is slow: it comes last.
+    first = spec.openshift_binary or (None if spec.containerized else "/usr/bin/openshift")
+    last = None if spec.openshift_binary else "/usr/local/bin/openshift"
+    services = [spec.service] if spec.service else [f"{prefix}-node" for prefix in PREFIXES]
+    services += [f"{p}-master{part}" for part in ("-controllers", "-api", "") for p in PREFIXES]
+    sysconfigs = [f"{spec.sysconfig_dir}/{service}" for service in services]
+    script = "".join(f"file {quote(path)}\n" for path in (spec.config, *sysconfigs))
+    answer = Answer(
+        host, script + (_ask_version(first) if first else ""), "read the node's config and version"
+    )
+    if spec.config not in answer.files:
+        raise Refused(f"there is no file {spec.config}", host=host.name, advice="set the node's `config`")
+
+    image = next(
+        ((p, tags[-1]) for p in sysconfigs if (tags := _IMAGE.findall(answer.files.get(p, "")))), None
+    )
+    found = [(f"{first} version", _printed(answer))] if first else []
+    if image:
+        found.insert(
+            0 if spec.containerized else 1, (f"IMAGE_VERSION in {image[0]}", openshift_release(image[1]))
+        )
+    if last and not any(release for _, release in found):
+        found.append((f"{last} version", _printed(Answer(host, _ask_version(last), "ask for the version"))))
+    for source, release in found:
+        if release:
+            return NodeFacts(release, source, answer.files[spec.config])
+    tried = [source for source, _ in found] + ([] if image else [f"IMAGE_VERSION in {sysconfigs[0]}"])
+    raise Refused(
+        f"cannot tell this node's OpenShift version (tried: {'; '.join(tried)})",
+        host=host.name,
+        advice="set IMAGE_VERSION to a version such as v3.6.1, or the node's `openshift_binary`",
+    )
+
+
+def _ask_version(binary: str) -> str:
+    return f"timeout 60 {quote(binary)} version 2>/dev/null </dev/null | emit version\n"
+
+
+def _printed(answer: Answer) -> Release | None:
+    said = _PRINTED.search(answer["version"])
+    return openshift_release(said[1]) if said else None
+
+
+def node_config(text: str, source: str, version: Release) -> str:
+    """The config that a fresh node of this version would have. Values that the operator set stay."""
+    document = read_yaml(text, source)
+    if not isinstance(document, dict) or document.get("kind", "NodeConfig") != "NodeConfig":
+        raise BadFile(source, 1, "this is not a node config")
+    if version < _OVERRIDES_SINCE:
+        return text
+    values: dict[KeyPath, object] = {
+        ("masterClientConnectionOverrides", key): value for key, value in _OVERRIDES.items()
+    }
+    return set_values(text, source, values, only_missing=True)

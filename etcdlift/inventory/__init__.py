@@ -1,0 +1,1 @@
+"""Ansible inventories, and the cluster files made from them."""
