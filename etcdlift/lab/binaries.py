@@ -15,6 +15,7 @@ from etcdlift.errors import Refused
 from etcdlift.etcd.release import Release
 
 _CONDA_RELEASES = {"3.1": "3.1.12", "3.2": "3.2.21", "3.3": "3.3.15", "3.4": "3.4.16"}
+_VERSION = re.compile(r"v?\d+\.\d+(\.\d+)?")
 _DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _OWN_FOLDER = "name a folder that holds etcd and etcdctl: --etcd DIR"
 NEEDS_EXTRA = "install etcdlift with its lab extra: pip install 'etcdlift[lab]'"
@@ -22,7 +23,7 @@ NEEDS_EXTRA = "install etcdlift with its lab extra: pip install 'etcdlift[lab]'"
 
 def etcd_folder(version: str) -> Path:
     """The folder with etcd and etcdctl, for a minor, a release, or such a folder itself."""
-    if not re.fullmatch(r"v?\d+\.\d+(\.\d+)?", version):
+    if not _VERSION.fullmatch(version):
         folder = Path(version).expanduser().absolute()
         if not all(shutil.which(folder / name) for name in ("etcd", "etcdctl")):
             raise Refused(f"{version!r} is neither a version such as 3.2 nor a folder with etcd and etcdctl")
@@ -37,6 +38,13 @@ def etcd_folder(version: str) -> Path:
     if version not in ("3.5", str(release_in(folder))):
         raise Refused(f"the lab's 3.5 is {release_in(folder)}, not {version}", advice=_OWN_FOLDER)
     return folder
+
+
+def later_minors(version: str) -> list[str]:
+    """Those that the lab can fetch. None after a folder, since that is the way to work with no network."""
+    if not _VERSION.fullmatch(version):
+        return []
+    return [f"3.{minor}" for minor in range(Release.parse(version).minor + 1, 6)]
 
 
 def release_in(folder: Path) -> Release:

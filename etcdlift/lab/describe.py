@@ -16,6 +16,7 @@ def cluster_document(folder: Path, profile: str, hosts: Sequence[LabHost]) -> di
         "name": "lab",
         "profile": profile,
         "state_dir": str(folder / "state"),
+        "binaries": {"folder": str(folder / "binaries")},
         "ssh": {
             "user": login_name(),
             "identity_file": str(folder / "ssh/id_ed25519"),

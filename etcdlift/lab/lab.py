@@ -29,7 +29,7 @@ from etcdlift.membership.certificates import Authority
 
 _RECORD = ".lab-record.json"
 _FORMAT = 1
-_OWN_NAMES = ("hosts", "ssh", "tls", "bin", "state", "cluster.yaml", "lab.json")
+_OWN_NAMES = ("hosts", "ssh", "tls", "bin", "binaries", "state", "cluster.yaml", "lab.json")
 
 
 class Lab:
@@ -96,6 +96,11 @@ class Lab:
             if host.name == name:
                 return host
         raise Refused(f"the lab has no host {name!r}: it has {', '.join(h.name for h in self.all_hosts)}")
+
+    def offer(self, *versions: str) -> None:
+        """Puts releases where the cluster file's `binaries` looks, for `upgrade --to`."""
+        for source in map(etcd_folder, versions):
+            (self.folder / "binaries" / f"etcd-{release_in(source)}").symlink_to(source)
 
     def seeded(self) -> Iterator[layouts.Entry]:
         """What `up` wrote to v2."""
@@ -184,6 +189,7 @@ class Lab:
             services |= install_openshift(site, host) if host.master_services else {}
             provision.install_supervisor(host, services | {"sshd": sshd})
         provision.install_programs(site.binaries, self.folder / "bin")
+        (self.folder / "binaries").mkdir()
         if self.tls:
             provision.write(self.folder / "tls/ca.crt", site.authority.pair.cert)
             provision.write_certificate(self.folder / "tls/client", site.authority, "lab-client")

@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 from etcdlift.cli.parser import Commands
-from etcdlift.report.outcome import Outcome, Table
+from etcdlift.report.outcome import Lines, Outcome, Table
 
 
 def register(commands: Commands) -> None:
@@ -31,6 +31,7 @@ def register(commands: Commands) -> None:
 def _up(args: argparse.Namespace) -> Outcome:
     from etcdlift.errors import Refused
     from etcdlift.lab import Lab, LabOptions
+    from etcdlift.lab.binaries import later_minors
 
     names = ("members", "etcd", "profile", "keys", "spare")
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
@@ -39,11 +40,18 @@ def _up(args: argparse.Namespace) -> Outcome:
             raise Refused("an embedded etcd has one member", advice="leave out --members")
         given.setdefault("profile", "openshift")
     lab = Lab.up(args.folder, LabOptions(tls=not args.no_tls, embedded=args.embedded, **given))
+    lacking = []
+    for version in later_minors(lab.options.etcd):
+        try:
+            lab.offer(version)
+        except Refused as error:
+            lacking.append(f"{version}: {error.what}")
+    notice = [Lines("Not on offer for `upgrade --to`", lacking)] if lacking else []
     rows = [(host.name, host.role, host.client_url, host.ssh_port) for host in lab.all_hosts]
     return Outcome(
         f"The lab is up. Try: etcdlift plan {shlex.quote(str(lab.cluster_file))}",
         data=lab.summary(),
-        parts=[Table("Hosts", ("Name", "Role", "Client URL", "SSH port"), rows)],
+        parts=[Table("Hosts", ("Name", "Role", "Client URL", "SSH port"), rows), *notice],
     )
 
 
