@@ -10,12 +10,15 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster.explain import explain
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError
+from etcdlift.tasks.recorder import Recorder
 
 
 @contextmanager
 def looking_at(cluster: str) -> Iterator[Session]:
     """A session without the lock. It can change nothing until `session.begin`."""
     with Session(*resolve_cluster(cluster)) as session, _stopping_on_signal(session):
+        if isinstance(session.operator, Recorder):
+            session.operator.session = session
         try:
             yield session
             session.finish()

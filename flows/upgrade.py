@@ -1,13 +1,12 @@
-from prefect import flow
-
 from etcdlift.flows.frame import changing
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.tasks.preflight import plan_upgrade
 from etcdlift.tasks.resume import resume_interrupted
 
 
-@flow(persist_result=False)
+@cluster_flow
 def upgrade(
     cluster: str, to: str | None = None, strategy: Strategy | None = None, approved: bool = False
 ) -> Outcome:

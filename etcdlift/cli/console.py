@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
-from etcdlift.errors import Refused
+from etcdlift.errors import LiftError, Refused
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, printable
 from etcdlift.report.terminal import open_console, plain, show
@@ -16,6 +16,7 @@ class TerminalOperator(Operator):
     def __init__(self) -> None:
         self._console = open_console(stderr=True)
         self._bar: Progress | None = None
+        self.result: Outcome | LiftError | None = None
 
     def begin(self, title: str) -> None:
         if self._console.is_terminal:
@@ -43,6 +44,9 @@ class TerminalOperator(Operator):
     def say(self, text: str) -> None:
         with suppress(OSError):
             self._console.print(plain(text), soft_wrap=True)
+
+    def conclude(self, result: Outcome | LiftError) -> None:
+        self.result = result
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
         if in_advance:

@@ -10,15 +10,28 @@ from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.cluster.explain import explain
 from etcdlift.cluster.session import Session
+from etcdlift.credentials import Credentials
 from etcdlift.errors import LiftError
 from etcdlift.report.operator import current_operator
 from etcdlift.report.outcome import Outcome
+from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import load_cluster
+from etcdlift.spec.references import is_block_name, names_blocks
+
+
+def open_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
+    """Imports Prefect only if there is a block to read."""
+    if not is_block_name(cluster) and not names_blocks(spec := load_cluster(Path(cluster))):
+        return spec, Credentials()
+    from etcdlift.blocks.cluster import resolve_cluster
+
+    with prefect_api():
+        return resolve_cluster(cluster)
 
 
 @contextmanager
 def read_only(cluster: str) -> Iterator[Session]:
-    with Session(load_cluster(Path(cluster)), operator=TerminalOperator()) as session:
+    with Session(*open_cluster(cluster), operator=TerminalOperator()) as session:
         try:
             yield session
         except LiftError as error:
@@ -28,10 +41,21 @@ def read_only(cluster: str) -> Iterator[Session]:
 
 def run_flow(name: str, cluster: str, **parameters: Any) -> Outcome:
     """Runs the flow `name` of the module `etcdlift.flows.name`."""
-    load_cluster(Path(cluster))  # a bad file is refused before Prefect takes its seconds to start
+    if not is_block_name(cluster):
+        load_cluster(Path(cluster))  # a bad file is refused before Prefect takes its seconds to start
+        cluster = str(Path(cluster).absolute())
+    operator = TerminalOperator()
     with ExitStack() as stack:
-        stack.callback(current_operator.reset, current_operator.set(TerminalOperator()))
+        stack.callback(current_operator.reset, current_operator.set(operator))
         stack.enter_context(prefect_api())
         flow = getattr(importlib.import_module(f"etcdlift.flows.{name}"), name)
-        outcome: Outcome = flow(cluster=str(Path(cluster).absolute()), **parameters)
+        try:
+            outcome: Outcome = flow(cluster=cluster, **parameters)
+        except Exception:
+            # What happened to the cluster counts, whether the run failed or Prefect could not record its end.
+            if isinstance(operator.result, LiftError):
+                raise operator.result from None
+            if operator.result is None:
+                raise
+            return operator.result
         return outcome

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 
-from etcdlift.errors import Refused
+from etcdlift.errors import LiftError, Refused
 from etcdlift.report.outcome import Outcome
 
 
@@ -25,6 +25,9 @@ class Operator:
         """Shows the plan, and returns only if it is to be carried out."""
         if not in_advance:
             raise Refused("the plan was not approved", advice="approve it in advance with --yes")
+
+    def conclude(self, result: Outcome | LiftError) -> None:
+        """The flow has ended so."""
 
     def wants_stop(self) -> bool:
         """Asked at each safe point, so it must be quick."""

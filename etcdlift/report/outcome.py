@@ -55,6 +55,10 @@ def printable(value: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def cell_text(value: object) -> str:
+    return printable("" if value is None else value)
+
+
 _SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "keydata", "key-data", "private")
 
 

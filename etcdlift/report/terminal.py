@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from etcdlift.report.outcome import Diff, Outcome, Part, Table, printable
+from etcdlift.report.outcome import Diff, Outcome, Part, Table, cell_text, printable
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
@@ -35,7 +35,7 @@ def _show_part(console: Console, part: Part) -> None:
         for column in part.columns:
             table.add_column(Text(column), overflow="fold")
         for row in part.rows:
-            table.add_row(*(Text(printable("" if cell is None else cell)) for cell in row))
+            table.add_row(*(Text(cell_text(cell)) for cell in row))
         console.print(table)
     elif isinstance(part, Diff):
         for line in part.text.split("\n"):

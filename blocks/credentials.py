@@ -1,0 +1,37 @@
+"""The blocks that hold secrets. A cluster names them, and never holds a secret itself."""
+
+from prefect.blocks.core import Block
+from prefect.blocks.fields import SecretDict
+from pydantic import Field
+
+from etcdlift.credentials import EtcdSecrets, SshSecrets
+
+
+class SshCredentials(Block, SshSecrets):
+    """How etcdlift logs in to hosts and becomes root. A cluster names it in `ssh.credentials`."""
+
+    _block_type_name = "etcdlift SSH Credentials"
+    _block_type_slug = "etcdlift-ssh-credentials"
+
+
+class EtcdCredentials(Block, EtcdSecrets):
+    """An etcd user, for a cluster that has auth on. A cluster names it in `etcd.credentials`."""
+
+    _block_type_name = "etcdlift etcd Credentials"
+    _block_type_slug = "etcdlift-etcd-credentials"
+
+
+class BackupStore(Block):
+    """Where etcdlift keeps backups. A cluster names it in `backup.store`."""
+
+    _block_type_name = "etcdlift Backup Store"
+    _block_type_slug = "etcdlift-backup-store"
+
+    url: str = Field(
+        pattern=r"^(/|[a-z0-9+]+://)",
+        description="An absolute path on the worker, or an fsspec URL such as s3://bucket/etcd.",
+    )
+    options: SecretDict = Field(
+        default_factory=lambda: SecretDict({}),
+        description="What fsspec needs to open it, such as key, secret and endpoint_url.",
+    )

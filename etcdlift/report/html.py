@@ -1,0 +1,94 @@
+"""One attempt at a run as a single HTML file, which needs no script and no network."""
+
+import os
+import shlex
+import time
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from etcdlift import __version__
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError, Stopped
+from etcdlift.report.outcome import Outcome, cell_text
+from etcdlift.state.journal import new_id
+
+
+@dataclass(frozen=True)
+class Span:
+    label: str
+    note: str
+    started: float
+    ended: float
+    ok: bool = True
+
+
+def write_report(session: Session, cluster: str, result: Outcome | LiftError, began: float) -> Path:
+    path = session.spec.local_dir / "reports" / f"{new_id()}-{session.run.flow}.html"
+    page = render_report(session, cluster, result, began, time.time())
+    for folder in (session.spec.local_dir, path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(page)
+    return path
+
+
+def render_report(
+    session: Session, cluster: str, result: Outcome | LiftError, began: float, ended: float
+) -> str:
+    outcome = result if isinstance(result, Outcome) else session.outcome
+    run, down = session.run, outcome.data.get("downtime") or session.outcome.data.get("downtime")
+    hosts: dict[str, list[Span]] = {}
+    for change in run.changes:
+        if change.started >= began or (change.ended or 0) >= began:
+            span = Span(
+                str(change), change.state, change.started, change.ended or ended, change.state == "done"
+            )
+            hosts.setdefault(change.host or "whole cluster", []).append(span)
+
+    def place(span: Span) -> str:
+        left, right = (
+            100 * min(max((moment - began) / max(ended - began, 1e-3), 0), 1)
+            for moment in (span.started, span.ended)
+        )
+        return f"left:{left:.2f}%;width:{right - left:.2f}%"
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else cell_text(value),
+    )
+    environment.filters |= {"place": place, "utc": _utc, "quoted": shlex.quote}
+    template = resources.files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        version=__version__,
+        spec=session.spec,
+        cluster=cluster,
+        run=run,
+        verdict=_verdict(result),
+        message=result.summary if isinstance(result, Outcome) else str(result),
+        began=began,
+        ended=ended,
+        steps=[Span(s.title, s.note, s.started, s.ended or ended, s.ok) for s in session.steps],
+        hosts=dict(sorted(hosts.items())),
+        downtime=Span("Clients down", f"{down['seconds']:.1f} s", down["from"], down["to"]) if down else None,
+        parts=[(type(part).__name__, part) for part in outcome.parts],
+        undoable=run.flow != "rollback" and any(change.kind != "backup" for change in run.standing),
+    )
+
+
+def _verdict(result: Outcome | LiftError) -> str:
+    if isinstance(result, Outcome):
+        return "Done" if result.ok else "Failed"
+    if isinstance(result, Stopped):
+        return "Stopped"
+    return "Failed" if result.changed else "Refused"
+
+
+def _utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(moment))

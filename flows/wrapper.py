@@ -1,0 +1,117 @@
+"""What makes a function a flow: its names, its report and artifacts, and a truthful final state."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec, cast
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed, Failed
+
+from etcdlift.errors import LiftError, Stopped
+from etcdlift.report.html import write_report
+from etcdlift.report.outcome import Lines, Outcome, printable
+from etcdlift.spec.load import load_cluster
+from etcdlift.spec.references import is_block_name
+from etcdlift.tasks.recorder import Recorder, recording
+
+P = ParamSpec("P")
+
+# A parameter means the same in every flow. The UI shows these beside its form's fields.
+PARAMETERS = {
+    "cluster": "The name of a saved cluster block, or the path of a cluster file on the worker.",
+    "approved": "Carry out the plan without pausing for approval.",
+    "to": "The etcd to end on, as a minor such as 3.4 or an exact release. Empty keeps the present one.",
+    "strategy": "How v2 data moves to v3. Empty takes the profile's.",
+    "not_after": "The end of the maintenance window. No downtime and no restart begins after it.",
+    "apply": "Remove the drift, and not only show it.",
+    "remediate": "Restart or replace what has been unhealthy for too long.",
+    "host": "The etcd host, as the cluster names it.",
+    "backup": "The id of a backup.",
+}
+
+
+def cluster_flow(work: Callable[P, Outcome]) -> Flow[P, Outcome]:
+    """A flow's run fails when its outcome is not ok, so that automations can alert on it."""
+    command = work.__name__.replace("_", "-")
+    signature = inspect.signature(work)
+
+    @functools.wraps(work)
+    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+        cluster, began = signature.bind(*args, **kwargs).arguments["cluster"], time.time()
+        with recording() as recorder:
+            result: Outcome | LiftError
+            try:
+                result = work(*args, **kwargs)
+            except LiftError as error:
+                result = error
+            except BaseException as error:
+                crash = LiftError(f"ended by {type(error).__name__}", advice="run it again to resume")
+                crash.changed = True
+                _report(recorder, cluster, crash, began)
+                raise
+            _report(recorder, cluster, result, began)
+            recorder.conclude(result)
+            _publish(recorder, result)
+        return _final_state(recorder, result)
+
+    described = "".join(f"\n    {n}: {PARAMETERS[n]}" for n in signature.parameters if n in PARAMETERS)
+    run.__doc__ = f"{inspect.getdoc(work)}\n\nArgs:{described}"
+    decorate = flow(
+        name=f"etcdlift-{command}",  # a server may hold other projects' `backup` and `health`
+        description=inspect.getdoc(work),
+        flow_run_name=lambda: _run_name(command, flow_run.parameters),
+        persist_result=False,
+    )
+    return cast(Flow[P, Outcome], decorate(run))
+
+
+def _run_name(command: str, parameters: dict[str, Any]) -> str:
+    name = str(parameters.get("cluster"))
+    if not is_block_name(name):
+        with suppress(LiftError):
+            name = load_cluster(Path(name)).name
+    return printable(" ".join(filter(None, (name, command, parameters.get("host")))))[:200]
+
+
+def _routine(recorder: Recorder) -> bool:
+    """A scheduled run that did nothing. There may be one every minute, so it leaves little behind."""
+    return recorder.flow_run.auto_scheduled and not (recorder.session and recorder.session.recorded)
+
+
+def _report(recorder: Recorder, cluster: str, result: Outcome | LiftError, began: float) -> None:
+    session = recorder.session
+    if not (session and session.run.flow) or (session.run.flow == "health" and _routine(recorder)):
+        return
+    try:
+        path = write_report(session, cluster, result, began)
+    except OSError as error:
+        recorder.say(f"Could not write the report: {error}")
+    else:
+        (result.data if isinstance(result, Outcome) else result.details)["report"] = str(path)
+        recorder.say(f"Report: {path}")
+
+
+def _publish(recorder: Recorder, result: Outcome | LiftError) -> None:
+    if isinstance(result, LiftError):
+        parts = recorder.session.outcome.parts if recorder.session else []
+        recorder.publish(Outcome(parts=[*parts, Lines("Error", str(result).split("\n"))]))
+    elif not (result.ok and _routine(recorder)):
+        recorder.publish(result)
+
+
+def _final_state(recorder: Recorder, result: Outcome | LiftError) -> State[Any]:
+    text = result.summary if isinstance(result, Outcome) else str(result)
+    message = "\n".join(map(printable, text.split("\n")))
+    error = result if isinstance(result, LiftError) else LiftError(text)
+    asked = isinstance(result, Stopped) and recorder.session and recorder.session.stop_requested
+    if recorder.cancelled or asked:  # a run that is being cancelled may take no other state
+        return Cancelled(message=message, data=error)
+    if isinstance(result, Outcome) and result.ok:
+        return Completed(message=message, data=result)
+    return Failed(message=message, data=error)
