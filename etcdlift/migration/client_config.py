@@ -1,5 +1,6 @@
 """Settings read from a client's config, each with the words that say where it came from."""
 
+import re
 from dataclasses import dataclass
 
 from etcdlift.config.yaml_text import parse_tree
@@ -71,3 +72,8 @@ class YamlConfig:
             value = (value or {}).get(name)
             node = node.pairs[name][1] if name in node.pairs else node
         return Setting(".".join(path), value, self._source, node.line)
+
+
+def blanked(text: str, comment: re.Pattern[str]) -> str:
+    """The text with spaces for its comments, so that offsets hold. A match of a named group is no comment."""
+    return comment.sub(lambda found: found[0] if found.lastgroup else " " * len(found[0]), text)
