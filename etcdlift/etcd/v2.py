@@ -67,6 +67,11 @@ class V2:
         with self._request("GET", target) as response:
             return self._body(response)
 
+    def gateway_status(self, target: str) -> int:
+        """The HTTP status with which v3's JSON gateway answers an empty request."""
+        with self._request("POST", target, "{}") as response:
+            return response.status
+
     def enabled(self) -> bool:
         try:
             self.auth_enabled()
@@ -101,10 +106,11 @@ class V2:
 
     @contextmanager
     def _request(
-        self, method: str, target: str, form: Mapping[str, object] | None = None, timeout: float = _QUICK
+        self, method: str, target: str, form: Mapping[str, object] | str = "", timeout: float = _QUICK
     ) -> Iterator[http.client.HTTPResponse]:
         try:
-            connection, response = self._send(method, target, form and urlencode(form), timeout)
+            body = form if isinstance(form, str) else urlencode(form)
+            connection, response = self._send(method, target, body or None, timeout)
             try:
                 yield response
                 response.read()

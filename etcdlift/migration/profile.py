@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from etcdlift.spec.migration import PrefixPolicy, Strategy, TtlRule
 
 if TYPE_CHECKING:
-    from etcdlift.cluster.client import Client
+    from etcdlift.cluster.session import Session
+    from etcdlift.preflight.findings import Findings
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ class Profile:
     config_paths: tuple[str, ...] = ()
     # Returns the text unchanged once the client is on v3.
     to_v3: Callable[[ConfigFile], str] | None = None
-    # Run around the clients' stop, and safe to repeat.
-    before_stop: Callable[[list["Client"]], None] | None = None
-    after_start: Callable[[list["Client"]], None] | None = None
+    # The application's own preflight for a move to v3.
+    check: Callable[["Session", "Findings"], None] | None = None
+    # Run around the clients' stop, and safe to repeat. `after_start` waits until the application is well.
+    before_stop: Callable[["Session"], None] | None = None
+    after_start: Callable[["Session"], None] | None = None
     # Settings, by flag name, that a fresh etcd host of this application has.
     etcd_defaults: Mapping[str, str] = field(default_factory=dict)
     # What the operator must do for clients that etcdlift does not reconfigure.
