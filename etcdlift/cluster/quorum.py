@@ -1,7 +1,7 @@
 """Whether members are well, and waiting until they are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from etcdlift.cluster.member import Member
@@ -54,14 +54,19 @@ def require_others_well(members: Sequence[Member], member: Member) -> None:
         )
 
 
-def wait_until_well(member: Member, timeout: float, expect: Release | None = None) -> Status:
+def wait_until_well(
+    member: Member,
+    timeout: float,
+    expect: Release | None = None,
+    look: Callable[[Member, float], Status] = probe,
+) -> Status:
     """After a start. A timeout of 0 means no limit. It gives up early once the process has ended."""
     tries = down = 0
 
     def attempt() -> Status:
         nonlocal tries, down
         try:
-            status = probe(member, 3)
+            status = look(member, 3)
         except Transient:
             tries += 1
             if tries % 4 == 0:

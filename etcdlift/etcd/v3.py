@@ -199,6 +199,10 @@ class V3:
                     for stub in _STUBS
                     for name, method in vars(getattr(rpc, stub)(channel)).items()
                 }
+                # The stubs predate learners. The reply is not needed.
+                self._lanes[lane]["MemberPromote"] = channel.unary_unary(
+                    "/etcdserverpb.Cluster/MemberPromote", lambda request: request.SerializeToString()
+                )
             return self._lanes[lane]
 
     def _open_channel(self) -> grpc.Channel:
