@@ -2,6 +2,7 @@ from etcdlift.flows.frame import changing
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.migration import Strategy
+from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.preflight import plan_upgrade
 from etcdlift.tasks.resume import resume_interrupted
 
@@ -19,6 +20,7 @@ def upgrade(
             # PLACE stage binaries
             # PLACE backup
         # PLACE migration
-        # PLACE converge etcd and nodes
+        converge_etcd(session)
+        converge_nodes(session)
         # PLACE hops
         return session.outcome

@@ -4,15 +4,17 @@ import re
 from dataclasses import dataclass, field
 from shlex import quote
 
+from etcdlift.cluster.edits import FileEdit
 from etcdlift.cluster.probe import Answer
 from etcdlift.config.yaml_edit import KeyPath, set_values
 from etcdlift.config.yaml_text import read_yaml
 from etcdlift.errors import BadFile, Refused
 from etcdlift.etcd.release import Release
 from etcdlift.remote.host import Host
+from etcdlift.remote.services import Service, service_on
 from etcdlift.spec.hosts import NodeHost
 
-PREFIXES = ("origin", "atomic-openshift")
+_PREFIXES = ("origin", "atomic-openshift")
 _OVERRIDES_SINCE = (3, 3)
 _OVERRIDES = {
     "acceptContentTypes": "application/vnd.kubernetes.protobuf,application/json",
@@ -31,6 +33,12 @@ class NodeFacts:
     config: str = field(repr=False)
 
 
+@dataclass(frozen=True)
+class NodeEdit:
+    edit: FileEdit
+    service: Service
+
+
 def openshift_release(text: str) -> Release | None:
     try:
         release = Release.parse(text)
@@ -44,8 +52,8 @@ def read_node(host: Host, spec: NodeHost) -> NodeFacts:
     # On a containerized host /usr/local/bin/openshift runs the image, which is slow: it comes last.
     first = spec.openshift_binary or (None if spec.containerized else "/usr/bin/openshift")
     last = None if spec.openshift_binary else "/usr/local/bin/openshift"
-    services = [spec.service] if spec.service else [f"{prefix}-node" for prefix in PREFIXES]
-    services += [f"{p}-master{part}" for part in ("-controllers", "-api", "") for p in PREFIXES]
+    services = _service_names(spec)
+    services += [f"{p}-master{part}" for part in ("-controllers", "-api", "") for p in _PREFIXES]
     sysconfigs = [f"{spec.sysconfig_dir}/{service}" for service in services]
     script = "".join(f"file {quote(path)}\n" for path in (spec.config, *sysconfigs))
     answer = Answer(
@@ -95,3 +103,18 @@ def node_config(text: str, source: str, version: Release) -> str:
         ("masterClientConnectionOverrides", key): value for key, value in _OVERRIDES.items()
     }
     return set_values(text, source, values, only_missing=True)
+
+
+def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
+    new = node_config(facts.config, f"{host.name}:{spec.config}", facts.version)
+    if new == facts.config:
+        return None
+    for name in _service_names(spec):
+        if (service := service_on(host, name)).exists():
+            return NodeEdit(FileEdit(host, spec.config, facts.config, new), service)
+    names = " or ".join(_service_names(spec))
+    raise Refused(f"there is no service {names}", host=host.name, advice="set the node's `service`")
+
+
+def _service_names(spec: NodeHost) -> list[str]:
+    return [spec.service] if spec.service else [f"{prefix}-node" for prefix in _PREFIXES]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from etcdlift.cluster import rolling
+from etcdlift.cluster import node_restart, rolling
 from etcdlift.cluster.session import Session
 from etcdlift.state.journal import Change
 
@@ -28,4 +28,5 @@ class Handler:
 HANDLERS: dict[str, Handler] = {
     "backup": Handler(undo=nothing),
     "configure-etcd": Handler(undo=rolling.undo_restart, settle=rolling.revive),
+    node_restart.KIND: Handler(undo=node_restart.undo_batch, settle=node_restart.start_batch),
 }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from etcdlift.cluster.drift import find_drift, hold_back_replaced
 from etcdlift.cluster.session import Session
 from etcdlift.etcd.v3 import Status
 from etcdlift.preflight.cluster import check_cluster
@@ -25,6 +26,14 @@ def make_plan(session: Session, to: str | None, strategy: str | None) -> Plan:
     if len(plan.statuses) < len(session.members):
         return plan
     # PLACE migration
-    # PLACE config
+    _plan_config(session, plan)
     # PLACE hops
     return plan
+
+
+def _plan_config(session: Session, plan: Plan) -> None:
+    drift = find_drift(session, plan.findings)
+    for host, why in hold_back_replaced(drift).items():
+        plan.findings.warn("config", why, host)
+    plan.actions += drift.actions
+    plan.shown.absorb(drift.outcome())

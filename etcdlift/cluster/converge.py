@@ -1,0 +1,108 @@
+"""The edits that make one member's config right for a release."""
+
+import posixpath
+from collections.abc import Mapping
+
+from etcdlift.cluster.edits import FileEdit
+from etcdlift.cluster.launch import Launch
+from etcdlift.cluster.member import Member
+from etcdlift.cluster.probe import read_files
+from etcdlift.cluster.rewrite import rewrite
+from etcdlift.config.convert import convert_yaml, tidying_notes
+from etcdlift.config.rules import BadSetting, Converged, Target, converge
+from etcdlift.config.settings import SETTINGS
+from etcdlift.config.spelling import flag_name
+from etcdlift.errors import LiftError, Refused
+from etcdlift.etcd.release import Release
+from etcdlift.remote import files
+
+_IDENTITY = ("name", "data-dir", "wal-dir")
+
+
+def etcd_edits(
+    member: Member, release: Release, keep_v2: bool, changes: Mapping[str, str | None] | None = None
+) -> list[FileEdit]:
+    """Empty if nothing is to do. `changes` sets further settings by flag name, or with None removes them."""
+    launch = member.launch
+    target = Target(release, member.profile.etcd_defaults, keep_v2, changes or {}, running_release(member))
+    try:
+        if launch.config and launch.config_format == "yaml":
+            old = {launch.config: files.read_text(member.host, launch.config)}
+            text, result = convert_yaml(old[launch.config], f"{member.name}:{launch.config}", target)
+            new = {launch.config: text}
+        else:
+            result = converge(launch.configured, target)
+            _require_safe_restart(launch, result, release)
+            old = {**launch.startup.unit_files, **{file.path: file.text for file in launch.startup.env_files}}
+            new = rewrite(launch.startup, result, release)
+            if main := launch.startup.main_file:
+                result.notes += tidying_notes(main.content, main.reader)
+    except BadSetting as error:
+        where = launch.sources.get(error.flag) or launch.config
+        raise Refused(f"{where}: {error.what}", host=member.name, advice="correct it there") from None
+    except Refused as error:
+        error.host = error.host or member.name
+        raise
+    edits = _bundles(member, result)
+    for path, text in new.items():
+        if text != old.get(path):
+            notes = () if any(edit.notes for edit in edits) else tuple(result.notes)
+            edits.append(FileEdit(member.host, path, old.get(path), text, notes))
+    return edits
+
+
+def running_release(member: Member) -> Release:
+    """Of a member that does not answer, the release with which it would start."""
+    try:
+        return member.api.v3.status().release
+    except LiftError:
+        return member.launch.installed
+
+
+def awaiting_restart(launch: Launch) -> list[str]:
+    """Settings that the files give, and that the running process does not have."""
+    computed = [
+        flag_name(a.name) for f in launch.startup.env_files for a in f.content.assignments if a.computed
+    ]
+    # Without a unit, the process may have further settings from its manager.
+    flags = launch.configured.keys() | (launch.settings.keys() if launch.startup.command else set())
+    return sorted(
+        f for f in flags if f not in computed and launch.settings.get(f) != launch.configured.get(f)
+    )
+
+
+def _require_safe_restart(launch: Launch, result: Converged, release: Release) -> None:
+    for flag in awaiting_restart(launch):
+        now, then = (posixpath.normpath(s.get(flag, "unset")) for s in (launch.settings, launch.configured))
+        if flag in _IDENTITY and now != then:
+            raise Refused(
+                f"etcd runs with {flag} {now}, but its files say {then}, so a restart could lose the member",
+                advice=f"make {launch.config or 'its unit'} agree with the running process",
+            )
+    for flag in launch.settings.keys() - launch.configured.keys() if not launch.startup.command else ():
+        setting = SETTINGS.get(flag)
+        if (
+            setting
+            and setting.is_gone_on(release)
+            and setting.successor.split(":")[0] not in ("", *result.settings)
+        ):
+            raise Refused(
+                f"etcd runs with {flag}, which {release} would ignore, and no known file sets it",
+                advice=f"move it into {launch.config or 'a file named as `config`'}",
+            )
+
+
+def _bundles(member: Member, result: Converged) -> list[FileEdit]:
+    edits = []
+    for bundle, parts in result.bundles.items():
+        path, *sources = map(member.launch.startup.on_host, (bundle, *parts))
+        text = "".join(files.read_text(member.host, source).rstrip() + "\n" for source in sources)
+        if "PRIVATE KEY" in text:
+            raise Refused(
+                f"{' and '.join(sources)} must be joined, but one holds a private key",
+                host=member.name,
+                advice="keep only certificates in CA files",
+            )
+        if (old := read_files(member.host, [path]).get(path)) != text:
+            edits.append(FileEdit(member.host, path, old, text))
+    return edits
