@@ -50,6 +50,7 @@ def render_env(
     ]:
         values[variable_name(flag)] = settings[flag]
     successors = {variable_name(flag): variable_name(new) for flag, new in (renamed or {}).items()}
+    before = {successors[name]: before[name] for name in before if name in successors} | before
     opening, comments, closing = _place_comments(old, values, successors)
     exports = reader == "shell" and any(assignment.exported for assignment in old.assignments)
 

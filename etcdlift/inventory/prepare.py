@@ -52,7 +52,7 @@ def prepare_ini(text: str, source: str) -> str:
         if group not in defined and group not in children:
             raise BadFile(source, number, f"these variables are for {group}, and there is no such group")
     _check_patterns(patterns, source)
-    return "\n".join([*lines, *(f"[{child}]" for child in children if child not in defined), ""])
+    return "\n".join([*lines, *(f"[{child}:hosts]" for child in children if child not in defined), ""])
 
 
 def _host_pattern(line: str, source: str, number: int) -> str:

@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etcdlift.errors import BadFile
+from etcdlift.inventory.cluster_file import ClusterFile
+from etcdlift.inventory.prepare import prepare_ini, prepare_yaml
+from etcdlift.inventory.reader import Inventory
+
+SAMPLE = (Path(__file__).parents[1] / "samples/hosts-three-etcd.ini").read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SAMPLE.replace("\n", "\r\n"), "\ufeff" + SAMPLE, SAMPLE.rstrip(), SAMPLE.replace("\n", " \n\t")],
+)
+def test_ansible_is_given_the_same_text_for_ordinary_variants(text):
+    assert prepare_ini(text, "hosts").split() == prepare_ini(SAMPLE, "h").split()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[etcd]\na ansible_password=top secret", "expected a host, then name=value"),
+        ("[etcd]\na ansible_password='secret", "a quote is never closed"),
+        ("[etcd]\nansible_password=secret", "expected a host"),
+        ("[all:vars]\nsecret", "expected name=value"),
+        ("[etcd]\n[nodes", "expected a section"),
+        ("[etcd]\n[etcd:var]", "a section is"),
+        ("[etcd]\n[etdc:vars]", "these variables are for etdc"),
+        ("[etcd]\ne[3:1]", "a range must rise"),
+        ("[etcd]\ne[1-3]", "a range must rise"),
+        ("[etcd]\ne[1:999][1:999]", "this passes the limit of 10000"),
+        ("etcd:\n  host:\n    a:", "a group has hosts, children and vars, and no 'host'"),
+        ("etcd:\n  hosts: [a, b]", "expected a mapping of hosts"),
+        ("etcd:\netcd:", "the key 'etcd' is also on line 1"),
+    ],
+)
+def test_a_fault_has_its_line_and_quotes_no_secret(text, cause):
+    with pytest.raises(BadFile, match=f"^hosts, line 2: {cause}") as caught:
+        (prepare_ini if text.startswith("[") else prepare_yaml)(text, "hosts")
+    assert "secret" not in str(caught.value)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from(["[a]", "[a:children]", "[b:vars]", "\n", "\n", *"ab1[]:='\\# "]), max_size=10)
+)
+def test_any_text_is_prepared_or_refused_with_a_line(pieces):
+    try:
+        prepared = prepare_ini("".join(pieces), "hosts")
+    except BadFile as error:
+        assert error.what.startswith("hosts, line ")
+    else:
+        assert prepare_ini(prepared, "hosts").strip() == prepared.strip()
+
+
+def cluster_file(**variables):
+    return ClusterFile(Inventory({"etcd": {"hosts": ["a"]}}, {"a": variables}), "hosts", "c", None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "jump"),
+    [
+        ("-o ProxyJump=me@gate:22", "me@gate:22"),
+        ("-C -J one,two", "one,two"),
+        ('-o ProxyCommand="ssh -W %h:%p -q me@gate"', "me@gate"),
+        ('-o ProxyCommand="ssh -i key -W %h:%p gate"', None),
+        ("-o StrictHostKeyChecking=no", None),
+    ],
+)
+def test_a_jump_host_is_carried_over_or_a_note_says_that_it_was_not(arguments, jump):
+    made = cluster_file(ansible_ssh_common_args=arguments)
+    assert made.spec.ssh.jump == jump and bool(made.notes) == (jump is None)
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"ansible_user": "{{ admin }}"}, "ansible_user of a is a template"),
+        ({"ansible_port": "ssh"}, "'ssh' cannot be the cluster file's ssh.port"),
+        ({"ansible_host": "a; reboot"}, "cannot be the cluster file's etcd.hosts.0.address"),
+    ],
+)
+def test_a_value_that_cannot_be_used_is_refused(variables, cause):
+    with pytest.raises(BadFile, match=cause):
+        cluster_file(**variables)

@@ -1,0 +1,54 @@
+from types import SimpleNamespace
+
+import pytest
+
+from etcdlift.cluster.topology import count_problems, membership_problems
+from etcdlift.spec.cluster import ClusterSpec
+
+
+def problems(hosts, **rest):
+    return count_problems(ClusterSpec(name="c", etcd={"hosts": hosts}, **rest))
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+def test_an_odd_count_up_to_five_is_fine(count):
+    assert problems([f"e{n}" for n in range(count)]) == []
+
+
+@pytest.mark.parametrize("count", [2, 4, 6, 7])
+def test_a_bad_count_is_not_called_embedded(count):
+    (message,) = problems([f"e{n}" for n in range(count)], masters={"hosts": ["m"]})
+    assert f"{count} etcd hosts" in message and "1, 3 and 5" in message and "scale-up" in message
+    assert "embedded" not in message
+
+
+def test_no_etcd_group_is_embedded():
+    (message,) = problems([], masters={"hosts": ["m"]})
+    assert "embedded" in message and "externalize" in message
+
+
+@pytest.mark.parametrize(
+    ("hosts", "cause"),
+    [
+        (["a", "A"], "a is listed 2 times"),
+        (["a", "b", {"name": "c", "address": "a"}], "a and c are the same host"),
+    ],
+)
+def test_a_host_twice(hosts, cause):
+    (message,) = problems(hosts)
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("ids", "causes"),
+    [
+        ({"a": 1, "b": 2}, []),
+        ({"a": 1}, ["the member m2 (2, https://m2:2380) is on no listed host"]),
+        ({"a": 1, "b": 2, "c": 255}, ["c is no member of this cluster (its etcd has the id ff)"]),
+        ({"a": 1, "b": 1}, ["a and b are the same member", "the member m2"]),
+    ],
+)
+def test_hosts_against_members(ids, causes):
+    members = [SimpleNamespace(ID=n, name=f"m{n}", peerURLs=[f"https://m{n}:2380"]) for n in (1, 2)]
+    for message, cause in zip(membership_problems(ids, members), causes, strict=True):
+        assert cause in message
