@@ -103,10 +103,14 @@ def _pause(api: Api, scope: Scope) -> None:
     def late(state: State) -> str | None:
         if not _paused(state):
             scope.write_config(api, state, state.config | {"pause": True, _MARK: True})
-        unaware = [name for name in running if not state.members.get(name, {}).get("pause")]
+        # One without a key cannot reach this store, and waiting for it would block a rollback.
+        unaware = [
+            name for name, member in state.members.items() if name in running and not member.get("pause")
+        ]
         return f"{some(unaware)} did not take up the pause" if unaware else None
 
-    _wait(api, scope, late)
+    if running:
+        _wait(api, scope, late)
 
 
 def _resume(api: Api, scope: Scope) -> None:

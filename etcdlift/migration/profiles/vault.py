@@ -8,7 +8,7 @@ from etcdlift.migration.client_config import Setting, blanked
 from etcdlift.migration.profile import ConfigFile, Layout, Profile
 from etcdlift.spec.migration import PrefixPolicy
 
-_STRING = r'"(?:[^"\\\r\n]|\\.)*+"'
+_STRING = r'"(?:[^"\\\r\n]|\\.)*+"?+'
 _COMMENT = re.compile(rf"(?P<kept>{_STRING})|(?:#|//)[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _BLOCK = re.compile(
     r'\b(?:ha_)?(?:storage|backend)"?[\s:=\[{]*+"?etcd"?[\s:=\[]*+\{' + rf'((?:{_STRING}|[^"{{}}])*+)\}}'

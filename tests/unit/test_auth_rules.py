@@ -1,0 +1,39 @@
+import pytest
+
+from etcdlift.migration.auth import V2Auth, grants, judge_auth, v3_commands
+from etcdlift.preflight.findings import Findings
+
+OPEN = grants({"read": ["/*"], "write": ["/*"]})
+READ_ONLY = grants({"read": ["/*"], "write": None})
+ROOT = {"root": ["root"]}
+
+
+@pytest.mark.parametrize(
+    ("v2", "v3_users", "strategy", "waived", "found"),
+    [
+        (V2Auth(False, {}, {}), None, "rebuild", [], []),
+        (V2Auth(True, ROOT, {}), ["root"], "online", [], []),
+        (V2Auth(True, ROOT, {}), None, "online", [], ["error auth", "warning auth-users"]),
+        (V2Auth(True, ROOT, {}), None, "online", ["auth"], ["waived auth", "warning auth-users"]),
+        (V2Auth(True, ROOT, {"guest": READ_ONLY}), None, "online", [], ["error auth", "warning auth-users"]),
+        (V2Auth(True, ROOT, {"guest": OPEN}), None, "online", [], ["warning auth-users"]),
+        (V2Auth(True, ROOT, {}), ["root"], "rebuild", ["auth"], ["error auth"]),
+        (V2Auth(False, {}, {}), ["root"], "rebuild", [], ["error auth", "warning auth-guest"]),
+    ],
+)
+def test_keys_are_never_left_more_open_than_they_were(v2, v3_users, strategy, waived, found):
+    findings = Findings(waived)
+    judge_auth(v2, v3_users, strategy, findings)
+    assert [f"{finding.level} {finding.check}" for finding in findings.all] == found
+
+
+def test_v2_roles_become_one_v3_grant_a_range_with_names_quoted():
+    roles = {"a b": grants({"read": ["/app/*", "/one"], "write": ["/app/*"]}), "guest": OPEN}
+    commands = v3_commands(V2Auth(True, {"$me": ["a b", "guest"]}, roles))
+    assert [command.removeprefix("ETCDCTL_API=3 etcdctl ") for command in commands] == [
+        "role add 'a b'",
+        "role grant-permission --prefix 'a b' readwrite /app/",
+        "role grant-permission 'a b' read /one",
+        "user add '$me'",
+        "user grant-role '$me' 'a b'",
+    ]
