@@ -29,11 +29,12 @@ class EtcdCluster(Block, ClusterSpec):
         return cls(**dict(load_cluster(Path(path))))
 
 
+def load_cluster_block(name: str) -> ClusterSpec:
+    return ClusterSpec(**dict(_load(EtcdCluster, name, f"there is no file {name!r}, and ")))
+
+
 def resolve_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
-    if is_block_name(cluster):
-        spec = ClusterSpec(**dict(_load(EtcdCluster, cluster, f"there is no file {cluster!r}, and ")))
-    else:
-        spec = load_cluster(Path(cluster))
+    spec = load_cluster_block(cluster) if is_block_name(cluster) else load_cluster(Path(cluster))
     credentials = Credentials()
     credentials.ssh_by_block = {name: _load(SshCredentials, name) for name in sorted(ssh_blocks(spec))}
     if spec.etcd.credentials:

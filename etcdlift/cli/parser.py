@@ -20,7 +20,14 @@ class Commands:
         self._commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def add(
-        self, name: str, summary: str, handler: Handler, *, cluster: bool = True, changes: bool = False
+        self,
+        name: str,
+        summary: str,
+        handler: Handler,
+        *,
+        cluster: bool = True,
+        changes: bool = False,
+        json: bool = True,
     ) -> argparse.ArgumentParser:
         parser = self._commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         parser.set_defaults(handler=handler)
@@ -30,7 +37,8 @@ class Commands:
             parser.add_argument(
                 "--yes", "-y", action="store_true", help="do not ask before changing anything"
             )
-        parser.add_argument("--json", action="store_true", help="print one JSON object on stdout")
+        if json:
+            parser.add_argument("--json", action="store_true", help="print one JSON object on stdout")
         return parser
 
     def group(self, name: str, summary: str) -> "Commands":

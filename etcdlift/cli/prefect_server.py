@@ -1,7 +1,7 @@
-"""A Prefect server for one command, where none is configured.
+"""A command's Prefect server: the configured one, else that of a running `serve`, else its own.
 
 Prefect's own temporary server outlives a killed run, gives up on a slow start, and admits every local user.
-This one asks for a password, and ends when the pipe from its parent closes.
+Ours asks for a password, and ends when the pipe from its parent closes.
 """
 
 import fcntl
@@ -11,28 +11,102 @@ import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.errors import Refused
 
+_UI_PORT = 4200
+_ADVICE = "point PREFECT_HOME at a folder that you can write to, or PREFECT_API_URL at a server"
+
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
-    import prefect.context
+def prefect_api(*, ui: bool = False) -> Iterator[Path | None]:
+    """Yields the file that holds the server's password, if the server is etcdlift's."""
     from prefect.settings import get_current_settings
 
-    _keep_logs_off_the_terminal()
-    if get_current_settings().api.url:
-        yield
+    if not ui:
+        _keep_logs_off_the_terminal()
+    settings = get_current_settings()
+    if settings.api.url:
+        _require_answer(settings.api.url)
+        yield None
         return
-    password = f"etcdlift:{secrets.token_hex(16)}"
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    home = Path(settings.home)
+    password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
+    with ExitStack() as stack:
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            password = _password(password_file)
+            if not (url := _announced(address_file)):
+                url = stack.enter_context(_server(home, password, ui))
+                if ui:
+                    stack.enter_context(_announcing(address_file, url))
+        except OSError as error:
+            raise Refused(f"could not start a Prefect server: {error}", advice=_ADVICE) from None
+        stack.enter_context(_pointing_at(url, password))
+        yield password_file
+
+
+def _require_answer(url: str) -> None:
+    import httpx
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello()
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
+        cause = str(error).partition("\n")[0] or "it does not answer"
+        raise Refused(
+            f"the Prefect server at {url} cannot be used: {cause}",
+            state="nothing was changed",
+            advice="check PREFECT_API_URL and its credentials, or set it empty to run without that server",
+        ) from None
+
+
+def _password(path: Path) -> str:
+    """Made once, so that a browser stays logged in."""
+    with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        if not (password := file.read().strip()):
+            password = f"etcdlift:{secrets.token_hex(16)}"
+            print(password, file=file)
+        return password
+
+
+def _announced(path: Path) -> str | None:
+    """The address counts only while its server holds the file, since anyone may take the port afterwards."""
+    with suppress(FileNotFoundError), path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read().strip()
+    return None
+
+
+@contextmanager
+def _announcing(path: Path, url: str) -> Iterator[None]:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(url, file=file, flush=True)
+        os.replace(file.name, path)
+        yield
+
+
+@contextmanager
+def _server(home: Path, password: str, ui: bool) -> Iterator[str]:
+    defaults = {
+        "PREFECT_SERVER_UI_API_URL": "/api",  # so that the UI also works through a tunnel
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "etcdlift-ui"),  # site-packages may be read-only
+    }
+    with _listen(_UI_PORT if ui else 0) as listener:
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
-            env=os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password},
+            [sys.executable, "-P", "-m", __name__, str(listener.fileno()), "ui" if ui else "api"],
+            env=defaults | os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -40,18 +114,35 @@ def prefect_api() -> Iterator[None]:
             start_new_session=True,  # Ctrl-C is for the run, which still needs its server
         )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-    ours = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
     with server:
         _await_ready(server)
-        os.environ.update(ours)
+        yield url
+
+
+def _listen(port: int) -> socket.socket:
+    with suppress(OSError):
+        return socket.create_server(("127.0.0.1", port))
+    return socket.create_server(("127.0.0.1", 0))
+
+
+@contextmanager
+def _pointing_at(url: str, password: str) -> Iterator[None]:
+    """Through the environment, which the processes of served runs inherit."""
+    import prefect.context
+
+    direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
+    ours = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "no_proxy": direct}
+    before = {name: os.environ[name] for name in ours if name in os.environ}
+    os.environ.update(ours)
+    prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
+    try:
+        yield
+    finally:
+        _flush()
+        for name in ours:
+            del os.environ[name]
+        os.environ.update(before)
         prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
-        try:
-            yield
-        finally:
-            _flush()
-            for name in ours:
-                del os.environ[name]
-            prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
 
 
 def _keep_logs_off_the_terminal() -> None:
@@ -72,10 +163,7 @@ def _await_ready(server: "subprocess.Popen[bytes]") -> None:
         if line == b"ready\n":
             return
         said.append(line.decode(errors="replace"))
-    raise Refused(
-        f"could not start a Prefect server: {''.join(said[-3:]).strip()}",
-        advice="point PREFECT_HOME at a folder that you can write to, or PREFECT_API_URL at a server",
-    )
+    raise Refused(f"could not start a Prefect server: {''.join(said[-3:]).strip()}", advice=_ADVICE)
 
 
 def _flush() -> None:
@@ -86,7 +174,7 @@ def _flush() -> None:
     EventsWorker.drain_all(timeout=5)
 
 
-def _serve(listener: int) -> None:
+def _serve(listener: int, ui: bool) -> None:
     def end_with_parent() -> None:
         sys.stdin.buffer.read()
         os._exit(0)
@@ -96,9 +184,7 @@ def _serve(listener: int) -> None:
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
-    home = Path(get_current_settings().home)
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    turn = (home / "etcdlift-start.lock").open("w")
+    turn = (Path(get_current_settings().home) / "etcdlift-start.lock").open("w")
     fcntl.flock(turn, fcntl.LOCK_EX)  # two servers that migrate one database at once both fail
 
     class Server(uvicorn.Server):
@@ -109,10 +195,10 @@ def _serve(listener: int) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             await super().main_loop()
 
-    Server(uvicorn.Config(create_app(ephemeral=True), log_level="error")).run(
+    Server(uvicorn.Config(create_app(ephemeral=not ui), log_level="error")).run(
         [socket.socket(fileno=listener)]
     )
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(int(sys.argv[1]), sys.argv[2] == "ui")

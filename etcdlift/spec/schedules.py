@@ -1,7 +1,115 @@
 """When served flows run by themselves."""
 
-from etcdlift.spec.base import Section
+import re
+from datetime import datetime
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from etcdlift.spec.base import Section, format_duration, parse_duration
+from etcdlift.spec.migration import Strategy
+
+OFF = "off"
+_SHORTEST = 10  # seconds: how often Prefect looks for runs that are due
+_CRON_FIELDS = (
+    ("minute", 0, 59, ""),
+    ("hour", 0, 23, ""),
+    ("day", 1, 31, ""),
+    ("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
+    ("weekday", 0, 7, "sun mon tue wed thu fri sat"),
+)
+
+
+def _when(value: object) -> str:
+    words = str(value).lower().split()
+    if words in ([OFF], ["false"], ["no"]):
+        return OFF
+    if len(words) == len(_CRON_FIELDS):
+        for word, field in zip(words, _CRON_FIELDS, strict=True):
+            _check_cron_field(word, *field)
+        return " ".join(words)
+    try:
+        seconds = parse_duration(value)
+    except ValueError:
+        raise ValueError(
+            f"{str(value)[:60]!r} is not an interval (5m), a cron line (0 2 * * *) or off"
+        ) from None
+    if seconds < _SHORTEST:
+        raise ValueError(f"the shortest interval is {_SHORTEST}s")
+    return format_duration(seconds)
+
+
+def _check_cron_field(text: str, name: str, least: int, most: int, names: str) -> None:
+    allowed = {"*", *names.split(), *(f"{n:0{width}}" for n in range(least, most + 1) for width in (1, 2))}
+    for item in text.split(","):
+        match = re.fullmatch(r"(\*|\w+)(?:-(\w+))?(?:/[1-9][0-9]?)?", item)
+        if not match or not set(filter(None, match.groups())) <= allowed:
+            raise ValueError(f"{item[:60]!r} is not a cron {name}, which is from {least} to {most}")
+
+
+def _zone(name: str) -> str:
+    try:
+        return name if name == "UTC" else ZoneInfo(name).key
+    except (LookupError, ValueError, OSError):
+        raise ValueError(f"{name[:60]!r} is not a time zone: write it like Europe/Berlin") from None
+
+
+def _moment(value: object) -> datetime:
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d", str(value)):
+            return datetime.fromisoformat(str(value))
+    except ValueError:
+        pass
+    raise ValueError(f"{str(value)[:60]!r} is not a date and time: write it like 2027-01-09 02:00")
+
+
+When = Annotated[
+    str, BeforeValidator(_when), WithJsonSchema({"type": "string", "examples": ["5m", "0 2 * * *"]})
+]
+Moment = Annotated[
+    datetime, BeforeValidator(_moment), WithJsonSchema({"type": "string", "examples": ["2027-01-09 02:00"]})
+]
+
+
+class UpgradeWindow(Section):
+    """One upgrade, at a set time."""
+
+    at: Moment
+    """When it starts. A time with no offset is in `timezone`."""
+    not_after: Moment
+    """The window's end. No downtime and no restart begins after it."""
+    to: str | None = Field(default=None, pattern=r"^v?\d+\.\d+(\.\d+)?$")
+    """The etcd to end on. The scheduled preflight checks for it too."""
+    strategy: Strategy | None = None
+    """By default that of `migration`, then the profile's."""
+    approved: bool = False
+    """Whether it goes ahead by itself. If not, it pauses until someone approves its plan."""
 
 
 class Schedules(Section):
-    """When served flows run by themselves."""
+    """When served flows run by themselves. Each is an interval, a cron line or `off`."""
+
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """The time zone of cron lines and of the upgrade's window."""
+    health: When = "1m"
+    """A health pass."""
+    remediate: bool = False
+    """Whether scheduled health passes remediate, without asking."""
+    backup: When = "0 2 * * *"
+    """A proven backup."""
+    config: When = "0 6 * * *"
+    """A check for config drift. It changes nothing."""
+    preflight: When = "30 6 * * *"
+    """The upgrade's checks."""
+    upgrade: UpgradeWindow | None = None
+    """One upgrade, at a set time."""
+
+    @model_validator(mode="after")
+    def _window_is_open(self) -> Self:
+        if self.upgrade and self.zoned(self.upgrade.not_after) <= self.zoned(self.upgrade.at):
+            raise ValueError("the upgrade's `not_after` must be later than its `at`")
+        return self
+
+    def zoned(self, moment: datetime) -> datetime:
+        return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.timezone))

@@ -1,0 +1,60 @@
+"""The demo: a lab, the upgrade, its report, and nothing else left behind."""
+
+import os
+import shutil
+import signal
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from etcdlift.cli.console import TerminalOperator
+from etcdlift.cli.running import run_flow
+from etcdlift.errors import LiftError, Refused
+from etcdlift.etcd.release import Release
+from etcdlift.lab import Lab, LabOptions
+from etcdlift.report.outcome import Outcome
+from etcdlift.spec.cluster import ClusterSpec
+
+_LAB = LabOptions(profile="openshift", keys=3000, controller_lease_ttl=0, tied_to_parent=True)
+
+
+def demo(to: str | None, ui: bool) -> Outcome:
+    if to and ui:
+        raise Refused("--to does not go with --ui", advice="give `to` in the UI when you start the run")
+    if to:
+        Release.parse(to)
+    with ExitStack() as stack:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="etcdlift-demo-")))
+        if "PREFECT_HOME" not in os.environ:  # keeps the lab out of the user's own Prefect database
+            os.environ["PREFECT_HOME"] = str(folder / "prefect")
+        say = TerminalOperator().say
+        say(f"Starting a lab: {_LAB.members} etcd {_LAB.etcd} members with {_LAB.keys} OpenShift keys on v2.")
+        lab = stack.enter_context(Lab.up(folder / "lab", _LAB))
+        say("Starting Prefect.")
+        if ui:
+            from etcdlift.cli.serving import serve
+
+            return serve([str(lab.cluster_file)], "Run etcdlift-upgrade, and Resume it to approve its plan. ")
+        try:
+            outcome = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True)
+        except LiftError as error:
+            error.advice = "the lab is gone; `etcdlift lab up DIR` makes one that stays"
+            error.advice += _keep_report(error.details, ". The report is now {}")
+            raise
+        outcome.summary += _keep_report(outcome.data, "\nThe lab is gone. Its report is now {}")
+        return outcome
+
+
+def _keep_report(fields: dict[str, object], sentence: str) -> str:
+    if "report" not in fields:
+        return ""
+    folder = ClusterSpec(name="demo").local_dir / "reports"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        fields["report"] = shutil.copy(str(fields["report"]), folder)
+    except OSError as error:
+        del fields["report"]
+        return sentence.format(f"gone too: {error}")
+    return sentence.format(fields["report"])

@@ -1,0 +1,70 @@
+"""Serves every flow for some clusters, until a signal ends it."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefect.runner import Runner
+from prefect.settings import get_current_settings
+
+from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCredentials
+from etcdlift.blocks.cluster import load_cluster_block
+from etcdlift.cli.prefect_server import prefect_api
+from etcdlift.errors import Refused
+from etcdlift.flows.catalog import deployments
+from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.report.terminal import open_console, show
+from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.load import load_cluster
+from etcdlift.spec.references import is_block_name, slug
+
+_RUNS_A_CLUSTER = 4  # after an outage, the runs that are late must not all start at once
+
+
+def serve(clusters: Sequence[str], hint: str = "") -> Outcome:
+    files = {cluster: load_cluster(Path(cluster)) for cluster in clusters if not is_block_name(cluster)}
+    blocks: dict[str, str] = {}
+    for cluster in clusters:
+        name = slug(files[cluster].name) if cluster in files else cluster
+        if blocks.setdefault(name, cluster) != cluster:
+            raise Refused(
+                f"{blocks[name]} and {cluster} would both be the block {name!r}",
+                advice="give each cluster its own `name`",
+            )
+    with prefect_api(ui=True) as password_file:
+        specs = {name: files.get(cluster) or load_cluster_block(name) for name, cluster in blocks.items()}
+        served = [each for name, spec in specs.items() for each in deployments(name, spec)]
+        for kind in (SshCredentials, EtcdCredentials, BackupStore):
+            kind.register_type_and_schema()
+        for name, cluster in blocks.items():
+            if cluster in files:
+                EtcdCluster(**dict(files[cluster])).save(name, overwrite=True)
+        runner = Runner("etcdlift", limit=_RUNS_A_CLUSTER * len(specs), pause_on_shutdown=True)
+        for deployment in served:
+            runner.add_deployment(deployment)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, runner.handle_sigterm)
+        show(open_console(), _welcome(specs, len(served), password_file, hint))
+        asyncio.run(runner.start())
+    return Outcome("Serving has ended, and its schedules are paused.")
+
+
+def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | None, hint: str) -> Outcome:
+    rows = []
+    for name, spec in specs.items():
+        wanted, upgrade = spec.schedules, "off"
+        if wanted.upgrade:
+            at = wanted.zoned(wanted.upgrade.at)
+            approval = "approved" if wanted.upgrade.approved else "will ask for approval"
+            upgrade = f"{at}, {approval if at.timestamp() > time.time() else 'IS PAST and will not run'}"
+        health = wanted.health + ", remediating" * wanted.remediate
+        rows.append((name, health, wanted.backup, wanted.config, wanted.preflight, upgrade, wanted.timezone))
+    columns = ("Cluster", "Health", "Backup", "Config", "Preflight", "Upgrade", "Time zone")
+    lines = [f"UI: {get_current_settings().ui_url}"]
+    lines += [f"Its password is in {password_file}"] if password_file else []
+    return Outcome(
+        f"Serving {count} deployments. {hint}Ctrl-C ends it.",
+        parts=[Table("Schedules", columns, rows), Lines("Prefect", lines)],
+    )

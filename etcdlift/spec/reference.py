@@ -1,0 +1,98 @@
+"""The cluster file's JSON Schema and its reference tables, both made from the models.
+
+After changing a model, run `python -m etcdlift.spec.reference` in a checkout.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etcdlift.migration.profiles import profile_names
+from etcdlift.spec.cluster import ClusterSpec
+
+SCHEMA_FILE = Path(__file__).with_name("cluster.schema.json")
+HEADING = "## Every key\n"
+_TEXT_OR_MAPPING = ("EtcdHost", "ClientHost", "NodeHost")
+_TYPES = {"string": "text", "integer": "number", "number": "number", "boolean": "true or false"}
+Schema = dict[str, Any]
+
+
+def _model_schema() -> Schema:
+    schema = ClusterSpec.model_json_schema()
+    schema["properties"]["profile"]["enum"] = list(profile_names())
+    for section in (schema, *schema["$defs"].values()):
+        for field in section["properties"].values():
+            field.pop("title", None)
+            if isinstance(field.get("default"), dict):  # a section's defaults stand on its own keys
+                del field["default"]
+    return schema
+
+
+def schema_text() -> str:
+    schema = _model_schema()
+    for name in _TEXT_OR_MAPPING:
+        host = schema["$defs"][name]
+        schema["$defs"][name] = {"anyOf": [host["properties"]["name"], host]}
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
+
+
+def tables_text() -> str:
+    schema = _model_schema()
+    return HEADING + "".join(_tables(schema, "", schema["$defs"], {}, {}))
+
+
+def _tables(
+    section: Schema, path: str, models: Schema, seen: dict[str, str], parent: Schema
+) -> Iterator[str]:
+    """A table for the section, then for each below it. A model is shown once, where it first occurs."""
+    own = {key: field for key, field in section["properties"].items() if parent.get(key) != field}
+    rows, below = [], []
+    for key, field in own.items():
+        model = _model_of(field)
+        if model and model not in seen:
+            seen[model] = f"{path}.{key}".lstrip(".") + "[]" * (field.get("type") == "array")
+            below.append(model)
+        default = "required" if key in section.get("required", ()) else _default(field)
+        meaning = " ".join((models.get(model or "", {}) | field).get("description", "").split())
+        rows.append(f"| `{key}` | {_type(field, seen)} | {default} | {meaning} |\n")
+    yield f"\n### {f'`{path}`' if path else 'Top level'}\n\n"
+    if len(own) < len(section["properties"]):
+        yield "A host also takes its group's settings, and overrides them.\n\n"
+    yield "| Key | Value | Default | Meaning |\n|---|---|---|---|\n" + "".join(rows)
+    for model in below:
+        group = section["properties"] if model in _TEXT_OR_MAPPING else {}
+        yield from _tables(models[model], seen[model], models, seen, group)
+
+
+def _model_of(field: Schema) -> str | None:
+    options = (field, field.get("items", {}), *field.get("anyOf", ()))
+    return next((option["$ref"].rpartition("/")[2] for option in options if "$ref" in option), None)
+
+
+def _type(field: Schema, seen: dict[str, str]) -> str:
+    if "anyOf" in field:
+        return " or ".join(_type(option, seen) for option in field["anyOf"] if option.get("type") != "null")
+    if field.get("type") == "array":
+        return f"list of {_type(field['items'], seen)}"
+    if model := _model_of(field):
+        anchor = seen[model].replace(".", "").replace("[]", "").lower()
+        return f"[{seen[model]}](#{anchor})"
+    if "enum" in field or "const" in field:
+        return ", ".join(f"`{choice}`" for choice in field.get("enum") or [field["const"]])
+    if "examples" in field:
+        return "like " + " or ".join(f"`{example}`" for example in field["examples"])
+    return _TYPES.get(field.get("type", ""), "mapping")
+
+
+def _default(field: Schema) -> str:
+    value = field.get("default")
+    if value is None or value == []:
+        return ""
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+if __name__ == "__main__":
+    page = Path("docs/cluster-file.md")
+    page.write_text(page.read_text().partition(HEADING)[0] + tables_text())
+    SCHEMA_FILE.write_text(schema_text())

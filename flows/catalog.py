@@ -1,0 +1,75 @@
+"""Every flow, and its deployment for one cluster."""
+
+import importlib
+import pkgutil
+from datetime import UTC, timedelta
+from typing import Any, cast
+
+from prefect import Flow
+from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Schedule
+from prefect.types.entrypoint import EntrypointType
+
+from etcdlift import __version__, flows
+from etcdlift.errors import Refused
+from etcdlift.report.outcome import Outcome
+from etcdlift.spec.base import parse_duration
+from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.schedules import OFF, Schedules
+
+
+def all_flows() -> dict[str, Flow[..., Outcome]]:
+    """By module name: the module NAME holds the flow NAME."""
+    names = [module.name for module in pkgutil.iter_modules(flows.__path__)]
+    found = {name: getattr(importlib.import_module(f"etcdlift.flows.{name}"), name, None) for name in names}
+    return {name: flow for name, flow in found.items() if isinstance(flow, Flow)}
+
+
+def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
+    try:
+        schedules = schedules_of(spec.schedules)
+    except ValueError as error:
+        raise Refused(f"Prefect refuses a schedule of {spec.name}: {error}") from None
+    made = [
+        flow.to_deployment(
+            block,
+            parameters={"cluster": block},
+            schedules=[schedules[name]] if name in schedules else [],
+            paused=False,
+            tags=["etcdlift", block],
+            version=__version__,
+            entrypoint_type=EntrypointType.MODULE_PATH,  # a file's path would not hold in a wheel
+        )
+        for name, flow in all_flows().items()
+    ]
+    return cast(list[RunnerDeployment], made)
+
+
+def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
+    """By flow. A schedule's parameters hold for its own runs only, so a run started by hand still asks."""
+    window = wanted.upgrade
+    target = {"to": window.to, "strategy": window.strategy} if window else {}
+    repeating: dict[str, tuple[str, dict[str, Any]]] = {
+        "health": (wanted.health, {"remediate": wanted.remediate, "approved": wanted.remediate}),
+        "backup": (wanted.backup, {"approved": True}),
+        "config": (wanted.config, {"apply": False}),
+        "preflight": (wanted.preflight, target),
+    }
+    schedules = {
+        name: Schedule(
+            cron=when if " " in when else None,
+            interval=None if " " in when else timedelta(seconds=parse_duration(when)),
+            timezone=wanted.timezone,
+            parameters=parameters,
+        )
+        for name, (when, parameters) in repeating.items()
+        if when != OFF
+    }
+    if window:
+        start = wanted.zoned(window.at).astimezone(UTC).strftime("%Y%m%dT%H%M%SZ")
+        end = wanted.zoned(window.not_after).isoformat()
+        schedules["upgrade"] = Schedule(
+            rrule=f"DTSTART:{start}\nRRULE:FREQ=DAILY;UNTIL={start}",
+            parameters=target | {"not_after": end, "approved": window.approved},
+        )
+    return schedules
