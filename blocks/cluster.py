@@ -1,11 +1,12 @@
 """The cluster as a saved block, and the lookup of a cluster by file or block name."""
 
 from pathlib import Path
-from typing import Self, TypeVar, cast
+from typing import Literal, Self, TypeVar, cast
 
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
 from etcdlift.credentials import Credentials
@@ -23,6 +24,9 @@ class EtcdCluster(Block, ClusterSpec):
     model_config = ConfigDict(extra="forbid", frozen=True)
     _block_type_name = "etcdlift Cluster"
     _block_type_slug = "etcdlift-cluster"
+
+    # Not saved: Prefect's UI takes a field of this name for JSON Schema's keyword, and cannot save the block.
+    format: SkipJsonSchema[Literal[1]] = 1
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:

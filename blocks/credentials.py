@@ -1,10 +1,12 @@
 """The blocks that hold secrets. A cluster names them, and never holds a secret itself."""
 
+import re
+
 from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
-from pydantic import Field
+from pydantic import Field, SecretStr, field_validator
 
-from etcdlift.credentials import EtcdSecrets, SshSecrets
+from etcdlift.credentials import EtcdSecrets, SshSecrets, reveal
 
 
 class SshCredentials(Block, SshSecrets):
@@ -12,6 +14,18 @@ class SshCredentials(Block, SshSecrets):
 
     _block_type_name = "etcdlift SSH Credentials"
     _block_type_slug = "etcdlift-ssh-credentials"
+
+    @field_validator("private_key")
+    @classmethod
+    def _on_lines(cls, key: SecretStr | None) -> SecretStr | None:
+        """The UI's field for a secret has one line, so a key that is pasted there loses its line ends."""
+        match = re.fullmatch(r"(-----BEGIN [A-Z ]+-----)(.*)(-----END [A-Z ]+-----)", (reveal(key) or "").strip())
+        if not match:
+            return key
+        first, middle, last = match.groups()
+        headers = re.match(r"\s*(Proc-Type: \S+)\s+(DEK-Info: \S+)", middle)
+        body = middle[headers.end() :] if headers else middle
+        return SecretStr("\n".join([first, *([*headers.groups(), ""] if headers else []), *body.split(), last, ""]))
 
 
 class EtcdCredentials(Block, EtcdSecrets):

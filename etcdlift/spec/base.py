@@ -52,7 +52,7 @@ SignedDuration = Annotated[
     float,
     BeforeValidator(parse_duration),
     PlainSerializer(format_duration, return_type=str),
-    WithJsonSchema({"type": ["string", "number"], "examples": ["90s", "10m"]}),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}], "examples": ["90s", "10m"]}),
 ]
 Duration = Annotated[SignedDuration, AfterValidator(_not_negative)]
 HostPath = Annotated[str, AfterValidator(_absolute)]

@@ -71,6 +71,8 @@ def _model_of(field: Schema) -> str | None:
 
 
 def _type(field: Schema, seen: dict[str, str]) -> str:
+    if "examples" in field:
+        return "like " + " or ".join(f"`{example}`" for example in field["examples"])
     if "anyOf" in field:
         return " or ".join(_type(option, seen) for option in field["anyOf"] if option.get("type") != "null")
     if field.get("type") == "array":
@@ -80,8 +82,6 @@ def _type(field: Schema, seen: dict[str, str]) -> str:
         return f"[{seen[model]}](#{anchor})"
     if "enum" in field or "const" in field:
         return ", ".join(f"`{choice}`" for choice in field.get("enum") or [field["const"]])
-    if "examples" in field:
-        return "like " + " or ".join(f"`{example}`" for example in field["examples"])
     return _TYPES.get(field.get("type", ""), "mapping")
 
 
