@@ -19,13 +19,17 @@ class SshCredentials(Block, SshSecrets):
     @classmethod
     def _on_lines(cls, key: SecretStr | None) -> SecretStr | None:
         """The UI's field for a secret has one line, so a key that is pasted there loses its line ends."""
-        match = re.fullmatch(r"(-----BEGIN [A-Z ]+-----)(.*)(-----END [A-Z ]+-----)", (reveal(key) or "").strip())
+        match = re.fullmatch(
+            r"(-----BEGIN [A-Z ]+-----)(.*)(-----END [A-Z ]+-----)", (reveal(key) or "").strip()
+        )
         if not match:
             return key
         first, middle, last = match.groups()
         headers = re.match(r"\s*(Proc-Type: \S+)\s+(DEK-Info: \S+)", middle)
         body = middle[headers.end() :] if headers else middle
-        return SecretStr("\n".join([first, *([*headers.groups(), ""] if headers else []), *body.split(), last, ""]))
+        return SecretStr(
+            "\n".join([first, *([*headers.groups(), ""] if headers else []), *body.split(), last, ""])
+        )
 
 
 class EtcdCredentials(Block, EtcdSecrets):

@@ -1,14 +1,17 @@
-from prefect import flow
-
-from etcdlift.flows.frame import changing
+from etcdlift.flows.frame import changing, looking_at
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.config import converge_etcd, converge_nodes, plan_config
+from etcdlift.tasks.looking import check_drift
 from etcdlift.tasks.resume import resume_interrupted
 
 
-@flow(persist_result=False)
-def config(cluster: str, approved: bool = False) -> Outcome:
-    """Makes each etcd and node config equal to a fresh host's. Run it again to resume."""
+@cluster_flow
+def config(cluster: str, apply: bool = False, approved: bool = False) -> Outcome:
+    """Fails if an etcd or node config differs from a fresh host's. With `apply`, removes the difference."""
+    if not apply:
+        with looking_at(cluster) as session:
+            return check_drift(session)
     with changing(cluster, "config") as session:
         resume_interrupted(session, approved)
         drift = plan_config(session)

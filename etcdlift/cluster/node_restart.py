@@ -20,6 +20,7 @@ _STAY = 1  # a node that rejects its config ends sooner than this
 def configure_batch(session: Session, batch: Sequence[NodeEdit]) -> None:
     edits = [node.edit for node in batch]
     running = {node.service.host.name: node.service.name for node in batch if node.service.is_running()}
+    session.require_window(f"the restart of {edits[0].host.name}")
     _carry_out(session, f"from {edits[0].host.name}", edits, running)
 
 

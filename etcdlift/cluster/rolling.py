@@ -35,6 +35,7 @@ def restart_member(
 ) -> None:
     """`swap` and `unswap` run while etcd is stopped, and must be safe to repeat or to run alone."""
     require_others_well(session.members, member)
+    session.require_window(f"the restart of {member.name}")
     with session.change(kind, member.name, key, files=describe(edits), **data) as change:
         try:
             for edit in edits:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Self
 
 from etcdlift.cluster.client import Client
@@ -50,6 +51,7 @@ class Session:
         self.run = Run(flow="")  # it enters the journal with its first change
         self.changed = False
         self.stop_requested = False
+        self.not_after: datetime | None = None  # the maintenance window's end
         self._lock: ClusterLock | None = None
         self._shields = 0
         self._saving = threading.RLock()
@@ -166,6 +168,16 @@ class Session:
             raise Stopped("stopped at a safe point, as asked")
         if self._lock:
             self._lock.check()
+
+    def require_window(self, what: str) -> None:
+        """Before anything is stopped. Once the clients are down, the quickest way out is to go on."""
+        if self.not_after and time.time() > self.not_after.timestamp() and not self.clients_down:
+            raise Stopped(f"the maintenance window ended at {self.not_after}, so {what} did not begin")
+
+    @property
+    def clients_down(self) -> bool:
+        started = self.run.find("start-clients")
+        return bool(self.run.find("stop-clients")) and not (started and started.state == "done")
 
     @contextmanager
     def uninterrupted(self) -> Iterator[None]:

@@ -16,6 +16,6 @@ def _config(args: argparse.Namespace) -> Outcome:
     from etcdlift.cluster.drift import config_drift
 
     if args.apply:
-        return run_flow("config", args.cluster, approved=args.yes)
+        return run_flow("config", args.cluster, apply=True, approved=args.yes)
     with read_only(args.cluster) as session:
         return config_drift(session)
