@@ -55,7 +55,7 @@ def _show(outcome: Outcome, as_json: bool) -> None:
     from etcdlift.report.terminal import open_console, show
 
     if outcome.stdout is not None:
-        sys.stdout.write(outcome.stdout)
+        sys.stdout.buffer.write(outcome.stdout.encode())  # a file's content, whatever the locale
         sys.stdout.flush()
     show(open_console(stderr=outcome.stdout is not None), outcome)
 

@@ -22,8 +22,7 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "": "127.0.0.1"}
 class Launch:
     service: str
     name: str
-    binary: str
-    etcdctl: str  # beside etcd if none was found
+    programs: tuple[str, str] | None  # etcd and etcdctl; None where only a stopped container has them
     installed: Release
     config: str | None
     config_format: ConfigFormat | None
@@ -36,6 +35,23 @@ class Launch:
     startup: Startup = field(repr=False)
     configured: Mapping[str, str] = field(repr=False)  # the settings of the next start
     user: str = "root"  # the unit's
+
+    @property
+    def binary(self) -> str:
+        return self._programs()[0]
+
+    @property
+    def etcdctl(self) -> str:
+        """Beside etcd if none was found."""
+        return self._programs()[1]
+
+    def _programs(self) -> tuple[str, str]:
+        if not self.programs:
+            raise Refused(
+                f"the container of {self.name} is stopped, and there is no etcd program outside {self.image}",
+                advice="copy etcd and etcdctl out of the image, and set `binary` in the cluster file",
+            )
+        return self.programs
 
     @property
     def image(self) -> str | None:
@@ -64,7 +80,7 @@ def discover_launch(host: Host, spec: EtcdHost) -> Launch:
 
 
 def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
-    binary, etcdctl, installed = _programs(host, spec, startup)
+    programs, installed = _find_programs(host, spec, startup)
     flags = {flag: value for flag, value in startup.flags.items() if value}
     configured = from_variables(startup.environment) | flags
     sources = {flag: source for source, values in startup.variables for flag in from_variables(values)}
@@ -95,8 +111,7 @@ def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
     return Launch(
         service=startup.service,
         name=name,
-        binary=binary,
-        etcdctl=etcdctl,
+        programs=programs,
         installed=installed,
         config=config,
         config_format=config_format,
@@ -160,7 +175,7 @@ def own_client_url(settings: Mapping[str, str]) -> str:
     return f"{first.scheme}://{address}:{first.port}" if address else first.geturl()
 
 
-def _programs(host: Host, spec: EtcdHost, startup: Startup) -> tuple[str, str, Release]:
+def _find_programs(host: Host, spec: EtcdHost, startup: Startup) -> tuple[tuple[str, str] | None, Release]:
     command, process = startup.command, startup.process
     container = command and command.container
     inside = f"/proc/{process.pid}/root{process.program}" if process else None
@@ -192,11 +207,13 @@ for ctl in "${{etcd%/*}}/etcdctl" "$(command -v etcdctl)"; do
   if test -x "$ctl"; then printf %s "$ctl" | emit etcdctl; break; fi
 done"""
     answer = Answer(host, script, "ask etcd for its version")
-    if not answer["etcd"]:
-        where = f"outside the image {container.image}" if container else f"at {candidates[-1]}"
-        raise Refused(f"there is no etcd program {where}", advice="set `binary` to its path on the host")
+    if candidates and not answer["etcd"]:
+        raise Refused(
+            f"there is no etcd program at {candidates[-1]}", advice="set `binary` to its path on the host"
+        )
     said = re.search(r"etcd version:? *(\d\S*)", answer["version"], re.IGNORECASE)
     if not said:
-        raise Refused(f"cannot read the version of {answer['etcd']}: it says {answer['version'][:200]!r}")
+        raise Refused(f"cannot read etcd's version: it says {answer['version'][:200]!r}")
     beside = posixpath.join(posixpath.dirname(answer["etcd"]), "etcdctl")
-    return answer["etcd"], spec.etcdctl or answer["etcdctl"] or beside, Release.parse(said[1])
+    programs = (answer["etcd"], spec.etcdctl or answer["etcdctl"] or beside)
+    return programs if answer["etcd"] else None, Release.parse(said[1])

@@ -15,12 +15,12 @@ from etcdlift.spec.hosts import EtcdHost
 SERVICES = ("etcd", "etcd_container", "etcd2")
 _EMIT = f"""emit() {{ printf '%s ' "$1"; head -c {MAX_BYTES + 1} | base64 -w0; echo; }}
 file() {{ test -e "$1" || return 0
-  test -f "$1" && test -r "$1" || {{ echo "$1 is not a readable file" >&2; exit 1; }}
+  test ! -d "$1" && test -r "$1" || {{ echo "$1 is not a readable file" >&2; exit 1; }}
   printf %s "$1" | emit path; emit file < "$1"; }}
 """
 _UNIT = """for unit in $units; do
-  shown=$(systemctl show -p Id,LoadState,SubState,MainPID,FragmentPath,DropInPaths "$unit") || exit
-  case $shown in *LoadState=not-found*|*LoadState=masked*) continue;; esac
+  shown=$(systemctl show -p Id,SubState,MainPID,FragmentPath,DropInPaths "$unit") || exit
+  test -f "$(printf '%s\\n' "$shown" | sed -n 's/^FragmentPath=//p')" || continue  # absent or masked
   test -z "$found" && found=$unit && best=$shown
   case $shown in *SubState=running*) found=$unit; best=$shown; break;; esac
 done

@@ -85,6 +85,9 @@ class ClusterFile:
         for substitute, names in _PASSWORDS.items():
             for name in variables.keys() & names:
                 self._note(f"{name} is not written out: set {substitute}, or use an SSH credentials block")
+        for name in variables:
+            if name != name.lower() and name.lower().startswith("ansible_"):
+                self._note(f"{name} is not read, by Ansible either: did you mean {name.lower()}?")
         for name, usual in (("ansible_connection", "ssh"), ("ansible_become_method", "sudo")):
             if variables.get(name, usual) not in (usual, "smart", "paramiko"):
                 self._note(f"{name} is not carried over: etcdlift always uses {usual}")
@@ -97,7 +100,7 @@ class ClusterFile:
                 if isinstance(value, dict | list) or "{{" in str(value):
                     cause = f"{name} of {host} is a template, encrypted or a collection: write its value out"
                     raise BadFile(self._source, None, cause)
-                return str(value).strip()
+                return re.sub(r"\s+[#;].*", "", str(value)).strip()  # [x:vars] leaves a comment in the value
         return None
 
     def _jump(self, host: str) -> str | None:

@@ -1,10 +1,13 @@
 import json
 import urllib.request
+from contextlib import closing
 from ssl import create_default_context
 
 import pytest
 
+from etcdlift.cli.running import run_flow
 from etcdlift.cluster import node_restart, rolling
+from etcdlift.cluster.launch import discover_launch
 from etcdlift.config.convert import fresh_config
 from etcdlift.config.env_file import parse_env
 from etcdlift.config.spelling import from_variables
@@ -12,7 +15,11 @@ from etcdlift.config.yaml_edit import set_values
 from etcdlift.config.yaml_text import read_yaml
 from etcdlift.errors import Stopped
 from etcdlift.etcd.release import Release
+from etcdlift.lab.binaries import etcd_folder
 from etcdlift.membership.certificates import Authority
+from etcdlift.remote.host import Host
+from etcdlift.spec.hosts import ServiceManager
+from etcdlift.spec.load import load_cluster
 
 OVERRIDES = {
     "acceptContentTypes": "application/vnd.kubernetes.protobuf,application/json",
@@ -131,10 +138,12 @@ class TestOneMember:
     @pytest.fixture
     def lab(self, shared):
         lab, originals = shared
+        before = lab.hosts[0].pid()
         yield lab
         for path, text in originals.items():
             path.write_text(text)
-        restart(lab)
+        if lab.hosts[0].pid() != before:
+            restart(lab)
 
     def test_a_member_that_does_not_come_back_gets_its_old_file_again(self, lab, lift):
         host = lab.hosts[0]
@@ -161,6 +170,19 @@ class TestOneMember:
         assert "could lose the member" in lift("config", lab.cluster_file, "--apply", "--yes", expect=2).err
         assert host.pid() == before
 
+    def test_without_a_manager_the_process_is_found_by_its_program(self, lab):
+        spec = load_cluster(lab.cluster_file).etcd_hosts[0]
+        manager = ServiceManager(kind="commands", start="false", stop="false", status="true")
+        spec = spec.model_copy(update={"service_manager": manager})
+        with closing(Host(spec)) as host:
+            assert discover_launch(host, spec).pid == lab.hosts[0].pid()
+
+    def test_the_flow_only_looks_unless_told_to_apply(self, lab, prefect_server):
+        before = lab.hosts[0].etcd_config.read_bytes()
+        outcome = run_flow("config", str(lab.cluster_file), approved=True)
+        assert not outcome.ok and outcome.data["config_drift"]
+        assert lab.hosts[0].etcd_config.read_bytes() == before
+
     def test_a_stopped_member_with_no_data_still_has_its_facts(self, lab, lift):
         host = lab.hosts[0]
         host.stop()
@@ -170,6 +192,16 @@ class TestOneMember:
         finally:
             away.rename(host.data_dir)
         assert [(v["program"], v["source"]) for v in versions] == [("etcd, installed", str(host.binary))]
+
+    def test_a_restart_does_not_slip_in_a_program_that_was_replaced_on_disk(self, lab, lift):
+        host = lab.hosts[0]
+        before, running = host.pid(), host.binary.rename(host.binary.with_name("kept"))
+        host.binary.symlink_to(etcd_folder("3.3") / "etcd")
+        try:
+            ran = lift("config", lab.cluster_file, "--apply", "--yes", expect=2)
+        finally:
+            running.replace(host.binary)
+        assert "it runs etcd 3.2.21, and would restart as 3.3" in ran.err and host.pid() == before
 
     def test_old_and_new_ca_files_are_both_still_trusted(self, lab, lift):
         host = lab.hosts[0]

@@ -87,8 +87,8 @@ class TestDebian:
 
     def test_what_is_read_from_the_files_is_what_systemd_gave_the_process(self, host):
         machine, session = host
-        odd = 'ETCD_A = x # y \nETCD_B=\'a "b"\'\n; c\n"
-        odd += "ETCD_C="a\\"\\$b\\n"\nETCD_D=a\\\nb\\ c\nETCD_A2=${HOME}\n'
+        odd = "ETCD_A = x # y \nETCD_B='a \"b\"'\n; c\n"
+        odd += 'ETCD_C="a\\"\\$b\\n"\nETCD_D=a\\\nb\\ c\nETCD_A2=${HOME}\n'
         machine.run("cat >> /etc/default/etcd", (odd + 'DAEMON_ARGS="--max-wals 7 --cors=*"\n').encode())
         machine.put(DROP_IN.replace("zz-etcdlift", "10"), '[Service]\nEnvironment="ETCD_E=%p 100%%"\n')
         machine.run("systemctl daemon-reload; systemctl restart etcd")
@@ -133,9 +133,17 @@ class TestDebian:
             launch.installed.series == (3, 4) and launch.binary == f"/proc/{launch.pid}/root/opt/image/etcd"
         )
 
+    def test_a_stopped_container_still_has_its_version_and_settings(self, host):
+        machine, session = host
+        machine.run("systemctl stop etcd_container")
+        launch = facts(session)
+        assert (launch.pid, launch.installed.series, launch.name) == (None, (3, 4), "etcd1")
+        with pytest.raises(Refused, match="set `binary`"):
+            assert launch.binary
+
     def test_a_host_with_no_etcd_unit_says_so(self, host):
         machine, session = host
-        machine.run("systemctl stop etcd_container; rm /etc/systemd/system/etcd_container.service")
+        machine.run("rm /etc/systemd/system/etcd_container.service")
         machine.run("systemctl daemon-reload")
         with pytest.raises(Refused, match="systemd has no unit etcd or etcd_container or etcd2"):
             facts(session)

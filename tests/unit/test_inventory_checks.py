@@ -76,6 +76,12 @@ def test_a_jump_host_is_carried_over_or_a_note_says_that_it_was_not(arguments, j
     assert made.spec.ssh.jump == jump and bool(made.notes) == (jump is None)
 
 
+def test_a_comment_is_no_part_of_a_value_and_a_name_in_capitals_is_pointed_out():
+    made = cluster_file(ansible_user="deploy  # ours", ANSIBLE_PORT=2222)
+    assert (made.spec.ssh.user, made.spec.ssh.port) == ("deploy", None)
+    assert "did you mean ansible_port?" in made.notes[0]
+
+
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [

@@ -1,9 +1,11 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from etcdlift.cluster.topology import count_problems, membership_problems
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.load import load_cluster
 
 
 def problems(hosts, **rest):
@@ -52,3 +54,8 @@ def test_hosts_against_members(ids, causes):
     members = [SimpleNamespace(ID=n, name=f"m{n}", peerURLs=[f"https://m{n}:2380"]) for n in (1, 2)]
     for message, cause in zip(membership_problems(ids, members), causes, strict=True):
         assert cause in message
+
+
+@pytest.mark.parametrize("name", ["minimal", "openshift", "patroni"])
+def test_the_example_cluster_files_load_and_have_a_valid_topology(name):
+    assert count_problems(load_cluster(Path(__file__).parents[2] / f"deployments/{name}.yaml")) == []
