@@ -1,6 +1,5 @@
 """One config file, as it should be on a release."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,7 +8,6 @@ from etcdlift.config.env_render import render_env
 from etcdlift.config.rules import BadSetting, Converged, Target, converge
 from etcdlift.config.settings import SETTINGS, kind_of
 from etcdlift.config.spelling import flag_name, from_variables, from_yaml, is_true, yaml_nodes, yaml_path
-from etcdlift.config.text_file import unix_lines
 from etcdlift.config.yaml_edit import remove_key, rename_key, set_values
 from etcdlift.errors import BadFile
 from etcdlift.etcd.release import Release
@@ -25,12 +23,6 @@ def fresh_config(
         return render_env(wanted, form)
     flags = [*(flag for flag in SETTINGS if flag in wanted), *sorted(wanted.keys() - SETTINGS.keys())]
     return set_values("", "the new config", {yaml_path(f): _typed(f, wanted[f], release) for f in flags})
-
-
-def looks_like_yaml(text: str) -> bool:
-    lines = (line.strip() for line in unix_lines(text).split("\n"))
-    first = next((line for line in lines if line and not line.startswith(("#", ";"))), "")
-    return bool(re.match(r"""---|%YAML|\{|["']?[a-z][\w-]*["']? *:""", first))
 
 
 def convert_env(text: str, source: str, reader: Reader, target: Target) -> tuple[str, Converged]:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from etcdlift.config.text_file import BOM, check_size, line_at
+from etcdlift.config.text_file import BOM, check_size, line_at, unix_lines
 from etcdlift.errors import BadFile
 
 MAX_DEPTH = 50
@@ -33,6 +33,12 @@ class Node:
     pairs: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)  # without merged keys
     size: int = 1
     height: int = 1
+
+
+def looks_like_yaml(text: str) -> bool:
+    lines = (line.strip() for line in unix_lines(text).split("\n"))
+    first = next((line for line in lines if line and not line.startswith(("#", ";"))), "")
+    return bool(re.match(r"""---|%YAML|\{|["']?[\w.-]+["']? *:(\s|$)""", first))
 
 
 def read_yaml(text: str, source: str) -> Any:

@@ -9,16 +9,11 @@ from etcdlift.config.text_file import unix_lines
 from etcdlift.config.yaml_text import Node, parse_tree
 from etcdlift.errors import BadFile
 
-MAX_HOSTS = 10_000
+MAX_HOSTS = 10_000  # and groups
+MAX_HOST_LINE = 16_384
 _SECTION = re.compile(r"\[\s*([^:\]\s]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:#.*)?")
 _RANGE = re.compile(r"\[(?:(\d{0,9}):(\d{1,9})|([a-zA-Z]):([a-zA-Z]))(?::([1-9]\d{0,8}))?\]", re.ASCII)
 _IPV6 = re.compile(r"\[[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]:\d+")
-
-
-def is_yaml(text: str) -> bool:
-    lines = (line.strip() for line in unix_lines(text).split("\n"))
-    first = next((line for line in lines if line and not line.startswith(("#", ";"))), "")
-    return bool(re.match(r"""---|%YAML|\{|["']?[\w.-]+["']? *:(\s|$)""", first))
 
 
 def prepare_ini(text: str, source: str) -> str:
@@ -51,11 +46,15 @@ def prepare_ini(text: str, source: str) -> str:
     for group, number in with_variables.items():
         if group not in defined and group not in children:
             raise BadFile(source, number, f"these variables are for {group}, and there is no such group")
+    if len(defined) + len(children) > MAX_HOSTS:
+        raise BadFile(source, None, f"it passes the limit of {MAX_HOSTS} groups")
     _check_patterns(patterns, source)
     return "\n".join([*lines, *(f"[{child}:hosts]" for child in children if child not in defined), ""])
 
 
 def _host_pattern(line: str, source: str, number: int) -> str:
+    if len(line) > MAX_HOST_LINE:
+        raise BadFile(source, number, f"this host's line passes the limit of {MAX_HOST_LINE} characters")
     try:
         pattern, *variables = shlex.split(line, comments=True)
     except ValueError:

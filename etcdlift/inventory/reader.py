@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from etcdlift.config.text_file import read_text
+from etcdlift.config.yaml_text import looks_like_yaml
 from etcdlift.errors import BadFile, Refused
-from etcdlift.inventory.prepare import is_yaml, prepare_ini, prepare_yaml
+from etcdlift.inventory.prepare import prepare_ini, prepare_yaml
 
 _PATIENCE = 120
 
@@ -38,7 +39,7 @@ def read_inventory(path: Path) -> Inventory:
     if text.startswith(("#!", "$ANSIBLE_VAULT")):
         advice = "save it with `ansible-inventory -i FILE --list --yaml`, and give that file"
         raise BadFile(source, 1, "scripts and encrypted inventories are not read", advice=advice)
-    plugin, prepare = ("yaml", prepare_yaml) if is_yaml(text) else ("ini", prepare_ini)
+    plugin, prepare = ("yaml", prepare_yaml) if looks_like_yaml(text) else ("ini", prepare_ini)
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, f"inventory.{plugin}")
         copy.write_text(prepare(text, source), encoding="utf-8")

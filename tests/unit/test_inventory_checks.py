@@ -33,6 +33,7 @@ def test_ansible_is_given_the_same_text_for_ordinary_variants(text):
         ("[etcd]\ne[3:1]", "a range must rise"),
         ("[etcd]\ne[1-3]", "a range must rise"),
         ("[etcd]\ne[1:999][1:999]", "this passes the limit of 10000"),
+        pytest.param("[etcd]\n" + "h" * 20_000, "this host's line passes the limit", id="long"),
         ("etcd:\n  host:\n    a:", "a group has hosts, children and vars, and no 'host'"),
         ("etcd:\n  hosts: [a, b]", "expected a mapping of hosts"),
         ("etcd:\netcd:", "the key 'etcd' is also on line 1"),

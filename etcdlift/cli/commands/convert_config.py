@@ -22,9 +22,10 @@ def register(commands: Commands) -> None:
 
 
 def _convert(args: argparse.Namespace) -> Outcome:
-    from etcdlift.config.convert import convert_env, convert_yaml, looks_like_yaml
+    from etcdlift.config.convert import convert_env, convert_yaml
     from etcdlift.config.rules import Target
     from etcdlift.config.text_file import read_text, unix_lines
+    from etcdlift.config.yaml_text import looks_like_yaml
     from etcdlift.etcd.release import Release
     from etcdlift.migration.profiles import load_profile, profile_names
     from etcdlift.versions.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
