@@ -3,6 +3,7 @@
 Prefect is a view of the run, so a server that has gone away fails nothing here but an approval.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -20,9 +21,9 @@ from prefect.states import Paused
 
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError, Refused, Stopped
-from etcdlift.report.markdown import escaped, outcome_markdown, part_markdown
+from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.operator import Operator, current_operator
-from etcdlift.report.outcome import Outcome, printable
+from etcdlift.report.outcome import Diff, Outcome, Part, printable
 from etcdlift.spec.references import slug
 
 APPROVAL_TIMEOUT = 3600
@@ -73,7 +74,7 @@ class Recorder(Operator):
         if in_advance or self._attended or not self.flow_run.deployment_id:
             self._terminal.approve(plan, in_advance)
         else:
-            self.say(f"{plan.summary}\nThe plan is under Artifacts. Resume approves it; Cancel refuses it.")
+            self.say(f"{plan.summary} The plan is under Artifacts. Resume approves it; Cancel refuses it.")
             try:
                 self._await_resume()
             except _SERVER_FAULTS as error:
@@ -84,8 +85,12 @@ class Recorder(Operator):
         self._terminal.conclude(result)
 
     def publish(self, outcome: Outcome) -> None:
+        """One artifact a title, and one for all diffs, of which a large cluster has hundreds."""
+        groups: dict[str, list[Part]] = {}
         for part in outcome.parts:
-            self._publish(part.title, "markdown", part_markdown(part))
+            groups.setdefault("Config diffs" if isinstance(part, Diff) else part.title, []).append(part)
+        for title, parts in groups.items():
+            self._publish(title, "markdown", outcome_markdown(Outcome(parts=parts)))
 
     def watch(self, over: threading.Event) -> None:
         """In a thread of its own, so that a slow server never holds up a step."""
@@ -139,8 +144,15 @@ class Recorder(Operator):
             return None
 
 
+def _is_no_expected_error(record: logging.LogRecord) -> bool:
+    """Such an error is in the run's log and final state already, and its traceback would bury it."""
+    return not (record.exc_info and isinstance(record.exc_info[1], LiftError))
+
+
 @contextmanager
 def recording() -> Iterator[Recorder]:
+    for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+        logging.getLogger(name).addFilter(_is_no_expected_error)
     with get_client(sync_client=True) as client:
         recorder, over = Recorder(client, current_operator.get()), threading.Event()
         watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)

@@ -14,10 +14,10 @@ def escaped(value: object) -> str:
 
 def outcome_markdown(outcome: Outcome) -> str:
     summary = [escaped(line) for line in outcome.summary.splitlines()]
-    return "\n\n".join([*summary, *map(part_markdown, outcome.parts)])
+    return "\n\n".join([*summary, *map(_part, outcome.parts)])
 
 
-def part_markdown(part: Part) -> str:
+def _part(part: Part) -> str:
     if isinstance(part, Table):
         head = [_row(part.columns), "|---" * len(part.columns) + "|"]
         body, count = "\n".join([*head, *map(_row, part.rows[:MOST_LINES])]), len(part.rows)
