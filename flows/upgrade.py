@@ -1,3 +1,10 @@
+from etcdlift.cluster.data_dirs import SWAP
+from etcdlift.cluster.session import Session
+from etcdlift.migration import rebuild
+from etcdlift.migration.move import Move
+from etcdlift.tasks import migration
+from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.conclude import verify_cluster, verify_rebuilt
 from etcdlift.flows.frame import changing
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.report.outcome import Outcome
@@ -16,11 +23,33 @@ def upgrade(
         resume_interrupted(session, approved)
         plan = plan_upgrade(session)
         if plan.actions:
-            session.operator.approve(plan.shown, approved)
+            session.operator.approve(plan.outcome(), approved)
             # PLACE stage binaries
-            # PLACE backup
-        # PLACE migration
+            back_up(session, reuse=True)
+        if plan.migration.move:
+            _migrate(session, plan.migration.move)
+        else:
+            migration.nothing_to_migrate(session, plan.migration.reason)
+        if session.run.find(SWAP, key=rebuild.KEY):
+            verify_rebuilt(session)
         converge_etcd(session)
         converge_nodes(session)
         # PLACE hops
+        verify_cluster(session, plan.migration.move)
         return session.outcome
+
+
+def _migrate(session: Session, move: Move) -> None:
+    migration.copy_keys(session, move)
+    migration.verify_copy(session, move)
+    with migration.clients_stopped(session, move):
+        migration.copy_difference(session, move)
+        migration.verify_difference(session, move)
+        if move.strategy == "rebuild":
+            migration.stage_rebuilt(session, move)
+        session.checkpoint()
+        with session.uninterrupted():
+            if move.strategy == "rebuild":
+                migration.swap_rebuilt(session, move)
+            migration.rewrite_client_configs(session)
+            migration.cut_over(session, move)

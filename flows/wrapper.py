@@ -32,7 +32,8 @@ PARAMETERS = {
     "apply": "Remove the drift, and not only show it.",
     "remediate": "Restart or replace what has been unhealthy for too long.",
     "host": "The etcd host, as the cluster names it.",
-    "backup": "The id of a backup.",
+    "backup": "The id of a backup, `latest`, or a backup's folder or URL.",
+    "discard_writes": "Go on although the writes that clients have made since will be lost.",
 }
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -49,11 +49,13 @@ class Session:
         self.outcome = Outcome()  # each step adds what it has to show
         self.steps: list[Step] = []
         self.run = Run(flow="")  # it enters the journal with its first change
+        self.closing = ExitStack()  # for what must end with the session
         self.changed = False
         self.stop_requested = False
         self.not_after: datetime | None = None  # the maintenance window's end
         self._lock: ClusterLock | None = None
         self._shields = 0
+        self._ticked = 0.0
         self._saving = threading.RLock()
         self._hosts: dict[str, Host] = {}
         self._all_members: list[Member] = []
@@ -65,6 +67,7 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.closing.close()
         if self._lock:
             self._lock.release()
         for member in self._all_members:
@@ -145,9 +148,7 @@ class Session:
             self.save()
         self.changed = self.changed or kind != "backup"
         yield change
-        with self._saving:
-            change.state, change.ended = "done", time.time()
-            self.save()
+        self.mark_done(change)
 
     def unfinished(self, kind: str, host: str | None = None, key: str = "") -> Change | None:
         change = self.run.find(kind, host, key)
@@ -156,6 +157,11 @@ class Session:
     def mark_undone(self, change: Change) -> None:
         with self._saving:
             change.state, change.ended = "undone", time.time()
+            self.save()
+
+    def mark_done(self, change: Change) -> None:
+        with self._saving:
+            change.state, change.ended = "done", time.time()
             self.save()
 
     def save(self) -> None:
@@ -177,7 +183,14 @@ class Session:
     @property
     def clients_down(self) -> bool:
         started = self.run.find("start-clients")
-        return bool(self.run.find("stop-clients")) and not (started and started.state == "done")
+        restoring = self.run.find("stop-clients") and not (started and started.state == "done")
+        return bool(restoring or self.unfinished("downtime"))
+
+    def tick(self) -> None:
+        """A safe point that is cheap enough for an inner loop."""
+        if time.monotonic() - self._ticked > 0.2:
+            self._ticked = time.monotonic()
+            self.checkpoint()
 
     @contextmanager
     def uninterrupted(self) -> Iterator[None]:

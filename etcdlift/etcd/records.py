@@ -9,11 +9,12 @@ _NUMBER, _BYTES = _Field.TYPE_UINT64, _Field.TYPE_BYTES
 _POOL = descriptor_pool.DescriptorPool()
 
 
-def _message(name: str, **fields: tuple[int, Any]) -> Any:
+def _message(name: str, repeated: str = "", /, **fields: tuple[int, Any]) -> Any:
     file = descriptor_pb2.FileDescriptorProto(name=f"{name}.proto", package="etcdlift")
     message = file.message_type.add(name=name)
     for field, (number, kind) in fields.items():
-        message.field.add(name=field, number=number, type=kind, label=_Field.LABEL_OPTIONAL)
+        label = _Field.LABEL_REPEATED if field == repeated else _Field.LABEL_OPTIONAL
+        message.field.add(name=field, number=number, type=kind, label=label)
     _POOL.Add(file)
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"etcdlift.{name}"))
 
@@ -25,7 +26,10 @@ HardState = _message("HardState", term=(1, _NUMBER), vote=(2, _NUMBER), commit=(
 Entry = _message("Entry", type=(1, _NUMBER), term=(2, _NUMBER), index=(3, _NUMBER), data=(4, _BYTES))
 V2Request = _message("V2Request", id=(1, _NUMBER), method=(2, _BYTES), path=(3, _BYTES), value=(4, _BYTES))
 # An entry holds a v2 request or a v3 one. A v3 one may wrap a v2 request in the place of the method.
-V3Request = _message("V3Request", put=(4, _BYTES), delete=(5, _BYTES), txn=(6, _BYTES))
+Wrapper = _message("Wrapper", id=(1, _NUMBER), v2=(2, _BYTES))
+# The client library predates the call that lists leases.
+LeaseList = _message("LeaseList", "leases", leases=(2, _BYTES))
+LeaseId = _message("LeaseId", id=(1, _NUMBER))
 
 METADATA, ENTRY, STATE, CRC, SNAPSHOT = 1, 2, 3, 4, 5  # Record.type
 NORMAL = 0  # Entry.type
@@ -49,6 +53,5 @@ def written_v2_path(request: Any) -> bytes | None:
     return None
 
 
-def writes_v3_keys(entry: Any) -> bool:
-    """For an entry that is no v2 request."""
-    return entry.type == NORMAL and bool(V3Request.FromString(entry.data).ListFields())
+def wrapped(request: Any) -> bytes:
+    return bytes(Wrapper(id=request.id, v2=request.SerializeToString()).SerializeToString())

@@ -26,10 +26,18 @@ class Route:
         parts = urlsplit(url)
         self.host_name = host.name
         self.server_name = parts.hostname or "localhost"
+        self._host = host
+        self._round_trip: float | None = None
         self.tls = tls
         self.secrets = secrets
         self.context = self._ssl_context(tls) if tls else None
         self.tunnel = Tunnel(host, self.server_name, parts.port or 2379)
+
+    def round_trip(self) -> float:
+        """Seconds to the host and back."""
+        if self._round_trip is None:
+            self._round_trip = min(self._host.ping() for _ in range(3))
+        return self._round_trip
 
     def fault(self, cause: object) -> Transient:
         return Transient(f"etcd did not answer: {self.tunnel.last_error or cause}", host=self.host_name)

@@ -1,6 +1,7 @@
 """A member's .snap files, each of which holds the whole v2 store as JSON, hidden keys included."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -43,11 +44,11 @@ class SnapFile:
             raise Transient(f"etcd's snapshot {self.name} fails its checksum", host=host.name)
 
 
-def newest_snap(host: Host, folder: str) -> SnapFile | None:
+def newest_snap(host: Host, folder: str, up_to: float = math.inf) -> SnapFile | None:
     """None for a member that has not taken one yet: its log then starts at the first entry."""
     names = host.run(f"ls -1 -- {quote(folder)}", "list etcd's snapshots").text.split()
     found = [SnapFile(folder, int(m[1], 16), int(m[2], 16)) for m in map(_NAME.fullmatch, names) if m]
-    return max(found, key=lambda snap: snap.index, default=None)
+    return max((snap for snap in found if snap.index <= up_to), key=lambda snap: snap.index, default=None)
 
 
 def stored_paths(snap: Iterable[bytes], containing: bytes = b"") -> Iterator[bytes]:

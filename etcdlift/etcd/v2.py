@@ -4,21 +4,24 @@ import base64
 import http.client
 import json
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import ijson
 
+from etcdlift.concurrency import each
 from etcdlift.credentials import reveal
 from etcdlift.errors import LiftError, Refused
 from etcdlift.etcd.route import Route
 
 _QUICK = 10.0
 _LISTING = 600.0
+_SMALL = 500
 _ABSENT = (100, 104)  # "key not found"; "not a directory", when a parent has become a key
 
 
@@ -90,11 +93,25 @@ class V2:
 
     def walk(self, path: bytes) -> Iterator[Node]:
         """The node at `path` and all under it, children first, apart from hidden ones."""
-        with self._request("GET", f"/v2/keys{quote(path)}?recursive=true", timeout=_LISTING) as response:
+        with self._request(
+            "GET", f"/v2/keys{quote(path)}?recursive=true&sorted=true", timeout=_LISTING
+        ) as response:
             if response.status == 200:
                 yield from _parse_nodes(response)
             else:
                 self._body(response)
+
+    def walk_each(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
+        """Each path with its nodes, in order. Small listings are read side by side, large ones streamed."""
+
+        def if_small(path: str) -> list[Node] | None:
+            nodes = [] if path == "/" else list(islice(self.walk(path.encode()), _SMALL))
+            return nodes if path != "/" and len(nodes) < _SMALL else None
+
+        for at in range(0, len(paths), 128):
+            some = paths[at : at + 128]
+            for path, nodes in zip(some, each(if_small, some, 8), strict=True):
+                yield path, self.walk(path.encode()) if nodes is None else nodes
 
     def put(self, path: str, **fields: object) -> None:
         with self._request("PUT", f"/v2/keys{quote(path)}", fields) as response:

@@ -6,7 +6,7 @@ that the generated stubs, which are three times as fast as its helpers.
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from pyetcd import etcdrpc
 
 from etcdlift.credentials import reveal
 from etcdlift.errors import LiftError
+from etcdlift.etcd import records
 from etcdlift.etcd.release import Release
 from etcdlift.etcd.route import Route
 
@@ -23,7 +24,10 @@ rpc: Any = etcdrpc  # the request messages, such as rpc.PutRequest
 MAX_TXN_OPS = 128
 PAGE_KEYS = 5000
 _QUICK = 10.0
+_BULK = 45.0
 _SLOW = 120.0
+_MOST_LANES = 40
+_PAGE_BYTES = 4 << 20
 _STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "WatchStub")
 _PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "INTERNAL")
 _PASSING_WORDS = ("timed out", "no leader", "too many requests", "leader changed", "stopped", "context")
@@ -53,6 +57,17 @@ class Status:
         return self.member_id == self.leader_id
 
 
+def cuts_between(sizes: Iterable[tuple[bytes, int]]) -> list[bytes]:
+    """For `scan`: keys that divide a store with these keys and sizes, in order, into single pages."""
+    cuts, keys, size = [], 0, 0
+    for key, bytes_here in sizes:
+        if keys >= PAGE_KEYS * 0.8 or size >= _PAGE_BYTES:
+            cuts.append(key)
+            keys = size = 0
+        keys, size = keys + 1, size + bytes_here
+    return cuts
+
+
 class V3:
     """Safe to use from several threads."""
 
@@ -72,9 +87,23 @@ class V3:
         return next(self.pipeline(method, [request], 1, timeout))
 
     def pipeline(
+        self, method: str, requests: Iterable[Any], depth: int, timeout: float = _SLOW
+    ) -> Iterator[Any]:
+        """The responses in order, with up to `depth` requests in flight."""
+        for reply in self.pipeline_or_rejection(method, requests, depth, timeout):
+            if isinstance(reply, Rejected):
+                raise reply
+            yield reply
+
+    def bulk(self, method: str, requests: Iterable[Any]) -> Iterator[Any]:
+        """For large requests. Old etcd takes 64 KiB a round trip on each connection, so this opens many."""
+        lanes = min(_MOST_LANES, 1 + int(self._route.round_trip() * 800))
+        return self.pipeline_or_rejection(method, requests, 6 + lanes, _BULK, lanes)
+
+    def pipeline_or_rejection(
         self, method: str, requests: Iterable[Any], depth: int, timeout: float = _SLOW, lanes: int = 1
     ) -> Iterator[Any]:
-        """The responses in order, with up to `depth` requests in flight over `lanes` connections."""
+        """Like `pipeline`, with a Rejected in the place of each response that etcd turned down."""
         flying: deque[tuple[Any, Any]] = deque()
 
         def send(request: Any, lane: int = 0) -> Any:
@@ -84,9 +113,11 @@ class V3:
             request, future = flying.popleft()
             if self._token_expired(future.exception()):
                 future = send(request)
-            if error := future.exception():
-                raise self._translated(error) from None
-            return future.result()
+            if not future.exception():
+                return future.result()
+            if isinstance(error := self._translated(future.exception()), Rejected):
+                return error
+            raise error from None
 
         for number, request in enumerate(requests):
             flying.append((request, send(request, number % lanes)))
@@ -117,6 +148,13 @@ class V3:
         reply = self.call("Alarm", rpc.AlarmRequest(action=rpc.AlarmRequest.GET), timeout)
         return sorted({{1: "NOSPACE", 2: "CORRUPT"}.get(alarm.alarm, "unknown") for alarm in reply.alarms})
 
+    def settled_status(self) -> Status:
+        """Its raft index covers every write acknowledged before the call, and this member has applied it."""
+        self.alarms()
+        status = self.status()
+        self.alarms()
+        return status
+
     def revision(self) -> int:
         """Linearizable, unlike the one in `status`."""
         return int(self.call("Range", rpc.RangeRequest(key=b"\0")).header.revision)
@@ -143,18 +181,26 @@ class V3:
                 reply = self.call("Range", page(reply.kvs[-1].key + b"\0", high), _SLOW)
                 yield from reply.kvs
 
-    def get_each(self, keys: Iterable[bytes], revision: int) -> Iterator[Any | None]:
-        """The key-value of each key, or None. The member must have reached `revision`."""
-        requests = (rpc.RangeRequest(key=key, revision=revision, serializable=True) for key in keys)
-        for reply in self.pipeline("Range", requests, 64):
-            yield reply.kvs[0] if reply.kvs else None
+    def get_each(
+        self, keys: Sequence[bytes], revision: int, at_once: int = MAX_TXN_OPS
+    ) -> Iterator[Any | None]:
+        """The key-value of each key, or None."""
 
-    def changed_keys(self, after: int, through: int) -> set[bytes]:
-        """Every key put or deleted in the revisions after `after`, up to `through`."""
-        keys: set[bytes] = set()
+        def request(at: int) -> Any:
+            ranges = (rpc.RangeRequest(key=key, revision=revision) for key in keys[at : at + at_once])
+            return rpc.TxnRequest(success=[rpc.RequestOp(request_range=one) for one in ranges])
+
+        if keys:
+            self.revision()  # a member that lags would call `revision` a future one
+        for reply in self.pipeline("Txn", map(request, range(0, len(keys), at_once)), 8):
+            for response in reply.responses:
+                yield next(iter(response.response_range.kvs), None)
+
+    def history(self, after: int, through: int, *, previous: bool = False) -> Iterator[Any]:
+        """The events of the revisions after `after`, up to `through`."""
         if through <= after:
-            return keys
-        watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after + 1)
+            return
+        watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after + 1, prev_kv=previous)
         done = threading.Event()
 
         def requests() -> Iterator[Any]:
@@ -165,12 +211,24 @@ class V3:
             for reply in self._stream("Watch", requests(), _SLOW):
                 if reply.compact_revision:
                     raise Compacted(f"revision {after + 1} has been compacted", host=self._route.host_name)
-                keys.update(event.kv.key for event in reply.events if event.kv.mod_revision <= through)
+                yield from (event for event in reply.events if event.kv.mod_revision <= through)
                 if reply.events and reply.events[-1].kv.mod_revision >= through:
-                    return keys
+                    return
         finally:
             done.set()
         raise self._route.fault("a watch ended early")
+
+    def leases_left(self, leases: Iterable[int]) -> Iterator[Any | None]:
+        """For each lease its TTL, rounded down, and grantedTTL; or None if it has ended."""
+        requests = (rpc.LeaseTimeToLiveRequest(ID=lease) for lease in leases)
+        for reply in self.pipeline_or_rejection("LeaseTimeToLive", requests, 32):
+            if isinstance(reply, Rejected) and "not found" not in reply.what:
+                raise reply
+            yield None if isinstance(reply, Rejected) or not reply.grantedTTL else reply
+
+    def lease_ids(self) -> list[int]:
+        """From 3.3 on."""
+        return [records.LeaseId.FromString(one).id for one in self.call("LeaseLeases", b"").leases]
 
     def snapshot(self) -> Iterator[bytes]:
         """The backend file, followed by its SHA-256."""
@@ -202,6 +260,9 @@ class V3:
                 # The stubs predate learners. The reply is not needed.
                 self._lanes[lane]["MemberPromote"] = channel.unary_unary(
                     "/etcdserverpb.Cluster/MemberPromote", lambda request: request.SerializeToString()
+                )
+                self._lanes[lane]["LeaseLeases"] = channel.unary_unary(
+                    "/etcdserverpb.Lease/LeaseLeases", response_deserializer=records.LeaseList.FromString
                 )
             return self._lanes[lane]
 

@@ -1,6 +1,7 @@
 """Reads a member's write-ahead log over SSH while it runs, and writes a log of our own."""
 
 import re
+import time
 from collections.abc import Iterator
 from shlex import quote
 from typing import Any, BinaryIO
@@ -90,6 +91,18 @@ class WalReader:
                 self.last_index, self.last_term = max(entry.index, self._after), entry.term
                 if entry.index > self._after:
                     yield entry
+
+    def entries_through(self, index: int, term: int) -> Iterator[Any]:
+        """Reads until the log holds what was committed by then. A member may apply before it has written."""
+        yield from self.entries()
+        deadline = time.monotonic() + 10
+        while self.last_index < index or (self.last_term < term and index > self._after):
+            if time.monotonic() > deadline:
+                raise Transient(
+                    f"etcd's log in {self._folder} stops short of entry {index}", host=self._host.name
+                )
+            time.sleep(0.02)
+            yield from self.entries()
 
     def _records(self) -> Iterator[Any]:
         listing = self._host.run(f"ls -1 -- {quote(self._folder)}", "list etcd's log").text

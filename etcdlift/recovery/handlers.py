@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from etcdlift.cluster import node_restart, rolling
+from etcdlift.cluster import clients, data_dirs, node_restart, rolling
 from etcdlift.cluster.session import Session
+from etcdlift.migration import cutover, undo
+from etcdlift.migration.move import COPY
+from etcdlift.recovery import restore
 from etcdlift.state.journal import Change
 
 Action = Callable[[Session, Change], None]
@@ -27,6 +30,16 @@ class Handler:
 
 HANDLERS: dict[str, Handler] = {
     "backup": Handler(undo=nothing),
+    COPY: Handler(undo=undo.undo_copy),
+    cutover.DOWNTIME: Handler(undo=cutover.undo_downtime, settle=cutover.settle),
+    cutover.CLIENT_CONFIG: Handler(undo=cutover.undo_configs),
+    cutover.CUT_OVER: Handler(undo=cutover.undo_cut_over, discards=cutover.writes_since),
+    data_dirs.STAGE: Handler(undo=data_dirs.undo_stage),
+    data_dirs.STOP: Handler(undo=data_dirs.undo_stop),
+    data_dirs.SWAP: Handler(undo=data_dirs.undo_swap, discards=restore.writes_since_swap),
+    data_dirs.START: Handler(undo=nothing),
+    restore.PAUSE: Handler(undo=lambda session, change: clients.start(session, change.data["running"])),
+    restore.RESUME: Handler(undo=lambda session, change: clients.stop(session, prepare=False)),
     "configure-etcd": Handler(undo=rolling.undo_restart, settle=rolling.revive),
     node_restart.KIND: Handler(undo=node_restart.undo_batch, settle=node_restart.start_batch),
 }

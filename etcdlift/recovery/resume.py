@@ -9,8 +9,9 @@ def loose_ends(run: Run) -> list[Change]:
     return [c for c in run.unfinished if c.kind in HANDLERS and HANDLERS[c.kind].settle is not nothing]
 
 
-def settle(session: Session, run: Run) -> None:
+def settle(session: Session, ends: list[Change]) -> None:
     with session.uninterrupted():
-        for change in reversed(loose_ends(run)):
-            session.changed = True
-            HANDLERS[change.kind].settle(session, change)
+        for change in reversed(ends):
+            if change.state == "started":
+                session.changed = True
+                HANDLERS[change.kind].settle(session, change)

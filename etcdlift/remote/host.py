@@ -2,6 +2,7 @@
 
 import selectors
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -93,6 +94,13 @@ class Host:
             channel.shutdown_write()
             yield from iter(lambda: channel.recv(CHUNK), b"")
             self._checked(self._finish(channel, b"", what, limit), what)
+
+    def ping(self) -> float:
+        """The seconds that sshd takes to answer."""
+        transport, began = self._transport(), time.monotonic()
+        with suppress(*_LINK_ERRORS):
+            transport.global_request("keepalive@openssh.com")
+        return time.monotonic() - began
 
     def dial(self, address: str, port: int) -> paramiko.Channel:
         """A TCP connection made from the host."""

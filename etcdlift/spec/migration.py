@@ -8,6 +8,8 @@ from etcdlift.spec.base import Duration, Section, SignedDuration
 
 Strategy = Literal["online", "rebuild"]
 Policy = Literal["copy", "transform", "skip", "leave"]
+# The value of a v2 key that stands where a migrated directory was.
+FENCE = "etcdlift: this data has moved to the v3 API"
 
 
 def _clean_prefix(prefix: str) -> str:

@@ -11,20 +11,21 @@ from shlex import quote
 from etcdlift.concurrency import attempt_each
 from etcdlift.errors import LiftError, Refused, Stopped, Transient
 from etcdlift.remote.host import Host
-from etcdlift.state.journal import Journal, Torn, decode, encode, new_id
+from etcdlift.state.envelope import Torn, decode, encode
+from etcdlift.state.journal import Journal, new_id
 
 _NAME = "journal.json"
 
 
 def choose(
-    on_hosts: Mapping[str, bytes], local: Mapping[str, bytes], live_ids: Collection[str], majority: int
+    on_hosts: Mapping[str, bytes], local: Mapping[str, bytes], live_ids: Collection[str]
 ) -> tuple[Journal | None, list[str]]:
     """The newest copy that belongs to this cluster, and the places whose copies are torn or foreign."""
     sound: dict[str, Journal] = {}
     copies = {**on_hosts, **local}
     for where, content in copies.items():
         with suppress(Torn):
-            sound[where] = decode(content, where)
+            sound[where] = decode(Journal, content, where)
     ours = [(w, j) for w, j in sound.items() if not live_ids or set(live_ids) & set(j.cluster_ids)]
     if not ours and sound:
         where, other = next(iter(sound.items()))
@@ -35,7 +36,7 @@ def choose(
             f"rename each {_NAME} of it",
         )
     torn = [where for where in copies if where not in sound]
-    if torn and not ours and (len(torn) >= majority or on_hosts):
+    if torn and not ours:
         raise Refused(
             f"every copy of the journal is damaged: {', '.join(torn)}",
             advice=f"bring back a sound {_NAME} from a machine that ran etcdlift on this cluster",
@@ -64,7 +65,7 @@ class JournalCopies:
             local = {str(self._local): self._local.read_bytes()} if self._local.exists() else {}
         except OSError as error:
             raise Refused(f"could not read {self._local}: {error.strerror}") from None
-        journal, self.distrusted = choose(on_hosts, local, live_ids, self._majority)
+        journal, self.distrusted = choose(on_hosts, local, live_ids)
         return journal or Journal(cluster_ids=sorted(live_ids))
 
     def save(self, journal: Journal) -> None:

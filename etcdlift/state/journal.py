@@ -1,16 +1,11 @@
 """The journal: what a later run needs and cannot observe. It holds no secret and no stored value."""
 
-import hashlib
-import json
 import secrets
 import time
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from etcdlift.errors import Refused
-
-FORMAT = 1
 _RUNS_KEPT = 10
 
 
@@ -102,30 +97,5 @@ class Journal(BaseModel):
         old = self.runs[:-_RUNS_KEPT]
         self.runs = [r for r in self.runs if r not in old or r in self.open_runs] + [run]
 
-
-class Torn(ValueError):
-    """A copy that is cut short or altered."""
-
-
-def encode(journal: Journal) -> bytes:
-    body = journal.model_dump(mode="json")
-    return json.dumps({"format": FORMAT, "sha256": _checksum(body), "journal": body}).encode() + b"\n"
-
-
-def decode(content: bytes, where: str) -> Journal:
-    try:
-        document = json.loads(content)
-        if document["format"] > FORMAT:
-            raise Refused(
-                f"the journal {where} has format {document['format']}, and this etcdlift reads {FORMAT}",
-                advice="use the newer etcdlift that wrote it",
-            )
-        if document["sha256"] != _checksum(document["journal"]):
-            raise Torn(where)
-        return Journal.model_validate(document["journal"])
-    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
-        raise Torn(where) from None
-
-
-def _checksum(body: object) -> str:
-    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    def run_of(self, change: Change) -> Run:
+        return next(run for run in self.runs if any(own is change for own in run.changes))

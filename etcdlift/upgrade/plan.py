@@ -7,7 +7,9 @@ from etcdlift.cluster.session import Session
 from etcdlift.etcd.v3 import Status
 from etcdlift.preflight.cluster import check_cluster
 from etcdlift.preflight.findings import Findings
-from etcdlift.report.outcome import Outcome
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.spec.migration import Strategy
+from etcdlift.migration.survey import Survey, survey
 
 
 @dataclass
@@ -18,17 +20,43 @@ class Plan:
     actions: list[str] = field(default_factory=list)  # one line for each thing to do, in order
     v2_stays: bool = False  # a prefix or a fence stays on v2
     v2_stored: bool = False  # v2 holds keys, migrated or not
+    migration: Survey = field(default_factory=Survey)
+
+    def outcome(self) -> Outcome:
+        outcome = self.findings.outcome()
+        if outcome.ok:
+            outcome.absorb(self.shown)
+            steps = [f"{number}. {action}" for number, action in enumerate(["back up", *self.actions], 1)]
+            outcome.parts += [Lines("Steps", steps)] if self.actions else []
+            outcome.summary = f"Plan: {'; '.join(self.actions)}." if self.actions else "Nothing to do."
+        outcome.data["actions"] = self.actions
+        return outcome
 
 
-def make_plan(session: Session, to: str | None, strategy: str | None) -> Plan:
+def make_plan(session: Session, to: str | None, strategy: Strategy | None) -> Plan:
     findings = Findings(session.spec.waive)
     plan = Plan(findings, check_cluster(session, findings))
+    if journal := plan.statuses and findings.attempt("journal", lambda: session.journal):
+        # A resume needs no flags, so neither does its plan.
+        target = next((run.target for run in journal.open_runs if run.flow == "upgrade"), {})
+        to, strategy = to or target.get("to"), strategy or target.get("strategy")
     if len(plan.statuses) < len(session.members):
         return plan
-    # PLACE migration
+    _plan_migration(session, plan, strategy)
     _plan_config(session, plan)
     # PLACE hops
     return plan
+
+
+def _plan_migration(session: Session, plan: Plan, strategy: Strategy | None) -> None:
+    found = plan.migration = survey(session, plan.findings, strategy)
+    plan.v2_stays, plan.v2_stored = found.v2_stays, found.v2_stored
+    plan.shown.absorb(found.shown)
+    if move := found.move:
+        stops = "the clients and, briefly, all members" if move.strategy == "rebuild" else "the clients"
+        plan.actions.append(f"move {move.total} keys to v3 ({move.strategy}), stopping {stops}")
+    elif found.reason:
+        plan.shown.parts.append(Lines("Migration", [f"nothing to do: {found.reason}"]))
 
 
 def _plan_config(session: Session, plan: Plan) -> None:

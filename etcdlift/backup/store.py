@@ -1,0 +1,132 @@
+"""Where backups are kept: a folder or an fsspec URL. A backup exists once its manifest does."""
+
+import hashlib
+import posixpath
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from etcdlift.backup.capture import create
+from etcdlift.backup.manifest import NAME, Manifest
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError, Refused
+from etcdlift.state.copies import sync_to_disk
+from etcdlift.state.envelope import Torn, decode, encode
+
+_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{4}")
+
+
+class BackupStore:
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        import fsspec
+
+        self.url = re.sub(r"(?<=://)[^/]*@", "", url.rstrip("/"))  # without a login, for messages
+        self._options = options
+        with self._reporting("open"):
+            self._fs, root = fsspec.core.url_to_fs(url, use_listings_cache=False, **options)
+        self._root = root.rstrip("/")
+        self.local = Path(self._root) if "file" in self._fs.protocol else None
+
+    @classmethod
+    def of(cls, session: Session) -> "BackupStore":
+        url = session.credentials.backup_url or session.spec.backup.url
+        url = f"{url.rstrip('/')}/{session.spec.name}" if url else str(session.spec.local_dir / "backups")
+        return cls(url, session.credentials.backup_options)
+
+    def find(self, name: str) -> tuple["BackupStore", str]:
+        """The store and id for an id, `latest`, or a backup's own folder or URL."""
+        if "/" in name:
+            parent, own = posixpath.split(name.rstrip("/").removesuffix(f"/{NAME}"))
+            return BackupStore(parent or ".", self._options if "://" in name else {}), own
+        ids = self.ids()
+        if name == "latest" and ids:
+            # Ids tell the time to the second. One that is damaged must not be passed over in silence.
+            return self, max(
+                (i for i in ids if i[:16] == ids[-1][:16]), key=lambda i: self.manifest(i).created
+            )
+        if name not in ids:
+            raise Refused(f"there is no backup {name!r} in {self.url}", advice="see `etcdlift backup --list`")
+        return self, name
+
+    def ids(self) -> list[str]:
+        with self._reporting("list"):
+            listing = self._fs.ls(self._root, detail=False) if self._fs.exists(self._root) else []
+            names = [posixpath.basename(path.rstrip("/")) for path in listing]
+            return sorted(
+                n for n in names if _ID.fullmatch(n) and self._fs.exists(f"{self._root}/{n}/{NAME}")
+            )
+
+    def manifest(self, backup: str) -> Manifest:
+        with self._reporting("read"):
+            if not self._fs.exists(path := f"{self._root}/{backup}/{NAME}"):
+                raise Refused(f"there is no backup at {self.url}/{backup}")
+            try:
+                return decode(Manifest, self._fs.cat_file(path), f"the backup {backup}")
+            except Torn:
+                raise _damaged(backup, NAME) from None
+
+    def put(self, manifest: Manifest, folder: Path) -> None:
+        """Takes the files out of `folder`, and reads back what it stored."""
+        with create(folder / NAME) as file:
+            file.write(encode(manifest))
+        with self._reporting("write to"):
+            if self.local:
+                for path in (*folder.rglob("*"), folder):
+                    sync_to_disk(path)
+                folder.rename(self.local / manifest.id)
+                sync_to_disk(self.local)
+                return
+            for name in (*manifest.files, NAME):
+                if name == NAME:
+                    self._read(manifest.id, manifest, None)
+                target = f"{self._root}/{manifest.id}/{name}"
+                self._fs.makedirs(posixpath.dirname(target), exist_ok=True)
+                self._fs.put_file(str(folder / name), target)
+
+    def fetch(self, backup: str, spare: Path) -> tuple[Manifest, Path]:
+        """The backup as local files, each checked. Only a remote one is copied, into `spare`."""
+        manifest = self.manifest(backup)
+        with self._reporting("read"):
+            self._read(backup, manifest, None if self.local else spare)
+        return manifest, self.local / backup if self.local else spare
+
+    def delete(self, backup: str) -> None:
+        with self._reporting("delete from"):
+            self._fs.rm(f"{self._root}/{backup}/{NAME}")
+            self._fs.rm(f"{self._root}/{backup}", recursive=True)
+
+    def _read(self, backup: str, manifest: Manifest, into: Path | None) -> None:
+        for name, expected in manifest.files.items():
+            path = f"{self._root}/{backup}/{name}"
+            if name.startswith("/") or ".." in name.split("/") or not self._fs.exists(path):
+                raise _damaged(backup, name)
+            with self._fs.open(path, "rb") as source:
+                if into:
+                    with create(into / name) as copy:
+                        shutil.copyfileobj(source, copy, 1 << 20)
+                with (into / name).open("rb") if into else source as file:
+                    digest = hashlib.sha256()
+                    while piece := file.read(1 << 20):
+                        digest.update(piece)
+            if digest.hexdigest() != expected.sha256:
+                raise _damaged(backup, name)
+
+    @contextmanager
+    def _reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except LiftError:
+            raise
+        except Exception as error:  # each fsspec backend has errors of its own
+            advice = "install etcdlift with its s3 extra" if isinstance(error, ImportError) else ""
+            raise Refused(f"could not {verb} the backup store {self.url}: {error}", advice=advice) from None
+
+
+def _damaged(backup: str, name: str) -> Refused:
+    return Refused(
+        f"the backup {backup} is damaged: {name} is missing or fails its checksum",
+        advice="choose another from `etcdlift backup --list`",
+    )

@@ -1,0 +1,48 @@
+from argparse import Namespace
+
+from etcdlift.cli.parser import Commands
+from etcdlift.report.outcome import Outcome
+
+
+def register(commands: Commands) -> None:
+    for name, summary, handler in (
+        ("preflight", "run every check of an upgrade, and change nothing", _preflight),
+        ("plan", "show what an upgrade would do, and how long it would take", _plan),
+    ):
+        parser = commands.add(name, summary, handler)
+        parser.add_argument("--to", metavar="V", help="the etcd to end on: a minor such as 3.4, or a release")
+        parser.add_argument("--strategy", choices=("online", "rebuild"), help="by default the profile's")
+    commands.add("status", "show the members, the lock and the last runs", _status)
+    commands.add("verify", "compare v3 with v2, and the members with each other", _verify)
+
+
+def _preflight(args: Namespace) -> Outcome:
+    from etcdlift.cli.running import read_only
+    from etcdlift.upgrade.plan import make_plan
+
+    with read_only(args.cluster) as session:
+        return make_plan(session, args.to, args.strategy).findings.outcome()
+
+
+def _plan(args: Namespace) -> Outcome:
+    from etcdlift.cli.running import read_only
+    from etcdlift.upgrade.plan import make_plan
+
+    with read_only(args.cluster) as session:
+        return make_plan(session, args.to, args.strategy).outcome()
+
+
+def _status(args: Namespace) -> Outcome:
+    from etcdlift.cli.running import read_only
+    from etcdlift.upgrade.status import status
+
+    with read_only(args.cluster) as session:
+        return status(session)
+
+
+def _verify(args: Namespace) -> Outcome:
+    from etcdlift.cli.running import read_only
+    from etcdlift.verification.audit import audit
+
+    with read_only(args.cluster) as session:
+        return audit(session)

@@ -1,0 +1,63 @@
+"""Whether all members hold the same data. It is safe under live clients."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from etcdlift.cluster.member import Member
+from etcdlift.concurrency import each
+from etcdlift.errors import Transient
+from etcdlift.etcd.v3 import Compacted, Rejected, rpc
+from etcdlift.preflight.findings import some
+from etcdlift.verification.seal import seal_of
+
+
+def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
+    """Empty if they agree. Hidden v2 keys are not compared."""
+    if len(members) < 2:
+        return []
+    found = _v3_differences(members)
+    if v2 and all(member.api.v2.enabled() for member in members):
+        found += _v2_differences(members)
+    return found
+
+
+def _v3_differences(members: Sequence[Member]) -> list[str]:
+    revision = min(each(lambda member: member.api.v3.revision(), members))
+    with suppress(Rejected):  # before 3.3; and a compaction under way makes hashes differ, so read on
+        hashes = each(lambda m: m.api.v3.call("HashKV", rpc.HashKVRequest(revision=revision), 120), members)
+        if len({(reply.hash, reply.compact_revision) for reply in hashes}) == 1:
+            return []
+    try:
+        first, *others = each(lambda member: seal_of(member.api.v3, revision, b"\0", b"\0"), members)
+    except Compacted:
+        raise Transient("v3 was compacted while the members were being compared") from None
+    return [
+        f"{member.name} differs from {members[0].name} at v3 revision {revision}: "
+        f"{seal.keys} keys with digest {seal.digest[:8]}, against {first.keys} with {first.digest[:8]}"
+        for member, seal in zip(members[1:], others, strict=True)
+        if seal != first
+    ]
+
+
+def _v2_differences(members: Sequence[Member]) -> list[str]:
+    def listing(member: Member, paths: Sequence[str]) -> dict[str, int]:
+        """Keys that have been written since the start are left out."""
+        member.api.v2.index()
+        nodes = (node for _, nodes in member.api.v2.walk_each(paths) for node in nodes)
+        return {
+            n.path: hash((n.value, n.modified)) for n in nodes if n.value is not None and n.modified <= start
+        }
+
+    start, found = members[0].api.v2.index(), []
+    reference = listing(members[0], ["/"])
+    for member in members[1:]:
+        suspects = sorted({path for path, _ in reference.items() ^ listing(member, ["/"]).items()})
+        for pause in (0, 0.5, 1):  # they may have been written, or have expired, between the two listings
+            if suspects:
+                time.sleep(pause)
+                unequal = listing(members[0], suspects).items() ^ listing(member, suspects).items()
+                suspects = sorted({path for path, _ in unequal})
+        if suspects:
+            found.append(f"{member.name} differs from {members[0].name} in v2 at {some(suspects)}")
+    return found

@@ -1,0 +1,48 @@
+"""The limits that a cluster's settings put on v3 requests."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from etcdlift.errors import Refused
+
+
+@dataclass(frozen=True)
+class Limits:
+    txn_ops: int
+    request_bytes: int
+    quota: int
+    shortest_lease: int
+
+    @classmethod
+    def of(cls, members: Sequence[Mapping[str, str]]) -> Self:
+        """The strictest of the members' settings, since any of them may lead."""
+
+        def least(flag: str, default: int) -> int:
+            values = [_number(settings, flag, default) for settings in members]
+            return min(value if value > 0 else 1 << 62 for value in values)  # a negative quota means none
+
+        return cls(
+            min(128, least("max-txn-ops", 128)),
+            least("max-request-bytes", 3 << 19),
+            least("quota-backend-bytes", 2 << 30),
+            max(map(_shortest_lease, members)),
+        )
+
+    @property
+    def batch_bytes(self) -> int:
+        return min(256 << 10, self.request_bytes // 2)
+
+
+def _shortest_lease(settings: Mapping[str, str]) -> int:
+    heartbeat = _number(settings, "heartbeat-interval", 100)
+    ticks = _number(settings, "election-timeout", 1000) // heartbeat
+    return math.ceil(ticks * 3 // 2 * heartbeat / 1000)
+
+
+def _number(settings: Mapping[str, str], flag: str, default: int) -> int:
+    try:
+        return int(settings.get(flag) or 0) or default
+    except ValueError:
+        raise Refused(f"etcd's {flag} is {settings[flag]!r}, which is not a whole number") from None

@@ -1,0 +1,102 @@
+"""The rebuild strategy: v3 is built in a scratch etcd, with v2's indexes as revisions, and restored everywhere."""
+
+from shlex import quote
+
+from etcdlift.backup.capture import DB, capture, save_v3
+from etcdlift.backup.take import member_records, workspace
+from etcdlift.cluster import data_dirs
+from etcdlift.cluster.quorum import pick
+from etcdlift.cluster.scratch import dump_v2, scratch_etcd
+from etcdlift.cluster.session import Session
+from etcdlift.concurrency import each
+from etcdlift.errors import LiftError
+from etcdlift.etcd import v2_store
+from etcdlift.etcd.snap import newest_snap
+from etcdlift.etcd.v3 import rpc
+from etcdlift.etcd.wal import WalReader
+from etcdlift.migration.move import Move
+from etcdlift.spec.migration import FENCE
+
+KEY = "rebuild"
+_COPIED_SETTINGS = ("heartbeat-interval", "election-timeout", "max-request-bytes")
+
+
+def seed(move: Move) -> None:
+    """`etcdctl migrate` keeps v2's indexes. What it drops or gets wrong, the copy then mends."""
+    session, member = move.session, pick(move.session.members, leader=False)
+    # The members' timing, since it sets the shortest lease.
+    settings = {"heartbeat-interval": "100", "election-timeout": "1000"}
+    settings |= {flag: value for flag, value in member.launch.settings.items() if flag in _COPIED_SETTINGS}
+    migrate = f"env -i ETCDCTL_API=3 {quote(member.launch.etcdctl)} migrate --data-dir data >/dev/null"
+    with workspace(session) as folder:
+        # migrate ends at the index of the newest key, so one is added for the purpose.
+        capture(member, folder, session.tick, v3=False, extra_key="/etcdlift-seed")
+        scratch = scratch_etcd(member, folder, settings, prepare=f"mkdir -p data/member/snap; {migrate}")
+        move.scratch = move.closing.enter_context(scratch).api
+    # No delete from before the seed is in the history, so a watch from there must be told to list again.
+    move.scratch.v3.call("Compact", rpc.CompactionRequest(revision=move.scratch.v3.revision(), physical=True), 600)
+
+
+def stage(move: Move) -> None:
+    assert move.scratch
+    session = move.session
+    records = member_records(session.members, move.record.member)
+    if missing := [member.name for member in session.members if member.name not in records]:
+        raise LiftError("the member stopped answering", host=missing[0])
+    with workspace(session) as folder:
+        save_v3(move.scratch.v3.snapshot(), folder / "db", session.tick)
+        data_dirs.stage(session, KEY, folder / "db", records)
+
+
+def swap(move: Move) -> None:
+    session, policies = move.session, move.policies
+    move.wait_out_quiet()
+    index = move.record.member.api.v2.index()
+    if strangers := sum(each(lambda member: member.api.v3.count(), session.members[:1])):
+        raise LiftError(f"a v3 client has written {strangers} keys, which a rebuild would lose")
+    data_dirs.stop(session, KEY)
+    move.require_quiet(etcd_stopped=True)
+
+    def keep(path: str, is_directory: bool) -> bool:
+        return policies.holds_left(path) if is_directory else policies.policy(path).policy == "leave"
+
+    fences = [(root, FENCE) for root in sorted(move.mirror.roots)]
+    data_dirs.graft_v2(
+        session, lambda empty: v2_store.reduced(_last_v2(session) if policies.left else empty, keep, fences, index)
+    )
+    rebuilt = {"seal": move.verifier.seal, "v2_index": index, "v2_removed": True, "fenced": bool(fences)}
+    data_dirs.swap(session, KEY, move.migration.model_copy(update=rebuilt))
+
+
+def start(session: Session) -> None:
+    """The restore has checked the snapshot's checksum. Each key is read again once the clients are back."""
+    data_dirs.start(session, KEY)
+    migration = session.journal.migration
+    assert migration and migration.seal
+    seal = migration.seal
+    for member, keys in zip(
+        session.members, each(lambda m: m.api.v3.count(revision=seal.revision), session.members), strict=True
+    ):
+        if keys != seal.keys or seal.revision <= migration.v2_index:
+            raise LiftError(
+                f"the rebuilt member has {keys} keys at revision {seal.revision}, "
+                f"where {seal.keys} were due above index {migration.v2_index}",
+                host=member.name,
+            )
+
+
+def _last_v2(session: Session) -> bytes:
+    """Clients that stay on v2 wrote until etcd stopped. The most advanced log has all that was acknowledged."""
+    def progress(number: int) -> tuple[int, int, int]:
+        member = session.members[number]
+        snap = newest_snap(member.host, member.snap_dir)
+        log = WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0)
+        for _ in log.entries():
+            pass
+        return log.last_term, log.last_index, number
+
+    member = session.members[max(each(progress, range(len(session.members))))[2]]
+    with workspace(session) as folder:
+        last = capture(member, folder, session.tick, v3=False, stopped=True)
+        copy_db = f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"
+        return dump_v2(member, folder, last, copy_db)

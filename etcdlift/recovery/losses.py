@@ -1,0 +1,63 @@
+"""How many of the clients' writes lie past a point that we might go back to."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from etcdlift.cluster.member import Member
+from etcdlift.cluster.quorum import pick
+from etcdlift.cluster.session import Session
+from etcdlift.concurrency import attempt_each
+from etcdlift.errors import Refused
+from etcdlift.etcd import records
+from etcdlift.etcd.v3 import Compacted
+from etcdlift.etcd.wal import WalReader
+
+
+class WouldDiscard(Refused):
+    def __init__(self, writes: int) -> None:
+        super().__init__(
+            f"clients have written since: going back would lose {writes} revisions",
+            advice="to lose them, run `etcdlift rollback` with --discard-writes",
+        )
+        self.details["discarded_writes"] = writes
+
+
+def v3_writes_since(session: Session, revision: int, counts: Callable[[bytes], bool] = lambda _: True) -> int:
+    """Revisions in which leases merely ran out are no loss."""
+    v3 = pick(session.members, leader=True).api.v3
+    now = v3.revision()
+    written: set[int] = set()
+    deleted: dict[int, set[int]] = {}  # revisions by the lease of the key that they deleted
+    try:
+        for event in v3.history(revision, now, previous=True):
+            if counts(event.kv.key):
+                lease = event.prev_kv.lease if event.type == event.DELETE else 0
+                (deleted.setdefault(lease, set()) if lease else written).add(event.kv.mod_revision)
+    except Compacted:
+        return now - revision
+    for revisions, left in zip(deleted.values(), v3.leases_left(deleted), strict=True):
+        written |= revisions if left else set()
+    return len(written)
+
+
+def v2_writes_since(session: Session, raft_index: int, v2_index: int = 0) -> int:
+    """From the log, since the v2 index also counts expiries and restarts. Failed attempts count too."""
+
+    def count(member: Member) -> int:
+        requests = map(records.v2_request, WalReader(member.host, member.launch.wal_dir, raft_index).entries())
+        return sum(1 for request in requests if request and records.written_v2_path(request))
+
+    counts = [found for found in attempt_each(count, session.members) if isinstance(found, int)]
+    if len(counts) > len(session.members) // 2:
+        return max(counts)
+    v2 = pick(session.members, leader=True).api.v2
+    with suppress(Refused):
+        return max(0, v2.index() - v2_index)
+    return 0  # v2 is off
+
+
+def require_allowed(session: Session, writes: int) -> None:
+    if writes and not session.run.target.get("discard_writes"):
+        raise WouldDiscard(writes)
+    known = session.run.target.get("discarded", 0)
+    session.run.target["discarded"] = max(writes, known)

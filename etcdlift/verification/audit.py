@@ -1,0 +1,93 @@
+"""The `verify` command: whether v3 holds what it should, at whatever stage the migration is."""
+
+from etcdlift.cluster.compare import differences
+from etcdlift.cluster.quorum import pick
+from etcdlift.cluster.session import Session
+from etcdlift.concurrency import each
+from etcdlift.etcd.limits import Limits
+from etcdlift.etcd.v3 import Compacted
+from etcdlift.migration.change_record import ChangeRecord
+from etcdlift.migration.clock import ServerClock
+from etcdlift.migration.ledger import Ledger
+from etcdlift.migration.survey import read_policies
+from etcdlift.preflight.cluster import check_cluster
+from etcdlift.preflight.findings import Findings
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.state.journal import Migration, Seal
+from etcdlift.verification.expected import Expectations
+from etcdlift.verification.seal import seal_of
+from etcdlift.verification.verifier import Mismatch, Verifier
+
+_LISTED = 100
+
+
+def audit(session: Session) -> Outcome:
+    findings = Findings(session.spec.waive)
+    if len(check_cluster(session, findings, any_count=True)) < len(session.members):
+        unwell = findings.outcome()
+        unwell.summary = "Not verified: every member must answer."
+        unwell.failure_status = 3 if {error.check for error in findings.errors} == {"health"} else 2
+        return unwell
+    migration, notes = session.journal.migration, list[str]()
+    mismatches, problems = list[Mismatch](), differences(session.members)
+    v2_served = all(member.api.v2.enabled() for member in session.members)
+    if migration and migration.seal and (migration.v2_removed or not v2_served):
+        problems += broken_seals(session, migration.seal, notes)
+    elif v2_served:
+        mismatches = _against_v2(session, migration, notes)
+    else:
+        notes.append("v2 is off, so the members were only compared with each other")
+    if migration and migration.seal and migration.cut_over_at:
+        later = session.members[0].api.v3.revision() - migration.seal.revision
+        notes.append(f"the {later} revisions after the cut-over's ({migration.seal.revision}) are clients' own")
+    lines = [*problems, *map(str, mismatches[:_LISTED])]
+    count = len(problems) + len(mismatches)
+    return Outcome(
+        f"Verification failed with {count} mismatches." if count else "Verified.",
+        ok=not count,
+        data={"mismatch_count": count, "problems": problems, "notes": notes}
+        | {"mismatches": [mismatch.to_json() for mismatch in mismatches[:_LISTED]]},
+        parts=[Lines("Verification", notes), *([Lines("Mismatches", lines)] if lines else [])],
+    )
+
+
+def broken_seals(session: Session, seal: Seal, notes: list[str]) -> list[str]:
+    """Compares each member with the digest that was taken when v3 was verified against v2."""
+    try:
+        found = each(lambda member: seal_of(member.api.v3, seal.revision), session.members)
+    except Compacted:
+        notes.append("the cut-over's revision has been compacted, so only the members can be compared")
+        return []
+    notes.append(f"{seal.keys} keys at revision {seal.revision} were compared with their digest on each member")
+    return [
+        f"{member.name} does not hold what was verified at revision {seal.revision} ({own.keys} keys)"
+        for member, own in zip(session.members, found, strict=True)
+        if own != seal
+    ]
+
+
+def _against_v2(session: Session, recorded: Migration | None, notes: list[str]) -> list[Mismatch]:
+    migration = recorded.model_copy(deep=True) if recorded else Migration(strategy="other tool")
+    cut_at = migration.seal.revision if migration.seal and migration.cut_over_at else 0
+    policies, leader = read_policies(session), pick(session.members, leader=True)
+    Ledger(migration).read_markers(leader.api.v3)
+    if cut_at:
+        migration.term = 0  # a restore may have restarted the leases, and the count of terms with them
+    expected = Expectations(ChangeRecord(session.members), policies.prefixes, session.tick)
+    limits = Limits.of([member.launch.settings for member in session.members])
+    verifier = Verifier(expected, [rule.spec for rule in policies.rules], limits, migration, session.tick)
+    stores, clock = {member.name: member.api.v3 for member in session.members}, ServerClock(leader.host)
+    try:
+        found = verifier.check(stores, clock, cut_at)
+    except Compacted:
+        found = verifier.check(stores, clock)
+        gone = [m for m in found if not (m.host or m.revision or m.modified > migration.v2_index)]
+        found = [m for m in found if m.host or 0 < m.revision <= cut_at or m.modified > migration.v2_index]
+        notes.append(f"the cut-over's revision has been compacted: {len(gone)} keys are taken as deleted since")
+    notes.append(f"{verifier.checked} keys, with values and leases, were compared with v2 on each member")
+    if not recorded:
+        notes.append("etcdlift has not migrated this cluster")
+        return found
+    since = "was written to v2 after the cut-over" if cut_at else "was written to v2 after the last copy"
+    late = [mismatch._replace(problem=since) for mismatch in found if mismatch.modified > migration.v2_index]
+    return [mismatch for mismatch in found if mismatch.modified <= migration.v2_index] + late

@@ -1,0 +1,130 @@
+"""What v3 should hold, from the verifier's own reading of v2."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from etcdlift.etcd.v2 import Node
+from etcdlift.migration.change_record import ChangeRecord
+from etcdlift.spec.migration import FENCE, PrefixPolicy
+from etcdlift.state.scratch_db import open_scratch_db, subtree
+
+_WHERE = "WHERE path = ? OR path >= ? AND path < ?"
+
+
+class Expected(NamedTuple):
+    key: bytes
+    path: str
+    digest: bytes
+    expires: float | None
+    modified: int
+
+
+def digest_of(value: bytes) -> bytes:
+    return hashlib.sha1(value, usedforsecurity=False).digest()
+
+
+def covers(prefix: str, path: str) -> bool:
+    if "*" not in prefix:
+        return prefix == "/" or path == prefix or path.startswith(f"{prefix}/")
+    wanted, parts = prefix.split("/"), path.split("/")
+    return len(parts) >= len(wanted) and all(w in ("*", p) for w, p in zip(wanted, parts, strict=False))
+
+
+class Expectations:
+    def __init__(
+        self, record: ChangeRecord, prefixes: Sequence[PrefixPolicy], tick: Callable[[], None]
+    ) -> None:
+        self._record, self._prefixes, self._tick = record, prefixes, tick
+        self._mark = 0
+        self._mortal_folders: dict[str, float] = {}
+        self._changed: set[bytes] | None = None
+        self._db = open_scratch_db(
+            "CREATE TABLE keys (key UNIQUE, path TEXT UNIQUE, digest, expires, modified, size)"
+        )
+
+    def read_v2(self) -> set[bytes] | None:
+        """Catches up with v2. Returns the keys that may differ from the last call's, or None for all."""
+        mark = self._record.mark()
+        written = self._record.since(self._mark) if self._mark else None
+        tops = (
+            {"/"} if written is None or len(written) > 20_000 else set(map(self._outermost_mortal, written))
+        )
+        self._changed = None if "/" in tops else self._changed
+        hidden = {path for path in self._record.hidden if "/" in tops or tops.intersection(_lineage(path))}
+        for path in tops:
+            self._collect(path)
+            self._db.execute(f"DELETE FROM keys {_WHERE}", subtree(path))
+        folders = {
+            folder: expires
+            for folder, expires in self._mortal_folders.items()
+            if "/" not in tops and tops.isdisjoint(_lineage(folder))
+        }
+        for path, nodes in self._record.member.api.v2.walk_each(sorted(tops | hidden)):
+            folders |= self._insert(nodes)
+            self._collect(path)
+        self._mortal_folders = folders
+        changed, self._changed, self._mark = self._changed, set(), mark
+        return changed
+
+    def in_order(self) -> Iterator[Expected]:
+        return map(self._with_parents, self._db.execute("SELECT * FROM keys ORDER BY key"))
+
+    def of(self, key: bytes) -> Expected | None:
+        found = self._db.execute("SELECT * FROM keys WHERE key = ?", [key]).fetchone()
+        return found and self._with_parents(found)
+
+    def sizes(self) -> Iterator[tuple[bytes, int]]:
+        return self._db.execute("SELECT key, size FROM keys ORDER BY key")
+
+    def _with_parents(self, row: tuple[bytes, str, bytes, float | None, int, int]) -> Expected:
+        key, path, digest, expires, modified, _ = row
+        if self._mortal_folders:
+            limits = [expires, *map(self._mortal_folders.get, _lineage(path))]
+            expires = min(filter(None, limits), default=None)
+        return Expected(key, path, digest, expires, modified)
+
+    def _outermost_mortal(self, path: str) -> str:
+        return next((part for part in _lineage(path) if part in self._mortal_folders), path)
+
+    def _collect(self, path: str) -> None:
+        if self._changed is not None:
+            self._changed.update(
+                row[0] for row in self._db.execute(f"SELECT key FROM keys {_WHERE}", subtree(path))
+            )
+
+    def _insert(self, nodes: Iterable[Node]) -> dict[str, float]:
+        """Returns the directories among them that expire."""
+        folders: dict[str, float] = {}
+        rows = iter(nodes)
+        while batch := list(islice(rows, 500)):
+            folders |= {node.path: node.expires for node in batch if node.value is None and node.expires}
+            self._db.executemany(
+                "REPLACE INTO keys VALUES (?,?,?,?,?,?)", filter(None, map(self._row, batch))
+            )
+            self._tick()
+        return folders
+
+    def _row(self, node: Node) -> tuple[object, ...] | None:
+        entry = next((entry for entry in self._prefixes if covers(entry.prefix, node.path)), None)
+        if node.value is None or node.value == FENCE or (entry and entry.policy in ("skip", "leave")):
+            return None
+        key, value = node.path, node.value.encode()
+        if entry and entry.transform == "vault":
+            dot = key.rindex("/") + 1
+            if key[dot] != ".":
+                return None
+            key = key[:dot] + key[dot + 1 :]
+            try:
+                value = base64.standard_b64decode(value)
+            except ValueError:
+                value += b" is not base64"
+        return (key.encode(), node.path, digest_of(value), node.expires, node.modified, len(value))
+
+
+def _lineage(path: str) -> list[str]:
+    """/a/b gives /a and /a/b."""
+    parts = path.split("/")
+    return ["/".join(parts[:count]) for count in range(2, len(parts) + 1)]

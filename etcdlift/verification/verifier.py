@@ -1,0 +1,187 @@
+"""Compares every key, value and lease on each member with v2: all at first, then whatever changed."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from etcdlift.etcd.limits import Limits
+from etcdlift.etcd.v3 import V3, Compacted, cuts_between
+from etcdlift.migration.clock import ServerClock
+from etcdlift.report.outcome import printable
+from etcdlift.spec.migration import TtlRule
+from etcdlift.state.journal import Migration, Seal
+from etcdlift.verification.expected import Expectations, Expected, covers
+from etcdlift.verification.judge import LeaseReading, Moment, judge_key, judge_lease
+from etcdlift.verification.seal import FIRST, PAST, Tally
+
+
+class Mismatch(NamedTuple):
+    key: bytes
+    problem: str
+    host: str | None = None  # where the members differ
+    path: str = ""
+    modified: int = 0  # its v2 index
+    revision: int = 0  # its v3 revision; 0 where v3 lacks it
+
+    def to_json(self) -> dict[str, str | None]:
+        return {"key": self.key.decode(errors="backslashreplace"), "problem": self.problem, "host": self.host}
+
+    def __str__(self) -> str:
+        return f"{printable(self.key)} {self.problem}" + (f" on {self.host}" if self.host else "")
+
+
+@dataclass
+class RuleCount:
+    matched: int = 0
+    mortal: int = 0
+    leased: int = 0
+
+
+class Verifier:
+    def __init__(
+        self,
+        expected: Expectations,
+        rules: Sequence[TtlRule],
+        limits: Limits,
+        migration: Migration,
+        tick: Callable[[], None],
+    ) -> None:
+        self.checked = 0  # keys, in the last call
+        self._expected, self._limits, self._migration, self._tick = expected, limits, migration, tick
+        self._rules = sorted(
+            rules, key=lambda rule: (-rule.prefix.rstrip("/").count("/"), "*" in rule.prefix)
+        )
+        self._revision = 0
+        self._tally = Tally()
+        self._doubtful: set[bytes] | None = None  # to look at again; None for all
+        self._leased: set[bytes] = set()
+
+    @property
+    def seal(self) -> Seal:
+        return self._tally.seal(self._revision)
+
+    def check(self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0) -> list[Mismatch]:
+        """By default at the present revision. Keys that v2 clients write meanwhile show as mismatches too."""
+        in_v2 = self._expected.read_v2()
+        keys, self._doubtful = (
+            None if in_v2 is None or self._doubtful is None else in_v2 | self._doubtful,
+            None,
+        )
+        first = next(iter(stores.values()))
+        revision = at_revision or first.revision()
+        if keys is not None:
+            try:
+                keys |= {event.kv.key for event in first.history(self._revision, revision)}
+            except Compacted:
+                keys = None
+        rows = self._all(stores, revision) if keys is None else self._some(stores, revision, keys)
+        found = self._compare(rows, list(stores), first, clock)
+        self._revision, self._doubtful = revision, {mismatch.key for mismatch in found}
+        return found
+
+    def counts(self) -> dict[str, RuleCount]:
+        """By rule prefix; "" for the keys that no rule covers."""
+        counts = {prefix: RuleCount() for prefix in ("", *(rule.prefix for rule in self._rules))}
+        for want in self._expected.in_order():
+            rule = self._rule(want.path)
+            count = counts[rule.prefix if rule else ""]
+            count.matched += 1
+            count.mortal += bool(want.expires or (rule and rule.must_expire))
+            count.leased += want.key in self._leased
+        return counts
+
+    def _all(self, stores: Mapping[str, V3], revision: int) -> Iterator[tuple[Any, ...]]:
+        self._tally, self._leased = Tally(), set()
+        cuts = cuts_between(self._expected.sizes())
+        sources = [
+            self._expected.in_order(),
+            *(v3.scan(FIRST, PAST, revision, cuts=cuts) for v3 in stores.values()),
+        ]
+        numbered = (_numbered(source, number) for number, source in enumerate(sources))
+        for key, group in groupby(heapq.merge(*numbered), key=lambda item: item[0]):
+            row = [None] * len(sources)
+            for _, number, item in group:
+                row[number] = item
+            yield (key, *row)
+
+    def _some(self, stores: Mapping[str, V3], revision: int, keys: set[bytes]) -> Iterable[tuple[Any, ...]]:
+        chosen, most = sorted(key for key in keys if FIRST <= key < PAST), self._limits.txn_ops
+        for old in next(iter(stores.values())).get_each(chosen, self._revision, most):
+            self._tally.add(old, -1)
+        self._leased -= keys
+        readings = (v3.get_each(chosen, revision, most) for v3 in stores.values())
+        return zip(chosen, map(self._expected.of, chosen), *readings, strict=True)
+
+    def _compare(
+        self, rows: Iterable[tuple[Any, ...]], hosts: list[str], v3: V3, clock: ServerClock
+    ) -> list[Mismatch]:
+        found: list[Mismatch] = []
+        on_lease: dict[int, list[tuple[bytes, float | None, int | None, int]]] = {}
+        moment, self.checked = self._moment(v3, clock), 0
+        for key, want, kv, *others in rows:
+            self._tally.add(kv)
+            self.checked += want is not None
+            if self.checked % 1000 == 0:
+                self._tick()
+            for host, other in zip(hosts[1:], others, strict=True):
+                if other != kv:
+                    found.append(Mismatch(key, f"is not the same as on {hosts[0]}", host))
+            if want is None and not (kv is not None and self._copied(kv.mod_revision)):
+                continue  # another v3 client's
+            rule_ttl = want and self._rule_ttl(want.path)
+            problem = judge_key(want, kv, rule_ttl, moment) if want else None if kv.lease else "is not in v2"
+            if problem:
+                found.append(_mismatch(key, problem, want, kv.mod_revision if kv else 0))
+            elif kv is None:
+                self._leased.add(key)  # its time ran out
+            elif kv.lease:
+                on_lease.setdefault(kv.lease, []).append(
+                    (key, want and want.expires, rule_ttl, kv.mod_revision)
+                )
+        readings = dict(zip(on_lease, _read_leases(v3, list(on_lease), clock), strict=True))
+        moment = self._moment(v3, clock)
+        for lease, keys in on_lease.items():
+            for key, expires, rule_ttl, revision in keys:
+                if problem := judge_lease(expires, rule_ttl, readings[lease], moment):
+                    found.append(_mismatch(key, problem, self._expected.of(key), revision))
+                else:
+                    self._leased.add(key)
+        return found
+
+    def _moment(self, v3: V3, clock: ServerClock) -> Moment:
+        restarted = v3.status().term != self._migration.term
+        return Moment(
+            clock.now() + clock.doubt, self._migration.copied_at, self._limits.shortest_lease, restarted
+        )
+
+    def _copied(self, revision: int) -> bool:
+        return any(low <= revision <= high for low, high in self._migration.revisions)
+
+    def _rule(self, path: str) -> TtlRule | None:
+        return next((rule for rule in self._rules if covers(rule.prefix, path)), None)
+
+    def _rule_ttl(self, path: str) -> int | None:
+        rule = self._rule(path)
+        if not (rule and rule.must_expire):
+            return None
+        return int(-(-sorted((rule.floor, rule.ttl, rule.ceiling or max(rule.ttl, rule.floor)))[1] // 1))
+
+
+def _mismatch(key: bytes, problem: str, want: Expected | None, revision: int) -> Mismatch:
+    path = want.path if want else key.decode(errors="replace")
+    return Mismatch(key, problem, None, path, want.modified if want else 0, revision)
+
+
+def _numbered(source: Iterable[Any], number: int) -> Iterator[tuple[bytes, int, Any]]:
+    return ((item.key, number, item) for item in source)
+
+
+def _read_leases(v3: V3, leases: list[int], clock: ServerClock) -> Iterator[LeaseReading | None]:
+    for at in range(0, len(leases), 32):
+        before = clock.now()
+        replies = list(v3.leases_left(leases[at : at + 32]))
+        after = clock.now() + clock.doubt
+        for reply in replies:
+            yield reply and LeaseReading(reply.grantedTTL, before + reply.TTL, after + reply.TTL + 1)

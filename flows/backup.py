@@ -1,0 +1,14 @@
+from etcdlift.flows.frame import changing
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.backup import back_up_alone, prune_backups
+
+
+@cluster_flow
+def backup(cluster: str) -> Outcome:
+    """Backs up both stores and the configs, proves the backup by starting it, then applies retention."""
+    with changing(cluster, "backup") as session:
+        manifest = back_up_alone(session)
+        prune_backups(session)
+        session.outcome.summary = f"Backup {manifest.id} is stored and proven."
+        return session.outcome

@@ -1,0 +1,19 @@
+from etcdlift.flows.frame import changing
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.restore import plan_restore, replace_data, restart_clients, stage_backup, verify_restore
+
+
+@cluster_flow
+def restore(cluster: str, backup: str = "latest", approved: bool = False) -> Outcome:
+    """Rebuilds every member from a backup, also when quorum or all data is gone. Run it again to resume."""
+    with changing(cluster, "restore") as session:
+        fetched, plan = plan_restore(session, backup)
+        session.operator.approve(plan, approved)
+        stage_backup(session, fetched)
+        session.checkpoint()
+        with session.uninterrupted():
+            replace_data(session, fetched)
+            verify_restore(session, fetched)
+            restart_clients(session, fetched)
+        return session.outcome

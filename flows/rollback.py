@@ -1,0 +1,25 @@
+from etcdlift.flows.frame import changing
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.recovery.rollback import ends_to_settle
+from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.resume import resume_interrupted
+from etcdlift.tasks.rollback import close_rollback, plan_rollback, undo_change
+
+
+@cluster_flow
+def rollback(cluster: str, discard_writes: bool = False, approved: bool = False) -> Outcome:
+    """Undoes the open or last run, from wherever it stands. Run it again to resume."""
+    with changing(cluster, "rollback", discard_writes=discard_writes or None) as session:
+        resume_interrupted(session, approved, ends_to_settle(session))
+        plan = plan_rollback(session)
+        if plan is None:
+            return Outcome("There is no run to roll back.", data={"rolled_back": None, "discarded_writes": 0})
+        session.operator.approve(plan.outcome(), approved)
+        if plan.discards:
+            back_up(session, reuse=True)
+        with session.uninterrupted():
+            for change in plan.changes:
+                undo_change(session, plan.run, change)
+        close_rollback(session, plan.run)
+        return session.outcome

@@ -1,0 +1,51 @@
+from etcdlift.cluster import clients
+from etcdlift.cluster.compare import differences
+from etcdlift.cluster.quorum import PATIENCE, survey
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError
+from etcdlift.migration.cutover import DOWNTIME
+from etcdlift.migration.move import Move
+from etcdlift.preflight.findings import some
+from etcdlift.report.outcome import Lines
+from etcdlift.tasks.step import step
+from etcdlift.verification.audit import broken_seals
+
+
+@step("Verify the rebuilt members")
+def verify_rebuilt(session: Session) -> None:
+    """Reads every key on every member, and compares it with the digest of the verified scratch etcd."""
+    migration, notes = session.journal.migration, list[str]()
+    assert migration and migration.seal
+    if problems := broken_seals(session, migration.seal, notes):
+        raise LiftError("; ".join(problems))
+    session.note(notes[0])
+
+
+@step("Verify the cluster")
+def verify_cluster(session: Session, move: Move | None) -> None:
+    """Requires healthy and equal members, running clients, and no write to v2 since the cut-over."""
+    outcome, releases = session.outcome, set()
+    for found in survey(session.members, PATIENCE).values():
+        if isinstance(found, LiftError):
+            raise found
+        releases.add(str(found.release))
+    outcome.data |= {"changed": session.recorded, "release": max(releases)}
+    if not session.recorded:
+        outcome.summary = "Nothing to do: the cluster is as it should be."
+        return
+    if problems := differences(session.members, v2=False):
+        raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
+    if downtime := session.run.find(DOWNTIME):
+        clients.require_running(session, downtime.data["running"])
+    facts = [f"etcd {' and '.join(sorted(releases))} is healthy on {len(session.members)} members"]
+    if "migration" in outcome.data:
+        facts.insert(0, f"{outcome.data['migration']['keys']} keys copied to v3 and verified")
+    if "downtime" in outcome.data:
+        facts.append(f"the clients' downtime was {outcome.data['downtime']['seconds']:.1f} s")
+    outcome.summary = f"Done: {'; '.join(facts)}."
+    if move and move.strategy == "online":
+        move.record.mark()
+        if strays := move.written_since_stop():
+            outcome.ok, outcome.failure_status = False, 1
+            outcome.summary += f" But a client has written to v2 since, and v3 lacks that: {some(strays)}."
+            outcome.parts.append(Lines("Next", ["move that client to v3; `etcdlift verify` lists its keys"]))

@@ -1,0 +1,131 @@
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from etcdlift.cluster import clients, data_dirs
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError
+from etcdlift.migration import cutover, rebuild, show
+from etcdlift.migration.move import Move
+from etcdlift.report.outcome import Lines
+from etcdlift.state.journal import Change
+from etcdlift.tasks.step import step
+
+
+@step("Migrate")
+def nothing_to_migrate(session: Session, reason: str) -> None:
+    """Says why no key moves."""
+    session.note(f"nothing to do: {reason}")
+
+
+@step("Copy v2 to v3")
+def copy_keys(session: Session, move: Move) -> None:
+    """Copies every key with its lease while the clients run."""
+    if move.strategy == "rebuild" and not move.scratch:
+        rebuild.seed(move)
+    session.note(f"{move.copy()} keys written")
+    if move.scratch:
+        session.note(f"{move.total} keys in a scratch etcd")
+
+
+@step("Verify the copy")
+def verify_copy(session: Session, move: Move) -> None:
+    """Compares every key, value and lease with v2, still while the clients run."""
+    session.note(f"{move.verify_ahead()} keys")
+    if move.scratch:
+        move.record.read_all_logs()  # now, so that little is left to read once etcd has stopped
+
+
+@contextmanager
+def clients_stopped(session: Session, move: Move) -> Iterator[None]:
+    """They start again on v3 if the cut-over was recorded, and on v2 after any failure before it."""
+    session.require_window("the clients' downtime")
+    with session.change(cutover.DOWNTIME, running=clients.running(session)) as downtime:
+        try:
+            _stop_clients(session, move, downtime)
+            yield
+        except Exception as error:
+            try:
+                with session.uninterrupted():
+                    _bring_clients_back(session, downtime)
+            except LiftError as second:
+                if not isinstance(error, LiftError):
+                    raise
+                error.state = f"the clients could not be brought back: {second.headline}"
+            raise
+        with session.uninterrupted():
+            _start_clients(session, downtime)
+    session.outcome.absorb(show.finished(move))
+    move.closing.close()
+
+
+@step("Stop the clients")
+def _stop_clients(session: Session, move: Move, downtime: Change) -> None:
+    if session.profile.before_stop:
+        session.profile.before_stop(session)
+    downtime.data.setdefault("from", time.time())
+    clients.stop(session, prepare=False)
+    move.begin_quiet()
+    session.note(f"{sum(map(len, downtime.data['running'].values()))} services")
+
+
+@step("Start the clients on v3")
+def _start_clients(session: Session, downtime: Change) -> None:
+    cutover.start_on_v3(session, downtime)
+    session.note(f"they were down for {session.outcome.data['downtime']['seconds']:.1f} s")
+
+
+@step("Bring the clients back")
+def _bring_clients_back(session: Session, downtime: Change) -> None:
+    if session.journal.cut_over:
+        cutover.start_on_v3(session, downtime)
+        session.mark_done(downtime)
+    else:
+        cutover.return_to_v2(session, downtime)
+    session.note("on v3" if session.journal.cut_over else "on v2")
+
+
+@step("Copy the difference and renew short leases")
+def copy_difference(session: Session, move: Move) -> None:
+    """Copies what changed since the last pass."""
+    session.note(f"{move.copy(last=True)} keys written")
+    move.require_quiet()
+
+
+@step("Verify the difference")
+def verify_difference(session: Session, move: Move) -> None:
+    """Compares whatever changed in either store since the last check. Any mismatch fails the run."""
+    session.note(f"{move.verify_rest()} keys")
+
+
+@step("Stage the rebuilt data")
+def stage_rebuilt(session: Session, move: Move) -> None:
+    """Restores the scratch etcd's snapshot beside each member's data."""
+    rebuild.stage(move)
+
+
+@step("Restart etcd on the rebuilt data", retry=False)
+def swap_rebuilt(session: Session, move: Move) -> None:
+    """Stops all members, sets their data aside, and starts them on the new."""
+    rebuild.swap(move)
+    rebuild.start(session)
+    session.outcome.parts.append(Lines("Old data", data_dirs.set_aside(session, rebuild.KEY)))
+
+
+@step("Point the clients at v3")
+def rewrite_client_configs(session: Session) -> None:
+    """Rewrites each client's config, keeping its comments and order."""
+    edits = cutover.rewrite_configs(session)
+    session.outcome.data.setdefault("config_changes", []).extend(edit.to_json() for edit in edits)
+    session.outcome.parts += [edit.diff() for edit in edits]
+    session.note(f"{len(edits)} configs" if edits else "nothing to change")
+
+
+@step("Cut over")
+def cut_over(session: Session, move: Move) -> None:
+    """Records that v3 is now the truth, once v2 has been quiet for long enough."""
+    if move.strategy == "online":
+        move.verify_rest()
+        move.wait_out_quiet()
+        move.migration.seal = move.verifier.seal
+    cutover.cut_over(session)

@@ -1,0 +1,74 @@
+from etcdlift.cluster import clients, data_dirs
+from etcdlift.cluster.edits import apply_edit, describe
+from etcdlift.cluster.session import Session
+from etcdlift.migration.cutover import CLIENT_CONFIG
+from etcdlift.preflight.findings import Findings
+from etcdlift.recovery import restore
+from etcdlift.recovery.restore import Fetched
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.tasks.step import step
+
+
+@step("Check the backup and the hosts")
+def plan_restore(session: Session, name: str) -> tuple[Fetched, Outcome]:
+    """Reads every byte of the backup. The members need not be running, or have any data."""
+    # `latest` must not come to mean another backup half-way.
+    resumed = name == "latest" and session.run.standing and session.run.target.get("id")
+    backup = restore.fetch(session, resumed or name)
+    manifest, findings = backup.manifest, Findings()
+    session.run.target["id"] = manifest.id
+    findings.attempt_each("etcd", lambda member: restore.member_record(member, manifest), session.members)
+    findings.attempt_each("clients", lambda client: client.services, session.clients)
+    findings.require_none()
+    edits = [] if restore.is_swapping(session, manifest.id) else restore.client_edits(session, backup)
+    effects = ["the clients and all members stop at once", "the present data is set aside, with every later write"]
+    effects.append(_revision_note(session))
+    summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
+    return backup, Outcome(summary, parts=[Lines("What happens", effects), *(edit.diff() for edit in edits)])
+
+
+@step("Stage the backup on every member")
+def stage_backup(session: Session, backup: Fetched) -> None:
+    """Starts the backup in a scratch etcd, and restores it beside each member's data."""
+    if restore.is_swapping(session, backup.manifest.id):
+        session.note("done before")
+    else:
+        restore.stage(session, backup)
+
+
+@step("Replace the data")
+def replace_data(session: Session, backup: Fetched) -> None:
+    """Stops the clients and all members, sets the data aside, and starts the members on the backup."""
+    if not restore.is_swapping(session, backup.manifest.id):
+        with session.change(restore.PAUSE, running=clients.running(session)):
+            clients.stop(session, prepare=False)
+        if edits := restore.client_edits(session, backup):
+            with session.change(CLIENT_CONFIG, files=describe(edits)) as change:
+                for edit in edits:
+                    apply_edit(edit, change)
+        for run in session.journal.open_runs:
+            run.state = run.state if run is session.run else "superseded"
+    restore.swap_in(session, backup.manifest)
+    session.outcome.parts.append(Lines("Old data", data_dirs.set_aside(session, backup.manifest.id)))
+
+
+@step("Verify")
+def verify_restore(session: Session, backup: Fetched) -> None:
+    """Compares the members with the backup's manifest and with each other."""
+    restore.check(session, backup.manifest)
+
+
+@step("Start the clients")
+def restart_clients(session: Session, backup: Fetched) -> None:
+    """Starts every listed service: after an outage, those that had given up are wanted too."""
+    everything = {client.name: [service.name for service in client.services] for client in session.clients}
+    with session.change(restore.RESUME):
+        clients.start(session, everything)
+    session.outcome.data |= {"restored": backup.manifest.id, "revision_bumped": restore.bumps(session)}
+    session.outcome.summary = f"Restored {backup.manifest.id}. Note that {_revision_note(session)}."
+
+
+def _revision_note(session: Session) -> str:
+    if restore.bumps(session):
+        return "the v3 revision jumps ahead, so that watchers list again"
+    return "the revision goes back, so any client that the cluster file does not list needs a restart too"

@@ -1,0 +1,39 @@
+from etcdlift.cluster.compare import differences
+from etcdlift.cluster.quorum import PATIENCE, survey
+from etcdlift.cluster.session import Session
+from etcdlift.errors import LiftError
+from etcdlift.recovery import rollback
+from etcdlift.recovery.rollback import Rollback
+from etcdlift.state.journal import Change, Run
+from etcdlift.tasks.step import step
+
+
+@step("Plan the rollback")
+def plan_rollback(session: Session) -> Rollback | None:
+    """Refuses if a change cannot be undone, or if writes would be lost without leave."""
+    plan = rollback.plan(session)
+    session.note(f"{len(plan.changes)} changes to undo" if plan else "there is no run to undo")
+    return plan
+
+
+@step("Undo {change}")
+def undo_change(session: Session, run: Run, change: Change) -> None:
+    """Undoes one journalled change."""
+    if change.state == "undone":
+        session.note("undone with an earlier one")
+    else:
+        rollback.undo(session, run, change)
+
+
+@step("Verify")
+def close_rollback(session: Session, run: Run) -> None:
+    """Requires healthy and equal members, and records the rollback."""
+    for found in survey(session.members, PATIENCE).values():
+        if isinstance(found, LiftError):
+            raise found
+    if problems := differences(session.members):
+        raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
+    rollback.close(session, run)
+    lost = session.run.target.get("discarded", 0)
+    session.outcome.data |= {"rolled_back": run.id, "discarded_writes": lost}
+    session.outcome.summary = f"Run {run.id} is rolled back." + f" {lost} revisions were discarded." * bool(lost)
