@@ -1,14 +1,14 @@
 from etcdlift.cluster.data_dirs import SWAP
 from etcdlift.cluster.session import Session
+from etcdlift.flows.frame import changing
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.migration import rebuild
 from etcdlift.migration.move import Move
+from etcdlift.report.outcome import Outcome
+from etcdlift.spec.migration import Strategy
 from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.conclude import verify_cluster, verify_rebuilt
-from etcdlift.flows.frame import changing
-from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.report.outcome import Outcome
-from etcdlift.spec.migration import Strategy
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.preflight import plan_upgrade
 from etcdlift.tasks.resume import resume_interrupted

@@ -21,7 +21,10 @@ def plan_restore(session: Session, name: str) -> tuple[Fetched, Outcome]:
     findings.attempt_each("clients", lambda client: client.services, session.clients)
     findings.require_none()
     edits = [] if restore.is_swapping(session, manifest.id) else restore.client_edits(session, backup)
-    effects = ["the clients and all members stop at once", "the present data is set aside, with every later write"]
+    effects = [
+        "the clients and all members stop at once",
+        "the present data is set aside, with every later write",
+    ]
     effects.append(_revision_note(session))
     summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
     return backup, Outcome(summary, parts=[Lines("What happens", effects), *(edit.diff() for edit in edits)])

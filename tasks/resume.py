@@ -10,7 +10,10 @@ def resume_interrupted(session: Session, approved: bool, ends: list[Change] | No
     ends = resume.loose_ends(session.run) if ends is None else ends
     if ends:
         parts = [Lines("Left half done", list(map(str, ends)))]
-        session.operator.approve(Outcome(f"Pick up the interrupted run {session.journal.run_of(ends[0]).id}.", parts=[*parts]), approved)
+        session.operator.approve(
+            Outcome(f"Pick up the interrupted run {session.journal.run_of(ends[0]).id}.", parts=[*parts]),
+            approved,
+        )
         _settle(session, ends)
 
 

@@ -36,4 +36,6 @@ def close_rollback(session: Session, run: Run) -> None:
     rollback.close(session, run)
     lost = session.run.target.get("discarded", 0)
     session.outcome.data |= {"rolled_back": run.id, "discarded_writes": lost}
-    session.outcome.summary = f"Run {run.id} is rolled back." + f" {lost} revisions were discarded." * bool(lost)
+    session.outcome.summary = f"Run {run.id} is rolled back." + f" {lost} revisions were discarded." * bool(
+        lost
+    )

@@ -37,7 +37,9 @@ def can_bump(member: Member) -> bool:
     return (3, 4, 27) <= member.launch.installed < (3, 5) or member.launch.installed >= (3, 5, 10)
 
 
-def stage(session: Session, key: str, db: Path, records: Mapping[str, MemberRecord], bump: bool = False) -> None:
+def stage(
+    session: Session, key: str, db: Path, records: Mapping[str, MemberRecord], bump: bool = False
+) -> None:
     """Restores the v3 snapshot `db` beside each member's data, as a cluster with a new id."""
     peers = [f"{m.launch.name}={url}" for m in session.members for url in records[m.name].peer_urls]
     shared = ["--initial-cluster", ",".join(peers), "--initial-cluster-token", f"etcdlift-{new_id()}"]
@@ -92,7 +94,9 @@ def swap(session: Session, key: str, migration: Migration | None) -> None:
 
     before = session.journal.migration
     had_data = each(lambda member: files.exists(member.host, member.snap_dir), session.members)
-    with session.change(SWAP, key=key, migration=before and before.model_dump(), had_data=sum(had_data)) as change:
+    with session.change(
+        SWAP, key=key, migration=before and before.model_dump(), had_data=sum(had_data)
+    ) as change:
         each(lambda member: member.service.stop(), session.members)
         each(rename, session.members)
         session.journal.migration = migration
@@ -110,7 +114,9 @@ def set_aside(session: Session, key: str) -> list[str]:
 
 
 def undo_stage(session: Session, change: Change) -> None:
-    attempt_each(lambda m: m.host.change(f"rm -rf {quote(_staged(m))}", "remove staged data"), session.members)
+    attempt_each(
+        lambda m: m.host.change(f"rm -rf {quote(_staged(m))}", "remove staged data"), session.members
+    )
 
 
 def undo_stop(session: Session, change: Change) -> None:

@@ -12,7 +12,7 @@ def explain(session: Session, error: LiftError) -> None:
         return
     run = session.run
     facts = [error.state] if error.state else []
-    if run.flow == "upgrade" and session.journal.migration:
+    if session.clients_down or (run.flow == "upgrade" and session.journal.migration):
         facts.append(_clients(session))
     if run.unfinished:
         facts.append("unfinished: " + ", ".join(map(str, run.unfinished)))
@@ -24,7 +24,6 @@ def explain(session: Session, error: LiftError) -> None:
 
 
 def _clients(session: Session) -> str:
-    started = session.run.find("start-clients")
-    if session.run.find("stop-clients") and not (started and started.state == "done"):
+    if session.clients_down:
         return "THE CLIENTS MAY BE STOPPED"
     return "the clients are on v3" if session.journal.cut_over else "the clients are on v2, which is whole"

@@ -17,7 +17,9 @@ def spliced(membership: bytes, content: bytes) -> bytes:
     return membership[: membership.index(_KEYS_BEGIN)] + content[content.index(_KEYS_BEGIN) :]
 
 
-def reduced(store: bytes, keep: Callable[[str, bool], bool], keys: Iterable[tuple[str, str]], index: int) -> bytes:
+def reduced(
+    store: bytes, keep: Callable[[str, bool], bool], keys: Iterable[tuple[str, str]], index: int
+) -> bytes:
     """Only the nodes that `keep` accepts, given path and whether it is a directory, and then `keys`."""
     document = json.loads(store)
     root = document["Root"]["Children"]["1"]

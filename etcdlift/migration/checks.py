@@ -27,7 +27,9 @@ class Overlap:
     conflicts: list[bytes] = field(default_factory=list)
     copied: int = 0  # keys from an earlier attempt
     neighbours: int = 0  # others' keys under the directories that would move
-    by_migrate: bool = False  # most shared keys have their v2 index as revision, as `etcdctl migrate` leaves them
+    by_migrate: bool = (
+        False  # most shared keys have their v2 index as revision, as `etcdctl migrate` leaves them
+    )
     v2_newer: bool = False
 
 
@@ -58,9 +60,16 @@ def overlap(move: Move) -> Overlap:
 def check_keys(move: Move, findings: Findings, found: Overlap) -> None:
     findings.checked += ["v3-conflicts", "value-size", "transform"]
     if found.conflicts:
-        findings.fail("v3-conflicts", f"these v3 keys would be overwritten: {some(found.conflicts)}", None, CONFLICT_ADVICE)
+        findings.fail(
+            "v3-conflicts",
+            f"these v3 keys would be overwritten: {some(found.conflicts)}",
+            None,
+            CONFLICT_ADVICE,
+        )
     elif found.by_migrate and not move.migration.revisions:
-        what = "`etcdctl migrate` has copied this store, but v2 is still in use; keys deleted since would return"
+        what = (
+            "`etcdctl migrate` has copied this store, but v2 is still in use; keys deleted since would return"
+        )
         findings.fail("v3-conflicts", what, advice=CONFLICT_ADVICE)
     large, twice, previous = [], [], b""
     for key, size in move.mirror.sizes():
@@ -92,11 +101,15 @@ def check_room(move: Move, findings: Findings, size: int, found: Overlap) -> Non
     def on_host(member: Member) -> None:
         # Summed, since the two are on one file system more often than not.
         data, both = 2 * growth + _LOG_FILES, 2 * growth + _LOG_FILES + scratch
-        free = [files.free_bytes(member.host, path) for path in (member.launch.data_dir, member.spec.state_dir)]
+        free = [
+            files.free_bytes(member.host, path) for path in (member.launch.data_dir, member.spec.state_dir)
+        ]
         needs = [both, both] if abs(free[0] - free[1]) < 1 << 20 else [data, scratch]
         for path, has, need in zip((member.launch.data_dir, member.spec.state_dir), free, needs, strict=True):
             if has < need:
-                findings.fail("disk", f"{path} has {_mb(has)} free and needs {_mb(need)}", member.name, waivable=True)
+                findings.fail(
+                    "disk", f"{path} has {_mb(has)} free and needs {_mb(need)}", member.name, waivable=True
+                )
 
     findings.attempt_each("disk", on_host, session.members)
     if store := findings.attempt("backup-store", lambda: _listed(BackupStore.of(session))):

@@ -76,7 +76,9 @@ class Mirror:
 
     def mortality(self) -> Iterator[tuple[str, bool]]:
         """Each key that moves, and whether it needs a lease."""
-        return self._db.execute("SELECT path, coalesce(expires, rule_ttl) NOT NULL FROM nodes WHERE fate = 'move'")
+        return self._db.execute(
+            "SELECT path, coalesce(expires, rule_ttl) NOT NULL FROM nodes WHERE fate = 'move'"
+        )
 
     def empty_directories(self) -> list[str]:
         under = "SELECT 1 FROM nodes c WHERE c.path >= d.path || '/' AND c.path < d.path || '0'"

@@ -42,7 +42,11 @@ class Move:
         self._quiet_since = (0, 0.0)  # a raft index and a time
         self.migration = session.journal.migration or Migration(strategy=strategy)
         # In a scratch etcd every key is ours, which must never be said of the live cluster.
-        own = Migration(strategy=strategy, revisions=[(1, 1 << 62)]) if strategy == "rebuild" else self.migration
+        own = (
+            Migration(strategy=strategy, revisions=[(1, 1 << 62)])
+            if strategy == "rebuild"
+            else self.migration
+        )
         self._own, self._ledger = own, Ledger(own)
         self._copier = Copier(self.mirror, self._ledger, self.limits, self._progress)
         expected = Expectations(self.record, policies.prefixes, session.tick)
@@ -75,7 +79,7 @@ class Move:
         return count
 
     def verify_ahead(self) -> int:
-        """Checks everything while clients run, and leaves for later only the keys that they wrote meanwhile."""
+        """Checks everything while clients run, and leaves for later only what they wrote meanwhile."""
         self._check()
         checked = self.verifier.checked
         self.copy()
@@ -83,7 +87,9 @@ class Move:
         self.mirror.refresh()
         written, touched = self.record.since(copied_to), self.mirror.touched
         if written is not None and touched is not None:
-            behind = {m for m in found if m.key in touched or written.intersection([*ancestors(m.path), m.path])}
+            behind = {
+                m for m in found if m.key in touched or written.intersection([*ancestors(m.path), m.path])
+            }
             _require_none([mismatch for mismatch in found if mismatch not in behind])
         return checked
 

@@ -1,4 +1,4 @@
-"""The rebuild strategy: v3 is built in a scratch etcd, with v2's indexes as revisions, and restored everywhere."""
+"""The rebuild: v3 is built in a scratch etcd, with v2's indexes as revisions, and restored everywhere."""
 
 from shlex import quote
 
@@ -34,7 +34,9 @@ def seed(move: Move) -> None:
         scratch = scratch_etcd(member, folder, settings, prepare=f"mkdir -p data/member/snap; {migrate}")
         move.scratch = move.closing.enter_context(scratch).api
     # No delete from before the seed is in the history, so a watch from there must be told to list again.
-    move.scratch.v3.call("Compact", rpc.CompactionRequest(revision=move.scratch.v3.revision(), physical=True), 600)
+    move.scratch.v3.call(
+        "Compact", rpc.CompactionRequest(revision=move.scratch.v3.revision(), physical=True), 600
+    )
 
 
 def stage(move: Move) -> None:
@@ -52,7 +54,7 @@ def swap(move: Move) -> None:
     session, policies = move.session, move.policies
     move.wait_out_quiet()
     index = move.record.member.api.v2.index()
-    if strangers := sum(each(lambda member: member.api.v3.count(), session.members[:1])):
+    if strangers := move.record.member.api.v3.count():
         raise LiftError(f"a v3 client has written {strangers} keys, which a rebuild would lose")
     data_dirs.stop(session, KEY)
     move.require_quiet(etcd_stopped=True)
@@ -62,7 +64,8 @@ def swap(move: Move) -> None:
 
     fences = [(root, FENCE) for root in sorted(move.mirror.roots)]
     data_dirs.graft_v2(
-        session, lambda empty: v2_store.reduced(_last_v2(session) if policies.left else empty, keep, fences, index)
+        session,
+        lambda empty: v2_store.reduced(_last_v2(session) if policies.left else empty, keep, fences, index),
     )
     rebuilt = {"seal": move.verifier.seal, "v2_index": index, "v2_removed": True, "fenced": bool(fences)}
     data_dirs.swap(session, KEY, move.migration.model_copy(update=rebuilt))
@@ -86,7 +89,8 @@ def start(session: Session) -> None:
 
 
 def _last_v2(session: Session) -> bytes:
-    """Clients that stay on v2 wrote until etcd stopped. The most advanced log has all that was acknowledged."""
+    """Clients that stay on v2 wrote until etcd stopped. The longest log has all that was acknowledged."""
+
     def progress(number: int) -> tuple[int, int, int]:
         member = session.members[number]
         snap = newest_snap(member.host, member.snap_dir)

@@ -8,7 +8,7 @@ from typing import Any
 from etcdlift.cluster.edits import FileEdit
 from etcdlift.migration.estimate import estimate
 from etcdlift.migration.move import Move
-from etcdlift.migration.policy import Fate, clamp
+from etcdlift.migration.policy import clamp
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.verification.verifier import RuleCount
 
@@ -27,8 +27,14 @@ def planned(move: Move, size: int, edits: Sequence[FileEdit]) -> Outcome:
     outcome.absorb(_leases(move, counts, done=False))
     outcome.data["estimate"] = {"downtime_seconds": downtime, "total_seconds": total}
     outcome.data["client_changes"] = [edit.to_json() for edit in edits]
-    times = [f"downtime: about {downtime} s, plus what the clients take to stop and start", f"in all: about {total} s"]
-    outcome.parts += [*(edit.diff() for edit in edits), Lines("Estimate, for hosts like the benchmark's", times)]
+    times = [
+        f"downtime: about {downtime} s, plus what the clients take to stop and start",
+        f"in all: about {total} s",
+    ]
+    outcome.parts += [
+        *(edit.diff() for edit in edits),
+        Lines("Estimate, for hosts like the benchmark's", times),
+    ]
     if move.session.profile.advice:
         outcome.parts.append(Lines("For you to do", [move.session.profile.advice]))
     return outcome
@@ -52,15 +58,23 @@ def _keys(move: Move, keys: int, verb: str) -> Outcome:
         ["left on v2, with directories", tally["leave"]],
         ["empty directories, which have no v3 form", len(empty)],
     ]
-    parts: list[Part] = [Table(f"Keys ({move.strategy})", ("What", "Count"), [r for r in rows if r[1] or r is rows[0]])]
-    skipped: Fate = "skip"
+    parts: list[Part] = [
+        Table(f"Keys ({move.strategy})", ("What", "Count"), [r for r in rows if r[1] or r is rows[0]])
+    ]
     for title, paths, count in (
         ("Empty directories", iter(empty), len(empty)),
-        ("Skipped", move.mirror.paths(skipped), tally[skipped]),
+        ("Skipped", move.mirror.paths("skip"), tally["skip"]),
     ):
         if count:
-            parts.append(Lines(title, [*islice(paths, _LISTED), *[f"and {count - _LISTED} more"] * (count > _LISTED)]))
-    fields = {"strategy": move.strategy, "keys": keys, "hidden_keys": hidden, "skipped": tally["skip"]}
+            parts.append(
+                Lines(title, [*islice(paths, _LISTED), *[f"and {count - _LISTED} more"] * (count > _LISTED)])
+            )
+    fields: dict[str, Any] = {
+        "strategy": move.strategy,
+        "keys": keys,
+        "hidden_keys": hidden,
+        "skipped": tally["skip"],
+    }
     fields |= {"left_on_v2": tally["leave"], "empty_directories": empty}
     return Outcome(data={"migration": fields}, parts=parts)
 
@@ -79,7 +93,18 @@ def _leases(move: Move, counts: Mapping[str, RuleCount], *, done: bool) -> Outco
         )
         configured = "absent" if rule.configured is None else f"{rule.configured:.10g}"
         raised = f"{granted} s" + " (etcd's minimum)" * (granted > clamped)
-        rows.append([rule.spec.prefix, configured, rule.source, f"{clamped} s", raised, count.matched, count.mortal, leased])
+        rows.append(
+            [
+                rule.spec.prefix,
+                configured,
+                rule.source,
+                f"{clamped} s",
+                raised,
+                count.matched,
+                count.mortal,
+                leased,
+            ]
+        )
     rest = counts.get("", RuleCount())
     rows.append(["(no rule)", *[None] * 4, rest.matched, rest.mortal, rest.leased if done else None])
     title = "Leases (a key with a v2 TTL keeps its remaining life; a rule's TTL is for those without)"

@@ -66,7 +66,9 @@ def survey(session: Session, findings: Findings, strategy: Strategy | None) -> S
             findings.fail("v2", f"the v2 API is off on {off}", advice="set enable-v2 there, and restart etcd")
     else:
         strategy = strategy or session.spec.migration.strategy or session.profile.strategy
-        findings.attempt("v2-data", lambda: _read_v2(Move(session, policies, strategy), findings, edits, result))
+        findings.attempt(
+            "v2-data", lambda: _read_v2(Move(session, policies, strategy), findings, edits, result)
+        )
     return result
 
 
@@ -82,7 +84,9 @@ def _read_v2(move: Move, findings: Findings, edits: list[FileEdit], result: Surv
         if not (move.total or edits or "unfit" in tally):
             result.reason = "v2 holds no key to move"
             return
-        if (reconfigured and overlap.neighbours) or (overlap.by_migrate and not edits and not overlap.v2_newer):
+        if (reconfigured and overlap.neighbours) or (
+            overlap.by_migrate and not edits and not overlap.v2_newer
+        ):
             result.reason = f"another tool has moved this cluster to v3; {_REPAIR}"
             findings.warn("v3-conflicts", "another tool has moved this cluster to v3", advice=_REPAIR)
             return
@@ -90,8 +94,14 @@ def _read_v2(move: Move, findings: Findings, edits: list[FileEdit], result: Surv
     checks.check_room(move, findings, size, overlap)
     checks.check_strategy(move, findings)
     if session.profile.check:
-        findings.attempt("clients", lambda: session.profile.check and session.profile.check(session, findings))
+        findings.attempt(
+            "clients", lambda: session.profile.check and session.profile.check(session, findings)
+        )
     if not session.clients:
-        findings.warn("clients", "the cluster file lists no client: stop them first, and start them on v3 after")
+        findings.warn(
+            "clients", "the cluster file lists no client: stop them first, and start them on v3 after"
+        )
     result.move, result.shown = move, show.planned(move, size, edits)
-    result.shown.absorb(findings.attempt("auth", lambda: check_auth(session, findings, move.strategy)) or Outcome())
+    result.shown.absorb(
+        findings.attempt("auth", lambda: check_auth(session, findings, move.strategy)) or Outcome()
+    )

@@ -44,7 +44,9 @@ def v2_writes_since(session: Session, raft_index: int, v2_index: int = 0) -> int
     """From the log, since the v2 index also counts expiries and restarts. Failed attempts count too."""
 
     def count(member: Member) -> int:
-        requests = map(records.v2_request, WalReader(member.host, member.launch.wal_dir, raft_index).entries())
+        requests = map(
+            records.v2_request, WalReader(member.host, member.launch.wal_dir, raft_index).entries()
+        )
         return sum(1 for request in requests if request and records.written_v2_path(request))
 
     counts = [found for found in attempt_each(count, session.members) if isinstance(found, int)]

@@ -46,11 +46,22 @@ def member_record(member: Member, manifest: Manifest) -> MemberRecord:
     launch = member.launch
     data_dirs.require_programs(member)
     if launch.installed.series < Release.parse(manifest.release).series:
-        what = f"the backup is from etcd {manifest.release}, which the installed {launch.installed} cannot read"
+        what = (
+            f"the backup is from etcd {manifest.release}, which the installed {launch.installed} cannot read"
+        )
         raise Refused(what, host=member.name, advice="install that release, or choose an older backup")
-    serves_v2 = launch.configured.get("enable-v2", str(launch.installed < (3, 4))).lower() in ("true", "1", "t")
+    serves_v2 = launch.configured.get("enable-v2", str(launch.installed < (3, 4))).lower() in (
+        "true",
+        "1",
+        "t",
+    )
     migration = manifest.migration
-    if manifest.v2_index and not serves_v2 and not (migration and migration.cut_over_at) and not manifest.v3_keys:
+    if (
+        manifest.v2_index
+        and not serves_v2
+        and not (migration and migration.cut_over_at)
+        and not manifest.v3_keys
+    ):
         what = "the backup's data is in v2, which this member would not serve"
         raise Refused(what, host=member.name, advice="set enable-v2, on etcd 3.5 or older")
     known = manifest.members.get(member.name)
@@ -144,7 +155,9 @@ def writes_since(session: Session, backup: str) -> int:
 
 def writes_since_swap(session: Session, swap: Change) -> int:
     if swap.data["had_data"] <= len(session.members) // 2:
-        raise Refused("there is no earlier data to go back to", advice="use `etcdlift restore` with another backup")
+        raise Refused(
+            "there is no earlier data to go back to", advice="use `etcdlift restore` with another backup"
+        )
     if swap.state != "done":
         return 0
     started = session.journal.run_of(swap).find(data_dirs.START, key=swap.key)

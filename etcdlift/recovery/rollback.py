@@ -48,7 +48,9 @@ def plan(session: Session) -> Rollback | None:
             advice=f"use `etcdlift restore` with {run.backups[0] if run.backups else 'a backup'}",
         )
     # One that is half undone has been counted and allowed, and the cluster may be in no state to count again.
-    halfway = any(change.kind == "undo" for change in session.run.unfinished) and "discarded" in session.run.target
+    halfway = (
+        any(change.kind == "undo" for change in session.run.unfinished) and "discarded" in session.run.target
+    )
     discards = 0 if halfway else max((HANDLERS[c.kind].discards(session, c) for c in run.standing), default=0)
     losses.require_allowed(session, discards)
     return Rollback(run, discards)

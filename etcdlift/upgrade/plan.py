@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from etcdlift.cluster.drift import find_drift, hold_back_replaced
 from etcdlift.cluster.session import Session
 from etcdlift.etcd.v3 import Status
+from etcdlift.migration.survey import Survey, survey
 from etcdlift.preflight.cluster import check_cluster
 from etcdlift.preflight.findings import Findings
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.spec.migration import Strategy
-from etcdlift.migration.survey import Survey, survey
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Plan:
             outcome.absorb(self.shown)
             steps = [f"{number}. {action}" for number, action in enumerate(["back up", *self.actions], 1)]
             outcome.parts += [Lines("Steps", steps)] if self.actions else []
-            outcome.summary = f"Plan: {'; '.join(self.actions)}." if self.actions else "Nothing to do."
+            outcome.summary = f"The plan has {len(steps)} steps." if self.actions else "Nothing to do."
         outcome.data["actions"] = self.actions
         return outcome
 
@@ -36,7 +36,7 @@ class Plan:
 def make_plan(session: Session, to: str | None, strategy: Strategy | None) -> Plan:
     findings = Findings(session.spec.waive)
     plan = Plan(findings, check_cluster(session, findings))
-    if journal := plan.statuses and findings.attempt("journal", lambda: session.journal):
+    if plan.statuses and (journal := findings.attempt("journal", lambda: session.journal)):
         # A resume needs no flags, so neither does its plan.
         target = next((run.target for run in journal.open_runs if run.flow == "upgrade"), {})
         to, strategy = to or target.get("to"), strategy or target.get("strategy")

@@ -36,12 +36,25 @@ def status(session: Session) -> Outcome:
         command = "rollback" if run.state == "rolling-back" else run.flow
         lines.append(f"run {run.id} is not finished: resume it with `etcdlift {command}`")
     unwell = [str(member["host"]) for member in members if not member["healthy"]]
-    titles = ("Host", "Healthy", "etcd", "Leader", "Raft index", "v3 revision", "v3 bytes", "v2 on", "Problem")
+    titles = (
+        "Host",
+        "Healthy",
+        "etcd",
+        "Leader",
+        "Raft index",
+        "v3 revision",
+        "v3 bytes",
+        "v2 on",
+        "Problem",
+    )
     outcome = Outcome(
         f"Unwell: {', '.join(unwell)}." if unwell else "All members are healthy.",
         ok=not unwell,
         data={"members": members, "migration": stage, "lock": holder and str(holder), "runs": runs},
-        parts=[Table("Members", titles, [list(member.values()) for member in members]), Lines("State", lines)],
+        parts=[
+            Table("Members", titles, [list(member.values()) for member in members]),
+            Lines("State", lines),
+        ],
     )
     if runs:
         rows = [[r.id, r.flow, r.state, ", ".join(map(str, r.unfinished))] for r in journal.runs]
@@ -58,7 +71,9 @@ def _look(member: Member) -> dict[str, Any]:
         raise
     alarms = member.api.v3.alarms()
     values = (member.name, not alarms, str(found.release), found.leads, found.raft_index, found.revision)
-    return dict(zip(_FIELDS, (*values, found.db_size, member.api.v2.enabled(), " ".join(alarms) or None), strict=True))
+    return dict(
+        zip(_FIELDS, (*values, found.db_size, member.api.v2.enabled(), " ".join(alarms) or None), strict=True)
+    )
 
 
 def _stage(journal: Journal) -> tuple[str, str]:

@@ -39,7 +39,9 @@ def audit(session: Session) -> Outcome:
         notes.append("v2 is off, so the members were only compared with each other")
     if migration and migration.seal and migration.cut_over_at:
         later = session.members[0].api.v3.revision() - migration.seal.revision
-        notes.append(f"the {later} revisions after the cut-over's ({migration.seal.revision}) are clients' own")
+        notes.append(
+            f"the {later} revisions after the cut-over's ({migration.seal.revision}) are clients' own"
+        )
     lines = [*problems, *map(str, mismatches[:_LISTED])]
     count = len(problems) + len(mismatches)
     return Outcome(
@@ -58,7 +60,9 @@ def broken_seals(session: Session, seal: Seal, notes: list[str]) -> list[str]:
     except Compacted:
         notes.append("the cut-over's revision has been compacted, so only the members can be compared")
         return []
-    notes.append(f"{seal.keys} keys at revision {seal.revision} were compared with their digest on each member")
+    notes.append(
+        f"{seal.keys} keys at revision {seal.revision} were compared with their digest on each member"
+    )
     return [
         f"{member.name} does not hold what was verified at revision {seal.revision} ({own.keys} keys)"
         for member, own in zip(session.members, found, strict=True)
@@ -83,7 +87,9 @@ def _against_v2(session: Session, recorded: Migration | None, notes: list[str]) 
         found = verifier.check(stores, clock)
         gone = [m for m in found if not (m.host or m.revision or m.modified > migration.v2_index)]
         found = [m for m in found if m.host or 0 < m.revision <= cut_at or m.modified > migration.v2_index]
-        notes.append(f"the cut-over's revision has been compacted: {len(gone)} keys are taken as deleted since")
+        notes.append(
+            f"the cut-over's revision has been compacted: {len(gone)} keys are taken as deleted since"
+        )
     notes.append(f"{verifier.checked} keys, with values and leases, were compared with v2 on each member")
     if not recorded:
         notes.append("etcdlift has not migrated this cluster")
