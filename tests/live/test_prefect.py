@@ -1,0 +1,205 @@
+"""Blocks, and runs from a terminal as Prefect records them."""
+
+import os
+import socket
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from etcdlift.cli.console import TerminalOperator
+from etcdlift.cli.running import open_cluster, run_flow
+from etcdlift.config.yaml_text import read_yaml
+from etcdlift.errors import Refused, Stopped
+from etcdlift.report.operator import current_operator
+from etcdlift.spec.load import load_cluster
+from etcdlift.spec.schedules import Schedules
+from tests.served import Api, eventually, set_in_cluster_file
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def lab(make_module_lab):
+    lab = make_module_lab(members=1, tls=False, keys=20)
+    set_in_cluster_file(lab, {("name",): unique()})
+    return lab
+
+
+@pytest.fixture
+def api(prefect_server):
+    return Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
+
+
+def unique():
+    return f"t-{uuid4().hex[:8]}"
+
+
+def last_run(api, lab, flow):
+    return api.runs(f"{load_cluster(lab.cluster_file).name} {flow}")[0]
+
+
+def v3_keys(lab):
+    return lab.etcdctl("get", "", "--prefix", "--keys-only").split()
+
+
+class TestCatalog:
+    def test_every_flow_is_described_and_in_prefect_yaml(self):
+        from etcdlift.flows.catalog import all_flows
+
+        flows = all_flows()
+        listed = read_yaml((ROOT / "deployments/prefect.yaml").read_text(), "prefect.yaml")["deployments"]
+        assert [entry["entrypoint"] for entry in listed] == [f"etcdlift.flows.{n}.{n}" for n in flows]
+        for name, flow in flows.items():
+            assert flow.name == f"etcdlift-{name.replace('_', '-')}" and flow.description
+            assert [n for n, p in flow.parameters.properties.items() if not p.get("description")] == []
+
+    def test_schedules_pass_only_what_their_flows_take_and_change_nothing_unasked(self):
+        from etcdlift.flows.catalog import all_flows, schedules_of
+
+        window = {"at": "2030-01-12 02:00", "not_after": "2030-01-12 04:00", "to": "3.4"}
+        schedules = schedules_of(Schedules(timezone="Europe/Berlin", upgrade=window))
+        assert set(schedules) == {"health", "backup", "config", "preflight", "upgrade"}
+        for name, schedule in schedules.items():
+            assert set(schedule.parameters) <= set(all_flows()[name].parameters.properties)
+            assert not {"approved", "apply", "remediate"} & {n for n, v in schedule.parameters.items() if v}
+        assert schedules["health"].interval == timedelta(minutes=1)
+        assert schedules["upgrade"].rrule.startswith("DTSTART:20300112T010000Z")
+        assert schedules["upgrade"].parameters["not_after"] == "2030-01-12T04:00:00+01:00"
+        assert "backup" not in schedules_of(Schedules(backup="off"))
+
+
+class TestBlocks:
+    def test_a_block_holds_all_that_its_file_does(self, prefect_server):
+        from etcdlift.blocks import EtcdCluster
+        from etcdlift.blocks.cluster import load_cluster_block
+
+        file, name = ROOT / "deployments/openshift.yaml", unique()
+        EtcdCluster.from_file(file).save(name)
+        assert load_cluster_block(name).model_dump() == load_cluster(file).model_dump()
+
+    def test_a_key_pasted_into_a_block_logs_in_and_is_shown_nowhere(self, lab, lift, api):
+        from etcdlift.blocks import EtcdCluster, SshCredentials
+
+        name, key = unique(), (lab.folder / "ssh/id_ed25519").read_text()
+        saved = SshCredentials().save(name)
+        spec = load_cluster(lab.cluster_file)
+        ssh = spec.ssh.model_copy(update={"identity_file": None, "config_file": os.devnull, "credentials": name})
+        EtcdCluster(**dict(spec) | {"ssh": ssh}).save(name)
+        lift("preflight", name, expect=2)
+
+        api.http.patch(f"/block_documents/{saved}", json={"data": {"private_key": key.replace("\n", " ")}})
+        assert lift("preflight", name, "--json").json["ok"]
+        refused = lift("upgrade", name, "--json", expect=2)
+        run = last_run(api, lab, "upgrade") if api.runs(f"{spec.name} upgrade") else api.runs(f"{name} upgrade")[0]
+        seen = [refused, run, api.artifacts(run["id"]), api.get(f"/block_documents/{saved}")]
+        assert key.split("\n")[2] not in str(seen) + Path(refused.json["report"]).read_text()
+
+    def test_the_other_secrets_come_from_the_blocks_that_a_file_names(self, prefect_server, tmp_path):
+        from etcdlift.blocks import BackupStore, EtcdCredentials
+
+        name = unique()
+        EtcdCredentials(user="admin", password="hunter2").save(name)
+        BackupStore(url="s3://bucket/etcd", options={"secret": "hunter3"}).save(name)
+        file = tmp_path / "c.yaml"
+        file.write_text(f"name: a\netcd: {{credentials: {name}}}\nbackup: {{store: {name}}}\n")
+        _, credentials = open_cluster(str(file))
+        assert (credentials.etcd.user, credentials.etcd.password.get_secret_value()) == ("admin", "hunter2")
+        assert (credentials.backup_url, credentials.backup_options) == ("s3://bucket/etcd", {"secret": "hunter3"})
+        assert "hunter" not in repr(credentials)
+
+    def test_a_missing_or_broken_block_is_refused_by_name(self, lift, api, tmp_path):
+        from etcdlift.blocks import EtcdCluster
+
+        name = unique()
+        assert f"no file {name!r}" in lift("status", name, expect=2).err
+        saved = EtcdCluster(name="a", ssh={"credentials": "nobody-saved-this"}).save(name)
+        assert "SSH Credentials block named 'nobody-saved-this'" in lift("upgrade", name, expect=2).err
+        api.http.patch(f"/block_documents/{saved}", json={"data": {"lock_timeout": "soon"}})
+        assert "lock_timeout: " in lift("status", name, expect=2).err
+
+    def test_two_clusters_cannot_be_served_under_one_name(self, lift, tmp_path):
+        for file, name in (("a.yaml", "Prod.1"), ("b.yaml", "prod_1")):
+            (tmp_path / file).write_text(f"name: {name}\n")
+        assert "both be the block 'prod-1'" in lift("serve", tmp_path / "a.yaml", tmp_path / "b.yaml", expect=2).err
+
+    def test_looking_at_a_file_that_names_no_block_imports_no_prefect(self, lab):
+        script = (
+            "import sys; from etcdlift.cli.main import main\n"
+            "for command in ('preflight', 'plan', 'status', 'verify', 'config', 'health'):\n"
+            "    main([command, sys.argv[1]])\n"
+            "assert 'prefect' not in sys.modules"
+        )
+        done = subprocess.run([sys.executable, "-c", script, lab.cluster_file], capture_output=True, text=True, cwd=ROOT)
+        assert done.returncode == 0 and "Preflight passed" in done.stdout, done.stderr
+
+
+class TestRuns:
+    """One cluster, in order: from untouched to upgraded."""
+
+    def test_a_server_that_does_not_answer_is_refused(self, lab, lift):
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{closed.getsockname()[1]}/api"}):
+                assert "cannot be used" in lift("upgrade", lab.cluster_file, "--yes", expect=2).err
+
+    def test_a_check_that_fails_is_a_failed_run(self, lab, api):
+        for flow in ("preflight", "plan", "status"):
+            assert run_flow(flow, str(lab.cluster_file)).ok
+            assert last_run(api, lab, flow)["state_type"] == "COMPLETED"
+        drift = run_flow("config", str(lab.cluster_file))
+        run = last_run(api, lab, "config")
+        assert not drift.ok and (run["state_type"], run["state"]["message"]) == ("FAILED", drift.summary)
+        assert any(key.endswith("-config-diffs") for key in api.artifacts(run["id"]))
+
+    def test_a_script_that_gives_no_approval_is_refused(self, lab, api):
+        from etcdlift.flows.upgrade import upgrade
+
+        with pytest.raises(Refused, match="not approved") as refusal:
+            upgrade(str(lab.cluster_file))
+        assert "Refused: upgrade" in Path(refusal.value.details["report"]).read_text()
+
+    def test_nothing_begins_after_the_window(self, lab, api):
+        with pytest.raises(Stopped, match="window ended") as stop:
+            run_flow("upgrade", str(lab.cluster_file), not_after=datetime.now(UTC), approved=True)
+        assert stop.value.exit_status == 2 and v3_keys(lab) == []
+        assert last_run(api, lab, "upgrade")["state_type"] == "FAILED"
+
+    def test_cancel_stops_a_run_from_a_terminal_at_a_safe_point(self, lab, lift, api, monkeypatch):
+        def cancel_after_the_copy(_, title, *rest):
+            if v3_keys(lab):
+                run = last_run(api, lab, "upgrade")["id"]
+                api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+                eventually(current_operator.get().wants_stop, "the cancel to be seen")
+
+        monkeypatch.setattr(TerminalOperator, "end", cancel_after_the_copy)
+        stopped = lift("upgrade", lab.cluster_file, "--yes", "--json", expect=1).json
+        assert "safe point" in stopped["error"] and "Stopped: upgrade" in Path(stopped["report"]).read_text()
+        assert last_run(api, lab, "upgrade")["state_type"] == "CANCELLED"
+
+    @pytest.mark.parametrize(
+        ("last_step", "spared"), [("Copy", "stopping the clients"), ("Cut over", "the restart of etcd1")]
+    )
+    def test_a_window_that_ends_in_mid_run_lets_nothing_more_be_stopped(self, lab, api, monkeypatch, last_step, spared):
+        def end_the_window(_, title, *rest):
+            if title.startswith(last_step):
+                current_operator.get().session.not_after = datetime.now(UTC)
+
+        monkeypatch.setattr(TerminalOperator, "end", end_the_window)
+        before = lab.hosts[0].pid()
+        with pytest.raises(Stopped, match=f"so {spared} did not begin"):
+            run_flow("upgrade", str(lab.cluster_file), approved=True)
+        assert lab.hosts[0].pid() == before
+
+    def test_the_last_attempt_completes_with_its_report_and_artifacts(self, lab, lift, api):
+        done = lift("upgrade", lab.cluster_file, "--yes", "--json").json
+        assert "etcdlift rollback" in Path(done["report"]).read_text()
+        run = last_run(api, lab, "upgrade")
+        assert run["state_type"] == "COMPLETED"
+        assert {"Plan", "Config diffs"} <= {a["description"] for a in api.artifacts(run["id"]).values()}
+        assert run_flow("verify", str(lab.cluster_file)).ok
