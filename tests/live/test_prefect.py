@@ -87,14 +87,20 @@ class TestBlocks:
         name, key = unique(), (lab.folder / "ssh/id_ed25519").read_text()
         saved = SshCredentials().save(name)
         spec = load_cluster(lab.cluster_file)
-        ssh = spec.ssh.model_copy(update={"identity_file": None, "config_file": os.devnull, "credentials": name})
+        ssh = spec.ssh.model_copy(
+            update={"identity_file": None, "config_file": os.devnull, "credentials": name}
+        )
         EtcdCluster(**dict(spec) | {"ssh": ssh}).save(name)
         lift("preflight", name, expect=2)
 
         api.http.patch(f"/block_documents/{saved}", json={"data": {"private_key": key.replace("\n", " ")}})
         assert lift("preflight", name, "--json").json["ok"]
         refused = lift("upgrade", name, "--json", expect=2)
-        run = last_run(api, lab, "upgrade") if api.runs(f"{spec.name} upgrade") else api.runs(f"{name} upgrade")[0]
+        run = (
+            last_run(api, lab, "upgrade")
+            if api.runs(f"{spec.name} upgrade")
+            else api.runs(f"{name} upgrade")[0]
+        )
         seen = [refused, run, api.artifacts(run["id"]), api.get(f"/block_documents/{saved}")]
         assert key.split("\n")[2] not in str(seen) + Path(refused.json["report"]).read_text()
 
@@ -108,7 +114,10 @@ class TestBlocks:
         file.write_text(f"name: a\netcd: {{credentials: {name}}}\nbackup: {{store: {name}}}\n")
         _, credentials = open_cluster(str(file))
         assert (credentials.etcd.user, credentials.etcd.password.get_secret_value()) == ("admin", "hunter2")
-        assert (credentials.backup_url, credentials.backup_options) == ("s3://bucket/etcd", {"secret": "hunter3"})
+        assert (credentials.backup_url, credentials.backup_options) == (
+            "s3://bucket/etcd",
+            {"secret": "hunter3"},
+        )
         assert "hunter" not in repr(credentials)
 
     def test_a_missing_or_broken_block_is_refused_by_name(self, lift, api, tmp_path):
@@ -124,7 +133,10 @@ class TestBlocks:
     def test_two_clusters_cannot_be_served_under_one_name(self, lift, tmp_path):
         for file, name in (("a.yaml", "Prod.1"), ("b.yaml", "prod_1")):
             (tmp_path / file).write_text(f"name: {name}\n")
-        assert "both be the block 'prod-1'" in lift("serve", tmp_path / "a.yaml", tmp_path / "b.yaml", expect=2).err
+        assert (
+            "both be the block 'prod-1'"
+            in lift("serve", tmp_path / "a.yaml", tmp_path / "b.yaml", expect=2).err
+        )
 
     def test_looking_at_a_file_that_names_no_block_imports_no_prefect(self, lab):
         script = (
@@ -133,7 +145,9 @@ class TestBlocks:
             "    main([command, sys.argv[1]])\n"
             "assert 'prefect' not in sys.modules"
         )
-        done = subprocess.run([sys.executable, "-c", script, lab.cluster_file], capture_output=True, text=True, cwd=ROOT)
+        done = subprocess.run(
+            [sys.executable, "-c", script, lab.cluster_file], capture_output=True, text=True, cwd=ROOT
+        )
         assert done.returncode == 0 and "Preflight passed" in done.stdout, done.stderr
 
 
@@ -185,7 +199,9 @@ class TestRuns:
     @pytest.mark.parametrize(
         ("last_step", "spared"), [("Copy", "stopping the clients"), ("Cut over", "the restart of etcd1")]
     )
-    def test_a_window_that_ends_in_mid_run_lets_nothing_more_be_stopped(self, lab, api, monkeypatch, last_step, spared):
+    def test_a_window_that_ends_in_mid_run_lets_nothing_more_be_stopped(
+        self, lab, api, monkeypatch, last_step, spared
+    ):
         def end_the_window(_, title, *rest):
             if title.startswith(last_step):
                 current_operator.get().session.not_after = datetime.now(UTC)

@@ -21,7 +21,7 @@ from tests.served import HOSTILE, Api, eventually
 pytestmark = pytest.mark.timeout(900)
 ROOT = Path(__file__).parents[2]
 WINDOW = (datetime.now(UTC) + timedelta(days=2)).replace(microsecond=0)
-PATIENCE = 120_000
+PATIENCE = 30_000
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +41,14 @@ def served(make_module_lab, tmp_path_factory):
     try:
         eventually(lambda: "Serving" in log.read_text() or process.poll() is not None, "serve to start")
         assert process.poll() is None, log.read_text()
-        url, password = re.search(r"UI: (\S+)", log.read_text())[1], (home / "etcdlift-password").read_text().strip()
+        url, password = (
+            re.search(r"UI: (\S+)", log.read_text())[1],
+            (home / "etcdlift-password").read_text().strip(),
+        )
         api = Api(f"{url}/api", password)
-        yield SimpleNamespace(lab=lab, home=home, env=env, log=log, process=process, url=url, password=password, api=api)
+        yield SimpleNamespace(
+            lab=lab, home=home, env=env, log=log, process=process, url=url, password=password, api=api
+        )
     finally:
         process.terminate()
         process.wait(120)
@@ -126,7 +131,9 @@ def test_the_manuals_automation_alerts_on_drift(served):
         login = {"PREFECT_API_URL": f"{served.url}/api", "PREFECT_API_AUTH_STRING": served.password}
         subprocess.run([sys.executable, "-c", script], env=served.env | login, check=True)
         served.api.await_state(served.api.start("etcdlift-config/lab"), "FAILED")
-        assert "lab config failed: Configs have drifted on etcd1" in eventually(lambda: alerts, "the alert")[0]
+        assert (
+            "lab config failed: Configs have drifted on etcd1" in eventually(lambda: alerts, "the alert")[0]
+        )
 
 
 def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
@@ -149,7 +156,8 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
 def test_the_cluster_block_can_be_edited_in_the_ui(served, page):
     path = "/block_types/slug/etcdlift-cluster/block_documents/name/lab"
     page.goto(f"{served.url}/v2/blocks/block/{served.api.get(path)['id']}/edit")
-    page.get_by_role("textbox", name="Lock Timeout").fill("90s")
+    page.get_by_role("button", name="Save").wait_for()
+    page.locator("form textarea").last.fill("90s")
     shows(page, "Lock Timeout", "block")
     page.get_by_role("button", name="Save").click()
     eventually(lambda: served.api.get(path)["data"]["lock_timeout"] == "90s", "the block to be saved", 60)
@@ -180,7 +188,9 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     assert lab.etcdctl("get", f"/{HOSTILE}", "--print-value-only").strip() == "in v2"
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
     shows(page, "lab-upgrade-config-diffs", "completed")
-    assert 100 in [artifact["data"] for artifact in api.artifacts(run).values() if artifact["type"] == "progress"]
+    assert 100 in [
+        artifact["data"] for artifact in api.artifacts(run).values() if artifact["type"] == "progress"
+    ]
     for key, text in (("leases", "Granted"), ("verification", "etcd1"), ("config-diffs", "+ETCD_DATA_DIR")):
         open_artifact(served, page, run, f"lab-upgrade-{key}")
         page.wait_for_url("**/artifacts/**")

@@ -38,7 +38,12 @@ def api(prefect_server):
 def start_worker(api, tmp_path):
     env = os.environ | {"PYTHONPATH": str(ROOT), "PREFECT_WORKER_QUERY_SECONDS": "2"}
     api.post("/work_pools/", name="etcdlift", type="process")
-    subprocess.run([*PREFECT, "deploy", "--all", "--prefect-file", "deployments/prefect.yaml"], env=env, cwd=ROOT, check=True)
+    subprocess.run(
+        [*PREFECT, "deploy", "--all", "--prefect-file", "deployments/prefect.yaml"],
+        env=env,
+        cwd=ROOT,
+        check=True,
+    )
     workers = []
 
     def start():
