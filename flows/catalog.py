@@ -51,7 +51,7 @@ def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
     target = {"to": window.to, "strategy": window.strategy} if window else {}
     repeating: dict[str, tuple[str, dict[str, Any]]] = {
         "health": (wanted.health, {"remediate": wanted.remediate, "approved": wanted.remediate}),
-        "backup": (wanted.backup, {"approved": True}),
+        "backup": (wanted.backup, {}),
         "config": (wanted.config, {"apply": False}),
         "preflight": (wanted.preflight, target),
     }

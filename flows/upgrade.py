@@ -1,3 +1,5 @@
+from pydantic import AwareDatetime
+
 from etcdlift.cluster.data_dirs import SWAP
 from etcdlift.cluster.session import Session
 from etcdlift.flows.frame import changing
@@ -16,14 +18,20 @@ from etcdlift.tasks.resume import resume_interrupted
 
 @cluster_flow
 def upgrade(
-    cluster: str, to: str | None = None, strategy: Strategy | None = None, approved: bool = False
+    cluster: str,
+    to: str | None = None,
+    strategy: Strategy | None = None,
+    not_after: AwareDatetime | None = None,
+    approved: bool = False,
 ) -> Outcome:
     """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
     with changing(cluster, "upgrade", to=to, strategy=strategy) as session:
+        session.not_after = not_after
         resume_interrupted(session, approved)
         plan = plan_upgrade(session)
         if plan.actions:
             session.operator.approve(plan.outcome(), approved)
+            session.require_window("the upgrade")
             # PLACE stage binaries
             back_up(session, reuse=True)
         if plan.migration.move:

@@ -2,5 +2,11 @@
 
 from etcdlift.cluster.drift import config_drift
 from etcdlift.tasks.step import step
+from etcdlift.upgrade.plan import make_plan
+from etcdlift.upgrade.status import status
+from etcdlift.verification.audit import audit
 
 check_drift = step("Look for config drift")(config_drift)
+check_upgrade = step("Preflight")(make_plan)
+read_status = step("Read the status")(status)
+check_data = step("Verify")(audit)

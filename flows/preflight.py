@@ -1,0 +1,12 @@
+from etcdlift.flows.frame import looking_at
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.report.outcome import Outcome
+from etcdlift.spec.migration import Strategy
+from etcdlift.tasks.looking import check_upgrade
+
+
+@cluster_flow
+def preflight(cluster: str, to: str | None = None, strategy: Strategy | None = None) -> Outcome:
+    """Runs every check of an upgrade, and fails if one does. It changes nothing."""
+    with looking_at(cluster) as session:
+        return check_upgrade(session, to, strategy).findings.outcome()

@@ -1,0 +1,11 @@
+from etcdlift.flows.frame import looking_at
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.looking import read_status
+
+
+@cluster_flow
+def status(cluster: str) -> Outcome:
+    """Shows the members, the lock and the last runs."""
+    with looking_at(cluster) as session:
+        return read_status(session)

@@ -1,0 +1,11 @@
+from etcdlift.flows.frame import looking_at
+from etcdlift.flows.wrapper import cluster_flow
+from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.looking import check_data
+
+
+@cluster_flow
+def verify(cluster: str) -> Outcome:
+    """Compares v3 with v2 and the members with each other, and fails on a mismatch."""
+    with looking_at(cluster) as session:
+        return check_data(session)
