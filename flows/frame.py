@@ -1,7 +1,9 @@
 """What surrounds every flow: the session, the lock, signals, and errors that say where things stand."""
 
+import itertools
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +12,10 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster.explain import explain
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError
+from etcdlift.state.lock import Locked
 from etcdlift.tasks.recorder import Recorder
+
+_LOCK_PATIENCE = 1800
 
 
 @contextmanager
@@ -31,8 +36,24 @@ def looking_at(cluster: str) -> Iterator[Session]:
 def changing(cluster: str, flow: str, **target: Any) -> Iterator[Session]:
     """A session that holds the lock. `flow` is the command's name, and `target` is kept for a resume."""
     with looking_at(cluster) as session:
-        session.begin(flow, **target)
+        _begin(session, flow, target)
         yield session
+
+
+def _begin(session: Session, flow: str, target: dict[str, Any]) -> None:
+    """Schedules can fall due together, so their runs wait for the lock. A health pass soon comes again."""
+    scheduled = isinstance(session.operator, Recorder) and session.operator.flow_run.auto_scheduled
+    deadline = time.monotonic() + (_LOCK_PATIENCE if scheduled and flow != "health" else 0)
+    for attempt in itertools.count():
+        try:
+            return session.begin(flow, **target)
+        except Locked as refusal:
+            if time.monotonic() >= deadline:
+                raise
+            if not attempt:
+                session.operator.say(f"Waiting, since {refusal.what}")
+        time.sleep(2)
+        session.checkpoint()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.errors import LiftError, Stopped
 from etcdlift.report.html import write_report
-from etcdlift.report.outcome import Lines, Outcome, printable
+from etcdlift.report.outcome import Lines, Outcome, Table, printable
 from etcdlift.spec.load import load_cluster
 from etcdlift.spec.references import is_block_name
 from etcdlift.tasks.recorder import Recorder, recording
@@ -103,7 +103,10 @@ def _publish(recorder: Recorder, result: Outcome | LiftError) -> None:
         parts = recorder.session.outcome.parts if recorder.session else []
         recorder.publish(Outcome(parts=[*parts, Lines("Error", str(result).split("\n"))]))
     elif not (result.ok and _routine(recorder)):
-        recorder.publish(result)
+        steps = recorder.session.steps if recorder.session and recorder.session.recorded else []
+        rows = [(step.title, step.note or "passed") for step in steps if step.ok and "Verify" in step.title]
+        checks = [Table("Verification", ("Check", "Result"), rows)] if rows else []
+        recorder.publish(Outcome(parts=[*result.parts, *checks]))
 
 
 def _final_state(recorder: Recorder, result: Outcome | LiftError) -> State[Any]:

@@ -130,7 +130,7 @@ class Recorder(Operator):
 
     def _publish(self, title: str, kind: str, data: str | float) -> UUID | None:
         artifact = ArtifactCreate(
-            key=slug(f"{self.flow_run.name} {title}")[:200],
+            key=slug(f"{self.flow_run.name} {title.partition(' (')[0]}")[:200],
             type=kind,
             data=data,
             description=escaped(title),

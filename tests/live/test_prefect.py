@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
@@ -12,6 +13,7 @@ import pytest
 
 from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.running import open_cluster, run_flow
+from etcdlift.cluster.session import Session
 from etcdlift.config.yaml_text import read_yaml
 from etcdlift.errors import Refused, Stopped
 from etcdlift.report.operator import current_operator
@@ -25,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def lab(make_module_lab):
     lab = make_module_lab(members=1, tls=False, keys=20)
-    set_in_cluster_file(lab, {("name",): unique()})
+    set_in_cluster_file(lab, {("name",): unique(), ("migration", "quiet_period"): 0.3})
     return lab
 
 
@@ -81,14 +83,15 @@ class TestBlocks:
         EtcdCluster.from_file(file).save(name)
         assert load_cluster_block(name).model_dump() == load_cluster(file).model_dump()
 
-    def test_a_key_pasted_into_a_block_logs_in_and_is_shown_nowhere(self, lab, lift, api):
+    def test_a_key_pasted_into_a_block_logs_in_and_is_shown_nowhere(self, lab, lift, api, tmp_path):
         from etcdlift.blocks import EtcdCluster, SshCredentials
 
         name, key = unique(), (lab.folder / "ssh/id_ed25519").read_text()
         saved = SshCredentials().save(name)
+        (tmp_path / "empty").touch()
         spec = load_cluster(lab.cluster_file)
         ssh = spec.ssh.model_copy(
-            update={"identity_file": None, "config_file": os.devnull, "credentials": name}
+            update={"identity_file": None, "config_file": str(tmp_path / "empty"), "credentials": name}
         )
         EtcdCluster(**dict(spec) | {"ssh": ssh}).save(name)
         lift("preflight", name, expect=2)
@@ -96,11 +99,7 @@ class TestBlocks:
         api.http.patch(f"/block_documents/{saved}", json={"data": {"private_key": key.replace("\n", " ")}})
         assert lift("preflight", name, "--json").json["ok"]
         refused = lift("upgrade", name, "--json", expect=2)
-        run = (
-            last_run(api, lab, "upgrade")
-            if api.runs(f"{spec.name} upgrade")
-            else api.runs(f"{name} upgrade")[0]
-        )
+        run = api.runs(f"{name} upgrade")[0]
         seen = [refused, run, api.artifacts(run["id"]), api.get(f"/block_documents/{saved}")]
         assert key.split("\n")[2] not in str(seen) + Path(refused.json["report"]).read_text()
 
@@ -178,6 +177,20 @@ class TestRuns:
             upgrade(str(lab.cluster_file))
         assert "Refused: upgrade" in Path(refusal.value.details["report"]).read_text()
 
+    def test_a_scheduled_run_waits_for_the_lock_and_no_other_does(self, lab, lift, monkeypatch):
+        from etcdlift.tasks.recorder import Recorder
+
+        def as_if_scheduled(recorder, *arguments, begin=Recorder.__init__):
+            begin(recorder, *arguments)
+            recorder.flow_run.auto_scheduled = True
+
+        with ExitStack() as other:
+            other.enter_context(Session(load_cluster(lab.cluster_file))).begin("config")
+            assert "locked" in lift("backup", lab.cluster_file, expect=2).err
+            monkeypatch.setattr(Recorder, "__init__", as_if_scheduled)
+            monkeypatch.setattr(TerminalOperator, "say", lambda _, text: "Waiting" in text and other.close())
+            assert "proven" in lift("backup", lab.cluster_file).out
+
     def test_nothing_begins_after_the_window(self, lab, api):
         with pytest.raises(Stopped, match="window ended") as stop:
             run_flow("upgrade", str(lab.cluster_file), not_after=datetime.now(UTC), approved=True)
@@ -197,7 +210,7 @@ class TestRuns:
         assert last_run(api, lab, "upgrade")["state_type"] == "CANCELLED"
 
     @pytest.mark.parametrize(
-        ("last_step", "spared"), [("Copy", "stopping the clients"), ("Cut over", "the restart of etcd1")]
+        ("last_step", "spared"), [("Copy", "the clients' downtime"), ("Cut over", "the restart of etcd1")]
     )
     def test_a_window_that_ends_in_mid_run_lets_nothing_more_be_stopped(
         self, lab, api, monkeypatch, last_step, spared

@@ -191,7 +191,11 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     assert 100 in [
         artifact["data"] for artifact in api.artifacts(run).values() if artifact["type"] == "progress"
     ]
-    for key, text in (("leases", "Granted"), ("verification", "etcd1"), ("config-diffs", "+ETCD_DATA_DIR")):
+    for key, text in (
+        ("leases", "Granted"),
+        ("verification", "Verify the difference"),
+        ("config-diffs", "+ETCD_DATA_DIR"),
+    ):
         open_artifact(served, page, run, f"lab-upgrade-{key}")
         page.wait_for_url("**/artifacts/**")
         shows(page, text, key)
