@@ -46,7 +46,8 @@ def _begin(session: Session, flow: str, target: dict[str, Any]) -> None:
     deadline = time.monotonic() + (_LOCK_PATIENCE if scheduled and flow != "health" else 0)
     for attempt in itertools.count():
         try:
-            return session.begin(flow, **target)
+            session.begin(flow, **target)
+            return
         except Locked as refusal:
             if time.monotonic() >= deadline:
                 raise
