@@ -13,7 +13,8 @@ from markupsafe import Markup
 from etcdlift import __version__
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError, Stopped
-from etcdlift.report.outcome import Outcome, cell_text
+from etcdlift.migration.cutover import DOWNTIME
+from etcdlift.report.outcome import Diff, Outcome, cell_text
 from etcdlift.state.journal import new_id
 
 
@@ -40,14 +41,15 @@ def render_report(
     session: Session, cluster: str, result: Outcome | LiftError, began: float, ended: float
 ) -> str:
     outcome = result if isinstance(result, Outcome) else session.outcome
-    run, down = session.run, outcome.data.get("downtime") or session.outcome.data.get("downtime")
+    run = session.run
     hosts: dict[str, list[Span]] = {}
     for change in run.changes:
         if change.started >= began or (change.ended or 0) >= began:
             span = Span(
                 str(change), change.state, change.started, change.ended or ended, change.state == "done"
             )
-            hosts.setdefault(change.host or "whole cluster", []).append(span)
+            for host in [change.host] if change.host else change.data.get("files") or ["whole cluster"]:
+                hosts.setdefault(host, []).append(span)
 
     def place(span: Span) -> str:
         left, right = (
@@ -71,15 +73,29 @@ def render_report(
         cluster=cluster,
         run=run,
         verdict=_verdict(result),
-        message=result.summary if isinstance(result, Outcome) else str(result),
+        message=result.summary.removeprefix("Done: ") if isinstance(result, Outcome) else str(result),
         began=began,
         ended=ended,
         steps=[Span(s.title, s.note, s.started, s.ended or ended, s.ok) for s in session.steps],
         hosts=dict(sorted(hosts.items())),
-        downtime=Span("Clients down", f"{down['seconds']:.1f} s", down["from"], down["to"]) if down else None,
-        parts=[(type(part).__name__, part) for part in outcome.parts],
+        downtime=_downtime(session, ended),
+        parts=[(type(part).__name__, part) for part in outcome.parts if not isinstance(part, Diff)],
+        diffs=[part for part in outcome.parts if isinstance(part, Diff)],
         undoable=run.flow != "rollback" and any(change.kind != "backup" for change in run.standing),
     )
+
+
+def _downtime(session: Session, ended: float) -> Span | None:
+    """A run that failed with the clients stopped has no figure in its outcome, but its journal has one."""
+    if down := session.outcome.data.get("downtime"):
+        return Span("Clients down", f"{down['seconds']:.1f} s", down["from"], down["to"])
+    for change in reversed(session.run.changes):
+        if change.kind == DOWNTIME and "from" in change.data:
+            since, until = change.data["from"], change.ended or ended
+            return Span(
+                "Clients down", f"{until - since:.1f} s" + " so far" * (not change.ended), since, until
+            )
+    return None
 
 
 def _verdict(result: Outcome | LiftError) -> str:

@@ -88,6 +88,11 @@ def test_the_timeline_places_steps_hosts_and_downtime():
     assert HOSTILE in visible(page) and "25.0 s" in page
 
 
+def test_a_run_that_failed_with_the_clients_stopped_shows_that():
+    session = session_of(changes=[Change(kind="downtime", started=150, data={"from": 160})])
+    assert "40.0 s so far" in report(session, half_done())
+
+
 def test_the_way_back_is_given_only_after_a_change():
     changed = session_of(changes=[Change(kind="copy")], backups=["b1"])
     text = visible(report(changed, cluster="/my dir/c.yaml"))
