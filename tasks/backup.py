@@ -4,6 +4,7 @@ from etcdlift.backup import retention, show
 from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import take_backup
+from etcdlift.cluster.member import Member
 from etcdlift.cluster.session import Session
 from etcdlift.tasks.step import step
 
@@ -11,7 +12,14 @@ _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it 
 
 
 @step("Back up")
-def back_up(session: Session, reason: str = "", *, reuse: bool = False) -> Manifest:
+def back_up(
+    session: Session,
+    reason: str = "",
+    *,
+    reuse: bool = False,
+    source: Member | None = None,
+    prover: Member | None = None,
+) -> Manifest:
     """Copies both stores and the configs off the hosts, and proves the copy by starting it."""
     store, reason = BackupStore.of(session), reason or f"before {session.run.flow}"
     earlier = [store.manifest(backup) for backup in session.run.backups if reuse and backup in store.ids()]
@@ -20,7 +28,7 @@ def back_up(session: Session, reason: str = "", *, reuse: bool = False) -> Manif
         manifest = fresh[-1]
     else:
         with session.change("backup", key=reason):
-            manifest = take_backup(session, reason)
+            manifest = take_backup(session, reason, source, prover)
             session.run.backups.append(manifest.id)
     return _shown(session, store, manifest)
 

@@ -44,9 +44,11 @@ def workspace(session: Session, parent: Path | None = None) -> Iterator[Path]:
         raise LiftError(f"could not work in {parent} on the control machine: {error.strerror}") from None
 
 
-def take_backup(session: Session, reason: str) -> Manifest:
-    """From a follower, to spare the leader."""
-    store, source = BackupStore.of(session), pick(session.members, leader=False)
+def take_backup(
+    session: Session, reason: str, source: Member | None = None, prover: Member | None = None
+) -> Manifest:
+    """By default from a follower, to spare the leader, and proven on that host."""
+    store, source = BackupStore.of(session), source or pick(session.members, leader=False)
     with workspace(session, store.local) as folder:
         manifest = _describe(session, source, reason)
         if source.launch.installed >= (3, 6):
@@ -56,7 +58,7 @@ def take_backup(session: Session, reason: str) -> Manifest:
         _save_configs(session, folder, manifest)
         stored = filter(Path.is_file, sorted(folder.rglob("*")))
         manifest.files = {str(path.relative_to(folder)): StoredFile.of(path) for path in stored}
-        prove(source, folder / "data", manifest)
+        prove(prover or source, folder / "data", manifest)
         store.put(manifest, folder)
     return manifest
 

@@ -58,11 +58,17 @@ def _restart(session: Session, change: Change) -> None:
 
 
 def _restart_one(service: Service) -> None:
+    service.stop()
+    start_and_watch(service)
+
+
+def start_and_watch(service: Service) -> None:
+    """Raises if the service ends soon after its start."""
+
     def running() -> None:
         if not service.is_running():
             raise Transient("not running")
 
-    service.stop()
     service.start()
     try:
         keep_trying(running, _START if isinstance(service, SystemdService) else 0)

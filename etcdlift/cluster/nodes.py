@@ -109,9 +109,13 @@ def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
     new = node_config(facts.config, f"{host.name}:{spec.config}", facts.version)
     if new == facts.config:
         return None
+    return NodeEdit(FileEdit(host, spec.config, facts.config, new), node_service(host, spec))
+
+
+def node_service(host: Host, spec: NodeHost) -> Service:
     for name in _service_names(spec):
         if (service := service_on(host, name)).exists():
-            return NodeEdit(FileEdit(host, spec.config, facts.config, new), service)
+            return service
     names = " or ".join(_service_names(spec))
     raise Refused(f"there is no service {names}", host=host.name, advice="set the node's `service`")
 

@@ -27,6 +27,7 @@ Entry = _message("Entry", type=(1, _NUMBER), term=(2, _NUMBER), index=(3, _NUMBE
 V2Request = _message("V2Request", id=(1, _NUMBER), method=(2, _BYTES), path=(3, _BYTES), value=(4, _BYTES))
 # An entry holds a v2 request or a v3 one. A v3 one may wrap a v2 request in the place of the method.
 Wrapper = _message("Wrapper", id=(1, _NUMBER), v2=(2, _BYTES))
+KeyWrite = _message("KeyWrite", put=(4, _BYTES), delete=(5, _BYTES), txn=(6, _BYTES))
 # The client library predates the call that lists leases.
 LeaseList = _message("LeaseList", "leases", leases=(2, _BYTES))
 LeaseId = _message("LeaseId", id=(1, _NUMBER))
@@ -51,6 +52,12 @@ def written_v2_path(request: Any) -> bytes | None:
     if request.method in _WRITES and (request.path + b"/").startswith(b"/1/"):
         return bytes(request.path[2:]) or b"/"
     return None
+
+
+def writes_v3_keys(entry: Any) -> bool:
+    return (
+        entry.type == NORMAL and not v2_request(entry) and bool(KeyWrite.FromString(entry.data).ListFields())
+    )
 
 
 def wrapped(request: Any) -> bytes:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etcdlift.config.yaml_model import load_model
+from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.health import HealthPolicy, Thresholds
 
 
@@ -24,3 +25,7 @@ def policy_from(manifest: Path, own: HealthPolicy) -> HealthPolicy:
     """The manifest's thresholds in place of all of `own`'s."""
     spec = load_model(_Manifest, manifest).spec
     return own.model_copy(update={name: getattr(spec, name) for name in Thresholds.model_fields})
+
+
+def under_policy(spec: ClusterSpec, manifest: str | None) -> ClusterSpec:
+    return spec.model_copy(update={"health": policy_from(Path(manifest), spec.health)}) if manifest else spec

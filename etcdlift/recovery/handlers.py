@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from etcdlift.cluster import clients, data_dirs, node_restart, rolling
 from etcdlift.cluster.session import Session
+from etcdlift.membership import client_urls, cluster_file, externalize, install, join
 from etcdlift.migration import cutover, undo
 from etcdlift.migration.move import COPY
 from etcdlift.recovery import restore
@@ -41,5 +42,11 @@ HANDLERS: dict[str, Handler] = {
     restore.PAUSE: Handler(undo=lambda session, change: clients.start(session, change.data["running"])),
     restore.RESUME: Handler(undo=lambda session, change: clients.stop(session, prepare=False)),
     "configure-etcd": Handler(undo=rolling.undo_restart, settle=rolling.revive),
+    "install-etcd": Handler(undo=install.undo_install),
+    "join-member": Handler(undo=join.undo_join, settle=join.finish_join),
+    "remove-member": Handler(undo=None),  # etcd never takes a removed id back
+    "add-etcd-urls": Handler(undo=client_urls.undo_urls, settle=client_urls.revive_client),
+    "adopt-hosts": Handler(undo=cluster_file.undo_adoption),
+    "move-etcd": Handler(undo=externalize.undo_move, settle=externalize.settle_move),
     node_restart.KIND: Handler(undo=node_restart.undo_batch, settle=node_restart.start_batch),
 }

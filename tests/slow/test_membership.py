@@ -1,0 +1,94 @@
+import os
+import socket
+import subprocess
+
+import pytest
+
+from etcdlift.lab.provision import write_certificate
+from etcdlift.membership.certificates import Authority
+from etcdlift.spec.load import load_cluster
+from tests.members import content, kill_at, member_ids, script_begins_with
+
+
+@pytest.mark.parametrize("etcd", ["3.2", "3.4"])
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_scale_up_killed_between_add_and_start_resumes(make_lab, lift, etcd, members):
+    lab = make_lab(members=members, spare=3 - members, etcd=etcd, tls=etcd == "3.4")
+    lab.etcdctl("put", "in-v3", "yes")
+    before = content(lab, lab.hosts[0])
+
+    kill_at(lab.spares[0], "start", "scale-up", lab.cluster_file)
+    listed = lab.etcdctl("member", "list").splitlines()
+    (added,) = [line for line in listed if "unstarted" in line]
+    assert added.endswith("true") == (etcd == "3.4")  # a learner
+
+    lift("scale-up", lab.cluster_file, "--yes")
+    assert [content(lab, host) for host in lab.all_hosts] == [before] * 3
+    assert f"{member_ids(lab)[lab.spares[0].name]:x}" in added
+    assert "true" not in lab.etcdctl("member", "list")
+
+
+def test_a_joiner_has_the_keys_of_an_offline_conversion_and_a_rollback_removes_it(make_lab, lift):
+    lab = make_lab(members=1, spare=2, tls=False, etcd_settings={"snapshot-count": "3000"})
+    first = lab.hosts[0]
+    first.stop()
+    migrate = [lab.folder / "bin/etcdctl", "migrate", f"--data-dir={first.data_dir}"]
+    subprocess.run(migrate, env=os.environ | {"ETCDCTL_API": "3"}, check=True)
+    assert lab.start_member(first)
+    before = content(lab, first)
+    assert len(before[1]) >= 80 and not list(first.data_dir.glob("member/snap/*.snap"))
+
+    lift("scale-up", lab.cluster_file, "--yes")
+    assert [content(lab, host) for host in lab.all_hosts] == [before] * 3
+
+    lift("rollback", lab.cluster_file, "--yes")
+    assert (
+        list(member_ids(lab))
+        == [host.name for host in load_cluster(lab.cluster_file).etcd_hosts]
+        == ["etcd1"]
+    )
+    assert content(lab, first) == before and not any(host.pid() for host in lab.spares)
+
+
+def test_a_host_that_cannot_join_never_stays_in_the_member_list(make_lab, lift):
+    lab = make_lab(members=2, spare=1)
+    spare, ids = lab.spares[0], member_ids(lab)
+
+    def refused(cause):
+        assert cause in lift("scale-up", lab.cluster_file, "--yes", expect=1).err
+        assert member_ids(lab) == ids
+
+    write_certificate(spare.etcd_config.parent / "peer", Authority.create("another CA"), spare.name)
+    refused("etcd3: it cannot reach")
+    ca = lab.hosts[0].etcd_config.parent / "ca"
+    ours = Authority.load((ca / "ca.crt").read_bytes(), (ca / "ca.key").read_bytes())
+    write_certificate(spare.etcd_config.parent / "peer", ours, spare.name)
+    own = (spare.etcd_config.parent / "peer.crt").read_bytes()
+    with socket.create_server(("127.0.0.1", spare.peer_port)):
+        refused("address already in use")
+    with script_begins_with(spare.launcher("etcd"), "exit 1"):
+        refused("etcd3 is out of the cluster again")
+
+    lift("scale-up", lab.cluster_file, "--yes")
+    assert len(member_ids(lab)) == 3 and (spare.etcd_config.parent / "peer.crt").read_bytes() == own
+
+
+def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back(make_lab, lift):
+    lab = make_lab(etcd="3.4")
+    before, ids, (_, second, third) = content(lab, lab.hosts[0]), member_ids(lab), lab.hosts
+
+    kill_at(second, "start", "replace-member", lab.cluster_file, "etcd2")
+    lift("replace-member", lab.cluster_file, "etcd2", "--yes")
+    assert member_ids(lab)["etcd2"] != ids["etcd2"] and content(lab, second) == before
+    assert list(second.data_dir.glob("member.etcdlift-*/wal/*.wal"))
+    assert lift("replace-member", lab.cluster_file, "etcd2", "--yes", "--json").json["changed"] is False
+
+    third.stop()
+    for path in (third.data_dir, third.etcd_config.parent, third.binary):
+        path.rename(f"{path}.lost")
+    given = f"binary: {third.binary}\n"
+    extra = {"data_dir": third.data_dir, "peer_url": third.peer_url, "client_url": third.client_url}
+    more = "".join(f"    {name}: {value}\n" for name, value in extra.items())
+    lab.cluster_file.write_text(lab.cluster_file.read_text().replace(given, given + more))
+    lift("replace-member", lab.cluster_file, "etcd3", "--yes")
+    assert len(member_ids(lab)) == 3 and content(lab, third) == before
