@@ -1,6 +1,7 @@
 from etcdlift.flows.frame import changing, looking_at
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.report.outcome import Outcome
+from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.config import converge_etcd, converge_nodes, plan_config
 from etcdlift.tasks.looking import check_drift
 from etcdlift.tasks.resume import resume_interrupted
@@ -17,6 +18,7 @@ def config(cluster: str, apply: bool = False, approved: bool = False) -> Outcome
         drift = plan_config(session)
         if drift.actions:
             session.operator.approve(drift.proposal(), approved)
+            back_up(session, reuse=True)
         converge_etcd(session)
         converge_nodes(session)
         session.outcome.summary = "The configs are converged." if session.changed else "No drift."
