@@ -28,10 +28,11 @@ def undo_change(session: Session, run: Run, change: Change) -> None:
 @step("Verify")
 def close_rollback(session: Session, run: Run) -> None:
     """Requires healthy and equal members, and records the rollback."""
-    for found in survey(session.members, PATIENCE).values():
+    members = [] if run.flow == "externalize" else session.members  # its etcd host is empty again
+    for found in survey(members, PATIENCE).values():
         if isinstance(found, LiftError):
             raise found
-    if problems := differences(session.members):
+    if problems := differences(members):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
     rollback.close(session, run)
     lost = session.run.target.get("discarded", 0)

@@ -53,3 +53,11 @@ def kill_at(host, verb, *words):
 def ruin(host):
     for segment in host.data_dir.glob("member/wal/*.wal"):
         segment.write_bytes(b"\x10" + bytes(7) + b"not a raft log" * 100)
+
+
+def convert_offline(lab, host):
+    """Writes the v2 keys into this one member's v3 store, past raft."""
+    host.stop()
+    lab.etcdctl("migrate", f"--data-dir={host.data_dir}")
+    host.start()
+    lab.wait_healthy(host)

@@ -1,13 +1,11 @@
-import os
 import socket
-import subprocess
 
 import pytest
 
 from etcdlift.lab.provision import write_certificate
 from etcdlift.membership.certificates import Authority
 from etcdlift.spec.load import load_cluster
-from tests.members import content, kill_at, member_ids, script_begins_with
+from tests.members import content, convert_offline, kill_at, member_ids, script_begins_with
 
 
 @pytest.mark.parametrize("etcd", ["3.2", "3.4"])
@@ -31,10 +29,7 @@ def test_a_scale_up_killed_between_add_and_start_resumes(make_lab, lift, etcd, m
 def test_a_joiner_has_the_keys_of_an_offline_conversion_and_a_rollback_removes_it(make_lab, lift):
     lab = make_lab(members=1, spare=2, tls=False, etcd_settings={"snapshot-count": "3000"})
     first = lab.hosts[0]
-    first.stop()
-    migrate = [lab.folder / "bin/etcdctl", "migrate", f"--data-dir={first.data_dir}"]
-    subprocess.run(migrate, env=os.environ | {"ETCDCTL_API": "3"}, check=True)
-    assert lab.start_member(first)
+    convert_offline(lab, first)
     before = content(lab, first)
     assert len(before[1]) >= 80 and not list(first.data_dir.glob("member/snap/*.snap"))
 
@@ -77,6 +72,10 @@ def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back
     lab = make_lab(etcd="3.4")
     before, ids, (_, second, third) = content(lab, lab.hosts[0]), member_ids(lab), lab.hosts
 
+    convert_offline(lab, second)
+    assert (
+        "etcd2 differs from etcd1" in lift("health", lab.cluster_file, "--json", expect=3).json["problems"][0]
+    )
     kill_at(second, "start", "replace-member", lab.cluster_file, "etcd2")
     lift("replace-member", lab.cluster_file, "etcd2", "--yes")
     assert member_ids(lab)["etcd2"] != ids["etcd2"] and content(lab, second) == before
