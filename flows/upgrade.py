@@ -12,6 +12,7 @@ from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.conclude import verify_cluster, verify_rebuilt
 from etcdlift.tasks.config import converge_etcd, converge_nodes
+from etcdlift.tasks.hops import hold_running_program, stage_binaries, take_hop
 from etcdlift.tasks.preflight import plan_upgrade
 from etcdlift.tasks.resume import resume_interrupted
 
@@ -32,8 +33,11 @@ def upgrade(
         if plan.actions:
             session.operator.approve(plan.outcome(), approved)
             session.require_window("the upgrade")
-            # PLACE stage binaries
+            if plan.hops:
+                stage_binaries(session, plan.hops)
             back_up(session, reuse=True)
+        for member in plan.replaced_on_disk:
+            hold_running_program(session, member)
         if plan.migration.move:
             _migrate(session, plan.migration.move)
         else:
@@ -42,7 +46,8 @@ def upgrade(
             verify_rebuilt(session)
         converge_etcd(session)
         converge_nodes(session)
-        # PLACE hops
+        for hop in plan.hops:
+            take_hop(session, hop)
         verify_cluster(session, plan.migration.move)
         return session.outcome
 

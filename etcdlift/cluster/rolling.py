@@ -13,6 +13,7 @@ from etcdlift.errors import LiftError, Stopped, Transient
 from etcdlift.etcd.release import Release
 from etcdlift.etcd.v3 import rpc
 from etcdlift.state.journal import Change
+from etcdlift.versions.cluster_version import require_may_run
 
 WhileStopped = Callable[[Member, Change], None]
 
@@ -94,6 +95,8 @@ def revive(session: Session, change: Change, unswap: WhileStopped = _nothing) ->
 
 def undo_restart(session: Session, change: Change, unswap: WhileStopped = _nothing) -> None:
     member = session.member(change.host)
+    if old := change.data.get("old_release"):
+        require_may_run(session.members, Release.parse(old))
     if _is_well(member):
         require_others_well(session.members, member)
     revert_edits(member.host, change)

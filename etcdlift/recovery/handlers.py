@@ -10,6 +10,8 @@ from etcdlift.migration import cutover, undo
 from etcdlift.migration.move import COPY
 from etcdlift.recovery import restore
 from etcdlift.state.journal import Change
+from etcdlift.versions import hop
+from etcdlift.versions import undo as hop_undo
 
 Action = Callable[[Session, Change], None]
 
@@ -48,5 +50,8 @@ HANDLERS: dict[str, Handler] = {
     "add-etcd-urls": Handler(undo=client_urls.undo_urls, settle=client_urls.revive_client),
     "adopt-hosts": Handler(undo=cluster_file.undo_adoption),
     "move-etcd": Handler(undo=externalize.undo_move, settle=externalize.settle_move),
+    hop.UPGRADE: Handler(undo=hop_undo.undo, settle=hop_undo.settle, discards=hop_undo.discards),
+    hop.CONFIRM: Handler(undo=nothing),
+    hop.HOLD: Handler(undo=nothing),  # the program that runs is the right one to keep
     node_restart.KIND: Handler(undo=node_restart.undo_batch, settle=node_restart.start_batch),
 }

@@ -1,8 +1,10 @@
 """Looks at the cluster and says what an upgrade would do. Nothing here changes anything."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from etcdlift.cluster.drift import find_drift, hold_back_replaced
+from etcdlift.cluster.member import Member
 from etcdlift.cluster.session import Session
 from etcdlift.etcd.v3 import Status
 from etcdlift.migration.survey import Survey, survey
@@ -10,6 +12,8 @@ from etcdlift.preflight.cluster import check_cluster
 from etcdlift.preflight.findings import Findings
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.spec.migration import Strategy
+from etcdlift.versions import preview
+from etcdlift.versions.planner import Hop
 
 
 @dataclass
@@ -21,6 +25,8 @@ class Plan:
     v2_stays: bool = False  # a prefix or a fence stays on v2
     v2_stored: bool = False  # v2 holds keys, migrated or not
     migration: Survey = field(default_factory=Survey)
+    hops: list[Hop] = field(default_factory=list)
+    replaced_on_disk: list[Member] = field(default_factory=list)  # their program is not the one that runs
 
     def outcome(self) -> Outcome:
         outcome = self.findings.outcome()
@@ -44,7 +50,7 @@ def make_plan(session: Session, to: str | None, strategy: Strategy | None) -> Pl
         return plan
     _plan_migration(session, plan, strategy)
     _plan_config(session, plan)
-    # PLACE hops
+    _plan_hops(session, plan, to)
     return plan
 
 
@@ -65,3 +71,12 @@ def _plan_config(session: Session, plan: Plan) -> None:
         plan.findings.warn("config", why, host)
     plan.actions += drift.actions
     plan.shown.absorb(drift.outcome())
+
+
+def _plan_hops(session: Session, plan: Plan, to: str | None) -> None:
+    findings, running = plan.findings, {host: status.release for host, status in plan.statuses.items()}
+    look = partial(preview.plan_hops, session, to, running, plan.v2_stays, plan.v2_stored)
+    plan.hops = findings.attempt("versions", look) or []
+    plan.replaced_on_disk = preview.check_programs(session, findings, running, plan.hops)
+    plan.actions += [f"upgrade etcd {hop}, one member at a time" for hop in plan.hops]
+    plan.shown.absorb(preview.show_hops(session, findings, plan.hops))

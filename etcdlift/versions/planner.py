@@ -50,6 +50,9 @@ class Hop:
     def raises_cluster_version(self) -> bool:
         return self.source.series != self.release.series
 
+    def arrives_at(self, series: Series) -> bool:
+        return self.source.series < series == self.release.series
+
     def __str__(self) -> str:
         return f"{self.source} to {self.release}"
 

@@ -4,10 +4,13 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 
-from tests.systemd.machines import Machine, private_network, remove_abandoned_cgroups
+from tests.systemd.machines import Machine, private_network, relayed, remove_abandoned_cgroups
 from tests.systemd.rootfs import root_file_system
 from tests.systemd.site import PASSWORD, Site
 
@@ -48,6 +51,25 @@ def boot(shared_root, tmp_path_factory):
             yield Site(folder, machines)
 
     return booted
+
+
+@pytest.fixture
+def lift_inside(prefect_server):
+    """Runs a command on the hosts' network, and returns all that it printed.
+
+    In a process of its own, since threads that Prefect started there would stay there.
+    """
+    with ThreadPoolExecutor(1) as outside:
+        outside.submit(int).result()  # starts its thread now, before the test changes network
+
+        def run(*words):
+            with relayed(urlsplit(prefect_server).port, outside):
+                command = [sys.executable, "-m", "etcdlift", *words]
+                done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            assert done.returncode == 0, done.stdout
+            return done.stdout
+
+        yield run
 
 
 def _add_accounts(machine, public_key):

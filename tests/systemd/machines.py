@@ -7,6 +7,9 @@ Only the cgroup folders need removing, and a later run removes those that a kill
 import contextlib
 import ctypes
 import os
+import select
+import socket
+import socketserver
 import subprocess
 import time
 from pathlib import Path
@@ -50,6 +53,26 @@ def private_network(address):
         finally:
             if libc.setns(outside.fileno(), CLONE_NEWNET):
                 raise OSError(ctypes.get_errno(), "cannot leave the network namespace")
+
+
+@contextlib.contextmanager
+def relayed(port, outside):
+    """Leads a loopback port of this thread's network to the same port where the executor `outside` runs."""
+
+    def relay(near, *_):
+        with socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(ConnectionError):
+            while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                (far if source is near else near).sendall(data)
+
+    class Server(socketserver.ThreadingTCPServer):
+        allow_reuse_address = daemon_threads = True
+
+    with Server(("127.0.0.1", port), relay) as server:
+        outside.submit(server.serve_forever)
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 def _own_cgroups():

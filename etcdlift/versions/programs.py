@@ -1,0 +1,66 @@
+"""Replacing a host's etcd programs, by rename or by the user's command, and putting the old ones back."""
+
+import posixpath
+from shlex import quote
+from typing import Any
+
+from etcdlift.cluster.member import Member
+from etcdlift.errors import Refused
+from etcdlift.etcd.release import Release
+from etcdlift.remote import files
+from etcdlift.spec.binaries import BinarySource
+from etcdlift.state.journal import Change
+from etcdlift.versions.staging import command_for, require_release, staged_folder
+
+
+def keep_running(source: BinarySource, member: Member, running: Release) -> dict[str, Any]:
+    """Copies the programs in use aside. Returns what the functions below need in a change's data."""
+    if source.install:
+        return {"old_release": str(running)}
+    launch, kept = member.launch, f"{member.spec.state_dir}/binaries/replaced-{running}"
+    etcdutl = posixpath.join(posixpath.dirname(launch.etcdctl), "etcdutl")
+    paths = {"etcdutl": etcdutl, "etcdctl": launch.etcdctl, "etcd": launch.binary}
+    # If the file on disk has been replaced already, only the process still holds the old program.
+    in_use = paths if launch.installed == running else paths | {"etcd": f"/proc/{launch.pid}/exe"}
+    for name, path in in_use.items():
+        if files.exists(member.host, path):
+            files.copy(member.host, path, f"{kept}/{name}", mode=0o755)
+    require_release(member, f"{kept}/etcd", running)
+    return {"old_release": str(running), "kept": kept, "programs": paths}
+
+
+def install(source: BinarySource, release: Release, member: Member, change: Change) -> None:
+    if source.install:
+        _run(member, source.install, release)
+    else:
+        _copy_from(staged_folder(member, release), member, change)
+
+
+def put_back(source: BinarySource, member: Member, change: Change) -> None:
+    if kept := change.data.get("kept"):
+        if not files.exists(member.host, f"{kept}/etcd"):
+            raise Refused(f"the old etcd is gone from {kept}", host=member.name, advice="put it there again")
+        _copy_from(kept, member, change)
+    elif command := source.revert or source.install:
+        _run(member, command, Release.parse(change.data["old_release"]))
+    else:
+        raise Refused(
+            "etcd was installed by `binaries.install`, which the cluster file no longer has",
+            host=member.name,
+            advice="put that setting back",
+        )
+
+
+def _copy_from(folder: str, member: Member, change: Change) -> None:
+    paths = change.data["programs"]
+    for name in sorted(paths, reverse=True):  # etcd last: once it is in place, so are its tools
+        if files.exists(member.host, f"{folder}/{name}"):
+            files.copy(member.host, f"{folder}/{name}", paths[name], like=paths["etcd"])
+        elif name == "etcdutl":  # another release's would write data that this one cannot read
+            path, aside = quote(paths[name]), quote(f"{folder}/unused-{name}")
+            member.host.change(f"test ! -e {path} || mv -f -- {path} {aside}", f"set {name} aside")
+
+
+def _run(member: Member, template: str, release: Release) -> None:
+    member.host.change(command_for(template, release), f"install etcd {release}")
+    member.service.stop()  # a package's own scripts may have started it

@@ -1,0 +1,94 @@
+"""What a member's snapshot and log still hold of v2. etcd 3.6 does not start on any of it."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from etcdlift.cluster.member import Member
+from etcdlift.cluster.quorum import pick, probe
+from etcdlift.concurrency import each
+from etcdlift.errors import LiftError, Refused
+from etcdlift.etcd import records
+from etcdlift.etcd.snap import newest_snap, stored_paths
+from etcdlift.etcd.v3 import rpc
+from etcdlift.etcd.wal import WalReader
+from etcdlift.preflight.findings import some
+
+_ROOT = re.compile(rb"/1/[^/]+|/2/[^/]+/[^/]+")  # a top-level key or directory; a user or a role
+_HARMLESS = re.compile(rb"/0/(version|members/[0-9a-f]+/attributes)")
+_SNAPSHOT_COUNT = 100_000  # 3.5's default, and the highest
+_BATCH = 2000
+PURGE = "with enable-v2 true on every member, run `etcdlift purge-v2` and remove any v2 users and roles"
+
+
+@dataclass
+class StoredV2:
+    roots: set[bytes] = field(default_factory=set)  # as of the log's end, supposing that no request failed
+    in_snapshot: int = 0
+    in_log: int = 0  # v2 requests since that snapshot, reads through raft included
+
+    def __bool__(self) -> bool:
+        return bool(self.in_snapshot or self.in_log)
+
+    @property
+    def names(self) -> str:
+        return some([root[2:] if root.startswith(b"/1") else b"auth" + root[2:] for root in self.roots])
+
+
+def stored_v2(member: Member) -> StoredV2:
+    found = StoredV2()
+    snap = newest_snap(member.host, member.snap_dir)
+    if snap:
+        found.roots = {root[0] for root in map(_ROOT.match, stored_paths(snap.read(member.host))) if root}
+        found.in_snapshot = len(found.roots)
+    for entry in WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0).entries():
+        request = records.v2_request(entry)
+        if request is None or (request.method == b"PUT" and _HARMLESS.fullmatch(request.path)):
+            continue
+        found.in_log += 1
+        root = _ROOT.match(request.path)
+        if root and request.method in (b"PUT", b"POST"):
+            found.roots.add(root[0])
+        elif request.method == b"DELETE":
+            found.roots.discard(request.path.rstrip(b"/"))
+    return found
+
+
+def remaining_v2(member: Member) -> StoredV2:
+    """The same, less the keys that the v2 API, where it is on, shows to have expired or never been."""
+    found, v2 = stored_v2(member), member.api.v2
+    if found.roots and v2.enabled():
+        found.roots = {r for r in found.roots if r.startswith(b"/2") or any(True for _ in v2.walk(r[2:]))}
+    return found
+
+
+def leave_v2_behind(members: Sequence[Member]) -> None:
+    """Purged data lingers in a member's files until its next snapshot, so this brings that on."""
+    if any(each(stored_v2, members)):
+        _snapshot_all(members)
+        for member, found in zip(members, each(stored_v2, members), strict=True):
+            if found.roots:
+                what = f"etcd 3.6 does not start on stored v2 data, and there is some: {found.names}"
+                raise Refused(what, host=member.name, advice=PURGE)
+            if found:
+                what = "v2 requests still reach the log, and etcd 3.6 does not start on them"
+                raise Refused(what, host=member.name, advice="turn enable-v2 off on every member")
+
+
+def _snapshot_all(members: Sequence[Member]) -> None:
+    """etcd takes one every so many log entries. Asking for alarms adds an entry and changes nothing."""
+    leader = pick(members, leader=True)
+    index = probe(leader).raft_index
+    count = max(int(member.launch.settings.get("snapshot-count", _SNAPSHOT_COUNT)) for member in members)
+
+    def has_one(member: Member) -> bool:
+        snap = newest_snap(member.host, member.snap_dir)
+        return bool(snap and snap.index >= index)
+
+    for _ in range(count // _BATCH + 10):
+        requests = itertools.repeat(rpc.AlarmRequest(action=rpc.AlarmRequest.GET), min(count + 1, _BATCH))
+        list(leader.api.v3.pipeline("Alarm", requests, 64))
+        if all(each(has_one, members)):
+            return
+    raise LiftError(f"not every member took a snapshot within {count} log entries, its snapshot-count")

@@ -1,0 +1,109 @@
+"""`upgrade --to` on real etcd."""
+
+import shutil
+
+from etcdlift.lab.binaries import etcd_folder, release_in
+from tests.hops import cluster_version, configs, offer_script, pids, release, running, set_section
+
+
+def test_a_broken_new_binary_leaves_the_cluster_healthy_on_the_old_one(make_lab, lift):
+    lab = make_lab(etcd="3.3", keys=0)
+    lift("upgrade", lab.cluster_file, "--yes")
+    before, old_program = configs(lab), lab.hosts[0].binary.read_bytes()
+    lab.etcdctl("put", "/kept", "yes")
+    offer_script(lab, "3.4", "echo 'panic: this build is broken'; exit 2")
+
+    said = lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", expect=1).err
+    assert "this build is broken" in said and "old files back and is healthy" in said
+    assert running(lab) == [release("3.3")] * 3 and all(map(lab.healthy, lab.hosts))
+    assert configs(lab) == before
+    assert all(host.binary.read_bytes() == old_program for host in lab.hosts)
+
+    set_section(lab, health={"nodeStartupTimeout": "6s"})
+    offer_script(lab, "3.4", "exec sleep 600")
+    said = lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", expect=1).err
+    assert "nodeStartupTimeout" in said
+    assert running(lab) == [release("3.3")] * 3 and lab.etcdctl("get", "/kept").split() == ["/kept", "yes"]
+
+
+def test_a_bad_release_anywhere_on_the_way_is_found_before_any_member_stops(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    before = pids(lab), configs(lab)
+
+    def refusal():
+        said = lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes", expect=2).err
+        assert (pids(lab), configs(lab)) == before
+        return " ".join(said.split())
+
+    assert "the way needs etcd 3.5" in refusal()
+    folder = offer_script(lab, "3.4", "", name="3.5.99")
+    assert f"is etcd {release('3.4')}, not 3.5.99" in refusal()
+    (folder / "etcd").write_bytes(b"\x7fELF for another processor")
+    assert "etcd1: etcd 3.5.99 does not run here" in refusal()
+
+
+def test_a_new_binary_on_disk_is_judged_by_the_running_version(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.2", keys=0)
+    host = lab.hosts[0]
+    host.binary.unlink()
+    shutil.copy(etcd_folder("3.4") / "etcd", host.binary)
+    lab.offer("3.3", "3.4")
+    assert "installed-version" in lift("preflight", lab.cluster_file).out
+
+    hops = lift("upgrade", lab.cluster_file, "--to", "3.3", "--yes", "--json").json["hops"]
+    assert [(hop["from"], hop["to"]) for hop in hops] == [(release("3.2"), release("3.3"))]
+    assert running(lab) == [release("3.3")] and release("3.4") not in host.log()
+
+
+def test_v2_stays_on_past_3_4_while_a_prefix_stays_and_3_6_is_refused(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.3", keys=5, tls=False)
+    lab.offer("3.4")
+    lab.etcdctl("set", "/calico/a", "1", api=2)
+    set_section(lab, migration={"prefixes": [{"prefix": "/calico", "policy": "leave"}]})
+    plan = lift("plan", lab.cluster_file, "--to", "3.4", expect=None).out
+    assert "+ETCD_ENABLE_V2=true" in plan and "3.3 binaries no longer" in " ".join(plan.split())
+
+    lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes")
+    assert running(lab) == [release("3.4")]
+    assert lab.etcdctl("get", "/calico/a", api=2) == "1\n"
+    assert "3.6 has no v2 API" in lift("upgrade", lab.cluster_file, "--to", "3.6", "--yes", expect=2).err
+
+
+def test_the_users_install_command_is_staged_first_and_can_be_taken_back(make_lab, lift, tmp_path):
+    lab = make_lab(members=1, etcd="3.3", keys=0, tls=False)
+    old, new, programs = release("3.3"), release("3.4"), lab.hosts[0].binary.parent
+    install = f"cp --remove-destination {tmp_path}/{{version}}/etcd* {programs}/"
+    commands = {"install": install, "stage": f"ls {tmp_path}/{{version}}/etcd", "releases": [new]}
+    set_section(lab, binaries=commands)
+    upgrade = ("upgrade", lab.cluster_file, "--to", "3.4", "--yes")
+    (tmp_path / new).symlink_to(etcd_folder("3.4"))
+    assert f"failed for {old}" in lift(*upgrade, expect=2).err  # the way back
+
+    (tmp_path / old).symlink_to(etcd_folder("3.3"))
+    half_way = f"rm {programs}/etcd; echo disk on fire >&2; exit 1"
+    set_section(lab, binaries=commands | {"install": f"{half_way} # {{version}}", "revert": install})
+    assert "disk on fire" in lift(*upgrade, expect=1).err
+    assert running(lab) == [old]
+
+    set_section(lab, binaries=commands)
+    lift(*upgrade)
+    assert running(lab) == [new] and cluster_version(lab) == {"3.4.0"}
+
+
+def test_after_the_cluster_version_rose_old_binaries_return_only_with_the_backup(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.3", keys=0)
+    lab.offer("3.4", "3.5")
+    lab.etcdctl("put", "/before", "1")
+    before = configs(lab)
+    lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes")
+    lab.etcdctl("put", "/after", "2")
+    assert "no longer start" in lift("upgrade", lab.cluster_file, "--to", "3.3", "--yes", expect=2).err
+    lift("rollback", lab.cluster_file, "--yes", expect=2)
+    assert running(lab) == [release("3.5")]
+
+    lift("rollback", lab.cluster_file, "--yes", "--discard-writes")
+    assert (running(lab), configs(lab)) == ([release("3.3")], before)
+    assert str(release_in(lab.hosts[0].binary.parent)) == release("3.3")
+    assert not lab.hosts[0].binary.with_name("etcdutl").exists()
+    assert lab.etcdctl("get", "--prefix", "/").split() == ["/before", "1"]
