@@ -22,8 +22,19 @@ def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
     return found
 
 
+def _revision(member: Member) -> int:
+    return member.api.v3.revision()
+
+
 def _v3_differences(members: Sequence[Member]) -> list[str]:
-    revision = min(each(lambda member: member.api.v3.revision(), members))
+    # The highest: at a lower one, a member that lacks later writes would pass for equal.
+    revision, ahead = max(zip(each(_revision, members), (member.name for member in members), strict=True))
+    if behind := [
+        f"{member.name} differs from {ahead}: its v3 store ends at revision {own}, against {revision}"
+        for member, own in zip(members, each(_revision, members), strict=True)
+        if own < revision  # the reads are linearizable, so this is no lag
+    ]:
+        return behind
     with suppress(Rejected):  # before 3.3; and a compaction under way makes hashes differ, so read on
         hashes = each(lambda m: m.api.v3.call("HashKV", rpc.HashKVRequest(revision=revision), 120), members)
         if len({(reply.hash, reply.compact_revision) for reply in hashes}) == 1:

@@ -6,12 +6,11 @@ from typing import Literal
 from etcdlift.cluster.node_restart import start_and_watch
 from etcdlift.cluster.quorum import wait_until_well
 from etcdlift.cluster.session import Session
-from etcdlift.errors import LiftError, Stopped, Unreachable
+from etcdlift.errors import LiftError, Refused, Stopped, Unreachable
 from etcdlift.health.checkup import Checkup
 from etcdlift.health.decisions import Verdict
 from etcdlift.health.observe import look_at
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.state.lock import Locked
 
 # `slow` is no failure: a member that is still starting may be replaying a long log, and is never replaced.
 Result = Literal["ready", "slow", "failed"]
@@ -22,7 +21,7 @@ def take_charge(session: Session) -> str:
     """Takes the lock. Returns why nothing may be remediated now, if that is so."""
     try:
         session.begin("health")
-    except Locked as error:
+    except Refused as error:  # another run holds it, or too few hosts answer
         return error.what
     for run in session.journal.open_runs:
         if any(change.kind != "backup" for change in run.standing):  # it may have stopped this on purpose

@@ -154,9 +154,10 @@ def set_enabled(member: Member, enabled: bool) -> None:
 
 def etcd_host(session: Session, name: str | None) -> Member:
     """From `hosts` or `new_hosts`."""
-    spec = next((host for host in session.spec.new_etcd_hosts if host.name == name), None)
-    known = any(member.name == name for member in session.members)
-    return session.member_on(spec) if spec and not known else session.member(name)
+    for spec in (*session.spec.etcd_hosts, *session.spec.new_etcd_hosts):
+        if spec.name == name:
+            return session.member_on(spec)
+    return session.member(name)
 
 
 def undo_install(session: Session, change: Change) -> None:

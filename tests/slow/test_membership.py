@@ -74,7 +74,7 @@ def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back
 
     convert_offline(lab, second)
     assert (
-        "etcd2 differs from etcd1" in lift("health", lab.cluster_file, "--json", expect=3).json["problems"][0]
+        "etcd1 differs from etcd2" in lift("health", lab.cluster_file, "--json", expect=3).json["problems"][0]
     )
     kill_at(second, "start", "replace-member", lab.cluster_file, "etcd2")
     lift("replace-member", lab.cluster_file, "etcd2", "--yes")

@@ -1,16 +1,17 @@
 import json
 
-import prefect.context
+import pytest
 
-from etcdlift.cli.prefect_server import prefect_api
+from etcdlift.cluster.session import Session
+from etcdlift.errors import Refused
+from etcdlift.membership.scale_up import plan_growth
+from etcdlift.spec.load import load_cluster
 from tests.systemd.installs import etcdctl, install_debian_package
 from tests.systemd.site import Site
 
 
-def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift, tmp_path, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", "")  # the shared server is outside the hosts' network
-    monkeypatch.setattr(prefect.context, "GLOBAL_SETTINGS_CONTEXT", prefect.context.root_settings_context())
-    with boot(3) as site, prefect_api():
+def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_inside, tmp_path):
+    with boot(3) as site:
         first, packaged, bare = site.machines
         install_debian_package(Site(site.folder, [first]))
         etcdctl(first, "put before joining")
@@ -21,10 +22,11 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift, tmp
         cluster["etcd"] = {"hosts": hosts[:1], "new_hosts": hosts[1:]}
         (path := tmp_path / "cluster.yaml").write_text(json.dumps(cluster))
 
-        assert "is masked" in lift("scale-up", path, "--yes", expect=2).err
+        with Session(load_cluster(path)) as session, pytest.raises(Refused, match="is masked"):
+            plan_growth(session)
         for machine in (packaged, bare):
             machine.run("systemctl unmask etcd")
-        lift("scale-up", path, "--yes")
+        lift_inside("scale-up", path, "--yes")
 
         for machine in (packaged, bare):
             assert etcdctl(machine, "get before --print-value-only") == "joining"
@@ -40,6 +42,5 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift, tmp
         (manifest := tmp_path / "policy.yaml").write_text(
             json.dumps({"kind": "MachineHealthCheck", "spec": policy})
         )
-        ran = lift("health", path, "--remediate", "--policy", manifest, "--yes", "--json")
-        assert ran.json["actions"][0].endswith("; replaced")
+        assert "; replaced" in lift_inside("health", path, "--remediate", "--policy", manifest, "--yes")
         assert etcdctl(bare, "get before --print-value-only") == "joining"
