@@ -1,12 +1,11 @@
 """The cluster as a saved block, and the lookup of a cluster by file or block name."""
 
 from pathlib import Path
-from typing import Literal, Self, TypeVar, cast
+from typing import ClassVar, Literal, Self, TypeVar, cast
 
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, ValidationError
-from pydantic.json_schema import SkipJsonSchema
 
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
 from etcdlift.credentials import Credentials
@@ -26,11 +25,15 @@ class EtcdCluster(Block, ClusterSpec):
     _block_type_slug = "etcdlift-cluster"
 
     # Not saved: Prefect's UI takes a field of this name for JSON Schema's keyword, and cannot save the block.
-    format: SkipJsonSchema[Literal[1]] = 1
+    format: ClassVar[Literal[1]] = 1  # type: ignore[misc]
+
+    @classmethod
+    def from_spec(cls, spec: ClusterSpec) -> Self:
+        return cls(**{name: getattr(spec, name) for name in cls.model_fields})
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        return cls(**dict(load_cluster(Path(path))))
+        return cls.from_spec(load_cluster(Path(path)))
 
 
 def load_cluster_block(name: str) -> ClusterSpec:

@@ -40,7 +40,7 @@ def serve(clusters: Sequence[str], hint: str = "") -> Outcome:
             kind.register_type_and_schema()
         for name, cluster in blocks.items():
             if cluster in files:
-                EtcdCluster(**dict(files[cluster])).save(name, overwrite=True)
+                EtcdCluster.from_spec(files[cluster]).save(name, overwrite=True)
         runner = Runner("etcdlift", limit=_RUNS_A_CLUSTER * len(specs), pause_on_shutdown=True)
         for deployment in served:
             runner.add_deployment(deployment)

@@ -93,7 +93,7 @@ class TestBlocks:
         ssh = spec.ssh.model_copy(
             update={"identity_file": None, "config_file": str(tmp_path / "empty"), "credentials": name}
         )
-        EtcdCluster(**dict(spec) | {"ssh": ssh}).save(name)
+        EtcdCluster.from_spec(spec.model_copy(update={"ssh": ssh})).save(name)
         lift("preflight", name, expect=2)
 
         api.http.patch(f"/block_documents/{saved}", json={"data": {"private_key": key.replace("\n", " ")}})

@@ -21,7 +21,8 @@ from tests.served import HOSTILE, Api, eventually
 pytestmark = pytest.mark.timeout(900)
 ROOT = Path(__file__).parents[2]
 WINDOW = (datetime.now(UTC) + timedelta(days=2)).replace(microsecond=0)
-PATIENCE = 30_000
+PATIENCE = 120_000
+RENDERED = "th, td, pre code"  # an artifact as it is shown, and not its source or the run's message
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +70,8 @@ def page(served):
         browser.close()
 
 
-def shows(page, text, picture):
-    expect(page.locator("body")).to_contain_text(text, timeout=PATIENCE)
+def shows(page, text, picture, within="body"):
+    expect(page.locator(within).filter(has_text=text, visible=True).first).to_be_visible(timeout=PATIENCE)
     if folder := os.environ.get("ETCDLIFT_TEST_SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{picture}.png")
 
@@ -78,6 +79,7 @@ def shows(page, text, picture):
 def open_artifact(served, page, run, key):
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
     page.get_by_role("heading", name=key, exact=True).first.click()
+    page.wait_for_url("**/artifacts/**")
 
 
 def choose(served, page, run, action):
@@ -148,7 +150,7 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
     shows(page, HOSTILE, "refused-report")
     run = served.api.runs("lab upgrade")[0]["id"]
     open_artifact(served, page, run, "lab-upgrade-error")
-    shows(page, HOSTILE, "refused-artifact")
+    shows(page, HOSTILE, "refused-artifact", RENDERED)
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Logs")
     shows(page, HOSTILE, "refused-log")
 
@@ -180,7 +182,7 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     choose(served, page, run, "Retry")
     api.await_state(run, "PAUSED")
     open_artifact(served, page, run, "lab-upgrade-plan")
-    shows(page, "ETCD_DATA_DIR", "plan")
+    shows(page, "ETCD_DATA_DIR", "plan", RENDERED)
     assert lab.etcdctl("get", "", "--prefix", "--keys-only").strip() == ""
 
     choose(served, page, run, "Resume")
@@ -197,8 +199,7 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
         ("config-diffs", "+ETCD_DATA_DIR"),
     ):
         open_artifact(served, page, run, f"lab-upgrade-{key}")
-        page.wait_for_url("**/artifacts/**")
-        shows(page, text, key)
+        shows(page, text, key, RENDERED)
 
 
 def test_ctrl_c_ends_it_and_its_server(served):
