@@ -29,6 +29,8 @@ PARAMETERS = {
     "to": "The etcd to end on, as a minor such as 3.4 or an exact release. Empty keeps the present one.",
     "strategy": "How v2 data moves to v3. Empty takes the profile's.",
     "not_after": "The end of the maintenance window. No downtime and no restart begins after it.",
+    "fence": "Leave keys in v2 that make a client with an old config fail loudly.",
+    "users": "Also remove v2's users and roles, which etcd 3.6 refuses.",
     "apply": "Remove the drift, and not only show it.",
     "remediate": "Restart or replace what has been unhealthy for too long.",
     "policy": "The path of a MachineHealthCheck manifest on the worker. Empty takes the cluster's policy.",

@@ -121,6 +121,12 @@ class V2:
         with self._request("DELETE", f"/v2/keys{quote(path)}?recursive=true", timeout=_LISTING) as response:
             self._body(response)
 
+    def delete_auth(self, target: str) -> None:
+        """Such as users/NAME, or `enable` to turn v2 auth off."""
+        with self._request("DELETE", f"/v2/auth/{quote(target)}") as response:
+            if response.status != 200:  # which has no body
+                self._body(response)
+
     @contextmanager
     def _request(
         self, method: str, target: str, form: Mapping[str, object] | str = "", timeout: float = _QUICK

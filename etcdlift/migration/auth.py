@@ -1,9 +1,11 @@
 """etcd's two auth systems know nothing of each other. This keeps a copy from leaving keys unguarded."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import pick
 from etcdlift.cluster.session import Session
 from etcdlift.etcd.api import Api
@@ -31,6 +33,10 @@ class V2Auth:
     enabled: bool
     users: dict[str, list[str]]  # each one's roles
     roles: dict[str, list[Grant]]  # without root, which both APIs build in
+
+    @property
+    def stored(self) -> bool:
+        return bool(self.users or self.roles)
 
     @property
     def guards_keys(self) -> bool:
@@ -116,7 +122,7 @@ def check_auth(session: Session, findings: Findings, strategy: Strategy) -> Outc
         "v3_commands": commands,
     }
     outcome = Outcome(data={"auth": data})
-    if v2.users or v2.roles:
+    if v2.stored:
         rows = [["user", user, ", ".join(roles)] for user, roles in sorted(v2.users.items())]
         rows += [["role", role, ", ".join(map(str, granted))] for role, granted in sorted(v2.roles.items())]
         outcome.parts += [
@@ -124,6 +130,32 @@ def check_auth(session: Session, findings: Findings, strategy: Strategy) -> Outc
             Lines("Their match in v3 (each `user add` asks for a password)", commands),
         ]
     return outcome
+
+
+def check_removal(auth: V2Auth, members: Sequence[Member], findings: Findings, *, keys_stay: bool) -> None:
+    """The root user can only be removed once v2 auth is off."""
+    if not auth.enabled:
+        return
+    if keys_stay:
+        what = "removing the users turns v2 auth off, which guards the keys or fences that stay on v2"
+        findings.fail("auth", what, advice="leave out --users")
+    for member in members:
+        settings = member.launch.settings
+        certified = settings.get("ca-file") or settings.get("client-cert-auth", "").lower() in (
+            "true",
+            "t",
+            "1",
+        )
+        if not certified or "http://" in settings.get("listen-client-urls", "http://"):
+            what = "without v2 auth, anyone who reaches etcd can change its members through the v2 API"
+            advice = "demand client certificates, or turn v2 off straight afterwards"
+            findings.fail("v2-members-api", what, member.name, advice, waivable=True)
+
+
+def remove_v2_auth(v2: V2, auth: V2Auth) -> None:
+    targets = [*(f"users/{user}" for user in auth.users), *(f"roles/{role}" for role in auth.roles)]
+    for target in ["enable"] * auth.enabled + targets:
+        v2.delete_auth(target)
 
 
 def _look(api: Api) -> tuple[V2Auth, list[str] | None]:

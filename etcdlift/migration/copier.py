@@ -65,15 +65,11 @@ class Copier:
             self._book.grant(v3, clock, {write.lease for write in chunk})
             batches = list(batched(chunk, int(most), self._limits.batch_bytes))
             requests = map(self._transaction, _paced(batches, rate))
-            for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
-                if isinstance(reply, Rejected):
-                    if "lease not found" not in reply.what:
-                        raise reply
-                    self._book.doubt({write.lease for write in batch})
-                if isinstance(reply, Rejected) or not reply.succeeded:
-                    again.update(write.key for write in batch)
-                else:
+            for batch, done in commit(v3, self._book, batches, requests):
+                if done:
                     self._done += len(batch)
+                else:
+                    again.update(write.key for write in batch)
                 self._tick(self._done)
         if conflicts:
             raise Refused(
@@ -103,6 +99,18 @@ def guarded(request: Any, batch: Iterable[Write]) -> Any:
             put = operation.request_put
             put.key, put.value, put.lease = key, value, lease
     return request
+
+
+def commit(
+    v3: V3, book: LeaseBook, batches: list[list[Write]], requests: Iterable[Any]
+) -> Iterator[tuple[list[Write], bool]]:
+    """Each batch, and whether its transaction took effect. One that did not must be read and tried again."""
+    for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
+        if isinstance(reply, Rejected):
+            if "lease not found" not in reply.what:
+                raise reply
+            book.doubt({write.lease for write in batch})
+        yield batch, not isinstance(reply, Rejected) and reply.succeeded
 
 
 def _paced(batches: Iterable[list[Write]], rate: int | None) -> Iterator[list[Write]]:

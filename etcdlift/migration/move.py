@@ -56,6 +56,7 @@ class Move:
         """Returns how many keys it wrote or deleted."""
         session, migration = self.session, self.migration
         migration.strategy, session.journal.migration = self.strategy, migration
+        migration.left = self.policies.left
         with session.change(COPY, key="last" if last else "first"):
             self.record.mark()
             copied_index = self.record.member.api.v2.index()

@@ -119,7 +119,9 @@ def _resume(api: Api, scope: Scope) -> None:
 
     def not_back(state: State) -> str | None:
         fresh = {key for key, entry in state.entries.items() if entry.version > stale}
-        if absent := [name for name in scope.clients if f"members/{name}" not in fresh]:
+        if absent := [
+            n for n, client in scope.clients.items() if f"members/{n}" not in fresh and _runs(client)
+        ]:
             return f"{some(absent)} did not come back as members"
         # A paused standby cluster takes no leader key, since none of its members is a primary.
         if state.config.get(_MARK) and not state.config.get("standby_cluster") and "leader" not in fresh:

@@ -1,0 +1,197 @@
+"""Deletes from v2 what has moved to v3, and can leave fences in its place."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from etcdlift.cluster.quorum import pick
+from etcdlift.cluster.session import Session
+from etcdlift.concurrency import each
+from etcdlift.errors import LiftError
+from etcdlift.migration import checks
+from etcdlift.migration.auth import V2Auth, check_removal, read_v2_auth, remove_v2_auth
+from etcdlift.migration.mirror import ancestors
+from etcdlift.migration.move import Move
+from etcdlift.migration.policy import Fate, Policies
+from etcdlift.migration.survey import read_policies
+from etcdlift.preflight.findings import Findings, some
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.spec.migration import FENCE
+from etcdlift.state.journal import Migration
+from etcdlift.verification.audit import audit
+from etcdlift.verification.expected import covers
+
+KIND = "purge-v2"
+_FATES: tuple[Fate, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
+_KEEP_OR_DROP = "give them the policy `leave` to keep them, or `skip` to have them deleted"
+
+
+@dataclass(frozen=True)
+class Cuts:
+    delete: list[str]  # each with all that is under it
+    fence: list[str]  # those still to be made
+
+
+def cuts(nodes: Mapping[Fate, Iterable[str]], policies: Policies, fences: set[str]) -> Cuts:
+    """The fewest deletes that leave in v2 only what stays there, the directories above that, and `fences`."""
+    fences = {path for path in fences if path != "/" and not policies.holds_left(path)}
+    standing = fences.intersection(nodes["fence"])
+    doomed = {
+        path
+        for fate, paths in nodes.items()
+        for path in paths
+        if path not in standing and not (fate in ("directory", "skip") and policies.holds_left(path))
+    }
+    outermost = {path for path in fences if fences.isdisjoint(ancestors(path))}
+    return Cuts(
+        sorted(path for path in doomed if doomed.isdisjoint(ancestors(path))), sorted(outermost - standing)
+    )
+
+
+class Purge:
+    def __init__(self, session: Session, *, fence: bool, users: bool) -> None:
+        self._session, self._fence, self._users = session, fence, users
+        self._move = Move(session, read_policies(session), "online")  # only to read v2; it copies nothing
+        self._auth = V2Auth(False, {}, {})
+        self._cuts = Cuts([], [])
+        self._doomed_keys = 0
+
+    @property
+    def due(self) -> bool:
+        return bool(self._cuts.delete or self._cuts.fence or (self._users and self._auth.stored))
+
+    def check(self, findings: Findings) -> None:
+        session = self._session
+        if off := [member.name for member in session.members if not member.api.v2.enabled()]:
+            migration = session.journal.migration
+            if self._fence or self._users or not (migration and migration.v2_removed) or migration.fenced:
+                findings.fail(
+                    "v2", f"the v2 API is off on {some(off)}", advice="set enable-v2 there, and restart etcd"
+                )
+            return
+        self._look()
+        if not self.due:
+            return
+        if open_runs := [run for run in session.journal.open_runs if run.flow == "upgrade"]:
+            findings.fail(
+                "cut-over", f"the upgrade {open_runs[0].id} has not ended", advice="run `etcdlift upgrade`"
+            )
+        for edits in findings.attempt_each(
+            "clients", lambda client: client.v3_edits(), session.clients
+        ).values():
+            for edit in edits:
+                findings.fail("clients", f"{edit.path} still names v2", edit.host.name)
+        if self._users:
+            stays = self._fence or "leave" in self._move.mirror.tally()
+            check_removal(self._auth, session.members, findings, keys_stay=stays)
+        if not session.journal.cut_over:
+            self._check_without_cut_over(findings)
+            return
+        self._check_all_moved(findings)
+        if not findings.errors and not (verified := audit(session)).ok:
+            advice = "`etcdlift verify` names the keys"
+            findings.fail("verify", verified.summary.rstrip("."), advice=advice, waivable=True)
+
+    def run(self) -> None:
+        session, journal = self._session, self._session.journal
+        self._look()  # again, since the approval and the backup took time
+        late = Findings(session.spec.waive)
+        if journal.cut_over:
+            self._check_all_moved(late)
+        else:
+            self._check_without_cut_over(late)
+        late.require_none()
+        v2, planned = pick(session.members, leader=True).api.v2, self._cuts
+        if not journal.migration and self._doomed_keys:
+            roots = self._move.mirror.roots
+            journal.migration = Migration(
+                strategy="other tool", roots=sorted(roots), v2_index=v2.index(), cut_over_at=time.time()
+            )
+        if migration := journal.migration:
+            # Saved before the first delete: from then on, v3 can no longer be verified against v2.
+            migration.v2_removed, migration.fenced = True, migration.fenced or bool(planned.fence)
+
+        def cut(path: str) -> None:
+            session.tick()
+            v2.delete(path)
+            if path in fences:
+                v2.put(path, value=FENCE)
+
+        fences = set(planned.fence)
+        with session.change(KIND):
+            each(cut, sorted(fences.union(planned.delete)), 8)
+            if self._users:
+                remove_v2_auth(v2, self._auth)
+            session.outcome.absorb(self.outcome())
+            self._look()
+            if left_over := self._cuts.delete + self._cuts.fence:
+                raise LiftError(
+                    f"these v2 paths are back: {some(left_over)}", advice="stop the client that writes them"
+                )
+            if migration:
+                migration.fenced = "fence" in self._move.mirror.tally()
+
+    def outcome(self) -> Outcome:
+        planned, auth, left = self._cuts, self._auth, self._move.policies.left
+        users, roles = (sorted(auth.users), sorted(auth.roles)) if self._users else ([], [])
+        listed = {
+            f"Delete, with all under them ({self._doomed_keys} moved keys)": planned.delete,
+            "Fence": planned.fence,
+            "Leave on v2": left,
+            "Remove v2 users": users,
+            "Remove v2 roles": roles,
+            "Keep v2 users and roles, which etcd 3.6 refuses (see --users)": []
+            if self._users
+            else [*auth.users, *auth.roles],
+        }
+        fields = {"keys": self._doomed_keys, "deleted": planned.delete, "fenced": planned.fence, "left": left}
+        return Outcome(
+            "Delete the migrated data from v2. Only a restore brings it back."
+            if self.due
+            else "Nothing to purge.",
+            data={"purge": fields | {"users": users, "roles": roles}},
+            parts=[Lines(title, [some(names)]) for title, names in listed.items() if names],
+        )
+
+    def _look(self) -> None:
+        mirror, migration = self._move.mirror, self._session.journal.migration
+        mirror.refresh()
+        fences = {*mirror.roots, *mirror.paths("fence"), *(migration.roots if migration else ())}
+        nodes = {fate: list(mirror.paths(fate)) for fate in _FATES}
+        self._cuts = cuts(nodes, self._move.policies, fences if self._fence else set())
+        self._doomed_keys = len(nodes["move"])
+        self._auth = read_v2_auth(self._move.record.member.api.v2)
+
+    def _check_all_moved(self, findings: Findings) -> None:
+        mirror, migration = self._move.mirror, self._move.migration
+        keys = (path for fate in ("move", "unfit") for path in mirror.paths(fate))
+        if never := [
+            p
+            for p in keys
+            if any(covers(left, p) for left in migration.left)
+            and not any(covers(root, p) for root in migration.roots if root != "/")
+        ]:
+            what = f"these keys were left on v2 by the migration, and have no copy: {some(never)}"
+            findings.fail("left-on-v2", what, advice=_KEEP_OR_DROP)
+        elif newer := [
+            *(row.path for row in mirror.rows() if row.modified > migration.v2_index),
+            *mirror.paths("unfit"),
+        ]:
+            what = f"these keys were written to v2 after the cut-over: {some(newer)}"
+            findings.fail("verify", what, advice="move their client to v3", waivable=True)
+
+    def _check_without_cut_over(self, findings: Findings) -> None:
+        """Empty directories and users may go at any time. Keys may not."""
+        tally = self._move.mirror.tally()
+        if not (self._session.journal.migration or tally.keys() & {"move", "skip", "unfit"}):
+            return
+        found = checks.overlap(self._move)
+        if self._session.journal.migration or not found.by_migrate or found.v2_newer:
+            findings.fail(
+                "cut-over", "this cluster has not been cut over to v3", advice="run `etcdlift upgrade`"
+            )
+        else:
+            hidden = [path for path in self._move.mirror.paths("move") if "/_" in path]
+            what = "another tool moved this cluster, so its copy cannot be verified"
+            what += f", and that tool drops hidden keys: {some(hidden)}" if hidden else ""
+            findings.fail("other-tool", what, advice="run `etcdlift reattach-ttls` first", waivable=True)
