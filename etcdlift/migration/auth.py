@@ -90,7 +90,7 @@ def judge_auth(v2: V2Auth, v3_users: list[str] | None, strategy: Strategy, findi
         findings.fail(
             "auth",
             "v2 auth guards these keys and v3 auth is off, so any client could read and change their copies",
-            advice="make the v3 users and roles that preflight lists, then turn v3 auth on",
+            advice="make the v3 users and roles that `etcdlift preflight` lists, then turn v3 auth on",
             waivable=True,
         )
     if missing := set(v2.users) - set(v3_users or ()):

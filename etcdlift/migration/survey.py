@@ -102,6 +102,4 @@ def _read_v2(move: Move, findings: Findings, edits: list[FileEdit], result: Surv
             "clients", "the cluster file lists no client: stop them first, and start them on v3 after"
         )
     result.move, result.shown = move, show.planned(move, size, edits)
-    result.shown.absorb(
-        findings.attempt("auth", lambda: check_auth(session, findings, move.strategy)) or Outcome()
-    )
+    findings.remedies.absorb(check_auth(session, findings, move.strategy))

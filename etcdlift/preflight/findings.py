@@ -31,6 +31,7 @@ class Findings:
     def __init__(self, waived: Collection[str] = ()) -> None:
         self.all: list[Finding] = []
         self.checked: list[str] = []
+        self.remedies = Outcome()  # unlike a plan, shown also when a check fails
         self._waived = waived
 
     @property
@@ -81,7 +82,7 @@ class Findings:
             f"Preflight failed: {', '.join(sorted(failed))}." if failed else "Preflight passed.",
             ok=not failed,
             data=self._fields(),
-            parts=[Table("Preflight", ("Check", "Result", "Host", "Finding"), rows)],
+            parts=[Table("Preflight", ("Check", "Result", "Host", "Finding"), rows), *self.remedies.parts],
             failure_status=2,
         )
 
@@ -90,7 +91,10 @@ class Findings:
             self.all.append(finding)
 
     def _fields(self) -> dict[str, Any]:
-        return {"checks": self.checked, "findings": [asdict(finding) for finding in self.all]}
+        return {
+            "checks": self.checked,
+            "findings": [asdict(finding) for finding in self.all],
+        } | self.remedies.data
 
 
 def some(names: Collection[object], total: int | None = None) -> str:

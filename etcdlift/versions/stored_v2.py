@@ -19,7 +19,7 @@ _ROOT = re.compile(rb"/1/[^/]+|/2/[^/]+/[^/]+")  # a top-level key or directory;
 _HARMLESS = re.compile(rb"/0/(version|members/[0-9a-f]+/attributes)")
 _SNAPSHOT_COUNT = 100_000  # 3.5's default, and the highest
 _BATCH = 2000
-PURGE = "with enable-v2 true on every member, run `etcdlift purge-v2` and remove any v2 users and roles"
+PURGE = "with enable-v2 true on every member, run `etcdlift purge-v2 --users`"
 
 
 @dataclass
