@@ -14,7 +14,7 @@ import grpc
 from pyetcd import etcdrpc
 
 from etcdlift.credentials import reveal
-from etcdlift.errors import LiftError
+from etcdlift.errors import LiftError, Transient
 from etcdlift.etcd import records
 from etcdlift.etcd.release import Release
 from etcdlift.etcd.route import Route
@@ -301,8 +301,21 @@ class V3:
             if "not enabled" in str(error.details()):
                 return "off"
             if "authentication failed" in str(error.details()):
-                return None
+                return "off" if self._open_on_3_1() else None
             raise self._translated(error) from None
+
+    def _open_on_3_1(self) -> bool:
+        """3.1 checks a password before it looks whether auth is on, so only an anonymous read tells."""
+        methods = self._methods()
+        try:
+            if Release.parse(methods["Status"](rpc.StatusRequest(), timeout=_QUICK).version) >= (3, 2):
+                return False
+            methods["Range"](rpc.RangeRequest(key=b"\0"), timeout=_QUICK)
+        except grpc.RpcError as error:
+            if isinstance(failure := self._translated(error), Transient):
+                raise failure from None
+            return False
+        return True
 
     def _token_expired(self, error: Any) -> bool:
         if error and self._token and any(word in error.details() for word in ("auth token", "auth store")):

@@ -12,6 +12,7 @@ from etcdlift.migration.policy import Policies, clamp
 from etcdlift.preflight.findings import Findings
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.migration import Strategy
+from etcdlift.versions.hop import v2_may_go
 
 _REPAIR = "`etcdlift reattach-ttls` gives its keys their TTLs back"
 
@@ -61,7 +62,12 @@ def survey(session: Session, findings: Findings, strategy: Strategy | None) -> S
             findings.warn("clients", f"{edit.path} still names v2, whose data is stale", edit.host.name)
     elif not all(served.values()):
         result.reason = "the v2 API is off"
-        if any(served.values()) or edits or journal.migration:
+        serving = [member for member, on in served.items() if on]
+        if (
+            edits
+            or journal.migration
+            or (serving and not findings.attempt("v2", lambda: v2_may_go(session, serving[0])))
+        ):
             off = ", ".join(member.name for member, on in served.items() if not on)
             findings.fail("v2", f"the v2 API is off on {off}", advice="set enable-v2 there, and restart etcd")
     else:

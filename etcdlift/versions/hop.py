@@ -15,7 +15,7 @@ from etcdlift.state.journal import Change, Run
 from etcdlift.versions import gates, programs
 from etcdlift.versions.cluster_version import wait_for_cluster_version
 from etcdlift.versions.planner import Hop
-from etcdlift.versions.stored_v2 import leave_v2_behind
+from etcdlift.versions.stored_v2 import leave_v2_behind, remaining_v2
 
 # Kinds of change. The key of the first two is the minor that the hop arrives at.
 UPGRADE, CONFIRM, HOLD = "upgrade-etcd", "confirm-hop", "hold-etcd"
@@ -28,6 +28,11 @@ def key_of(hop: Hop) -> str:
 
 def upgrades_in(run: Run, key: str | None = None) -> list[Change]:
     return [change for change in run.standing if change.kind == UPGRADE and key in (None, change.key)]
+
+
+def v2_may_go(session: Session, serving: Member) -> bool:
+    """Whether it is harmless that only some members still serve v2, as in the middle of a hop to 3.4."""
+    return any(map(upgrades_in, session.journal.open_runs)) or not remaining_v2(serving).roots
 
 
 def hold_running_program(session: Session, member: Member) -> None:

@@ -6,6 +6,11 @@ from etcdlift.lab.binaries import etcd_folder, release_in
 from tests.hops import cluster_version, configs, offer_script, pids, release, running, set_section
 
 
+def replace_program(host, version):
+    host.binary.unlink()  # it is a hard link into the lab's cache
+    shutil.copy(etcd_folder(version) / "etcd", host.binary)
+
+
 def test_a_broken_new_binary_leaves_the_cluster_healthy_on_the_old_one(make_lab, lift):
     lab = make_lab(etcd="3.3", keys=0)
     lift("upgrade", lab.cluster_file, "--yes")
@@ -46,8 +51,7 @@ def test_a_bad_release_anywhere_on_the_way_is_found_before_any_member_stops(make
 def test_a_new_binary_on_disk_is_judged_by_the_running_version(make_lab, lift):
     lab = make_lab(members=1, etcd="3.2", keys=0)
     host = lab.hosts[0]
-    host.binary.unlink()
-    shutil.copy(etcd_folder("3.4") / "etcd", host.binary)
+    replace_program(host, "3.4")
     lab.offer("3.3", "3.4")
     assert "installed-version" in lift("preflight", lab.cluster_file).out
 
@@ -107,3 +111,27 @@ def test_after_the_cluster_version_rose_old_binaries_return_only_with_the_backup
     assert str(release_in(lab.hosts[0].binary.parent)) == release("3.3")
     assert not lab.hosts[0].binary.with_name("etcdutl").exists()
     assert lab.etcdctl("get", "--prefix", "/").split() == ["/before", "1"]
+
+
+def test_a_cluster_left_mixed_by_hand_is_finished_without_a_target(make_lab, lift):
+    lab = make_lab(etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    for host in lab.hosts[:2]:
+        host.stop()
+        replace_program(host, "3.4")
+        assert lab.start_member(host)
+    assert [hop["hosts"] for hop in lift("plan", lab.cluster_file, "--json").json["hops"]] == [["etcd3"]]
+    lift("upgrade", lab.cluster_file, "--yes")
+    assert (running(lab), cluster_version(lab)) == ([release("3.4")] * 3, {"3.4.0"})
+
+
+def test_auth_on_3_1_is_told_from_no_auth_and_gates_the_way(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, etcd="3.1", keys=0, tls=False)
+    lab.offer("3.2", "3.3")
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "secret")
+    lift("plan", lab.cluster_file, "--to", "3.3")
+    for words in ("user add root:secret", "role add root", "user grant-role root root", "auth enable"):
+        lab.etcdctl(*words.split())
+    assert "3.2.31" in lift("plan", lab.cluster_file, "--to", "3.3", expect=2).out
+    lift("upgrade", lab.cluster_file, "--to", "3.2", "--yes")
+    assert running(lab) == [release("3.2")]
