@@ -68,6 +68,17 @@ def test_a_host_that_cannot_join_never_stays_in_the_member_list(make_lab, lift):
     assert len(member_ids(lab)) == 3 and (spare.etcd_config.parent / "peer.crt").read_bytes() == own
 
 
+def test_a_second_member_that_will_not_start_is_said_to_cost_quorum_and_a_rerun_brings_it_back(
+    make_lab, lift
+):
+    lab = make_lab(members=1, spare=2, tls=False)
+    with script_begins_with(lab.spares[0].launcher("etcd"), "exit 1"):
+        assert "NO QUORUM until etcd2 starts" in lift("scale-up", lab.cluster_file, "--yes", expect=1).err
+    lift("scale-up", lab.cluster_file, "--yes")
+    lift("upgrade", lab.cluster_file, "--yes")
+    assert len(content(lab, lab.spares[1])[1]) >= 100
+
+
 def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back(make_lab, lift):
     lab = make_lab(etcd="3.4")
     before, ids, (_, second, third) = content(lab, lab.hosts[0]), member_ids(lab), lab.hosts
