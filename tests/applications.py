@@ -1,11 +1,31 @@
 """Puts an application's processes on a lab host, and lists them in the lab's cluster file."""
 
+import json
 import socket
 import subprocess
+from base64 import b64decode
+from typing import NamedTuple
 
 from ruamel.yaml import YAML
 
 from etcdlift.lab.provision import write
+
+
+class Stored(NamedTuple):
+    value: bytes
+    revision: int
+    lease: int
+
+
+def v3_entries(lab):
+    """By key, as plain etcdctl shows them."""
+    kvs = json.loads(lab.etcdctl("get", "--prefix", "/", "-w", "json")).get("kvs", [])
+    return {
+        b64decode(kv["key"]).decode(): Stored(
+            b64decode(kv.get("value", "")), kv["mod_revision"], kv.get("lease", 0)
+        )
+        for kv in kvs
+    }
 
 
 def free_port():
