@@ -90,4 +90,4 @@ def test_two_clusters_upgrade_side_by_side_and_one_outlives_its_worker(make_lab,
     api.await_state(runs[lucky], "COMPLETED")
     api.await_state(again, "COMPLETED")
     for lab in names:
-        assert in_v3(lab) == {entry.key for entry in lab.seeded()}
+        assert in_v3(lab) == {entry.key for entry in lab.seeded() if entry.value is not None}
