@@ -1,6 +1,7 @@
 """What the tests of version hops share."""
 
 import shlex
+import shutil
 
 from ruamel.yaml import YAML
 
@@ -42,3 +43,8 @@ def offer_script(lab, version, script, name=None):
     (folder / "etcd").write_text(f"{head}{script}\n")
     (folder / "etcdctl").write_text(f'#!/bin/sh\nexec {shlex.quote(str(real / "etcdctl"))} "$@"\n')
     return folder
+
+
+def replace_program(host, version):
+    host.binary.unlink()  # it is a hard link into the lab's cache
+    shutil.copy(etcd_folder(version) / "etcd", host.binary)

@@ -3,10 +3,11 @@
 import dataclasses
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from shlex import quote
 
-from etcdlift.cluster.converge import etcd_edits
+from etcdlift.cluster.converge import etcd_edits, running_release
 from etcdlift.cluster.edits import FileEdit
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.session import Session
@@ -133,9 +134,13 @@ def _point_of_no_return(hop: Hop) -> str:
 
 
 def _edits_by_hop(hops: Sequence[Hop], member: Member) -> list[list[FileEdit]]:
-    """Each hop's edits, against the files as the hop before leaves them."""
-    texts: dict[str, str] = {}
-    told: set[str] = set()
+    """Each hop's edits, against the files as the step before leaves them."""
+    converged: list[FileEdit] = []
+    if (running := running_release(member)) == member.launch.installed:
+        with suppress(Refused):  # the check of configs reports it
+            converged = etcd_edits(member, running, keep_v2=False)
+    texts = {edit.path: edit.new for edit in converged}
+    told = {note for edit in converged for note in edit.notes}
     by_hop = []
     for hop in hops:
         own = []

@@ -4,13 +4,16 @@ import pytest
 
 from etcdlift.cluster.session import Session
 from etcdlift.errors import Refused
+from etcdlift.etcd.release import Release
 from etcdlift.spec.load import load_cluster
+from etcdlift.versions.hop import prepare
+from etcdlift.versions.planner import Hop
 from etcdlift.versions.stored_v2 import leave_v2_behind, remaining_v2, stored_v2
 from tests.hops import set_section
 
 
 def test_v2_data_is_found_in_log_and_snapshot_and_is_gone_after_a_purge(make_lab):
-    lab = make_lab(members=1, etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "3000"})
+    lab = make_lab(members=1, etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "500"})
     host = lab.hosts[0]
     lab.etcdctl("set", "/app/key", "1", api=2)
     lab.etcdctl("set", "/_hidden", "1", api=2)
@@ -26,13 +29,12 @@ def test_v2_data_is_found_in_log_and_snapshot_and_is_gone_after_a_purge(make_lab
         for words in ("rm -r /app", "rm /_hidden"):
             lab.etcdctl(*words.split(), api=2)
         assert stored_v2(member) and not remaining_v2(member).roots
-        leave_v2_behind(session.members)
-        assert not stored_v2(member) and member.api.v3.revision() == 1
+        session.begin("upgrade")
+        prepare(session, Hop(Release(3, 5, 32), Release(3, 6, 13), ("etcd1",), keep_v2=False, reason=""))
+        assert not stored_v2(member) and not member.api.v2.enabled() and member.api.v3.revision() == 1
 
     host.stop()
-    host.etcd_config.write_text(
-        host.etcd_config.read_text().replace("ENABLE_V2=true", "V2_DEPRECATION=write-only")
-    )
+    host.etcd_config.write_text(host.etcd_config.read_text() + "ETCD_V2_DEPRECATION=write-only\n")
     assert lab.start_member(host)
 
 
