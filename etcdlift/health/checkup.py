@@ -56,18 +56,16 @@ def report(session: Session, checkup: Checkup, actions: list[str], held: str = "
         (e["group"], e["name"], e["ready"], e["since"], e["reason"], verdict.outlook)
         for e, verdict in zip(entries, checkup.verdicts, strict=True)
     ]
-    parts: list[Part] = [
-        Table("Targets", ("Group", "Host", "Ready", "Since", "Reason", "Outlook"), rows),
-        Table(
-            "Members", ("Host", "Role", "Raft lag", "Quota used", "Certificates until"), [*map(_row, figures)]
-        ),
-    ]
+    parts: list[Part] = [Table("Targets", ("Group", "Host", "Ready", "Since", "Reason", "Outlook"), rows)]
+    if figures:
+        columns = ("Host", "Role", "Raft lag", "Quota used", "Certificates until")
+        parts.append(Table("Members", columns, [*map(_row, figures)]))
     left = [f"{e['group']} {e['name']}: {e['held']}" for e in entries if e["held"]]
     listings = {"Problems": problems, "Remediated": actions, "Left alone": left}
     parts += [Lines(title, lines) for title, lines in listings.items() if lines]
     ready = sum(each.ready == "True" for each in seen)
     summary = f"{ready} of {len(seen)} targets are Ready"
-    summary += f", and {len(problems)} problem(s) need a look." if problems else "."
+    summary += ", and there are problems." if problems else "."
     policy = session.spec.health.model_dump()
     data = {
         "targets": entries,

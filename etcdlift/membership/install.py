@@ -60,7 +60,10 @@ class Install:
 
     def describe(self) -> str:
         parts = [] if self.present else [f"etcd {self.model.release.major}.{self.model.release.minor}"]
-        parts += ["a unit"] * self.systemd + [*self.tls_files, self.config]
+        parts += ["a unit"] * self.systemd + [self.config]
+        if self.tls_files:
+            names = ", ".join(sorted(map(posixpath.basename, self.tls_files)))
+            parts.append(f"and in {self.place.tls_folder}: {names}")
         return f"{self.member.name}: install {', '.join(parts)}"
 
 

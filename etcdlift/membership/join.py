@@ -125,7 +125,12 @@ def _start(session: Session, joiner: Member, change: Change) -> None:
         joiner.service.start()
         wait_until_well(joiner, session.spec.health.nodeStartupTimeout, look=votes)
         if found := keep_trying(lambda: differences([members[0], joiner]), PATIENCE):
-            raise LiftError(f"its content differs from the cluster's: {'; '.join(found)}", host=joiner.name)
+            raise LiftError(
+                f"its content differs from the cluster's: {'; '.join(found)}",
+                host=joiner.name,
+                advice="see whether the members agree, with `etcdlift health`; if v3 keys were written "
+                "offline, first restart each member with a snapshot-count below its raft index",
+            )
     except (Stopped, Unreachable):
         raise
     except LiftError as error:

@@ -49,6 +49,7 @@ def test_a_failed_or_rolled_back_move_leaves_the_master_embedding_every_write(ma
         )
     wait_for_a_write(lab)
 
+    kill_at(master, "start", "externalize", lab.cluster_file)  # its config has been switched by then
     lift("externalize", lab.cluster_file, "--yes")
     assert (master.data_dir / "member").is_file()
     wait_for_a_write(lab)

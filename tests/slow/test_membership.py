@@ -45,6 +45,16 @@ def test_a_joiner_has_the_keys_of_an_offline_conversion_and_a_rollback_removes_i
     assert content(lab, first) == before and not any(host.pid() for host in lab.spares)
 
 
+def test_a_scale_up_killed_while_the_master_is_down_can_be_rolled_back(make_lab, lift):
+    lab = make_lab(members=1, spare=2, profile="openshift", writer_rate=0, tls=False)
+    master = lab.hosts[0]
+    config = master.master_config.read_text()
+    kill_at(master, "start", "scale-up", lab.cluster_file)
+    lift("rollback", lab.cluster_file, "--yes")
+    assert list(member_ids(lab)) == ["etcd1"]
+    assert master.pid("origin-master") and master.master_config.read_text() == config
+
+
 def test_a_host_that_cannot_join_never_stays_in_the_member_list(make_lab, lift):
     lab = make_lab(members=2, spare=1)
     spare, ids = lab.spares[0], member_ids(lab)
