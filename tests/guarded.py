@@ -28,13 +28,11 @@ def move_with_auth(lab, lift, monkeypatch):
     ):
         v2(*shlex.split(line))
 
-    assert "ETCDLIFT_ETCD_PASSWORD" in refusal("upgrade")
+    assert "ETCDLIFT_ETCD_PASSWORD" in (said := refusal("upgrade")), said
     monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
     preflight = lift("preflight", lab.cluster_file, "--json", expect=2).json
-    assert {(f["check"], f["level"]) for f in preflight["findings"] if "auth" in f["check"]} == {
-        ("auth", "error"),
-        ("auth-users", "warning"),
-    }
+    levels = {finding["check"]: finding["level"] for finding in preflight["findings"]}
+    assert (levels.get("auth"), levels.get("auth-users")) == ("error", "warning"), preflight["findings"]
     for command in preflight["auth"]["v3_commands"]:
         words = shlex.split(command)[2:]
         if words[:2] == ["user", "add"]:

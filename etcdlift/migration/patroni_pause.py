@@ -27,8 +27,12 @@ def check(session: Session, findings: Findings) -> None:
     scopes = findings.attempt(_CHECK, lambda: scopes_of(session.clients)) or []
     if moving := [scope for scope in scopes if not scope.on_v3]:
         findings.attempt_each(_CHECK, lambda scope: _check_scope(session, scope, findings), moving)
-        findings.attempt_each(_CHECK, lambda client: _check_unit(client, findings), session.clients)
-        findings.attempt_each(_CHECK, lambda member: _check_gateway(member, findings), session.members)
+        findings.attempt_each(
+            "patroni-kill-mode", lambda client: check_unit(client, findings), session.clients
+        )
+        findings.attempt_each(
+            "patroni-gateway", lambda member: _check_gateway(member, findings), session.members
+        )
 
 
 def pause(session: Session) -> None:
@@ -70,7 +74,7 @@ def _check_scope(session: Session, scope: Scope, findings: Findings) -> None:
         findings.fail(_CHECK, f"in {printable(scope.path)}, {problem}", advice=remedy)
 
 
-def _check_unit(client: Client, findings: Findings) -> None:
+def check_unit(client: Client, findings: Findings) -> None:
     for service in client.services if client.spec.service_manager.kind == "systemd" else ():
         mode = client.host.run(f"systemctl show -p KillMode {quote(service.name)}", "ask systemd").text
         if mode not in ("KillMode=process", "KillMode=none"):

@@ -136,3 +136,16 @@ def test_patroni_moves_to_v3_and_back_with_no_failover(make_lab, lift):
     assert [primary.identity(), replica.identity()] == before
     wait_for(lambda: replica.ask("select count(*) from orders") == (len(rows),), "the replica to catch up")
     assert rows
+
+
+@pytest.mark.parametrize(
+    ("etcd", "settings", "refused"),
+    [("3.2", {}, False), ("3.3", {}, False), ("3.4", {"enable-grpc-gateway": "false"}, True)],
+)
+def test_preflight_asks_the_gateway_that_patroni_will_need(make_lab, lift, etcd, settings, refused):
+    lab = make_lab(members=1, etcd=etcd, profile="patroni", keys=6, etcd_settings=settings)
+    (config := lab.folder / "patroni.yml").write_text("scope: main\nname: pg1\netcd: {host: a}\n")
+    add_client(lab, "pg1", "exec sleep 9999", config)
+    result = lift("preflight", lab.cluster_file, "--json", expect=None).json
+    assert "patroni-gateway" in result["checks"]
+    assert any(finding["check"] == "patroni-gateway" for finding in result["findings"]) == refused, result

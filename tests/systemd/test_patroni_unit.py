@@ -1,0 +1,20 @@
+from contextlib import closing
+
+from etcdlift.cluster.client import Client
+from etcdlift.migration.patroni_pause import check_unit
+from etcdlift.migration.profiles import load_profile
+from etcdlift.preflight.findings import Findings
+from etcdlift.remote.host import Host
+from etcdlift.spec.hosts import ClientHost
+
+
+def test_a_unit_that_would_take_postgresql_down_with_patroni_is_refused(boot):
+    with boot(1) as site:
+        machine = site.machines[0]
+        spec = ClientHost(name=machine.address, ssh=site.ssh("trusted"))
+        with closing(Host(spec)) as host:
+            for line, refused in (("", ["patroni-kill-mode"]), ("KillMode=process\n", [])):
+                machine.put("/etc/systemd/system/patroni.service", f"[Service]\nExecStart=/bin/true\n{line}")
+                machine.run("systemctl daemon-reload")
+                check_unit(Client(spec, host, load_profile("patroni")), findings := Findings())
+                assert [finding.check for finding in findings.errors] == refused
