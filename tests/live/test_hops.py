@@ -1,5 +1,10 @@
 """`upgrade --to` on real etcd."""
 
+import hashlib
+import tarfile
+
+from benchmarks.retrying_writer import PREFIX, RetryingWriter
+from etcdlift.lab.binaries import etcd_folder
 from tests.hops import (
     configs,
     offer_script,
@@ -58,6 +63,24 @@ def test_a_new_binary_on_disk_is_judged_by_the_running_version(make_lab, lift):
     hops = lift("upgrade", lab.cluster_file, "--to", "3.3", "--yes", "--json").json["hops"]
     assert [(hop["from"], hop["to"]) for hop in hops] == [(release("3.2"), release("3.3"))]
     assert running(lab) == [release("3.3")] and release("3.4") not in host.log()
+
+
+def test_a_tarball_is_checked_and_installed_and_a_lost_write_would_be_seen(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.4", keys=0, tls=False)
+    tarball = lab.folder / "binaries" / f"etcd-v{release('3.5')}-linux-amd64.tar"
+    with tarfile.open(tarball, "w") as archive:
+        archive.add(etcd_folder("3.5"), "etcd-release")
+    source = {"folder": str(tarball.parent), "sha256": {release("3.5"): "0" * 64}}
+    set_section(lab, binaries=source)
+    assert "SHA-256" in lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes", expect=2).err
+
+    source["sha256"][release("3.5")] = hashlib.sha256(tarball.read_bytes()).hexdigest()
+    set_section(lab, binaries=source)
+    with RetryingWriter(lab, pause=0.1) as writer:
+        lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes")
+    assert running(lab) == [release("3.5")] and writer.lost_on(lab.hosts[0]) == []
+    lab.etcdctl("del", f"{PREFIX}0")
+    assert writer.lost_on(lab.hosts[0]) == [0]
 
 
 def test_v2_stays_on_past_3_4_while_a_prefix_stays_and_3_6_is_refused(make_lab, lift):

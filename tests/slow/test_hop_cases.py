@@ -84,3 +84,16 @@ def test_auth_on_3_1_is_told_from_no_auth_and_gates_the_way(make_lab, lift, monk
     assert "3.2.31" in lift("plan", lab.cluster_file, "--to", "3.3", expect=2).out
     lift("upgrade", lab.cluster_file, "--to", "3.2", "--yes")
     assert running(lab) == [release("3.2")]
+
+
+def test_the_way_to_3_6_opens_after_a_purge_and_says_that_it_was_never_run(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.5", keys=20, tls=False)
+    offer = {"install": "false {version}", "stage": "false", "releases": ["3.5.32", "3.6.13", "3.7.1"]}
+    set_section(lab, binaries=offer, migration={"quiet_period": 0.3})
+    lift("upgrade", lab.cluster_file, "--yes")
+    assert "purge-v2" in lift("plan", lab.cluster_file, "--to", "3.7", expect=2).out
+    lift("purge-v2", lab.cluster_file, "--yes")
+    hops = lift("plan", lab.cluster_file, "--to", "3.7", "--json").json["hops"]
+    assert [hop["to"] for hop in hops] == offer["releases"]
+    assert "never been run against 3.6" in hops[1]["warnings"][-1]
+    assert "-ETCD_ENABLE_V2=true" in hops[1]["edits"][0]["diff"]
