@@ -4,6 +4,7 @@ Prefect is a view of the run, so a server that has gone away fails nothing here 
 """
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -129,8 +130,9 @@ class Recorder(Operator):
                 self._bars[title] = bar
 
     def _publish(self, title: str, kind: str, data: str | float) -> UUID | None:
+        subject = re.split(r" \(| in \S*/", title)[0]  # with no aside and no path
         artifact = ArtifactCreate(
-            key=slug(f"{self.flow_run.name} {title.partition(' (')[0]}")[:200],
+            key=slug(f"{self.flow_run.name} {subject}")[:200],
             type=kind,
             data=data,
             description=escaped(title),
