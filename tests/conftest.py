@@ -8,6 +8,9 @@ import pytest
 from etcdlift.cli.main import main
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.lab import Lab, LabOptions
+from tests.killer import Killer
+
+pytest.register_assert_rewrite("tests.harness")
 
 QUICK = {"keys": 100, "heartbeat_ms": 50, "election_ms": 500, "tied_to_parent": True}
 
@@ -75,3 +78,11 @@ def lift(prefect_server, capsys):
         return ran
 
     return run
+
+
+@pytest.fixture(scope="session")
+def killer(prefect_server, tmp_path_factory):
+    """Runs commands as processes of their own, to be killed or frozen at a chosen change."""
+    killer = Killer(tmp_path_factory.mktemp("runs"))
+    yield killer
+    killer.close()

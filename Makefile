@@ -1,0 +1,39 @@
+# Each target does its own set-up. It needs Linux, and Python 3.11 or later as $(PYTHON).
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+
+.PHONY: demo test test-slow test-systemd test-faults lint bench clean
+
+demo: .venv/.lab
+	$(BIN)/etcdlift demo
+
+test: .venv/.dev
+	$(PYTEST) tests/live tests/unit
+
+test-slow: .venv/.dev
+	$(PYTEST) tests/slow
+
+# As root, with debootstrap and systemd-container.
+test-systemd: .venv/.dev
+	$(PYTEST) tests/systemd
+
+# Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's.
+test-faults: .venv/.dev
+	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) --dist load -rP --show-capture=stdout tests/faults
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.migration $(ARGS)
+
+.venv/.lab .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
+
+clean:
+	rm -rf .venv build dist

@@ -1,0 +1,168 @@
+"""Runs commands in processes that can be signalled at an exact point. Nothing in the product knows of it.
+
+A point is (change, occurrence, phase). "before" is once the journal says that the change begins, "during" is
+after its first command on a host, and "after" is once it is made but before the journal says so.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from etcdlift.lab.host import wait_for
+
+ROOT = Path(__file__).parents[1]
+
+
+class Child:
+    def __init__(self, folder, pid):
+        self.folder, self.pid = folder, pid
+
+    def wait(self, expect=None):
+        wait_for((self.folder / "status").exists, "the command to end", timeout=240)
+        self.status = int((self.folder / "status").read_text())
+        self.out, self.err = ((self.folder / name).read_text() for name in ("out", "err"))
+        assert expect in (None, self.status), f"exit status {self.status}\n{self.err}\n{self.out}"
+        return self
+
+    def reached(self):
+        """Waits for the point. With SIGSTOP, the command is frozen there until `go_on`."""
+        wait_for(
+            lambda: any((self.folder / n).exists() for n in ("reached", "status")), "the point", timeout=120
+        )
+        assert (self.folder / "reached").exists(), (self.folder / "err").read_text()
+        wait_for(lambda: Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0] == "T", "a freeze")
+        return self
+
+    def go_on(self):
+        os.kill(self.pid, signal.SIGCONT)
+        return self
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def points(self):
+        return [tuple(json.loads(line)) for line in (self.folder / "points").read_text().splitlines()]
+
+
+class Killer:
+    """Forks each command from one process, which has paid for Prefect's import."""
+
+    def __init__(self, folder):
+        self._folder, self._children = folder, []
+        command = [sys.executable, "-m", "tests.killer"]
+        self._server = subprocess.Popen(
+            command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def start(self, *words, at=None, send=signal.SIGKILL, env=None):
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        order = {"words": [*map(str, words), "--json"], "at": at, "send": int(send), "env": env or {}}
+        print(json.dumps(order | {"folder": str(folder)}), file=self._server.stdin, flush=True)
+        self._children.append(Child(folder, int(self._server.stdout.readline())))
+        return self._children[-1]
+
+    def run(self, *words, expect=0, **options):
+        return self.start(*words, **options).wait(expect)
+
+    def kill(self, *words, at, **options):
+        return self.run(*words, at=at, expect=-signal.SIGKILL, **options)
+
+    def freeze(self, *words, at, **options):
+        return self.start(*words, at=at, send=signal.SIGSTOP, **options).reached()
+
+    def close(self):
+        for child in self._children:
+            if not (child.folder / "status").exists():
+                with suppress(ProcessLookupError):
+                    os.kill(child.pid, signal.SIGKILL)
+        self._server.communicate()
+
+
+def _instrument(order, folder):
+    from etcdlift.cluster.session import Session
+    from etcdlift.remote.host import Host
+
+    seen, open_changes, real_change, real_command = Counter(), [], Session.change, Host.change
+
+    def reach(*point):
+        with (folder / "points").open("a") as log:
+            print(json.dumps(point), file=log)
+        if list(point) == order["at"]:
+            (folder / "reached").touch()
+            os.kill(os.getpid(), order["send"])
+
+    @contextmanager
+    def change(self, kind, *args, **data):
+        with real_change(self, kind, *args, **data) as entry:
+            seen[kind] += 1
+            name = [kind, seen[kind]]
+            reach(*name, "before")
+            open_changes[:] = [name]
+            yield entry
+            open_changes.clear()
+            reach(*name, "after")
+
+    def command(self, script, what, **options):
+        result = real_command(self, script, what, **options)
+        with suppress(IndexError):
+            if "journal" not in what:
+                reach(*open_changes.pop(), "during")
+        return result
+
+    Session.change, Host.change = change, command
+
+
+def _child(order, folder):
+    from etcdlift.cli.main import main
+
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for number, name in ((1, "out"), (2, "err")):
+        os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT), number)
+    os.environ.update(order["env"])
+    tempfile.tempdir = str(folder) if len(str(folder)) < 70 else None
+    if url := order["env"].get("PREFECT_API_URL"):
+        import prefect.context
+
+        prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
+        assert prefect.context.GLOBAL_SETTINGS_CONTEXT.settings.api.url == url
+    _instrument(order, folder)
+    return main(order["words"])
+
+
+def _serve():
+    import importlib
+    import traceback
+
+    for name in ("cli.running", "flows.upgrade", "flows.rollback", "flows.restore", "flows.backup"):
+        importlib.import_module(f"etcdlift.{name}")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        order = json.loads(line)
+        folder = Path(order["folder"])
+        if os.fork():
+            continue
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if pid := os.fork():  # this one waits, so that the server need not
+            print(pid, flush=True)
+            (folder / "ending").write_text(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+            (folder / "ending").rename(folder / "status")
+            os._exit(0)
+        try:
+            status = _child(order, folder)
+        except BaseException:
+            status = 70
+            traceback.print_exc()
+        sys.stdout.flush()
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    _serve()
