@@ -105,7 +105,5 @@ def test_a_killed_run_rolls_back_and_resumes(make_lab, killer, scenario, shard):
                 resume(killer, lab, scenario, discarded)
             except Exception:
                 failures.append(f"{point} in {lab.folder}:\n{traceback.format_exc()}")
-    print(
-        f"{scenario} has {len(points)} points: {len(chosen)} were tried, and {len(failures)} failed"
-    )
+    print(f"{scenario} has {len(points)} points: {len(chosen)} were tried, and {len(failures)} failed")
     assert not failures, "\n".join(failures)
