@@ -43,7 +43,7 @@ def test_every_key_is_described():
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_examples_satisfy_the_loader_and_the_schema(tmp_path, text):
-    assert load(tmp_path, text).name == "prod"
+    assert load(tmp_path, text).name == read_yaml(text, "example")["name"]
     assert schema_faults(text) == []
 
 
