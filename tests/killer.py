@@ -128,11 +128,12 @@ def _child(order, folder):
         os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT), number)
     os.environ.update(order["env"])
     tempfile.tempdir = str(folder) if len(str(folder)) < 70 else None
-    if url := order["env"].get("PREFECT_API_URL"):
+    if "PREFECT_API_URL" in order["env"]:  # it is to start a server of its own
         import prefect.context
 
+        for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
+            del os.environ[name]
         prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
-        assert prefect.context.GLOBAL_SETTINGS_CONTEXT.settings.api.url == url
     _instrument(order, folder)
     return main(order["words"])
 

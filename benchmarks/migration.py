@@ -1,0 +1,197 @@
+"""Downtime, total time and memory of both strategies, beside the stock procedure on the same lab.
+
+python -m benchmarks.migration [--keys 10000 100000 1000000] [--runs 3] [--only online] [--steps]
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import stock
+from benchmarks.link import Link
+from etcdlift.lab import Lab, LabHost, LabOptions, layouts, loader
+from etcdlift.lab.host import wait_for
+
+WAYS = ("stock", "online", "rebuild", "distant")  # distant is online with 50 ms of round-trip delay on SSH
+LARGEST = 1_000_000
+
+
+class Figures(NamedTuple):
+    downtime: float
+    total: float
+    copy: float
+    our_mb: float
+    etcd_mb: float
+
+
+def entries(keys: int) -> Iterator[layouts.Entry]:
+    """A fifth expire within one to two hours. The others share one flat directory."""
+    size = 100 if keys >= LARGEST else 1024
+    for number in range(keys):
+        value = os.urandom(size // 2).hex()
+        if number % 5:
+            yield layouts.Entry(f"/kubernetes.io/configmaps/item-{number}", value)
+        else:
+            yield layouts.Entry(
+                f"/kubernetes.io/events/{number // 5000}/item-{number}", value, 3600 + number % 3601
+            )
+
+
+@contextlib.contextmanager
+def loaded_lab(folder: Path, keys: int) -> Iterator[Lab]:
+    """Its configs are converged first, since the stock procedure does no such thing."""
+    with Lab.up(
+        folder, LabOptions(profile="openshift", keys=0, writer_rate=50 / 3, tied_to_parent=True)
+    ) as lab:
+        etcdlift(lab, "config", lab.cluster_file, "--apply", "--yes").wait()
+        stock.stop_masters(lab)
+        loader.load((lab.leader() or lab.hosts[0]).client_port, lab._tls_context, entries(keys), keys)
+        stock.await_health(lab, *lab.hosts)
+        stock.stop_etcd(lab)
+        for host in lab.hosts:
+            shutil.rmtree(host.state_dir)
+            for part in ("etc", "var/lib"):
+                shutil.copytree(host.root / part, host.root / "pristine" / part)
+        yield lab
+
+
+def reset(lab: Lab) -> None:
+    shutil.rmtree(lab.folder / "state", ignore_errors=True)
+    for host in lab.hosts:
+        shutil.rmtree(host.root / "var/lib")
+        (host.root / "var/log/acknowledged.jsonl").unlink()
+        shutil.copytree(host.root / "pristine", host.root, dirs_exist_ok=True)
+    os.sync()
+    stock.on_each(lab.hosts, LabHost.start)
+    stock.await_health(lab, *lab.hosts)
+    stock.start_masters(lab)
+    wait_for(lambda: all(len(host.writes()) > 20 for host in lab.hosts), "the writers", timeout=120)
+
+
+def etcdlift(lab: Lab, *words: object) -> "subprocess.Popen[bytes]":
+    """As a person runs it, so it starts its own Prefect server."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
+    with (lab.folder / "output").open("w") as output:
+        command = [sys.executable, "-m", "etcdlift", *map(str, words)]
+        home = {"PREFECT_HOME": str(lab.folder.parent / "prefect")}
+        return subprocess.Popen(command, env=env | home, stdout=output, stderr=output)
+
+
+class Memory(threading.Thread):
+    """The peak resident memory of our process, and of the largest etcd or etcdctl on the lab's hosts."""
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(daemon=True)
+        self.lab, self.our_pid, self.ours, self.etcd, self.over = lab, 0, 0.0, 0.0, threading.Event()
+
+    def run(self) -> None:
+        while not self.over.wait(0.5):
+            for process in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError, TypeError):
+                    ours = int(process.name) == self.our_pid
+                    if ours or os.readlink(process / "exe").startswith(str(self.lab.folder)):
+                        peak = (
+                            int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1])
+                            * 1024
+                            / 1e6
+                        )
+                        self.ours, self.etcd = (
+                            (peak, self.etcd) if ours else (self.ours, max(peak, self.etcd))
+                        )
+
+
+def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
+    reset(lab)
+    memory, began, copy = Memory(lab), time.monotonic(), 0.0
+    memory.start()
+    if way == "stock":
+        stock.migrate(lab)
+    else:
+        with Link(lab, round_trip=0.05) if way == "distant" else contextlib.nullcontext(lab) as route:
+            strategy = "rebuild" if way == "rebuild" else "online"
+            run = etcdlift(lab, "upgrade", route.cluster_file, "--yes", "--strategy", strategy)
+            memory.our_pid = run.pid
+            status, output = run.wait(), (lab.folder / "output").read_text()
+        if status:
+            sys.exit(output)
+        if show_steps:
+            print(*re.findall(r"^(?:ok|no)  .*", output, re.MULTILINE), sep="\n", file=sys.stderr)
+        copy = float(re.search(r"ok  Copy v2 to v3.*\(([\d.]+) s\)", output)[1])
+    total = time.monotonic() - began
+    wait_for(lambda: all(host.writes()[-1].api == 3 for host in lab.hosts), "writes on v3", timeout=120)
+    memory.over.set()
+    figures = Figures(max(map(downtime_seen, lab.hosts)), total, copy, memory.ours, memory.etcd)
+    stock.stop_masters(lab)
+    stock.stop_etcd(lab)
+    return figures
+
+
+def downtime_seen(host: LabHost) -> float:
+    writes = host.writes()
+    return min(w.time for w in writes if w.api == 3) - max(w.time for w in writes if w.api == 2)
+
+
+def seconds_of(lab: Lab, *words: object) -> float:
+    def once() -> float:
+        began = time.monotonic()
+        assert etcdlift(lab, *words).wait() == 0
+        return time.monotonic() - began
+
+    return statistics.median(once() for _ in range(3))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keys", type=int, nargs="+", default=[10_000, 100_000, LARGEST])
+    parser.add_argument("--runs", type=int, default=3, help="for each size but the largest, which gets one")
+    parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--steps", action="store_true", help="print each run's steps on stderr")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        with Lab.up(Path(folder, "small"), LabOptions(profile="openshift", tied_to_parent=True)) as lab:
+            print(
+                f"--help: {seconds_of(lab, '--help'):.2f} s; plan: {seconds_of(lab, 'plan', lab.cluster_file):.1f} s\n"
+            )
+        print(
+            "| Keys | Way | Downtime | of stock | Total | of stock | Copy | Our peak | etcd's peak |\n"
+            + "|---" * 9
+            + "|"
+        )
+        for keys in args.keys:
+            with loaded_lab(Path(folder, str(keys)), keys) as lab:
+                _print_rows(lab, keys, args)
+            shutil.rmtree(lab.folder)
+
+
+def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
+    base = None
+    for way in (way for way in args.only if way != "distant" or keys == 100_000):
+        runs = [
+            measure(lab, way, args.steps)
+            for _ in range(1 if keys >= LARGEST or way == "distant" else args.runs)
+        ]
+        median = Figures(*map(statistics.median, zip(*runs, strict=True)))
+        base = median if way == "stock" else base
+        cells = [f"{keys:,}", way]
+        for own, stock_took in (
+            (median.downtime, base and base.downtime),
+            (median.total, base and base.total),
+        ):
+            cells += [f"{own:.1f} s", f"{own / stock_took:.2f}" if stock_took else ""]
+        cells += [f"{median.copy:.1f} s", f"{median.our_mb:.0f} MB"] if way != "stock" else ["", ""]
+        print("|", " | ".join(cells), f"| {median.etcd_mb:.0f} MB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""What etcd and etcdlift keep on disk: logs, snapshots, journals and backups."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etcdlift.backup.retention import expired
+from etcdlift.etcd import records, snap, v2_store
+from etcdlift.etcd.wal import Decoder, WalWriter
+from etcdlift.spec.backup import BackupSpec
+from etcdlift.state.copies import choose
+from etcdlift.state.envelope import Torn, decode, encode
+from etcdlift.state.journal import Journal, Run
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+SAMPLE = Path(__file__).parents[1] / "samples/journal-format-1.json"
+
+
+def in_pieces(data, size):
+    return [data[at : at + size] for at in range(0, len(data), size)]
+
+
+@seeded
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=8), st.integers(1, 64), st.data())
+def test_a_log_reads_back_in_any_pieces_and_a_torn_one_up_to_the_tear(payloads, size, data):
+    file = io.BytesIO()
+    writer = WalWriter(file)
+    for payload in payloads:
+        writer.write(records.ENTRY, records.Entry(data=payload))
+
+    def read(content):
+        decoder = Decoder()
+        found = [record for piece in in_pieces(content + bytes(64), size) for record in decoder.feed(piece)]
+        return [
+            records.Entry.FromString(record.data).data for record in found if record.type == records.ENTRY
+        ]
+
+    assert read(file.getvalue()) == payloads
+    torn = read(file.getvalue()[: data.draw(st.integers(0, len(file.getvalue())))])
+    assert torn == payloads[: len(torn)]
+
+
+@seeded
+@given(
+    st.lists(st.tuples(st.text(max_size=8), st.sampled_from(["", '"Path":"/1/_x"', "\\"]))),
+    st.integers(1, 40),
+)
+def test_every_path_in_a_snapshot_is_found_and_no_value_passes_for_one(nodes, size):
+    store = json.dumps(
+        [{"Path": f"/1/{name}", "Value": value} for name, value in nodes], separators=(",", ":")
+    )
+    assert list(snap.stored_paths(in_pieces(store.encode(), size))) == [f"/1/{n}".encode() for n, _ in nodes]
+    assert snap.split(snap.join(store.encode(), b"metadata")) == (store.encode(), b"metadata")
+
+
+def test_a_v2_store_is_cut_down_fenced_and_given_other_members():
+    def store(member, keys):
+        def node(path, below):
+            children = below and {name: node(f"{path}/{name}", child) for name, child in below.items()}
+            return {"Path": path, "Value": "", "Children": children}
+
+        root = node("", {"0": {member: None}, "1": keys})
+        return json.dumps({"Root": root, "CurrentIndex": 5}, separators=(",", ":")).encode()
+
+    old = store("old", {"stay": {"a": None}, "go": {"b": None}})
+    kept = v2_store.reduced(old, lambda path, _: path.startswith("/stay"), [("/go", "fence")], 9)
+    result = v2_store.spliced(store("new", {"x": None}), kept)
+    assert list(snap.stored_paths([result]))[1:] == [
+        b"/0",
+        b"/0/new",
+        b"/1",
+        b"/1/stay",
+        b"/1/stay/a",
+        b"/1/go",
+    ]
+    assert json.loads(result)["CurrentIndex"] == 9
+
+
+def test_a_journal_of_format_1_opens_whole():
+    journal = decode(Journal, SAMPLE.read_bytes(), "sample")
+    assert journal.cut_over and journal.runs[0].find("downtime").state == "done"
+    stored = json.loads(SAMPLE.read_bytes())["body"]
+    assert {name: journal.model_dump(mode="json")[name] for name in stored} == stored
+
+
+def test_any_cut_of_a_journal_is_seen():
+    content = SAMPLE.read_bytes()
+    for damaged in [
+        *(content[:at] for at in range(0, len(content) - 1, 37)),
+        content.replace(b'"done"', b'"open"', 1),
+    ]:
+        with pytest.raises(Torn):
+            decode(Journal, damaged, "sample")
+
+
+def test_with_etcd_down_the_hosts_outvote_a_local_journal_of_another_cluster():
+    ours = [encode(Journal(id="ours", sequence=number, cluster_ids=["a"])) for number in (7, 8)]
+    local = {"local": encode(Journal(id="theirs", sequence=99, cluster_ids=["b"]))}
+    journal, distrusted = choose({"h1": ours[0], "h2": ours[1]}, local, live_ids=())
+    assert (journal.id, journal.sequence, distrusted) == ("ours", 8, ["local"])
+
+
+def test_the_journal_forgets_old_runs_but_no_open_one():
+    journal = Journal(runs=[Run(flow="upgrade")])
+    for _ in range(30):
+        journal.add(Run(flow="health", state="done"))
+    assert len(journal.runs) < 15 and journal.runs[0].flow == "upgrade"
+
+
+@pytest.mark.parametrize(
+    ("policy", "needed", "doomed"),
+    [
+        ({}, [], []),
+        ({"keep": 2}, [], ["z", "a"]),
+        ({"keep": 2}, ["a"], ["z"]),
+        ({"max_age": 25}, [], ["z", "a"]),
+        ({"max_age": 1}, [], ["b", "z", "a"]),
+    ],
+)
+def test_retention_goes_by_recorded_time_and_keeps_the_newest(policy, needed, doomed):
+    assert expired({"a": 60, "b": 80, "m": 90, "z": 70}, BackupSpec(**policy), needed, now=100) == doomed
