@@ -161,7 +161,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with Lab.up(Path(folder, "small"), LabOptions(profile="openshift", tied_to_parent=True)) as lab:
             print(
-                f"--help: {seconds_of(lab, '--help'):.2f} s; plan: {seconds_of(lab, 'plan', lab.cluster_file):.1f} s\n"
+                f"--help: {seconds_of(lab, '--help'):.2f} s;",
+                f"plan: {seconds_of(lab, 'plan', lab.cluster_file):.1f} s\n",
             )
         print(
             "| Keys | Way | Downtime | of stock | Total | of stock | Copy | Our peak | etcd's peak |\n"

@@ -60,6 +60,8 @@ def _migrate(session: Session, move: Move) -> None:
         migration.verify_difference(session, move)
         if move.strategy == "rebuild":
             migration.stage_rebuilt(session, move)
+        else:
+            migration.seal_online(session, move)
         session.checkpoint()
         with session.uninterrupted():
             if move.strategy == "rebuild":

@@ -121,11 +121,17 @@ def rewrite_client_configs(session: Session) -> None:
     session.note(f"{len(edits)} configs" if edits else "nothing to change")
 
 
+@step("Wait out the quiet period")
+def seal_online(session: Session, move: Move) -> None:
+    """Requires that v2 stays unwritten, and records a digest of the verified v3 store."""
+    move.wait_out_quiet()
+    move.verify_rest()
+    move.seal()
+
+
 @step("Cut over")
 def cut_over(session: Session, move: Move) -> None:
-    """Records that v3 is now the truth, once v2 has been quiet for long enough."""
+    """Records that v3 is now the truth."""
     if move.strategy == "online":
-        move.verify_rest()
-        move.wait_out_quiet()
-        move.migration.seal = move.verifier.seal
+        move.require_quiet()
     cutover.cut_over(session)

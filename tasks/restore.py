@@ -6,6 +6,7 @@ from etcdlift.preflight.findings import Findings
 from etcdlift.recovery import restore
 from etcdlift.recovery.restore import Fetched
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.state.journal import Run
 from etcdlift.tasks.step import step
 
 
@@ -16,7 +17,11 @@ def plan_restore(session: Session, name: str) -> tuple[Fetched, Outcome]:
     resumed = name == "latest" and session.run.standing and session.run.target.get("id")
     backup = restore.fetch(session, resumed or name)
     manifest, findings = backup.manifest, Findings()
+    if session.run.target.get("id", manifest.id) != manifest.id:
+        session.run.state, session.run = "superseded", Run(flow="restore")
     session.run.target["id"] = manifest.id
+    if not session.journal.cluster_ids:  # no member answered, and there was no journal
+        session.journal.cluster_ids.append(manifest.cluster_id)
     findings.attempt_each("etcd", lambda member: restore.member_record(member, manifest), session.members)
     findings.attempt_each("clients", lambda client: client.services, session.clients)
     findings.require_none()

@@ -14,7 +14,7 @@ Running = Mapping[str, Sequence[str]]  # service names by host
 
 def running(session: Session) -> Running:
     found: dict[str, list[str]] = {}
-    looks = each(lambda client: [s.name for s in client.services if s.is_running()], session.clients)
+    looks = each(lambda client: [s.name for s in client.services if s.is_wanted()], session.clients)
     for client, names in zip(session.clients, looks, strict=True):
         found.setdefault(client.name, []).extend(names)
     return found
@@ -54,7 +54,7 @@ def require_running(session: Session, services: Running) -> None:
     def check(client: Client) -> None:
         for service in client.services:
             if service.name in services.get(client.name, ()) and not service.is_running():
-                what = f"{service.name} ended after it was started. Its log ends:\n{service.log_tail()}"
-                raise LiftError(what, host=client.name, advice=f"mend it, and start {service.name} there")
+                what = f"{service.name} ended after it was started"  # its log may quote stored values
+                raise LiftError(what, host=client.name, advice="see its log, mend it and start it")
 
     each(check, session.clients)

@@ -9,11 +9,11 @@ from shlex import join, quote
 
 from etcdlift.backup.manifest import MemberRecord
 from etcdlift.cluster.member import Member
-from etcdlift.cluster.quorum import start_all, stop_all
+from etcdlift.cluster.quorum import followers_first, start_all, stop_all, wait_until_well
 from etcdlift.cluster.scratch import restore_tool
 from etcdlift.cluster.session import Session
 from etcdlift.concurrency import attempt_each, each
-from etcdlift.errors import LiftError, Refused
+from etcdlift.errors import LiftError, Refused, Transient
 from etcdlift.etcd import snap, v2_store
 from etcdlift.etcd.wal import WalReader
 from etcdlift.remote import files
@@ -21,6 +21,10 @@ from etcdlift.state.journal import Change, Migration, new_id
 
 STAGE, STOP, SWAP, START = "stage-data", "stop-etcd", "swap-data", "start-etcd"
 _BUMP = 10**9
+
+
+class MinorityMissing(Transient):
+    """The way back was taken by a majority of the members, but not by all."""
 
 
 def require_programs(member: Member) -> None:
@@ -120,18 +124,37 @@ def undo_stage(session: Session, change: Change) -> None:
 
 
 def undo_stop(session: Session, change: Change) -> None:
-    start_all(session.members, session.spec.health.nodeStartupTimeout)
+    def start_one(member: Member) -> None:
+        member.service.start()
+        wait_until_well(member, session.spec.health.nodeStartupTimeout)
+
+    _require_all(attempt_each(start_one, session.members))
+
+
+def has_old_data(member: Member, swap: Change) -> bool:
+    return files.exists(member.host, _aside(_places(member)[0], swap))
 
 
 def undo_swap(session: Session, change: Change) -> None:
     def rename_back(member: Member) -> None:
-        steps = (_exchange(p, _aside(p, change), f"{_aside(p, change)}.undone") for p in _places(member))
-        member.host.change(f"set -e; {''.join(steps)}", "put the old data directory back")
+        asides = {place: _aside(place, change) for place in _places(member)}
+        if any(files.exists(member.host, aside) for aside in asides.values()):
+            member.service.stop()
+            steps = (_exchange(place, aside, f"{aside}.undone") for place, aside in asides.items())
+            member.host.change(f"set -e; {''.join(steps)}", "put the old data directory back")
 
-    stop_all(session.members)
-    each(rename_back, session.members)
     before = change.data["migration"]
     session.journal.migration = before and Migration.model_validate(before)
+    change.state = "started"  # so that no later run takes the new data to be in place
+    session.save()
+    *followers, leader = followers_first(session.members)
+    _require_all([*attempt_each(rename_back, followers), *attempt_each(rename_back, [leader])])
+
+
+def _require_all(results: list[LiftError | None]) -> None:
+    if errors := [error for error in results if error]:
+        few = len(errors) * 2 < len(results)
+        raise MinorityMissing(errors[0].what, host=errors[0].host) if few else errors[0]
 
 
 def _exchange(place: str, source: str, aside: str) -> str:

@@ -20,6 +20,7 @@ from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.membership.certificates import Authority
 from etcdlift.remote import files
+from etcdlift.remote.services import without_requests
 
 _START_LIMIT = 1800
 _SILENCE_LIMIT = 60  # seconds after which the host takes the run for dead
@@ -142,7 +143,7 @@ def _answers(member: Member, api: Api, channel: paramiko.Channel) -> None:
         said = b""
         while not said.endswith(b"ended\n") and (more := channel.recv(65536)):
             said += more
-        log = said.decode(errors="replace").removesuffix("ended\n").strip()
+        log = without_requests(said.decode(errors="replace").removesuffix("ended\n").strip())
         raise LiftError(f"a scratch etcd did not start on the copied data:\n{log}", host=member.name)
     if api.v3.status().leader_id == 0 or api.v2.get_json("/version")["etcdcluster"] == "not_decided":
         raise Transient("the scratch etcd is not ready", host=member.name)

@@ -114,7 +114,9 @@ class Session:
         vars(self).pop("journal", None)  # whatever was read before the lock may be stale
         self.run = Run(flow=flow)
         for run in self.journal.open_runs:
-            if run.flow == flow and run.state == "open":
+            if run.flow == "rollback" and not any(change.kind == "undo" for change in run.changes):
+                run.state = "superseded"  # it was given up in time, and its leave to discard ends with it
+            elif run.flow == flow and run.state == "open":
                 self.run = run
             elif flow not in _REMEDIES and (run.unfinished or "roll" in run.state + run.flow):
                 command = "rollback" if run.state == "rolling-back" else run.flow

@@ -8,7 +8,7 @@ from etcdlift.cluster.edits import FileEdit, apply_edit, describe, revert_edits
 from etcdlift.cluster.session import Session
 from etcdlift.concurrency import each
 from etcdlift.errors import LiftError, Refused, Stopped, Transient
-from etcdlift.migration import rebuild
+from etcdlift.migration import ledger, rebuild
 from etcdlift.migration.undo import Territory
 from etcdlift.recovery import losses
 from etcdlift.state.journal import Change
@@ -39,13 +39,17 @@ def start_on_v3(session: Session, downtime: Change) -> None:
 
 
 def return_to_v2(session: Session, downtime: Change) -> None:
+    """Goes on past a minority of etcd hosts that is out of reach, and raises for them at the end."""
     run = session.journal.run_of(downtime)
     configs, swapped = run.find(CLIENT_CONFIG), run.find(data_dirs.SWAP, key=rebuild.KEY)
     if configs:  # a reboot may have started one on its new config
         with suppress(Transient):
             clients.stop(session, prepare=False)
-    if swapped and swapped.state == "done" and (writes := losses.v2_writes_since(session, 0)):
-        raise Refused(f"the rebuilt cluster has taken {writes} v2 writes, which the old data lacks")
+    if swapped and swapped.state == "done":
+        writes = writes_since(session, configs) if configs else losses.v2_writes_since(session, 0)
+        if writes:
+            raise Refused(f"the rebuilt cluster has taken {writes} writes, which the old data lacks")
+    missed: list[Transient] = []
     for kind, undo in (
         (data_dirs.START, None),
         (data_dirs.SWAP, data_dirs.undo_swap),
@@ -54,30 +58,44 @@ def return_to_v2(session: Session, downtime: Change) -> None:
         (CUT_OVER, None),
     ):
         if change := run.find(kind, key="" if kind == CUT_OVER else rebuild.KEY):
-            if undo:
-                undo(session, change)
-            session.mark_undone(change)
+            try:
+                if undo:
+                    undo(session, change)
+                if not missed:
+                    session.mark_undone(change)
+            except data_dirs.MinorityMissing as error:
+                missed.append(error)
+    if session.journal.migration:
+        session.journal.migration.seal = None
     clients.start(session, downtime.data["running"], reverting=configs)
     clients.wait_until_well(session)
-    if configs:
-        session.mark_undone(configs)
-    session.mark_undone(downtime)
+    with suppress(Transient):  # the clients are back, which is what counts; the next run would do it again
+        if configs:
+            session.mark_undone(configs)
+        if not missed:
+            session.mark_undone(downtime)
+    if missed:
+        raise missed[0]
 
 
 def settle(session: Session, downtime: Change) -> None:
-    """After a kill. Rebuilt data that is in place on all members stays, since v2 clients may have used it."""
-    swapped = session.run.find(data_dirs.SWAP, key=rebuild.KEY)
-    if swapped and swapped.state == "done" and not session.journal.cut_over:
-        clients.stop(session, prepare=False)
+    """After a kill. It goes forward where v3 may be in use: on rebuilt data, or after a client's reboot."""
+    configs, swapped = session.run.find(CLIENT_CONFIG), session.run.find(data_dirs.SWAP, key=rebuild.KEY)
+    rebuilt = bool(swapped and swapped.state == "done")
+    if not session.journal.cut_over and (rebuilt or configs):
         try:
-            rebuild.start(session)
-        except (Transient, Stopped):
+            clients.stop(session, prepare=False)
+            if rebuilt:
+                rebuild.start(session)
+        except Stopped:
             raise
         except LiftError:
-            return_to_v2(session, downtime)
-            raise
-        rewrite_configs(session)
-        cut_over(session)
+            if rebuilt:
+                return_to_v2(session, downtime)
+                raise
+        if rebuilt or (configs and writes_since(session, configs)):
+            rewrite_configs(session)
+            cut_over(session)
     if session.journal.cut_over:
         start_on_v3(session, downtime)
         session.mark_done(downtime)
@@ -86,13 +104,19 @@ def settle(session: Session, downtime: Change) -> None:
 
 
 def writes_since(session: Session, change: Change) -> int:
-    """Clients of v3 that were there before the migration keep their writes, unless it was a rebuild."""
+    """Since v3 was verified. Clients that were on v3 all along keep their writes, unless it was a rebuild."""
     migration = session.journal.migration
-    if not (migration and migration.seal and migration.cut_over_at):
+    if not (migration and migration.seal) or session.journal.run_of(change).flow != "upgrade":
         return 0
-    if migration.strategy == "rebuild":
-        return losses.v3_writes_since(session, migration.seal.revision) + losses.v2_writes_since(session, 0)
-    return losses.v3_writes_since(session, migration.seal.revision, Territory(migration).holds)
+    if migration.strategy == "online":
+        return losses.v3_writes_since(session, migration.seal.revision, Territory(migration).may_hold)
+    swapped = session.journal.run_of(change).find(data_dirs.SWAP, key=rebuild.KEY)
+    if not (swapped and swapped.state == "done"):
+        return 0
+    v3 = losses.v3_writes_since(
+        session, migration.seal.revision, lambda key: not key.startswith(ledger.START)
+    )
+    return v3 + losses.v2_writes_since(session, 0)
 
 
 def undo_cut_over(session: Session, change: Change) -> None:

@@ -79,6 +79,19 @@ class Move:
         self._ledger.clear_markers(v3)
         return count
 
+    def outrun_v2(self) -> None:
+        """For a rebuild: expiries, and clients that stay on v2, use up indexes after the last pass."""
+        assert self.scratch
+        self._ledger.raise_revision(self.scratch.v3, self.record.member.api.v2.index() + _HEADROOM)
+        self._ledger.clear_markers(self.scratch.v3)
+
+    def seal(self) -> None:
+        """For the online strategy, once all is verified. The next change saves it."""
+        self.migration.seal, self.migration.shared = (
+            self.verifier.seal,
+            sorted(self.verifier.foreign)[:_MOST_ROOTS],
+        )
+
     def verify_ahead(self) -> int:
         """Checks everything while clients run, and leaves for later only what they wrote meanwhile."""
         self._check()

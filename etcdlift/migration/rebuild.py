@@ -12,7 +12,7 @@ from etcdlift.concurrency import each
 from etcdlift.errors import LiftError
 from etcdlift.etcd import v2_store
 from etcdlift.etcd.snap import newest_snap
-from etcdlift.etcd.v3 import rpc
+from etcdlift.etcd.v3 import Compacted, rpc
 from etcdlift.etcd.wal import WalReader
 from etcdlift.migration.move import Move
 from etcdlift.spec.migration import FENCE
@@ -45,6 +45,7 @@ def stage(move: Move) -> None:
     records = member_records(session.members, move.record.member)
     if missing := [member.name for member in session.members if member.name not in records]:
         raise LiftError("the member stopped answering", host=missing[0])
+    move.outrun_v2()
     with workspace(session) as folder:
         save_v3(move.scratch.v3.snapshot(), folder / "db", session.tick)
         data_dirs.stage(session, KEY, folder / "db", records)
@@ -67,7 +68,7 @@ def swap(move: Move) -> None:
         session,
         lambda empty: v2_store.reduced(_last_v2(session) if policies.left else empty, keep, fences, index),
     )
-    rebuilt = {"seal": move.verifier.seal, "v2_index": index, "v2_removed": True, "fenced": bool(fences)}
+    rebuilt = {"seal": move.verifier.seal, "v2_removed": True, "fenced": bool(fences)}
     data_dirs.swap(session, KEY, move.migration.model_copy(update=rebuilt))
 
 
@@ -77,14 +78,14 @@ def start(session: Session) -> None:
     migration = session.journal.migration
     assert migration and migration.seal
     seal = migration.seal
-    for member, keys in zip(
-        session.members, each(lambda m: m.api.v3.count(revision=seal.revision), session.members), strict=True
-    ):
-        if keys != seal.keys or seal.revision <= migration.v2_index:
+    try:
+        counts = each(lambda member: member.api.v3.count(revision=seal.revision), session.members)
+    except Compacted:
+        return  # by a client, so the data is in use
+    for member, keys in zip(session.members, counts, strict=True):
+        if keys != seal.keys:
             raise LiftError(
-                f"the rebuilt member has {keys} keys at revision {seal.revision}, "
-                f"where {seal.keys} were due above index {migration.v2_index}",
-                host=member.name,
+                f"the rebuilt member has {keys} keys, where {seal.keys} were due", host=member.name
             )
 
 

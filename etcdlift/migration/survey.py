@@ -56,6 +56,7 @@ def survey(session: Session, findings: Findings, strategy: Strategy | None) -> S
         return Survey()
     result = Survey(v2_stays=bool(policies.left))
     if journal.migration and journal.cut_over:
+        findings.attempt("journal", lambda: _require_cut_over(session))
         result.v2_stored = result.v2_stays or journal.migration.fenced or not journal.migration.v2_removed
         result.reason = "the cut-over is done, and nothing is copied from v2 after it"
         for edit in edits:
@@ -76,6 +77,17 @@ def survey(session: Session, findings: Findings, strategy: Strategy | None) -> S
             "v2-data", lambda: _read_v2(Move(session, policies, strategy), findings, edits, result)
         )
     return result
+
+
+def _require_cut_over(session: Session) -> None:
+    """Hosts that were reverted or reinstalled can have the same cluster id as before."""
+    migration, revision = session.journal.migration, session.members[0].api.v3.revision()
+    if migration and migration.seal and revision < (due := migration.seal.revision):
+        raise Refused(
+            f"the journal records a cut-over at v3 revision {due}, but the cluster is at {revision}",
+            advice=f"if its data was put back by other means, rename journal.json in {session.spec.local_dir}"
+            " and in each etcd host's state_dir",
+        )
 
 
 def _read_v2(move: Move, findings: Findings, edits: list[FileEdit], result: Survey) -> None:

@@ -14,14 +14,25 @@ from etcdlift.state.journal import Change, Migration
 
 
 class Territory:
-    """Where the migrated clients write: under the directories that moved, and the top-level keys that did."""
+    """Tells the migrated clients' new keys from those of clients that were on v3 all along."""
 
     def __init__(self, migration: Migration) -> None:
-        self._roots = set(migration.roots)
+        self._roots, self._shared = set(migration.roots), set(migration.shared)
+        self._moved_tops = {_top(root) for root in migration.roots}
+
+    def may_hold(self, key: bytes) -> bool:
+        """For counting what is lost."""
+        top = _top(key.decode(errors="replace"))
+        return key.startswith(b"/") and (top not in self._shared or bool({top, "/"} & self._moved_tops))
 
     def holds(self, key: bytes) -> bool:
-        above = ancestors(key.decode(errors="replace"))
-        return key.startswith(b"/") and (above == ["/"] or not self._roots.isdisjoint(above))
+        """For deleting."""
+        path = key.decode(errors="replace")
+        return _top(path) not in self._shared and not self._roots.isdisjoint(ancestors(path))
+
+
+def _top(path: str) -> str:
+    return "/".join(path.split("/")[:2])
 
 
 def undo_copy(session: Session, change: Change) -> None:
@@ -33,8 +44,7 @@ def undo_copy(session: Session, change: Change) -> None:
     ledger.read_markers(v3)
     session.save()
     ledger.clear_markers(v3)
-    was_live = migration.seal and any(other.kind == "cut-over" for other in run.changes)
-    cut_at = migration.seal.revision if migration.seal and was_live and migration.revisions else None
+    cut_at = migration.seal.revision if migration.seal and migration.revisions else None
     territory, used = Territory(migration), set()
     for _ in range(5):
         doomed = [

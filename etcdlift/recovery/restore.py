@@ -1,5 +1,6 @@
 """Rebuilds every member from a backup."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from etcdlift.backup.capture import DB
 from etcdlift.backup.manifest import Manifest, MemberRecord
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import config_name, prove, workspace
-from etcdlift.cluster import data_dirs
+from etcdlift.cluster import clients, data_dirs
 from etcdlift.cluster.compare import differences
 from etcdlift.cluster.edits import FileEdit
 from etcdlift.cluster.member import Member
@@ -16,6 +17,8 @@ from etcdlift.cluster.session import Session
 from etcdlift.concurrency import each
 from etcdlift.errors import LiftError, Refused
 from etcdlift.etcd.release import Release
+from etcdlift.etcd.v3 import Compacted
+from etcdlift.migration.cutover import CLIENT_CONFIG
 from etcdlift.recovery import losses
 from etcdlift.state.journal import Change
 
@@ -75,7 +78,8 @@ def member_record(member: Member, manifest: Manifest) -> MemberRecord:
 def client_edits(session: Session, backup: Fetched) -> list[FileEdit]:
     """Across a cut-over, clients need the configs that went with the data. Otherwise theirs stay."""
     then = bool(backup.manifest.migration and backup.manifest.migration.cut_over_at)
-    if then == session.journal.cut_over:
+    half_way = any(run.find(CLIENT_CONFIG) for run in session.journal.open_runs)
+    if then == session.journal.cut_over and not half_way:
         return []
     edits = []
     for client in session.clients if session.profile.to_v3 else ():
@@ -129,8 +133,10 @@ def check(session: Session, manifest: Manifest) -> None:
         v2, v3 = member.api.v2, member.api.v3
         if v3.revision() < manifest.v3_revision:
             problems.append(f"{member.name} is at v3 revision {v3.revision()}, below {manifest.v3_revision}")
-        elif not bumps(session) and (keys := v3.count(revision=manifest.v3_revision)) != manifest.v3_keys:
-            problems.append(f"{member.name} has {keys} v3 keys, not {manifest.v3_keys}")
+        else:
+            with suppress(Compacted):  # by the bump, or by clients that were started during an interruption
+                if (keys := v3.count(revision=manifest.v3_revision)) != manifest.v3_keys:
+                    problems.append(f"{member.name} has {keys} v3 keys, not {manifest.v3_keys}")
         if manifest.v2_index and v2.enabled() and v2.index() < manifest.v2_index:
             problems.append(f"{member.name} is at v2 index {v2.index()}, below {manifest.v2_index}")
     if problems:
@@ -160,6 +166,20 @@ def writes_since_swap(session: Session, swap: Change) -> int:
         )
     if swap.state != "done":
         return 0
+    if not all(each(lambda member: data_dirs.has_old_data(member, swap), session.members)):
+        raise Refused("not every member has its earlier data", advice="use `etcdlift restore` instead")
     started = session.journal.run_of(swap).find(data_dirs.START, key=swap.key)
     revision = started and started.data.get("revision")
     return losses.v2_writes_since(session, 0) + (losses.v3_writes_since(session, revision) if revision else 0)
+
+
+def undo_resume(session: Session, change: Change) -> None:
+    """Counts the lost writes again once the clients are stopped, when the count is final."""
+    swap = [c for c in session.journal.run_of(change).standing if c.kind == data_dirs.SWAP][-1]
+    running = clients.running(session)
+    clients.stop(session, prepare=False)
+    try:
+        losses.require_allowed(session, writes_since_swap(session, swap))
+    except losses.WouldDiscard:
+        clients.start(session, running)
+        raise

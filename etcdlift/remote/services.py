@@ -1,5 +1,6 @@
 """Starting, stopping and looking at services, under systemd, supervisor or the user's own commands."""
 
+import re
 from abc import ABC, abstractmethod
 from shlex import quote
 
@@ -7,6 +8,11 @@ from etcdlift.errors import LiftError, Refused
 from etcdlift.remote.host import Host, Result
 
 _LOG_LINES = 15
+
+
+def without_requests(log: str) -> str:
+    """etcd logs a slow request whole, with its value."""
+    return "\n".join(line for line in log.split("\n") if not re.search("took too long|Val:|value:", line))
 
 
 class Service(ABC):
@@ -33,7 +39,14 @@ class Service(ABC):
     def stop(self) -> None: ...
 
     @abstractmethod
-    def log_tail(self) -> str: ...
+    def _log_tail(self) -> str: ...
+
+    def log_tail(self) -> str:
+        return without_requests(self._log_tail())
+
+    def is_wanted(self) -> bool:
+        """Running, or about to be started again by its manager."""
+        return self.is_running()
 
     def _unknown(self, result: Result) -> Refused:
         said = result.stderr or result.text or f"exit status {result.status}"
@@ -53,6 +66,9 @@ class SystemdService(Service):
     def is_running(self) -> bool:
         return self._property("SubState") not in ("dead", "failed", "auto-restart", "auto-restart-queued")
 
+    def is_wanted(self) -> bool:
+        return self._property("SubState") not in ("dead", "failed")
+
     def pid(self) -> int | None:
         return int(self._property("MainPID")) or None
 
@@ -65,7 +81,7 @@ class SystemdService(Service):
     def stop(self) -> None:
         self.host.change(f"systemctl stop {quote(self.name)}", f"stop {self.name}")
 
-    def log_tail(self) -> str:
+    def _log_tail(self) -> str:
         script = f"journalctl --no-pager -o cat -n {_LOG_LINES} -u {quote(self.name)}"
         return self.host.run(script, "read the log", check=False).text
 
@@ -95,6 +111,9 @@ class SupervisorService(Service):
             return words[0] in self._UP
         raise Refused(f"supervisor has no service {self.name}", host=self.host.name)
 
+    def is_wanted(self) -> bool:
+        return self._status()[:1] == ["BACKOFF"] or self.is_running()
+
     def pid(self) -> int | None:
         words = self._status()
         return int(words[2].rstrip(",")) if words[:2] == ["RUNNING", "pid"] else None
@@ -111,7 +130,7 @@ class SupervisorService(Service):
             said = result.text or result.stderr
             raise LiftError(f"could not {verb} {self.name}: {said}", host=self.host.name)
 
-    def log_tail(self) -> str:
+    def _log_tail(self) -> str:
         tail = self._command("tail -4000")
         script = f"{{ {tail} stdout; {tail} stderr; }} | grep -v 'no log file' | tail -n {_LOG_LINES}"
         return self.host.run(script, "read the log", check=False).text
@@ -146,7 +165,7 @@ class CommandService(Service):
         if self.is_running():
             self.host.change(self._command("stop"), f"stop {self.name}")
 
-    def log_tail(self) -> str:
+    def _log_tail(self) -> str:
         script = f"({self._command('logs')}\n) 2>&1 | tail -n {_LOG_LINES}"
         return self.host.run(script, "read the log", check=False).text
 

@@ -68,6 +68,7 @@ class Migration(BaseModel):
     strategy: Literal["online", "rebuild", "other tool"]
     revisions: list[tuple[int, int]] = Field(default_factory=list)  # ranges that the copy wrote
     roots: list[str] = Field(default_factory=list)  # the v2 paths under which everything moved
+    shared: list[str] = Field(default_factory=list)  # top-level paths with other v3 clients' keys
     left: list[str] = Field(default_factory=list)  # the prefixes that stayed on v2
     v2_index: int = 0  # v2 was copied up to here
     copied_at: float = 0  # when the last pass began, by etcd's clock

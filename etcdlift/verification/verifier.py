@@ -53,6 +53,7 @@ class Verifier:
         self._rules = sorted(
             rules, key=lambda rule: (-rule.prefix.rstrip("/").count("/"), "*" in rule.prefix)
         )
+        self.foreign: set[str] = set()  # top-level paths
         self._revision = 0
         self._tally = Tally()
         self._doubtful: set[bytes] | None = None  # to look at again; None for all
@@ -129,7 +130,9 @@ class Verifier:
                 if other != kv:
                     found.append(Mismatch(key, f"is not the same as on {hosts[0]}", host))
             if want is None and not (kv is not None and self._copied(kv.mod_revision)):
-                continue  # another v3 client's
+                if kv is not None:  # another v3 client's
+                    self.foreign.add("/" + key.decode(errors="replace").split("/")[1])
+                continue
             rule_ttl = want and self._rule_ttl(want.path)
             problem = judge_key(want, kv, rule_ttl, moment) if want else None if kv.lease else "is not in v2"
             if problem:

@@ -9,7 +9,7 @@ from etcdlift.cluster.session import Session
 from etcdlift.concurrency import attempt_each
 from etcdlift.errors import Refused
 from etcdlift.etcd.release import Release
-from etcdlift.recovery.losses import require_allowed
+from etcdlift.recovery.losses import WouldDiscard, require_allowed
 from etcdlift.recovery.restore import fetch, replace_data, writes_since
 from etcdlift.state.journal import Change
 from etcdlift.versions import programs
@@ -72,7 +72,15 @@ def _rewind(session: Session, changes: list[Change]) -> None:
     fetch(session, backup)  # a backup that is gone or damaged must be found while the members still run
     if _REWINDING not in first.data:
         require_allowed(session, writes_since(session, backup))
-        first.data[_REWINDING] = clients.running(session)
+        running = first.data.setdefault("clients", clients.running(session))
+        session.save()
+        clients.stop(session, prepare=False)
+        try:
+            require_allowed(session, writes_since(session, backup))  # only now is the count final
+        except WouldDiscard:
+            clients.start(session, first.data.pop("clients"))
+            raise
+        first.data[_REWINDING] = running
         session.save()
     with session.uninterrupted():
         clients.stop(session, prepare=False)  # their watches would not survive the revision going back

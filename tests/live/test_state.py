@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -159,3 +160,14 @@ def test_no_secret_reaches_a_log_a_journal_a_report_or_prefect(make_lab, killer,
     assert all(isinstance(found, list) and found for found in records)
     seen += map(json.dumps, records)
     assert [secret for secret in secrets for text in seen if secret in text] == []
+
+
+def test_a_journal_that_is_ahead_of_reverted_hosts_is_refused(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=5)
+    host = lab.hosts[0]
+    lift("upgrade", configure(lab), "--yes")
+    host.stop()
+    for folder in (host.data_dir, host.state_dir):
+        shutil.rmtree(folder)
+    lab.start_member(host)
+    assert "records a cut-over at v3 revision" in lift("upgrade", lab.cluster_file, "--yes", expect=2).err
