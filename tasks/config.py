@@ -1,6 +1,6 @@
 from etcdlift.cluster import node_restart
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced, look_at_etcd, look_at_nodes
-from etcdlift.cluster.edits import FileEdit
+from etcdlift.cluster.edits import FileEdit, apply_edit, describe
 from etcdlift.cluster.rolling import restart_member
 from etcdlift.cluster.session import Session
 from etcdlift.preflight.cluster import check_cluster
@@ -31,11 +31,17 @@ def converge_etcd(session: Session) -> None:
     drift = look_at_etcd(session, findings, Drift())
     findings.require_none()
     hold_back_replaced(drift)
-    due = [m for m in session.members if m in drift.etcd or session.unfinished("configure-etcd", m.name)]
+    interrupted = [m for m in session.members if session.unfinished("configure-etcd", m.name)]
+    due = [m for m in session.members if m in drift.etcd or m in interrupted]
     for member in sorted(due, key=lambda member: member.api.v3.status().leads):
-        restart_member(session, member, drift.etcd.get(member, []))
-        _record(session, drift.etcd.get(member, []))
-    session.note(f"restarted {some([member.name for member in due])}" if due else "nothing to change")
+        edits = drift.etcd.get(member, [])
+        if member in drift.tidied and member not in interrupted:
+            with session.change("tidy-config", member.name, files=describe(edits)) as change:
+                apply_edit(edits[0], change)
+        else:
+            restart_member(session, member, edits)
+        _record(session, edits)
+    session.note(f"changed {some([member.name for member in due])}" if due else "nothing to change")
 
 
 @step("Converge node configs")

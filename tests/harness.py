@@ -191,7 +191,7 @@ class Churn:
 
 
 class ChurningClient(Churn):
-    """A client for the cluster file's own commands to stop. It notes what v2 held then, and stays stopped."""
+    """A client for the cluster file's own commands to stop. It notes what v2 held then, and ends."""
 
     def __init__(self, lab, seed):
         super().__init__(lab, seed)
@@ -200,7 +200,7 @@ class ChurningClient(Churn):
         self._flag.touch()
         self._thread = threading.Thread(target=self._run, daemon=True)
         host = YAML().load(lab.cluster_file)["etcd"]["hosts"][0]
-        commands = {"kind": "commands", "start": "true", "status": f"test -e {self._flag}"}
+        commands = {"kind": "commands", "start": f"touch {self._flag}", "status": f"test -e {self._flag}"}
         commands["stop"] = f"rm {self._flag}; flock {self._turn} true"
         entry = {name: host[name] for name in ("name", "address", "ssh", "state_dir")}
         configure(lab, clients={"hosts": [entry | {"service_manager": commands, "services": ["churn"]}]})

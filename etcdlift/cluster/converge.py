@@ -51,6 +51,15 @@ def etcd_edits(
     return edits
 
 
+def changes_only_layout(member: Member, edits: list[FileEdit]) -> bool:
+    """Such a rewrite needs no restart, which would cost an election and start every lease again."""
+    launch, release = member.launch, running_release(member)
+    if launch.config_format == "yaml" or [edit.path for edit in edits] != [launch.config]:
+        return False
+    target = Target(release, member.profile.etcd_defaults, False, {}, release)
+    return dict(converge(launch.configured, target).settings) == dict(launch.configured)
+
+
 def running_release(member: Member) -> Release:
     """Of a member that does not answer, the release with which it would start."""
     try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from etcdlift.cluster.converge import awaiting_restart, etcd_edits, running_release
+from etcdlift.cluster.converge import awaiting_restart, changes_only_layout, etcd_edits, running_release
 from etcdlift.cluster.edits import FileEdit
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.nodes import NodeEdit, NodeFacts, node_edit, read_node
@@ -18,6 +18,7 @@ from etcdlift.spec.hosts import NodeHost
 @dataclass
 class Drift:
     etcd: dict[Member, list[FileEdit]] = field(default_factory=dict)  # only members that differ
+    tidied: set[Member] = field(default_factory=set)  # those of them whose settings stay the same
     nodes: list[NodeEdit] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=list)
 
@@ -30,8 +31,15 @@ class Drift:
 
     @property
     def actions(self) -> list[str]:
-        members, nodes = [member.name for member in self.etcd], [node.edit.host.name for node in self.nodes]
+        members = [member.name for member in self.etcd if member not in self.tidied]
+        tidied = [member.name for member in self.etcd if member in self.tidied]
+        nodes = [node.edit.host.name for node in self.nodes]
         return [
+            *(
+                [f"Lay out etcd's config as on a fresh host, with no restart: {some(tidied)}"]
+                if tidied
+                else []
+            ),
             *([f"Rewrite etcd's config and restart it, one at a time: {some(members)}"] if members else []),
             *([f"Rewrite the node config and restart the node: {some(nodes)}"] if nodes else []),
         ]
@@ -75,6 +83,7 @@ def look_at_etcd(session: Session, findings: Findings, drift: Drift) -> Drift:
         drift.add_version(member.name, "etcd, installed", launch.installed, launch.image or launch.binary)
         if edits:
             drift.etcd[member] = edits
+            drift.tidied |= {member} if changes_only_layout(member, edits) else set()
     return drift
 
 

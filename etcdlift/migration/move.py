@@ -62,7 +62,9 @@ class Move:
             copied_index = self.record.member.api.v2.index()
             self.mirror.refresh()
             v3, clock = self._target()
+            session.checkpoint()
             self._ledger.claim(v3)
+            session.checkpoint()  # the lock was ours after the claim, so any later run's claim voids ours
             if self.scratch:
                 # First, so that a watch from any v2 index sees every change made after that index.
                 self._ledger.raise_revision(v3, self.record.member.api.v2.index() + _HEADROOM)

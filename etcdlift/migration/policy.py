@@ -50,12 +50,11 @@ def _longest_first(choices: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
 
 class Policies:
     def __init__(self, layout: Layout, spec: MigrationSpec) -> None:
-        own = _FirstMatch(_longest_first([(entry.prefix, entry) for entry in spec.prefixes]))
         # What the user keeps out of the move stays out, whatever the profile says of paths inside it.
-        inherited = [
-            p for p in layout.prefixes if (own.of(p.prefix) or _COPY).policy not in ("skip", "leave")
-        ]
-        entries = _longest_first([(entry.prefix, entry) for entry in (*spec.prefixes, *inherited)])
+        kept_out = _FirstMatch([(p.prefix, p) for p in spec.prefixes if p.policy in ("skip", "leave")])
+        entries = _longest_first([(p.prefix, p) for p in spec.prefixes if kept_out.of(p.prefix)])
+        others = (p for p in (*spec.prefixes, *layout.prefixes) if not kept_out.of(p.prefix))
+        entries += _longest_first([(p.prefix, p) for p in others])
         self.prefixes = [entry for _, entry in entries]  # the first that covers a path holds
         self._prefixes = _FirstMatch(entries)
         rules = {rule.spec.prefix: rule for rule in layout.rules}

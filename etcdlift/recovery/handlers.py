@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from etcdlift.cluster import clients, data_dirs, node_restart, rolling
+from etcdlift.cluster.edits import revert_edits
 from etcdlift.cluster.session import Session
 from etcdlift.membership import client_urls, cluster_file, externalize, install, join
 from etcdlift.migration import cutover, undo
@@ -43,6 +44,9 @@ HANDLERS: dict[str, Handler] = {
     data_dirs.START: Handler(undo=nothing),
     restore.PAUSE: Handler(undo=lambda session, change: clients.start(session, change.data["running"])),
     restore.RESUME: Handler(undo=restore.undo_resume),
+    "tidy-config": Handler(
+        undo=lambda session, change: revert_edits(session.member(change.host).host, change)
+    ),
     "configure-etcd": Handler(undo=rolling.undo_restart, settle=rolling.revive),
     "install-etcd": Handler(undo=install.undo_install),
     "join-member": Handler(undo=join.undo_join, settle=join.finish_join),

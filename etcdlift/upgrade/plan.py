@@ -32,7 +32,7 @@ class Plan:
         outcome = self.findings.outcome()
         if outcome.ok:
             outcome.absorb(self.shown)
-            steps = [f"{number}. {action}" for number, action in enumerate(["back up", *self.actions], 1)]
+            steps = [f"{number}. {action}" for number, action in enumerate(["Back up", *self.actions], 1)]
             outcome.parts += [Lines("Steps", steps)] if self.actions else []
             outcome.summary = f"The plan has {len(steps)} steps." if self.actions else "Nothing to do."
         outcome.data["actions"] = self.actions
@@ -60,7 +60,7 @@ def _plan_migration(session: Session, plan: Plan, strategy: Strategy | None) -> 
     plan.shown.absorb(found.shown)
     if move := found.move:
         stops = "the clients and, briefly, all members" if move.strategy == "rebuild" else "the clients"
-        plan.actions.append(f"move {move.total} keys to v3 ({move.strategy}), stopping {stops}")
+        plan.actions.append(f"Move {move.total} keys to v3 ({move.strategy}), stopping {stops}")
     elif found.reason:
         plan.shown.parts.append(Lines("Migration", [f"nothing to do: {found.reason}"]))
 

@@ -146,7 +146,9 @@ def test_a_run_killed_in_the_copy_or_after_the_cut_over_finishes_and_overwrites_
     V2(lab).send("DELETE", gone)
     killer.kill("upgrade", cluster, "--yes", at=("downtime", 1, "after"))
     lab.etcdctl("put", newer, "newer")
+    pid, config = lab.hosts[0].pid(), config_files(lab)
     lift("upgrade", cluster, "--yes")
+    assert lab.hosts[0].pid() == pid and config_files(lab) != config  # a new layout needs no restart
     store = v3_store(lab)
     assert (len(store), gone in store) == (50, False)
     assert (store[newer]["value"], store["/lab/native-v3"]["value"]) == (b"newer", b"not ours")

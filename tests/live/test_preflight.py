@@ -60,7 +60,7 @@ def test_an_unhealthy_member_and_an_unreachable_host_are_refused(lab, lift, refu
 
 def test_with_no_terminal_and_no_yes_the_plan_is_shown_and_refused(lab, lift):
     ran = lift("upgrade", lab.cluster_file, expect=2)
-    assert "move 10 keys to v3" in ran.err and "--yes" in ran.err
+    assert "Move 10 keys to v3" in ran.err and "--yes" in ran.err
     assert v3_store(lab) == {}
 
 
