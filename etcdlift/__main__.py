@@ -1,3 +1,3 @@
-from etcdlift.cli.main import main
+from etcdlift.cli.main import run
 
-raise SystemExit(main())
+run()

@@ -65,7 +65,7 @@ def _stop_clients(session: Session, move: Move, downtime: Change) -> None:
         session.profile.before_stop(session)
     downtime.data.setdefault("from", time.time())
     clients.stop(session, prepare=False)
-    move.begin_quiet()
+    downtime.data["quiet_since"] = move.begin_quiet()
     session.note(f"{sum(map(len, downtime.data['running'].values()))} services")
 
 

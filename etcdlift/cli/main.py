@@ -6,6 +6,8 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from etcdlift import __version__
 from etcdlift.cli import commands
@@ -27,6 +29,17 @@ def build_parser() -> Parser:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(registry)
     return parser
+
+
+def run() -> NoReturn:
+    """The program. It skips Python's shutdown, where Prefect waits minutes for a server that is gone."""
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    if "prefect" in sys.modules:
+        os._exit(status)
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -33,7 +33,10 @@ def prefect_api(*, ui: bool = False) -> Iterator[Path | None]:
     settings = get_current_settings()
     if settings.api.url:
         _require_answer(settings.api.url)
-        yield None
+        try:
+            yield None
+        finally:
+            _flush()
         return
     home = Path(settings.home)
     password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
@@ -132,6 +135,7 @@ def _pointing_at(url: str, password: str) -> Iterator[None]:
 
     direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
     ours = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "no_proxy": direct}
+    ours["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # a server on loopback that is gone stays gone
     before = {name: os.environ[name] for name in ours if name in os.environ}
     os.environ.update(ours)
     prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()

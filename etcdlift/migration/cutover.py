@@ -12,6 +12,7 @@ from etcdlift.migration import ledger, rebuild
 from etcdlift.migration.undo import Territory
 from etcdlift.recovery import losses
 from etcdlift.state.journal import Change
+from etcdlift.verification.expected import covers
 
 DOWNTIME, CLIENT_CONFIG, CUT_OVER = "downtime", "client-config", "cut-over"
 
@@ -79,28 +80,42 @@ def return_to_v2(session: Session, downtime: Change) -> None:
 
 
 def settle(session: Session, downtime: Change) -> None:
-    """After a kill. It goes forward where v3 may be in use: on rebuilt data, or after a client's reboot."""
+    """After a kill. Once data or configs are on v3, a reboot may have put them to use, so it goes forward."""
     configs, swapped = session.run.find(CLIENT_CONFIG), session.run.find(data_dirs.SWAP, key=rebuild.KEY)
     rebuilt = bool(swapped and swapped.state == "done")
     if not session.journal.cut_over and (rebuilt or configs):
-        try:
+        with suppress(Transient):
             clients.stop(session, prepare=False)
+        try:
             if rebuilt:
                 rebuild.start(session)
+            forward = rebuilt or _v2_is_as_verified(session, downtime)
+            if forward and not (configs and configs.state == "done"):
+                rewrite_configs(session)
         except Stopped:
             raise
         except LiftError:
-            if rebuilt:
-                return_to_v2(session, downtime)
-                raise
-        if rebuilt or (configs and writes_since(session, configs)):
-            rewrite_configs(session)
+            return_to_v2(session, downtime)
+            raise
+        if forward:
             cut_over(session)
     if session.journal.cut_over:
         start_on_v3(session, downtime)
         session.mark_done(downtime)
     else:
         return_to_v2(session, downtime)
+
+
+def _v2_is_as_verified(session: Session, downtime: Change) -> bool:
+    """If not, the clients go back, and the next copy spares what any of them wrote to v3."""
+    migration = session.journal.migration
+    if not (migration and migration.seal):
+        return False
+
+    def moved(path: bytes) -> bool:
+        return not any(covers(prefix, path.decode(errors="replace")) for prefix in migration.left)
+
+    return not losses.v2_writes_since(session, downtime.data["quiet_since"], migration.v2_index, moved)
 
 
 def writes_since(session: Session, change: Change) -> int:

@@ -115,10 +115,12 @@ class Move:
             _require_none(found)
         return self.verifier.checked
 
-    def begin_quiet(self) -> None:
+    def begin_quiet(self) -> int:
+        """Returns the raft index after which v2 must stay unwritten."""
         stopped = time.monotonic()
         time.sleep(_IN_FLIGHT)
         self._quiet_since = (self.record.mark(), stopped)
+        return self._quiet_since[0]
 
     def wait_out_quiet(self) -> None:
         time.sleep(max(0, self._quiet_since[1] + self.session.spec.migration.quiet_period - time.monotonic()))

@@ -40,18 +40,21 @@ def v3_writes_since(session: Session, revision: int, counts: Callable[[bytes], b
     return len(written)
 
 
-def v2_writes_since(session: Session, raft_index: int, v2_index: int = 0) -> int:
+def v2_writes_since(
+    session: Session, raft_index: int, v2_index: int = 0, counts: Callable[[bytes], bool] = lambda _: True
+) -> int:
     """From the log, since the v2 index also counts expiries and restarts. Failed attempts count too."""
 
     def count(member: Member) -> int:
         requests = map(
             records.v2_request, WalReader(member.host, member.launch.wal_dir, raft_index).entries()
         )
-        return sum(1 for request in requests if request and records.written_v2_path(request))
+        paths = (records.written_v2_path(request) for request in requests if request)
+        return sum(1 for path in paths if path and counts(path))
 
-    counts = [found for found in attempt_each(count, session.members) if isinstance(found, int)]
-    if len(counts) > len(session.members) // 2:
-        return max(counts)
+    sums = [found for found in attempt_each(count, session.members) if isinstance(found, int)]
+    if len(sums) > len(session.members) // 2:
+        return max(sums)
     v2 = pick(session.members, leader=True).api.v2
     with suppress(Refused):
         return max(0, v2.index() - v2_index)

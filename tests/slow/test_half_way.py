@@ -63,3 +63,13 @@ def test_with_a_host_lost_in_mid_swap_the_others_go_back_to_v2(make_lab, killer)
     lost.power_on()
     killer.run("upgrade", cluster, "--yes")
     assert_writes_kept(lab)
+
+
+def test_writes_to_both_stores_after_a_kill_are_all_kept(lab, killer):
+    killer.kill("upgrade", lab.cluster_file, "--yes", at=("client-config", 1, "after"))
+    lab.hosts[0].start("origin-master")
+    await_writes(lab, 3)
+    V2(lab).put("/kubernetes.io/from-a-master-on-v2", "x")
+    killer.run("upgrade", lab.cluster_file, "--yes")
+    assert_writes_kept(lab)
+    assert "/kubernetes.io/from-a-master-on-v2" in v3_store(lab)
