@@ -1,7 +1,7 @@
 # Each target does its own set-up. It needs Linux, and Python 3.11 or later as $(PYTHON).
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -q -n 3 --dist loadfile
 
 .PHONY: demo test test-slow test-systemd test-faults lint bench clean
 

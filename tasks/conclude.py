@@ -33,7 +33,8 @@ def verify_cluster(session: Session, move: Move | None) -> None:
     if not session.recorded:
         outcome.summary = "Nothing to do: the cluster is as it should be."
         return
-    if problems := differences(session.members, v2=False):
+    # A migration has just compared every key on every member, and each hop does so too.
+    if problems := not move and differences(session.members, v2=False):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
     if downtime := session.run.find(DOWNTIME):
         clients.require_running(session, downtime.data["running"])

@@ -31,9 +31,8 @@ def copy_keys(session: Session, move: Move) -> None:
 @step("Verify the copy")
 def verify_copy(session: Session, move: Move) -> None:
     """Compares every key, value and lease with v2, still while the clients run."""
-    session.note(f"{move.verify_ahead()} keys")
-    if move.scratch:
-        move.record.read_all_logs()  # now, so that little is left to read once etcd has stopped
+    checked = move.verify_ahead(lambda: rebuild.prepare_hosts(move)) if move.scratch else move.verify_ahead()
+    session.note(f"{checked} keys")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -24,8 +24,11 @@ _ADVICE = "point PREFECT_HOME at a folder that you can write to, or PREFECT_API_
 
 
 @contextmanager
-def prefect_api(*, ui: bool = False) -> Iterator[Path | None]:
-    """Yields the file that holds the server's password, if the server is etcdlift's."""
+def prefect_api(*, ui: bool = False, meanwhile: Callable[[], object] = lambda: None) -> Iterator[Path | None]:
+    """Yields the file that holds the server's password, if the server is etcdlift's.
+
+    `meanwhile` is called while that server starts, if one has to.
+    """
     from prefect.settings import get_current_settings
 
     if not ui:
@@ -45,7 +48,7 @@ def prefect_api(*, ui: bool = False) -> Iterator[Path | None]:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             password = _password(password_file)
             if not (url := _announced(address_file)):
-                url = stack.enter_context(_server(home, password, ui))
+                url = stack.enter_context(_server(home, password, ui, meanwhile))
                 if ui:
                     stack.enter_context(_announcing(address_file, url))
         except OSError as error:
@@ -101,7 +104,7 @@ def _announcing(path: Path, url: str) -> Iterator[None]:
 
 
 @contextmanager
-def _server(home: Path, password: str, ui: bool) -> Iterator[str]:
+def _server(home: Path, password: str, ui: bool, meanwhile: Callable[[], object]) -> Iterator[str]:
     defaults = {
         "PREFECT_SERVER_UI_API_URL": "/api",  # so that the UI also works through a tunnel
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "etcdlift-ui"),  # site-packages may be read-only
@@ -118,6 +121,7 @@ def _server(home: Path, password: str, ui: bool) -> Iterator[str]:
         )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
     with server:
+        meanwhile()
         _await_ready(server)
         yield url
 

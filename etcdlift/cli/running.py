@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,9 @@ def run_flow(name: str, cluster: str, **parameters: Any) -> Outcome:
     operator = TerminalOperator()
     with ExitStack() as stack:
         stack.callback(current_operator.reset, current_operator.set(operator))
-        stack.enter_context(prefect_api())
-        flow = getattr(importlib.import_module(f"etcdlift.flows.{name}"), name)
+        load = partial(importlib.import_module, f"etcdlift.flows.{name}")
+        stack.enter_context(prefect_api(meanwhile=load))
+        flow = getattr(load(), name)
         try:
             outcome: Outcome = flow(cluster=cluster, **parameters)
         except Exception:

@@ -17,6 +17,7 @@ from etcdlift.errors import LiftError, Refused, Transient
 from etcdlift.etcd import snap, v2_store
 from etcdlift.etcd.wal import WalReader
 from etcdlift.remote import files
+from etcdlift.remote.patch import Patch
 from etcdlift.state.journal import Change, Migration, new_id
 
 STAGE, STOP, SWAP, START = "stage-data", "stop-etcd", "swap-data", "start-etcd"
@@ -42,9 +43,18 @@ def can_bump(member: Member) -> bool:
 
 
 def stage(
-    session: Session, key: str, db: Path, records: Mapping[str, MemberRecord], bump: bool = False
+    session: Session,
+    key: str,
+    db: Path,
+    records: Mapping[str, MemberRecord],
+    bump: bool = False,
+    sent: Path | None = None,
 ) -> None:
-    """Restores the v3 snapshot `db` beside each member's data, as a cluster with a new id."""
+    """Restores the v3 snapshot `db` beside each member's data, as a cluster with a new id.
+
+    `sent` is an earlier snapshot that went to `send_ahead`. The restore checks the result's SHA-256.
+    """
+    patch = Patch(sent, db)
     peers = [f"{m.launch.name}={url}" for m in session.members for url in records[m.name].peer_urls]
     shared = ["--initial-cluster", ",".join(peers), "--initial-cluster-token", f"etcdlift-{new_id()}"]
     shared += ["--bump-revision", str(_BUMP), "--mark-compacted"] if bump else []
@@ -54,11 +64,13 @@ def stage(
         own = ["--name", member.launch.name, "--initial-advertise-peer-urls", ",".join(record.peer_urls)]
         script = f"""set -e
 if ! test -d {data}; then mkdir -p {data}; chmod 700 {data}; restorecon {data} 2>/dev/null || :; fi
-rm -rf {new}; mkdir -m 700 {new}; cd {new}; cat > snapshot
+rm -rf {new}; mkdir -m 700 {new}; cd {new}
+{f"mv {quote(_sent(member))} snapshot" if sent else ": > snapshot"}
+{patch.script("snapshot")}
 {restore_tool(member)} snapshot restore snapshot --data-dir data {join([*shared, *own])} >&2
 rm snapshot; chown -R {quote(record.owner)} .; test -d {data}/member || chown {quote(record.owner)} {data}
 sync data/member/*/* data/member/* data/member"""
-        member.host.change(script, "restore the v3 snapshot", stdin=files.pieces(db))
+        member.host.change(script, "restore the v3 snapshot", stdin=patch.data())
 
     with session.change(STAGE, key=key):
         each(restore, session.members)
@@ -66,6 +78,19 @@ sync data/member/*/* data/member/* data/member"""
         log = WalReader(first.host, f"{_staged(first)}/data/member/wal", 0)
         list(log.entries())
         session.journal.cluster_ids.append(f"{log.identity.cluster_id:x}")
+
+
+def send_ahead(session: Session, db: Path) -> None:
+    each(
+        lambda m: m.host.change(
+            f"umask 077; cat > {quote(_sent(m))}", "send a snapshot", stdin=files.pieces(db)
+        ),
+        session.members,
+    )
+
+
+def discard_sent(session: Session) -> None:
+    attempt_each(lambda m: m.host.change(f"rm -f {quote(_sent(m))}", "remove a snapshot"), session.members)
 
 
 def graft_v2(session: Session, content: Callable[[bytes], bytes]) -> None:
@@ -173,6 +198,10 @@ def _places(member: Member) -> list[str]:
 
 def _aside(place: str, change: Change) -> str:
     return f"{place}.etcdlift-{int(change.started)}-{change.number}"
+
+
+def _sent(member: Member) -> str:
+    return f"{member.spec.state_dir}/snapshot-ahead"
 
 
 def _staged(member: Member) -> str:

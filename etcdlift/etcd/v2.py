@@ -21,7 +21,7 @@ from etcdlift.etcd.route import Route
 
 _QUICK = 10.0
 _LISTING = 600.0
-_SMALL = 500
+_SMALL = 100
 _ABSENT = (100, 104)  # "key not found"; "not a directory", when a parent has become a key
 
 
@@ -108,9 +108,10 @@ class V2:
             nodes = [] if path == "/" else list(islice(self.walk(path.encode()), _SMALL))
             return nodes if path != "/" and len(nodes) < _SMALL else None
 
-        for at in range(0, len(paths), 128):
-            some = paths[at : at + 128]
-            for path, nodes in zip(some, each(if_small, some, 8), strict=True):
+        workers = min(64, 8 + int(self._route.round_trip() * 1200)) if len(paths) > 8 else 8
+        for at in range(0, len(paths), 8 * workers):
+            some = paths[at : at + 8 * workers]
+            for path, nodes in zip(some, each(if_small, some, workers), strict=True):
                 yield path, self.walk(path.encode()) if nodes is None else nodes
 
     def put(self, path: str, **fields: object) -> None:

@@ -18,7 +18,7 @@ from etcdlift.preflight.findings import some
 FIRST, PAST = b"/", b"0"  # the bounds of every key that can come from v2
 CONFLICT_ADVICE = "delete them from v3 if v2 is right, or give their prefix the policy `skip` if v3 is"
 _ROUNDS = 8
-_CHUNK_WRITES, _CHUNK_BYTES = 32_000, 24 << 20
+_CHUNK_WRITES, _CHUNK_BYTES = 32_000, 16 << 20
 
 
 class Copier:
@@ -28,12 +28,24 @@ class Copier:
         self._book = LeaseBook()
         self._done = 0
 
-    def sync(self, v3: V3, clock: ServerClock, generation: int, *, last: bool, rate: int | None) -> int:
-        """One pass. Returns how many keys it wrote or deleted. `generation` changes when leases restart."""
+    def sync(
+        self,
+        v3: V3,
+        clock: ServerClock,
+        generation: int,
+        *,
+        last: bool,
+        rate: int | None,
+        renew: float = math.inf,
+    ) -> int:
+        """One pass. Returns how many keys it wrote or deleted.
+
+        When `generation` changes, keys with up to `renew` seconds to live get new leases.
+        """
         mirror, self._done = self._mirror, 0
         worn = self._book.retire_worn() if last else []
         if mirror.touched is not None:
-            mirror.touched |= mirror.expiring(clock.now() if generation == self.generation else math.inf)
+            mirror.touched |= mirror.expiring(clock.now() + (0 if generation == self.generation else renew))
             mirror.touched.update(*map(mirror.ruled, worn))
         self.generation = generation
         for _ in range(_ROUNDS):

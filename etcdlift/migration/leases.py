@@ -33,6 +33,11 @@ def lease_for(expires: float, now: float, generation: int) -> int:
     return _BY_EXPIRY << 47 | generation % 2048 << 36 | round(deadline / _TICK)
 
 
+def too_short_for(delay: float) -> float:
+    """The life below which a lease that starts again after `delay` seconds would end too late."""
+    return 100 * (2 * delay + _OUT_OF_OUR_HANDS)
+
+
 def deadline_of(lease: int) -> float:
     return lease % (1 << 36) * _TICK
 

@@ -6,26 +6,16 @@ moment. After each pass the markers become ranges in the journal and are deleted
 
 import secrets
 from bisect import bisect_right
-from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
 from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.state.journal import Migration
+from etcdlift.state.ranges import merged
 
 # Every migrated key starts with a slash, so these cannot collide with one.
 START, END = b"etcdlift/", b"etcdlift0"
 _OWNER = START + b"owner"
-
-
-def merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    result: list[tuple[int, int]] = []
-    for low, high in sorted(ranges):
-        if result and low <= result[-1][1] + 1:
-            result[-1] = (result[-1][0], max(high, result[-1][1]))
-        else:
-            result.append((low, high))
-    return result
 
 
 class Ledger:

@@ -1,8 +1,10 @@
 """One attempt at the migration: the copy and its verification, towards the live cluster or a scratch etcd."""
 
+import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from pathlib import Path
 
 from etcdlift.cluster.quorum import pick
 from etcdlift.cluster.session import Session
@@ -13,7 +15,7 @@ from etcdlift.etcd.v3 import V3
 from etcdlift.migration.change_record import ChangeRecord
 from etcdlift.migration.clock import ServerClock
 from etcdlift.migration.copier import Copier
-from etcdlift.migration.leases import granted_for
+from etcdlift.migration.leases import granted_for, too_short_for
 from etcdlift.migration.ledger import Ledger
 from etcdlift.migration.mirror import Mirror, ancestors
 from etcdlift.migration.policy import Policies, clamp
@@ -27,6 +29,7 @@ COPY = "copy"
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
 _HEADROOM = 100  # v2 indexes that expiries may use up before etcd stops
 _MOST_ROOTS = 1000
+_SHORT_ROUND = 4  # seconds
 
 
 class Move:
@@ -39,6 +42,8 @@ class Move:
         self.closing = session.closing.enter_context(ExitStack())
         self.granted: dict[int, int] = {}  # what the server made of each rule's TTL
         self.total = 0  # keys, for the progress bar
+        self._renewed = 0.0
+        self.sent: Path | None = None  # the snapshot that the hosts have already
         self._quiet_since = (0, 0.0)  # a raft index and a time
         self.migration = session.journal.migration or Migration(strategy=strategy)
         # In a scratch etcd every key is ours, which must never be said of the live cluster.
@@ -52,7 +57,7 @@ class Move:
         expected = Expectations(self.record, policies.prefixes, session.tick)
         self.verifier = Verifier(expected, [r.spec for r in policies.rules], self.limits, own, session.tick)
 
-    def copy(self, *, last: bool = False) -> int:
+    def copy(self, *, last: bool = False, renew: bool = False) -> int:
         """Returns how many keys it wrote or deleted."""
         session, migration = self.session, self.migration
         migration.strategy, session.journal.migration = self.strategy, migration
@@ -72,10 +77,15 @@ class Move:
                 self.granted[ttl] = granted_for(v3, ttl)
             began, self._own.term = clock.now(), v3.status().term
             self._own.copied_at = began if last or not self._copier.generation else self._own.copied_at
-            # A restore starts every lease afresh, so a rebuild grants them all at the last moment.
-            generation = 1 + last if self.scratch else self._own.term
+            generation, horizon = self._own.term, math.inf
+            if self.scratch:
+                # A restore starts every lease again. So all are renewed just before the downtime, and within
+                # it only those that cannot bear the delay since.
+                generation = max(1, self._copier.generation) + (last or renew)
+                horizon = too_short_for(began - self._renewed) if last else horizon
+                self._renewed = began if renew else self._renewed
             rate = None if last or self.scratch else session.spec.migration.rate_limit
-            count = self._copier.sync(v3, clock, generation, last=last, rate=rate)
+            count = self._copier.sync(v3, clock, generation, last=last, rate=rate, renew=horizon)
             migration.v2_index, migration.copied_at = copied_index, self._own.copied_at
             migration.roots = sorted(self.mirror.roots) if len(self.mirror.roots) <= _MOST_ROOTS else ["/"]
         self._ledger.clear_markers(v3)
@@ -94,12 +104,17 @@ class Move:
             sorted(self.verifier.foreign)[:_MOST_ROOTS],
         )
 
-    def verify_ahead(self) -> int:
+    def verify_ahead(self, meanwhile: Callable[[], None] = lambda: None) -> int:
         """Checks everything while clients run, and leaves for later only what they wrote meanwhile."""
         self._check()
         checked = self.verifier.checked
-        self.copy()
-        found, copied_to = self._check(), self.mirror.mark
+        meanwhile()
+        for renew in (True, False, False):
+            began = time.monotonic()
+            self.copy(renew=renew)
+            found, copied_to = self._check(), self.mirror.mark
+            if time.monotonic() - began < _SHORT_ROUND:  # so the next, in the downtime, will be shorter still
+                break
         self.mirror.refresh()
         written, touched = self.record.since(copied_to), self.mirror.touched
         if written is not None and touched is not None:

@@ -39,6 +39,18 @@ def seed(move: Move) -> None:
     )
 
 
+def prepare_hosts(move: Move) -> None:
+    """Before the downtime, so that little is left to send, and little of the logs to read."""
+    assert move.scratch
+    session = move.session
+    sent = move.closing.enter_context(workspace(session)) / "db"
+    save_v3(move.scratch.v3.snapshot(), sent, session.tick)
+    move.closing.callback(data_dirs.discard_sent, session)
+    data_dirs.send_ahead(session, sent)
+    move.sent = sent
+    move.record.read_all_logs()
+
+
 def stage(move: Move) -> None:
     assert move.scratch
     session = move.session
@@ -48,7 +60,8 @@ def stage(move: Move) -> None:
     move.outrun_v2()
     with workspace(session) as folder:
         save_v3(move.scratch.v3.snapshot(), folder / "db", session.tick)
-        data_dirs.stage(session, KEY, folder / "db", records)
+        sent, move.sent = move.sent, None  # an attempt uses it up
+        data_dirs.stage(session, KEY, folder / "db", records, sent=sent)
 
 
 def swap(move: Move) -> None:

@@ -18,7 +18,7 @@ from etcdlift.spec.hosts import HostSpec
 
 CHUNK = 1 << 20
 FENCED_OUT = 97  # the exit status of a change whose run no longer holds the lock
-_WINDOW = 32 << 20  # large enough that a slow round trip does not limit a transfer
+_WINDOW = 8 << 20  # large enough that a slow round trip does not limit a transfer
 _SESSIONS = 8  # sshd allows ten
 _STARTED = b"etcdlift-started\n"
 _PROMPT = b"etcdlift-sudo-prompt"

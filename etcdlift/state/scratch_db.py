@@ -6,7 +6,7 @@ import sqlite3
 def open_scratch_db(schema: str) -> sqlite3.Connection:
     """SQLite unlinks a nameless database as it opens it, so no stored value outlives the process."""
     db = sqlite3.connect("", check_same_thread=False)
-    db.executescript(f"PRAGMA page_size=16384; PRAGMA cache_size=-32768; PRAGMA journal_mode=OFF; {schema}")
+    db.executescript(f"PRAGMA page_size=16384; PRAGMA cache_size=-16384; PRAGMA journal_mode=OFF; {schema}")
     return db
 
 

@@ -16,7 +16,7 @@ from tests.harness import V2, assert_writes_kept, await_writes, config_files, co
 
 SCENARIOS = {"online": ["--strategy", "online"], "rebuild": ["--strategy", "rebuild"], "hop": ["--to", "3.3"]}
 SAMPLE, SEED = (int(os.environ.get(name) or 0) for name in ("FAULT_SAMPLE", "FAULT_SEED"))
-SHARDS = 1 if SAMPLE else 4
+SHARDS = 1 if SAMPLE else 3
 
 
 def set_up(make_lab, scenario):
@@ -105,5 +105,6 @@ def test_a_killed_run_rolls_back_and_resumes(make_lab, killer, scenario, shard):
                 resume(killer, lab, scenario, discarded)
             except Exception:
                 failures.append(f"{point} in {lab.folder}:\n{traceback.format_exc()}")
+                (lab.folder / "failure").write_text(failures[-1])
     print(f"{scenario} has {len(points)} points: {len(chosen)} were tried, and {len(failures)} failed")
     assert not failures, "\n".join(failures)

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from etcdlift.etcd.limits import Limits
 from etcdlift.migration import leases
 from etcdlift.migration.change_record import hidden_roots, readable
-from etcdlift.migration.ledger import merged
 from etcdlift.migration.mirror import Row
 from etcdlift.migration.policy import Policies, clamp
 from etcdlift.migration.profile import Layout
 from etcdlift.migration.reconcile import Write, batched, decide, paired
 from etcdlift.spec.migration import MigrationSpec, PrefixPolicy, TtlRule
+from etcdlift.state.ranges import merged
 from etcdlift.verification.expected import Expected, covers, digest_of
 from etcdlift.verification.judge import LeaseReading, Moment, judge_key, judge_lease
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import random
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from etcdlift.backup.retention import expired
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
+from etcdlift.remote.patch import Patch
 from etcdlift.spec.backup import BackupSpec
 from etcdlift.state.copies import choose
 from etcdlift.state.envelope import Torn, decode, encode
@@ -123,3 +126,15 @@ def test_the_journal_forgets_old_runs_but_no_open_one():
 )
 def test_retention_goes_by_recorded_time_and_keeps_the_newest(policy, needed, doomed):
     assert expired({"a": 60, "b": 80, "m": 90, "z": 70}, BackupSpec(**policy), needed, now=100) == doomed
+
+
+@pytest.mark.parametrize("length", [700_000, 1_500_000, 2_000_001])
+def test_a_patch_sends_only_what_differs(tmp_path, length):
+    old, new = tmp_path / "old", tmp_path / "new"
+    content = random.Random(1).randbytes(2_000_001)
+    old.write_bytes(content[:1_500_000])
+    new.write_bytes(b"changed" + content[7:length])
+    patch = Patch(old, new)
+    data = b"".join(patch.data())
+    subprocess.run(["sh", "-ec", patch.script(str(old))], input=data, check=True)
+    assert old.read_bytes() == new.read_bytes() and len(data) < length
