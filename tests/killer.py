@@ -102,8 +102,9 @@ def _instrument(order, folder):
     @contextmanager
     def change(self, kind, *args, **data):
         with real_change(self, kind, *args, **data) as entry:
-            seen[kind] += 1
-            name = [kind, seen[kind]]
+            label = f"{kind} {entry.key}" if kind == "copy" else kind
+            seen[label] += 1
+            name = [label, seen[label]]
             reach(*name, "before")
             open_changes[:] = [name]
             yield entry

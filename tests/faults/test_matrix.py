@@ -90,6 +90,8 @@ def test_a_killed_run_rolls_back_and_resumes(make_lab, killer, scenario, shard):
         points = killer.run("upgrade", lab.cluster_file, *words).points
     if scenario == "hop":
         points = [point for point in points if point[0] != "configure-etcd"]  # the others have those
+    # Only a slow run has a third pass.
+    points = [point for point in points if not (point[0] == "copy first" and point[1] > 2)]
     assert len(points) >= 10
     chosen = random.Random(f"{scenario} {SEED}").sample(points, SAMPLE) if SAMPLE else points[shard::SHARDS]
     if only := os.environ.get("FAULT_POINT"):

@@ -58,7 +58,7 @@ def test_after_every_data_directory_is_destroyed_a_restore_brings_back_both_stor
 def test_retention_spares_what_an_open_run_needs(make_lab, lift, killer):
     lab = make_lab(members=1, tls=False, keys=5)
     cluster = configure(lab, backup={"keep": 1, "url": str(lab.folder / "kept")})
-    killer.kill("upgrade", cluster, "--yes", at=("copy", 1, "before"))
+    killer.kill("upgrade", cluster, "--yes", at=("copy first", 1, "before"))
 
     def listed():
         return [backup["id"] for backup in lift("backup", cluster, "--list", "--json").json["backups"]]
@@ -71,7 +71,9 @@ def test_retention_spares_what_an_open_run_needs(make_lab, lift, killer):
 
 def test_a_scratch_etcd_admits_no_one_else_and_ends_with_a_killed_run(make_lab, killer):
     lab = make_lab(members=1, tls=False, keys=5)
-    run = killer.freeze("upgrade", configure(lab), "--yes", "--strategy", "rebuild", at=("copy", 1, "after"))
+    run = killer.freeze(
+        "upgrade", configure(lab), "--yes", "--strategy", "rebuild", at=("copy first", 1, "after")
+    )
     (pid_file,) = lab.hosts[0].state_dir.glob("scratch/*/pid")
     process = Path("/proc", pid_file.read_text().strip())
     (url,) = (

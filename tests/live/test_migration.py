@@ -77,7 +77,7 @@ def test_the_controller_lease_is_clamped_and_the_report_shows_what_the_server_gr
     master.write_text(text)
     assert rule(lift("plan", cluster, "--json").json, "/openshift.io/oauth/authorizetokens")["clamped"] == 60
 
-    run = killer.freeze("upgrade", cluster, "--yes", "--strategy", "online", at=("copy", 3, "after"))
+    run = killer.freeze("upgrade", cluster, "--yes", "--strategy", "online", at=("copy last", 1, "after"))
     assert lease(lab, v3_store(lab)[CONTROLLERS]["lease"])[0] == 4
     row = rule(run.go_on().wait(0).json, CONTROLLERS)
     assert (row["configured"], row["clamped"], row["granted"], row["matched"], row["leased"]) == (
@@ -98,7 +98,7 @@ def small(make_lab):
 
 def test_damage_before_the_cut_over_fails_verification_by_name(small, lift, killer):
     lab, cluster = small, small.cluster_file
-    run = killer.freeze("upgrade", cluster, "--yes", at=("copy", 3, "after"))
+    run = killer.freeze("upgrade", cluster, "--yes", at=("copy last", 1, "after"))
     store = v3_store(lab)
     changed, deleted = [key for key, kv in store.items() if key[0] == "/" and "lease" not in kv][:2]
     detached = next(key for key, kv in store.items() if "lease" in kv)
@@ -140,7 +140,7 @@ def test_damage_before_the_cut_over_fails_verification_by_name(small, lift, kill
 def test_a_run_killed_in_the_copy_or_after_the_cut_over_finishes_and_overwrites_nothing(small, lift, killer):
     lab, cluster = small, small.cluster_file
     lab.etcdctl("put", "/lab/native-v3", "not ours")
-    killer.kill("upgrade", cluster, "--yes", at=("copy", 1, "after"))
+    killer.kill("upgrade", cluster, "--yes", at=("copy first", 1, "after"))
     gone, newer = [entry.key for entry in lab.seeded()][:2]
     assert gone in v3_store(lab)
     V2(lab).send("DELETE", gone)

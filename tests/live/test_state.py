@@ -31,7 +31,7 @@ def test_of_two_runs_one_proceeds_and_a_frozen_holder_stops_when_it_wakes(make_l
     cluster = configure(lab, lock_timeout=8)
     lift("status", cluster)
     runs = [
-        killer.start("upgrade", cluster, "--yes", at=("copy", 1, "before"), send=signal.SIGSTOP)
+        killer.start("upgrade", cluster, "--yes", at=("copy first", 1, "before"), send=signal.SIGSTOP)
         for _ in range(2)
     ]
     wait_for(
@@ -97,7 +97,10 @@ def test_bad_journals_are_repaired_from_the_copies_or_refused(make_lab, lift, ki
 def test_a_signal_stops_at_a_safe_point_with_the_clients_running(make_lab, killer):
     lab = make_lab(profile="openshift", members=1, tls=False, keys=20)
     cluster, before = configure(lab, migration={"strategy": "online"}), config_files(lab)
-    for number, point in ((signal.SIGINT, ("copy", 1, "before")), (signal.SIGTERM, ("copy", 3, "before"))):
+    for number, point in (
+        (signal.SIGINT, ("copy first", 1, "before")),
+        (signal.SIGTERM, ("copy last", 1, "before")),
+    ):
         stopped = killer.run("upgrade", cluster, "--yes", at=point, send=number, expect=1).json
         assert "safe point" in stopped["error"] and "run `etcdlift upgrade` again" in stopped["next"]
         assert not (lab.hosts[0].state_dir / "lock").exists()
@@ -130,7 +133,7 @@ def test_no_secret_reaches_a_log_a_journal_a_report_or_prefect(make_lab, killer,
     cluster = configure(lab, name="secretive")
 
     failing = killer.freeze(
-        "upgrade", cluster, "--yes", "--strategy", "online", at=("copy", 3, "after"), env=env
+        "upgrade", cluster, "--yes", "--strategy", "online", at=("copy last", 1, "after"), env=env
     )
     seen = [subprocess.check_output(["ps", "axww"], text=True)]
     lab.etcdctl("put", "/kubernetes.io/secrets/one", stdin=f"{planted}-other".encode())

@@ -126,7 +126,7 @@ def test_a_host_is_down_at_the_resume(make_lab, killer):
 def test_the_prefect_server_is_killed(make_lab, killer):
     lab = openshift(make_lab, members=1)
     own = {"PREFECT_API_URL": "", "PREFECT_API_AUTH_STRING": ""}
-    run = killer.freeze("upgrade", lab.cluster_file, *ONLINE, at=("copy", 3, "before"), env=own)
+    run = killer.freeze("upgrade", lab.cluster_file, *ONLINE, at=("copy last", 1, "before"), env=own)
     (server,) = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
     os.kill(int(server), signal.SIGKILL)
     assert run.go_on().wait(0).json["downtime"]["seconds"] < 30

@@ -43,7 +43,7 @@ def test_a_rollback_that_was_given_up_blocks_nothing_and_a_later_one_spares_othe
 
 def test_a_busy_client_that_stays_on_v2_does_not_outrun_a_rebuild(lab, killer):
     configure(lab, migration={"strategy": "rebuild", "prefixes": [{"prefix": "/busy", "policy": "leave"}]})
-    run = killer.freeze("upgrade", lab.cluster_file, "--yes", at=("copy", 3, "after"))
+    run = killer.freeze("upgrade", lab.cluster_file, "--yes", at=("copy last", 1, "after"))
     v2 = V2(lab)
     index = max(v2.send("PUT", "/busy/key", value=str(number))["index"] for number in range(400))
     run.go_on().wait(0)
