@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from etcdlift.errors import LiftError, Refused
 from etcdlift.report.operator import Operator
-from etcdlift.report.outcome import Outcome, printable
+from etcdlift.report.outcome import Lines, Outcome, printable
 from etcdlift.report.terminal import open_console, plain, show
 
 
@@ -50,7 +50,11 @@ class TerminalOperator(Operator):
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
         if in_advance:
-            self.say(plan.summary)
+            with suppress(OSError):  # the tables and diffs come with the result
+                show(
+                    self._console,
+                    Outcome(plan.summary, parts=[p for p in plan.parts if isinstance(p, Lines)]),
+                )
             return
         show(self._console, plan)
         if not (sys.stdin and sys.stdin.isatty()):

@@ -1,5 +1,5 @@
 """A joiner replays the raft log unless the leader has a snapshot to send. Keys that `etcdctl migrate` wrote
-straight into the backend are in no log, so such a joiner would silently lack them (etcd issue 8804).
+straight into the backend are in no log, so such a joiner would silently lack them.
 """
 
 import itertools

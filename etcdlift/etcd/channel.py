@@ -1,0 +1,199 @@
+"""gRPC to one etcd: connections, logging in, pipelining and errors.
+
+The only module that imports the client library.
+
+python-etcd3 cannot be imported with a current protobuf, so this uses its fork, etcd-sdk-python, and of
+that the generated stubs, which are three times as fast as its helpers.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import grpc
+from pyetcd import etcdrpc
+
+from etcdlift.credentials import reveal
+from etcdlift.errors import LiftError, Transient
+from etcdlift.etcd import records
+from etcdlift.etcd.release import Release
+from etcdlift.etcd.route import Route
+
+rpc: Any = etcdrpc  # the request messages, such as rpc.PutRequest
+
+QUICK = 10.0
+_BULK = 45.0
+SLOW = 120.0
+_MOST_LANES = 40
+_STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "WatchStub")
+_PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "INTERNAL")
+_PASSING_WORDS = ("timed out", "no leader", "too many requests", "leader changed", "stopped", "context")
+
+
+class Rejected(LiftError):
+    """etcd understood the request and said no."""
+
+
+class Compacted(Rejected):
+    """The revision is no longer kept."""
+
+
+class Channel:
+    """Safe to use from several threads."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._channels: list[grpc.Channel] = []
+        self._lanes: dict[int, dict[str, Any]] = {}
+        self._token: tuple[tuple[str, str], ...] | None = None
+        self._opening = threading.Lock()
+
+    def close(self) -> None:
+        for channel in self._channels:
+            channel.close()
+
+    def call(self, method: str, request: Any, timeout: float = QUICK) -> Any:
+        """Any unary call, by its name in rpc.proto."""
+        return next(self.pipeline(method, [request], 1, timeout))
+
+    def pipeline(
+        self, method: str, requests: Iterable[Any], depth: int, timeout: float = SLOW
+    ) -> Iterator[Any]:
+        """The responses in order, with up to `depth` requests in flight."""
+        for reply in self.pipeline_or_rejection(method, requests, depth, timeout):
+            if isinstance(reply, Rejected):
+                raise reply
+            yield reply
+
+    def bulk(self, method: str, requests: Iterable[Any]) -> Iterator[Any]:
+        """For large requests. Old etcd takes 64 KiB a round trip on each connection, so this opens many."""
+        lanes = min(_MOST_LANES, 1 + int(self._route.round_trip() * 800))
+        return self.pipeline_or_rejection(method, requests, 6 + lanes, _BULK, lanes)
+
+    def pipeline_or_rejection(
+        self, method: str, requests: Iterable[Any], depth: int, timeout: float = SLOW, lanes: int = 1
+    ) -> Iterator[Any]:
+        """Like `pipeline`, with a Rejected in the place of each response that etcd turned down."""
+        flying: deque[tuple[Any, Any]] = deque()
+
+        def send(request: Any, lane: int = 0) -> Any:
+            return self._methods(lane)[method].future(request, timeout=timeout, metadata=self._metadata())
+
+        def receive() -> Any:
+            request, future = flying.popleft()
+            if self._token_expired(future.exception()):
+                future = send(request)
+            if not future.exception():
+                return future.result()
+            if isinstance(error := self._translated(future.exception()), Rejected):
+                return error
+            raise error from None
+
+        for number, request in enumerate(requests):
+            flying.append((request, send(request, number % lanes)))
+            if len(flying) >= depth:
+                yield receive()
+        while flying:
+            yield receive()
+
+    def _stream(self, method: str, request: Any, timeout: float) -> Iterator[Any]:
+        self.call("Range", rpc.RangeRequest(key=b"\0"))  # renews the token, as a stream cannot
+        stream = self._methods()[method](request, timeout=timeout, metadata=self._metadata())
+        try:
+            yield from stream
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+        finally:
+            stream.cancel()
+
+    def _methods(self, lane: int = 0) -> dict[str, Any]:
+        with self._opening:
+            if lane not in self._lanes:
+                channel = self._open_channel()
+                self._channels.append(channel)
+                self._lanes[lane] = {
+                    name: method
+                    for stub in _STUBS
+                    for name, method in vars(getattr(rpc, stub)(channel)).items()
+                }
+                # The stubs predate learners. The reply is not needed.
+                self._lanes[lane]["MemberPromote"] = channel.unary_unary(
+                    "/etcdserverpb.Cluster/MemberPromote", lambda request: request.SerializeToString()
+                )
+                self._lanes[lane]["LeaseLeases"] = channel.unary_unary(
+                    "/etcdserverpb.Lease/LeaseLeases", response_deserializer=records.LeaseList.FromString
+                )
+            return self._lanes[lane]
+
+    def _open_channel(self) -> grpc.Channel:
+        target, tls = f"unix:{self._route.tunnel.path}", self._route.tls
+        options: list[tuple[str, Any]] = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 200),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+            # Newer etcd closes a connection that pings as often as gRPC's bandwidth probe does.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", 16 << 20),
+        ]
+        if tls is None:
+            return grpc.insecure_channel(target, options)
+        options.append(("grpc.ssl_target_name_override", self._route.server_name))
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert), options)
+
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        password = reveal(self._route.secrets.password)
+        if password and self._token is None:
+            token = self._log_in(self._route.secrets.user, password)
+            if token is None:
+                raise self._route.denied("wrong user or password")
+            self._token = () if token == "off" else (("token", token),)
+        return self._token or ()
+
+    def _log_in(self, user: str, password: str) -> str | None:
+        """A token, "off" where auth is off, or None for a wrong password."""
+        try:
+            request = rpc.AuthenticateRequest(name=user, password=password)
+            return str(self._methods()["Authenticate"](request, timeout=QUICK).token)
+        except grpc.RpcError as error:
+            if "not enabled" in str(error.details()):
+                return "off"
+            if "authentication failed" in str(error.details()):
+                return "off" if self._open_on_3_1() else None
+            raise self._translated(error) from None
+
+    def _open_on_3_1(self) -> bool:
+        """3.1 checks a password before it looks whether auth is on, so only an anonymous read tells."""
+        methods = self._methods()
+        try:
+            if Release.parse(methods["Status"](rpc.StatusRequest(), timeout=QUICK).version) >= (3, 2):
+                return False
+            methods["Range"](rpc.RangeRequest(key=b"\0"), timeout=QUICK)
+        except grpc.RpcError as error:
+            if isinstance(failure := self._translated(error), Transient):
+                raise failure from None
+            return False
+        return True
+
+    def _token_expired(self, error: Any) -> bool:
+        if error and self._token and any(word in error.details() for word in ("auth token", "auth store")):
+            self._token = None
+            return True
+        return False
+
+    def _translated(self, error: Any) -> LiftError:
+        said, host = str(error.details()).removeprefix("etcdserver: "), self._route.host_name
+        if "compacted" in said:
+            return Compacted(said, host=host)
+        if "space exceeded" in said:
+            advice = (
+                "raise quota-backend-bytes on every member, run `etcdctl alarm disarm`, then run this again"
+            )
+            return Rejected("etcd's backend quota is reached", host=host, advice=advice)
+        if error.code().name == "PERMISSION_DENIED" or "user name is empty" in said:
+            return self._route.denied(said)
+        if error.code().name in _PASSING or any(word in said for word in _PASSING_WORDS):
+            return self._route.fault(said)
+        return Rejected(f"etcd refused a request: {said}", host=host)
