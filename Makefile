@@ -18,9 +18,9 @@ test-slow: .venv/.dev
 test-systemd: .venv/.dev
 	$(PYTEST) tests/systemd
 
-# Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's.
+# Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev
-	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) --dist load -rP --show-capture=stdout tests/faults
+	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) -n 2 --dist load -rP --show-capture=stdout tests/faults
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

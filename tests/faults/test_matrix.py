@@ -5,6 +5,7 @@ The points come from a run that is not killed, so a new step is covered without 
 
 import os
 import random
+import re
 import subprocess
 import traceback
 
@@ -16,11 +17,12 @@ from tests.harness import V2, assert_writes_kept, await_writes, config_files, co
 
 SCENARIOS = {"online": ["--strategy", "online"], "rebuild": ["--strategy", "rebuild"], "hop": ["--to", "3.3"]}
 SAMPLE, SEED = (int(os.environ.get(name) or 0) for name in ("FAULT_SAMPLE", "FAULT_SEED"))
-SHARDS = 1 if SAMPLE else 3
+ONLY = os.environ.get("FAULT_POINT", "")  # a pattern, such as "swap-data 1 during"
+SHARDS = 1 if SAMPLE else 2
 
 
 def set_up(make_lab, scenario):
-    lab = make_lab(profile="openshift", keys=0 if scenario == "hop" else 200)
+    lab = make_lab(profile="openshift", keys=0 if scenario == "hop" else 60, writer_rate=3, heartbeat_ms=100)
     configure(lab)
     if scenario == "hop":  # its writers are on v3 already
         lab.offer("3.3")
@@ -93,9 +95,8 @@ def test_a_killed_run_rolls_back_and_resumes(make_lab, killer, scenario, shard):
     # Only a slow run has a third pass.
     points = [point for point in points if not (point[0] == "copy first" and point[1] > 2)]
     assert len(points) >= 10
+    points = [point for point in points if re.search(ONLY, " ".join(map(str, point)))]
     chosen = random.Random(f"{scenario} {SEED}").sample(points, SAMPLE) if SAMPLE else points[shard::SHARDS]
-    if only := os.environ.get("FAULT_POINT"):
-        chosen = [point for point in points if only in " ".join(map(str, point))]
     failures = []
     for point in chosen:
         with set_up(make_lab, scenario) as lab:
