@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.harness import ChurningClient, assert_migrated, configure, revision
+from tests.harness import V2, ChurningClient, assert_migrated, configure, revision, v3_store
 
 CASES = [
     ("3.1", 3, "online"),
@@ -42,3 +42,19 @@ def test_content_and_leases_are_equal(make_lab, killer, etcd, members, strategy)
 def test_a_rebuild_is_refused_where_etcdctl_has_no_migrate(make_lab, lift):
     lab = make_lab(etcd="3.5", members=1, keys=5)
     assert "--strategy online" in lift("preflight", lab.cluster_file, "--strategy", "rebuild", expect=2).out
+
+
+@pytest.mark.parametrize(("etcd", "bumped"), [("3.1", False), ("3.4", False), ("3.5", True)])
+def test_a_restore_bumps_the_revision_where_etcd_can_and_else_says_so(make_lab, lift, etcd, bumped):
+    lab = make_lab(etcd=etcd, members=1, tls=False, keys=20)
+    lab.etcdctl("put", "kept", "x")
+    before = V2(lab).store(), v3_store(lab)
+    lift("backup", lab.cluster_file)
+    for _ in range(3):
+        lab.etcdctl("put", "later", "x")
+    seen = revision(lab)
+    done = lift("restore", lab.cluster_file, "latest", "--yes", "--json").json
+    assert (V2(lab).store(), v3_store(lab)) == before
+    assert (done["revision_bumped"], revision(lab) > seen, "goes back" not in done["summary"]) == (
+        bumped,
+    ) * 3
