@@ -58,7 +58,7 @@ def test_backups_are_kept_pruned_checked_and_restored(s3, make_lab, lift):
     cluster, before = configure(lab, backup={"url": "s3://backups/etcd", "keep": 1}), V2(lab).store()
     first, second = (lift("backup", cluster, "--json").json for _ in range(2))
     assert second["deleted"] == [first["backup"]["id"]]
-    assert not s3.find(first["backup"]["path"])
+    assert s3.du(first["backup"]["path"]) == 0 < s3.du(second["backup"]["path"])
     assert lift("backup", cluster, "--list", "--json").json["backups"] == [second["backup"]]
     assert not list((lab.folder / "state").rglob("db"))
 
