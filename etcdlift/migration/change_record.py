@@ -4,6 +4,7 @@ A v2 watch misses hidden keys and TTL refreshes, and listings miss hidden keys. 
 Only names are taken from it: values and expiries are always read through the API.
 """
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ class ChangeRecord:
         self._members = members
         self._readers: dict[Member, WalReader] = {}
         self._written: dict[str, int] = {}  # path: the raft index of its last write
+        self._noting = threading.Lock()
         self._complete_after = 0
         self._last_mark = 0
         self._starting = True
@@ -57,12 +59,8 @@ class ChangeRecord:
 
     def read_all_logs(self) -> None:
         """Works on stopped members too. An acknowledged write is in the logs of a majority."""
-
-        def read(member: Member) -> list[Any]:
-            return list(self._reader(member).entries())
-
-        for entries in each(read, self._members):
-            self._note(entries)
+        # Noted as they are read: a reader gives each entry once, even if another member's read then fails.
+        each(lambda member: self._note(self._reader(member).entries()), self._members)
 
     def _mark(self) -> int:
         if not self._trusted:
@@ -103,4 +101,5 @@ class ChangeRecord:
                 if b"/_" in written:
                     self.hidden.update(hidden_roots(path))
                 if entry.index > self._complete_after:
-                    self._written[path] = max(entry.index, self._written.get(path, 0))
+                    with self._noting:
+                        self._written[path] = max(entry.index, self._written.get(path, 0))

@@ -116,7 +116,7 @@ class Host:
             command = f"timeout -k 5 {limit:g} {command}"  # on the host, so that nothing is left running
         with self._sessions:
             try:
-                channel = self._transport().open_session(_WINDOW, timeout=self.spec.ssh.connect_timeout)
+                channel = self._open_session()
                 try:
                     channel.settimeout(limit and limit + 15)
                     channel.exec_command(self._elevated(command))
@@ -131,6 +131,18 @@ class Host:
                 self.close()
                 cause = error or type(error).__name__
                 raise Unreachable(f"could not {what}: SSH failed ({cause})", host=self.name) from None
+
+    def _open_session(self) -> paramiko.Channel:
+        """A busy sshd still counts sessions that we have closed, and turns a new one down for a moment."""
+        transport, patience = self._transport(), self.spec.ssh.connect_timeout
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return transport.open_session(_WINDOW, timeout=patience)
+            except paramiko.SSHException:
+                if not transport.is_active() or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
 
     def _transport(self) -> paramiko.Transport:
         with self._login:

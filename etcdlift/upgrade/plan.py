@@ -78,5 +78,5 @@ def _plan_hops(session: Session, plan: Plan, to: str | None) -> None:
     look = partial(preview.plan_hops, session, to, running, plan.v2_stays, plan.v2_stored)
     plan.hops = findings.attempt("versions", look) or []
     plan.replaced_on_disk = preview.check_programs(session, findings, running, plan.hops)
-    plan.actions += [f"upgrade etcd {hop}, one member at a time" for hop in plan.hops]
+    plan.actions += [f"Upgrade etcd {hop}, one member at a time" for hop in plan.hops]
     plan.shown.absorb(preview.show_hops(session, findings, plan.hops))

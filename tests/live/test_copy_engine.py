@@ -5,6 +5,8 @@ import time
 import pytest
 
 from etcdlift.cluster.session import Session
+from etcdlift.errors import Unreachable
+from etcdlift.migration.change_record import ChangeRecord
 from etcdlift.migration.move import Move
 from etcdlift.migration.survey import read_policies
 from etcdlift.spec.load import load_cluster
@@ -79,3 +81,16 @@ def test_the_rate_limit_holds(make_lab):
         move, began = moving(session), time.monotonic()
         assert move.copy() == 300
         assert time.monotonic() - began >= 2
+
+
+def test_a_log_that_cannot_be_read_costs_no_entry_of_the_others(make_lab):
+    lab = make_lab(tls=False, keys=0)
+    with Session(load_cluster(lab.cluster_file)) as session:
+        record = ChangeRecord(session.members)
+        mark = record.mark()
+        V2(lab, lab.host(record.member.name)).put("/written", "x")
+        next(host for host in lab.hosts if host.name != record.member.name).power_off()
+        with pytest.raises(Unreachable):
+            record.read_all_logs()
+        record.mark()
+        assert record.since(mark) == {"/written"}
