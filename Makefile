@@ -1,7 +1,7 @@
 # Each target does its own set-up. It needs Linux, and Python 3.11 or later as $(PYTHON).
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 3 --dist loadfile
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
 .PHONY: demo test test-slow test-systemd test-faults lint bench clean
 
@@ -11,8 +11,9 @@ demo: .venv/.lab
 test: .venv/.dev
 	$(PYTEST) tests/live tests/unit
 
+# Three at a time, since many of these wait on timeouts.
 test-slow: .venv/.dev
-	$(PYTEST) tests/slow
+	$(PYTEST) -n 3 tests/slow
 
 # As root, with debootstrap and systemd-container.
 test-systemd: .venv/.dev
@@ -20,7 +21,7 @@ test-systemd: .venv/.dev
 
 # Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev
-	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) -n 2 --dist load -rP --show-capture=stdout tests/faults
+	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) --dist load -rP --show-capture=stdout tests/faults
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 def lab(make_module_lab):
-    lab = make_module_lab(members=1, tls=False, keys=20)
+    lab = make_module_lab(members=1, keys=20)  # its TLS settings are due a rewrite and a restart
     set_in_cluster_file(lab, {("name",): unique(), ("migration", "quiet_period"): 0.3})
     return lab
 
