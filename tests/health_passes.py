@@ -5,7 +5,9 @@ import pytest
 
 @pytest.fixture(scope="module", name="lab")
 def watched_lab(make_module_lab):
-    return make_module_lab(profile="openshift", writer_rate=0, tls=False, etcd="3.3")
+    return make_module_lab(
+        profile="openshift", writer_rate=0, tls=False, etcd="3.3", heartbeat_ms=100, election_ms=1500
+    )
 
 
 @pytest.fixture(name="health")

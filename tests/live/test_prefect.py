@@ -40,6 +40,12 @@ def unique():
     return f"t-{uuid4().hex[:8]}"
 
 
+def edit_block(api, block, data):
+    eventually(
+        lambda: api.http.patch(f"/block_documents/{block}", json={"data": data}).is_success, "the edit"
+    )
+
+
 def last_run(api, lab, flow):
     return api.runs(f"{load_cluster(lab.cluster_file).name} {flow}")[0]
 
@@ -96,7 +102,7 @@ class TestBlocks:
         EtcdCluster.from_spec(spec.model_copy(update={"ssh": ssh})).save(name)
         lift("preflight", name, expect=2)
 
-        api.http.patch(f"/block_documents/{saved}", json={"data": {"private_key": key.replace("\n", " ")}})
+        edit_block(api, saved, {"private_key": key.replace("\n", " ")})
         assert lift("preflight", name, "--json").json["ok"]
         refused = lift("upgrade", name, "--json", expect=2)
         run = api.runs(f"{name} upgrade")[0]
@@ -126,7 +132,7 @@ class TestBlocks:
         assert f"no file {name!r}" in lift("status", name, expect=2).err
         saved = EtcdCluster(name="a", ssh={"credentials": "nobody-saved-this"}).save(name)
         assert "SSH Credentials block named 'nobody-saved-this'" in lift("upgrade", name, expect=2).err
-        api.http.patch(f"/block_documents/{saved}", json={"data": {"lock_timeout": "soon"}})
+        edit_block(api, saved, {"lock_timeout": "soon"})
         assert "lock_timeout: " in lift("status", name, expect=2).err
 
     def test_two_clusters_cannot_be_served_under_one_name(self, lift, tmp_path):

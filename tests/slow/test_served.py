@@ -158,10 +158,13 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
 def test_the_cluster_block_can_be_edited_in_the_ui(served, page):
     path = "/block_types/slug/etcdlift-cluster/block_documents/name/lab"
     page.goto(f"{served.url}/v2/blocks/block/{served.api.get(path)['id']}/edit")
-    page.get_by_role("button", name="Save").wait_for()
-    page.locator("form textarea").last.fill("90s")
     shows(page, "Lock Timeout", "block")
-    page.get_by_role("button", name="Save").click()
+    page.locator("form textarea").last.fill("90s")
+    for _ in range(10):  # the server can refuse while a scheduled run is writing to its SQLite database
+        with page.expect_response(lambda response: response.request.method == "PATCH") as saving:
+            page.get_by_role("button", name="Save").click()
+        if saving.value.status < 500:
+            break
     eventually(lambda: served.api.get(path)["data"]["lock_timeout"] == "90s", "the block to be saved", 60)
 
 
