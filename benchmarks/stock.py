@@ -70,7 +70,7 @@ def migrate(lab: Lab) -> None:
 
 
 def _back_up(lab: Lab, host: LabHost) -> None:
-    """etcdctl reads the files of a running member, and now and then fails on them."""
+    """etcdctl reads the files of a running member, which may change under it."""
     folder = host.root / "var/lib/backup"
     for tries_left in (3, 2, 1, 0):
         try:

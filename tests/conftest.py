@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import tempfile
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ def _labs(tmp_path_factory):
     yield make
     for lab in labs:
         lab.down()
+        for log in list(lab.folder.rglob("wal")):  # 128 MB each, which would add up to tens of gigabytes
+            shutil.rmtree(log, ignore_errors=True)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ The points come from a run that is not killed, so a new step is covered without 
 import os
 import random
 import re
+import shutil
 import subprocess
 import traceback
 
@@ -109,5 +110,7 @@ def test_a_killed_run_rolls_back_and_resumes(make_lab, killer, scenario, shard):
             except Exception:
                 failures.append(f"{point} in {lab.folder}:\n{traceback.format_exc()}")
                 (lab.folder / "failure").write_text(failures[-1])
+        for host in lab.hosts:
+            shutil.rmtree(host.data_dir)
     print(f"{scenario} has {len(points)} points: {len(chosen)} were tried, and {len(failures)} failed")
     assert not failures, "\n".join(failures)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.backup.retention import expired
+from etcdlift.errors import LiftError
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
 from etcdlift.remote.patch import Patch
@@ -18,6 +19,7 @@ from etcdlift.spec.backup import BackupSpec
 from etcdlift.state.copies import choose
 from etcdlift.state.envelope import Torn, decode, encode
 from etcdlift.state.journal import Journal, Run
+from etcdlift.state.scratch_db import open_scratch_db
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 SAMPLE = Path(__file__).parents[1] / "samples/journal-format-1.json"
@@ -138,3 +140,9 @@ def test_a_patch_sends_only_what_differs(tmp_path, length):
     data = b"".join(patch.data())
     subprocess.run(["sh", "-ec", patch.script(str(old))], input=data, check=True)
     assert old.read_bytes() == new.read_bytes() and len(data) < length
+
+
+def test_a_working_table_that_runs_out_of_room_says_where_to_make_some():
+    db = open_scratch_db("PRAGMA max_page_count=3; CREATE TABLE t (value)")
+    with pytest.raises(LiftError, match="SQLITE_TMPDIR"):
+        db.executemany("INSERT INTO t VALUES (?)", [[bytes(100_000)]])
