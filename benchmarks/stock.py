@@ -6,7 +6,6 @@ each, and leases in batches and not key by key. It proves no backup and verifies
 
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -49,7 +48,9 @@ def await_health(lab: Lab, *hosts: LabHost) -> None:
 def migrate(lab: Lab) -> None:
     first, *others = lab.hosts
     stop_masters(lab)
-    _back_up(lab, first)
+    _etcdctl(
+        lab, 2, "backup", f"--data-dir={first.data_dir}", f"--backup-dir={first.root / 'var/lib/backup'}"
+    )
     stop_etcd(lab)
     _etcdctl(lab, 3, "migrate", f"--data-dir={first.data_dir}")
     config = first.etcd_config.read_text()
@@ -67,20 +68,6 @@ def migrate(lab: Lab) -> None:
     for host in lab.hosts:
         host.master_config.write_text(to_v3(ConfigFile(host.master_config.read_text(), host.name)))
     start_masters(lab)
-
-
-def _back_up(lab: Lab, host: LabHost) -> None:
-    """etcdctl reads the files of a running member, which may change under it."""
-    folder = host.root / "var/lib/backup"
-    for tries_left in (3, 2, 1, 0):
-        try:
-            return _etcdctl(lab, 2, "backup", f"--data-dir={host.data_dir}", f"--backup-dir={folder}")
-        except subprocess.CalledProcessError as error:
-            print(f"etcdctl backup failed: {error.stderr.decode()[-300:]}", file=sys.stderr)
-            if not tries_left:
-                raise
-            shutil.rmtree(folder, ignore_errors=True)
-    return None
 
 
 def _etcdctl(lab: Lab, api: int, *words: str) -> None:
