@@ -1,6 +1,6 @@
 from etcdlift.cluster import clients
 from etcdlift.cluster.compare import differences
-from etcdlift.cluster.quorum import PATIENCE, survey
+from etcdlift.cluster.quorum import require_well
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError
 from etcdlift.migration.cutover import DOWNTIME
@@ -24,11 +24,8 @@ def verify_rebuilt(session: Session) -> None:
 @step("Verify the cluster")
 def verify_cluster(session: Session, move: Move | None) -> None:
     """Requires healthy and equal members, running clients, and no write to v2 since the cut-over."""
-    outcome, releases = session.outcome, set()
-    for found in survey(session.members, PATIENCE).values():
-        if isinstance(found, LiftError):
-            raise found
-        releases.add(str(found.release))
+    outcome = session.outcome
+    releases = {str(status.release) for status in require_well(session.members)}
     outcome.data |= {"changed": session.recorded, "release": max(releases)}
     if not session.recorded:
         outcome.summary = "Nothing to do: the cluster is as it should be."

@@ -1,5 +1,5 @@
 from etcdlift.cluster.compare import differences
-from etcdlift.cluster.quorum import PATIENCE, survey
+from etcdlift.cluster.quorum import require_well
 from etcdlift.cluster.session import Session
 from etcdlift.errors import LiftError
 from etcdlift.recovery import rollback
@@ -29,9 +29,7 @@ def undo_change(session: Session, run: Run, change: Change) -> None:
 def close_rollback(session: Session, run: Run) -> None:
     """Requires healthy and equal members, and records the rollback."""
     members = [] if run.flow == "externalize" else session.members  # its etcd host is empty again
-    for found in survey(members, PATIENCE).values():
-        if isinstance(found, LiftError):
-            raise found
+    require_well(members)
     if problems := differences(members):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
     rollback.close(session, run)

@@ -26,6 +26,11 @@ def survey(members: Sequence[Member], patience: float = 0) -> dict[str, Status |
     return {member.name: result for member, result in zip(members, results, strict=True)}
 
 
+def require_well(members: Sequence[Member]) -> list[Status]:
+    """Raises the first member's error unless all are well within a few elections."""
+    return each(lambda member: keep_trying(lambda: probe(member), PATIENCE), members)
+
+
 def pick(members: Sequence[Member], *, leader: bool) -> Member:
     """A member that works: the leader or a follower if one answers, else any."""
 
