@@ -3,6 +3,7 @@
 import fnmatch
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from etcdlift.errors import Refused
 from etcdlift.remote.ssh_config import local_file
+from etcdlift.remote.transport import Transport
 from etcdlift.spec.hosts import HostSpec
 
 _SIGNATURES = {"ssh-rsa": ("rsa-sha2-512", "rsa-sha2-256")}
@@ -39,14 +41,6 @@ class _OnlyListed(paramiko.MissingHostKeyPolicy):
             advice=f"check that fingerprint on the host, then add the key to {self.file}",
         )
 
-    def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
-        """One that asks the host first for a type of key that is listed."""
-        transport = paramiko.Transport(*arguments, **options)
-        listed = [name for key in self.keys for name in _SIGNATURES.get(key.get_name(), [key.get_name()])]
-        security = transport.get_security_options()
-        security.key_types = sorted(security.key_types, key=lambda name: name not in listed)
-        return transport
-
 
 def trust_known_hosts(hop: Any, spec: HostSpec) -> None:
     """Sets up a Fabric connection that is not yet open."""
@@ -60,7 +54,8 @@ def trust_known_hosts(hop: Any, spec: HostSpec) -> None:
     keys = [key for words in lines if (key := _key_for(name.lower(), words))]
     policy = _OnlyListed([key for key in keys if key.get_base64() not in revoked], spec.name, files[0])
     hop.client.set_missing_host_key_policy(policy)
-    hop.connect_kwargs["transport_factory"] = policy.transport
+    listed = [kind for key in policy.keys for kind in _SIGNATURES.get(key.get_name(), [key.get_name()])]
+    hop.connect_kwargs["transport_factory"] = partial(Transport, listed)
 
 
 def _configured(config: dict[str, str]) -> list[str]:

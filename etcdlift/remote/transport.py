@@ -1,0 +1,47 @@
+"""paramiko's transport, made fit for gigabytes and many threads."""
+
+import threading
+from collections.abc import Collection
+from typing import Any
+
+import paramiko
+from paramiko.common import cMSG_CHANNEL_CLOSE
+
+_REKEY_BYTES = 32 << 30  # OpenSSH's own default for AES is 64 GiB
+
+
+class Transport(paramiko.Transport):
+    def __init__(self, host_key_types: Collection[str], *arguments: Any, **options: Any) -> None:
+        """It asks the host first for a key of these types."""
+        super().__init__(*arguments, **options)
+        # paramiko renews its keys every 512 MiB, and hangs if a channel closes meanwhile. A renewal that
+        # sshd starts is safe, since sshd then sends nothing else.
+        self.packetizer.REKEY_BYTES = _REKEY_BYTES
+        security = self.get_security_options()
+        security.key_types = sorted(security.key_types, key=lambda name: name not in host_key_types)
+        security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)  # twice as fast
+
+    def open_channel(self, *arguments: Any, **options: Any) -> paramiko.Channel:
+        channel: Any = super().open_channel(*arguments, **options)
+        channel.transport = _SilentAfterClose(self)
+        return channel  # type: ignore[no-any-return]
+
+
+class _SilentAfterClose:
+    """One channel's view of the transport.
+
+    paramiko's own thread can close a channel between another thread's making a message and sending it.
+    sshd answers a message on a closed channel by dropping the whole connection.
+    """
+
+    def __init__(self, transport: Any) -> None:
+        self._transport, self._turn, self._closed = transport, threading.Lock(), False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        with self._turn:
+            if not self._closed:
+                self._closed = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+                self._transport._send_user_message(message)
