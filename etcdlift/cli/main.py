@@ -1,5 +1,7 @@
 """Parses the command line, runs one command, and turns its outcome or error into output and a status."""
 
+import ctypes
+import gc
 import importlib
 import json
 import os
@@ -15,6 +17,7 @@ from etcdlift.cli.parser import Commands, Parser
 from etcdlift.errors import LiftError, Stopped
 from etcdlift.report.outcome import Outcome
 
+_M_ARENA_MAX = -8
 _EPILOG = """exit status: 0 done; 1 failed part-way, run it again to resume; 2 bad input or refused, nothing
 changed; 3 a read-only command found drift, a mismatch or ill health"""
 
@@ -33,6 +36,7 @@ def build_parser() -> Parser:
 
 def run() -> NoReturn:
     """The program. It skips Python's shutdown, where Prefect waits minutes for a server that is gone."""
+    _spare_time_and_memory()
     status = main()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
@@ -40,6 +44,14 @@ def run() -> NoReturn:
     if "prefect" in sys.modules:
         os._exit(status)
     sys.exit(status)
+
+
+def _spare_time_and_memory() -> None:
+    gc.set_threshold(20_000)  # collecting is a quarter of the time that importing Prefect takes
+    with suppress(
+        AttributeError
+    ):  # glibc keeps what each thread has freed apart, which nearly doubles our peak
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,6 +5,7 @@ Ours asks for a password, and ends when the pipe from its parent closes.
 """
 
 import fcntl
+import json
 import logging
 import os
 import secrets
@@ -12,13 +13,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.errors import Refused
 
+_PROCESS = "etcdlift.cli.prefect_process"
 _UI_PORT = 4200
 _ADVICE = "point PREFECT_HOME at a folder that you can write to, or PREFECT_API_URL at a server"
 
@@ -29,26 +30,29 @@ def prefect_api(*, ui: bool = False, meanwhile: Callable[[], object] = lambda: N
 
     `meanwhile` is called while that server starts, if one has to.
     """
-    from prefect.settings import get_current_settings
-
-    if not ui:
-        _keep_logs_off_the_terminal()
-    settings = get_current_settings()
-    if settings.api.url:
-        _require_answer(settings.api.url)
-        try:
-            yield None
-        finally:
-            _flush()
-        return
-    home = Path(settings.home)
-    password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
     with ExitStack() as stack:
+        # Before Prefect is imported here, since each of the two takes seconds over that.
+        server = None if os.environ.get("PREFECT_API_URL") else stack.enter_context(_Server(ui))
+        from prefect.settings import get_current_settings
+
+        if not ui:
+            _keep_logs_off_the_terminal()
+        settings = get_current_settings()
+        if settings.api.url or not server:
+            stack.close()
+            _require_answer(str(settings.api.url))
+            stack.callback(_flush)
+            yield None
+            return
+        home = Path(settings.home)
+        password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             password = _password(password_file)
-            if not (url := _announced(address_file)):
-                url = stack.enter_context(_server(home, password, ui, meanwhile))
+            if url := _announced(address_file):
+                stack.close()
+            else:
+                url = server.start(home, password, meanwhile)
                 if ui:
                     stack.enter_context(_announcing(address_file, url))
         except OSError as error:
@@ -103,27 +107,39 @@ def _announcing(path: Path, url: str) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _server(home: Path, password: str, ui: bool, meanwhile: Callable[[], object]) -> Iterator[str]:
-    defaults = {
-        "PREFECT_SERVER_UI_API_URL": "/api",  # so that the UI also works through a tunnel
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "etcdlift-ui"),  # site-packages may be read-only
-    }
-    with _listen(_UI_PORT if ui else 0) as listener:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener.fileno()), "ui" if ui else "api"],
-            env=defaults | os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,  # Ctrl-C is for the run, which still needs its server
-        )
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-    with server:
+class _Server(subprocess.Popen[bytes]):
+    """It loads Prefect, and touches nothing until `start`."""
+
+    def __init__(self, ui: bool) -> None:
+        with _listen(_UI_PORT if ui else 0) as listener:
+            self._url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+            super().__init__(
+                [sys.executable, "-P", "-m", _PROCESS, str(listener.fileno()), "ui" if ui else "api"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,  # Ctrl-C is for the run, which still needs its server
+            )
+
+    def start(self, home: Path, password: str, meanwhile: Callable[[], object]) -> str:
+        """Returns its address once it answers."""
+        assert self.stdin and self.stdout
+        defaults = {
+            "PREFECT_SERVER_UI_API_URL": "/api",  # so that the UI also works through a tunnel
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "etcdlift-ui"),  # site-packages may be read-only
+        }
+        settings = {name: os.environ.get(name, value) for name, value in defaults.items()}
+        order = json.dumps(settings | {"PREFECT_SERVER_API_AUTH_STRING": password})
+        with suppress(BrokenPipeError):  # its output says why
+            os.write(self.stdin.fileno(), f"{order}\n".encode())
         meanwhile()
-        _await_ready(server)
-        yield url
+        said = []
+        for line in self.stdout:
+            if line == b"ready\n":
+                return self._url
+            said.append(line.decode(errors="replace"))
+        raise Refused(f"could not start a Prefect server: {''.join(said[-3:]).strip()}", advice=_ADVICE)
 
 
 def _listen(port: int) -> socket.socket:
@@ -164,49 +180,9 @@ def _keep_logs_off_the_terminal() -> None:
                 handler.addFilter(lambda record: False)
 
 
-def _await_ready(server: "subprocess.Popen[bytes]") -> None:
-    assert server.stdout
-    said = []
-    for line in server.stdout:
-        if line == b"ready\n":
-            return
-        said.append(line.decode(errors="replace"))
-    raise Refused(f"could not start a Prefect server: {''.join(said[-3:]).strip()}", advice=_ADVICE)
-
-
 def _flush() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
     APILogWorker.drain_all(timeout=5)
     EventsWorker.drain_all(timeout=5)
-
-
-def _serve(listener: int, ui: bool) -> None:
-    def end_with_parent() -> None:
-        sys.stdin.buffer.read()
-        os._exit(0)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    import uvicorn
-    from prefect.server.api.server import create_app
-    from prefect.settings import get_current_settings
-
-    turn = (Path(get_current_settings().home) / "etcdlift-start.lock").open("w")
-    fcntl.flock(turn, fcntl.LOCK_EX)  # two servers that migrate one database at once both fail
-
-    class Server(uvicorn.Server):
-        async def main_loop(self) -> None:
-            turn.close()
-            print("ready", flush=True)
-            for stream in (1, 2):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-            await super().main_loop()
-
-    Server(uvicorn.Config(create_app(ephemeral=not ui), log_level="error")).run(
-        [socket.socket(fileno=listener)]
-    )
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2] == "ui")
