@@ -30,16 +30,17 @@ def upgrade(
         session.not_after = not_after
         resume_interrupted(session, approved)
         plan = plan_upgrade(session)
+        move = plan.migration.move
         if plan.actions:
             session.operator.approve(plan.outcome(), approved)
             session.require_window("the upgrade")
             if plan.hops:
                 stage_binaries(session, plan.hops)
-            back_up(session, reuse=True)
+            back_up(session, reuse=True, meanwhile=move.verifier.read_ahead if move else None)
         for member in plan.replaced_on_disk:
             hold_running_program(session, member)
-        if plan.migration.move:
-            _migrate(session, plan.migration.move)
+        if move:
+            _migrate(session, move)
         else:
             migration.nothing_to_migrate(session, plan.migration.reason)
         if session.run.find(SWAP, key=rebuild.KEY):
@@ -48,7 +49,7 @@ def upgrade(
         converge_nodes(session)
         for hop in plan.hops:
             take_hop(session, hop)
-        verify_cluster(session, plan.migration.move)
+        verify_cluster(session, move)
         return session.outcome
 
 

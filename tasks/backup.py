@@ -5,6 +5,7 @@ from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import take_backup
 from etcdlift.cluster.member import Member
+from etcdlift.cluster.scratch import Meanwhile
 from etcdlift.cluster.session import Session
 from etcdlift.tasks.step import step
 
@@ -19,6 +20,7 @@ def back_up(
     reuse: bool = False,
     source: Member | None = None,
     prover: Member | None = None,
+    meanwhile: Meanwhile = None,
 ) -> Manifest:
     """Copies both stores and the configs off the hosts, and proves the copy by starting it."""
     store, reason = BackupStore.of(session), reason or f"before {session.run.flow}"
@@ -28,7 +30,7 @@ def back_up(
         manifest = fresh[-1]
     else:
         with session.change("backup", key=reason):
-            manifest = take_backup(session, reason, source, prover)
+            manifest = take_backup(session, reason, source, prover, meanwhile)
             session.run.backups.append(manifest.id)
     return _shown(session, store, manifest)
 

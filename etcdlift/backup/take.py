@@ -14,7 +14,7 @@ from etcdlift.backup.manifest import Manifest, MemberRecord, StoredFile
 from etcdlift.backup.store import BackupStore
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import pick
-from etcdlift.cluster.scratch import scratch_etcd
+from etcdlift.cluster.scratch import Meanwhile, scratch_etcd
 from etcdlift.cluster.session import Session
 from etcdlift.concurrency import attempt_each
 from etcdlift.errors import LiftError, Transient
@@ -45,7 +45,11 @@ def workspace(session: Session, parent: Path | None = None) -> Iterator[Path]:
 
 
 def take_backup(
-    session: Session, reason: str, source: Member | None = None, prover: Member | None = None
+    session: Session,
+    reason: str,
+    source: Member | None = None,
+    prover: Member | None = None,
+    meanwhile: Meanwhile = None,
 ) -> Manifest:
     """By default from a follower, to spare the leader, and proven on that host."""
     store, source = BackupStore.of(session), source or pick(session.members, leader=False)
@@ -58,13 +62,13 @@ def take_backup(
         _save_configs(session, folder, manifest)
         stored = filter(Path.is_file, sorted(folder.rglob("*")))
         manifest.files = {str(path.relative_to(folder)): StoredFile.of(path) for path in stored}
-        prove(prover or source, folder / "data", manifest)
+        prove(prover or source, folder / "data", manifest, meanwhile)
         store.put(manifest, folder)
     return manifest
 
 
-def prove(member: Member, data: Path, manifest: Manifest) -> None:
-    with scratch_etcd(member, data) as scratch:
+def prove(member: Member, data: Path, manifest: Manifest, meanwhile: Meanwhile = None) -> None:
+    with scratch_etcd(member, data, meanwhile=meanwhile) as scratch:
         v2_index = None if manifest.v2_index is None else scratch.api.v2.index()
         try:
             v3_keys = scratch.api.v3.count(revision=manifest.v3_revision)

@@ -9,7 +9,7 @@ from etcdlift.concurrency import each
 from etcdlift.errors import Transient
 from etcdlift.etcd.v3 import Compacted, Rejected, rpc
 from etcdlift.preflight.findings import some
-from etcdlift.verification.seal import seal_of
+from etcdlift.verification.seal import seals_of
 
 
 def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
@@ -40,7 +40,7 @@ def _v3_differences(members: Sequence[Member]) -> list[str]:
         if len({(reply.hash, reply.compact_revision) for reply in hashes}) == 1:
             return []
     try:
-        first, *others = each(lambda member: seal_of(member.api.v3, revision, b"\0", b"\0"), members)
+        first, *others = seals_of((member.api.v3 for member in members), revision, b"\0", b"\0")
     except Compacted:
         raise Transient("v3 was compacted while the members were being compared") from None
     return [

@@ -81,12 +81,13 @@ sync data/member/*/* data/member/* data/member"""
 
 
 def send_ahead(session: Session, db: Path) -> None:
-    each(
-        lambda m: m.host.change(
-            f"umask 077; cat > {quote(_sent(m))}", "send a snapshot", stdin=files.pieces(db)
-        ),
-        session.members,
-    )
+    def send(member: Member) -> None:
+        path = quote(_sent(member))  # flushed now, or the restore's own flush would wait for it
+        member.host.change(
+            f"umask 077; cat > {path} && sync {path}", "send a snapshot", stdin=files.pieces(db)
+        )
+
+    each(send, session.members)
 
 
 def discard_sent(session: Session) -> None:

@@ -3,7 +3,7 @@
 import posixpath
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,8 @@ _START_LIMIT = 1800
 _SILENCE_LIMIT = 60  # seconds after which the host takes the run for dead
 _QUICK = {"heartbeat-interval": "20", "election-timeout": "200"}
 
+Meanwhile = Callable[[], None] | None  # work for this machine while a scratch etcd loads its data
+
 
 @dataclass(frozen=True)
 class Scratch:
@@ -46,7 +48,12 @@ def restore_tool(member: Member) -> str:
 
 @contextmanager
 def scratch_etcd(
-    member: Member, data: Path, settings: Mapping[str, str] | None = None, *, prepare: str = ""
+    member: Member,
+    data: Path,
+    settings: Mapping[str, str] | None = None,
+    *,
+    prepare: str = "",
+    meanwhile: Meanwhile = None,
 ) -> Iterator[Scratch]:
     """Starts on a copy of the local data directory `data`. The script `prepare` runs first, beside ./data."""
     host, parent = member.host, f"{member.spec.state_dir}/scratch"
@@ -58,7 +65,8 @@ def scratch_etcd(
     with ExitStack() as stack:
         stack.callback(_remove, member, folder)
         for file in filter(Path.is_file, sorted(data.rglob("*"))):
-            files.write(host, f"{folder}/data/{file.relative_to(data)}", file)
+            twin = f"{member.snap_dir}/{file.name}" if file.suffix == ".snap" else None
+            files.write(host, f"{folder}/data/{file.relative_to(data)}", file, twin=twin)
         if not (data / WAL).exists():
             prepare = (
                 f"mv data/{DB} db; rm -r data; {restore_tool(member)} snapshot restore db --data-dir data"
@@ -76,6 +84,8 @@ def scratch_etcd(
         over = threading.Event()
         threading.Thread(target=_keep_alive, args=[channel, over], daemon=True).start()
         stack.callback(_end, channel, over)
+        if meanwhile:
+            meanwhile()
         keep_trying(lambda: _answers(member, api, channel), _START_LIMIT)
         yield Scratch(api, f"{folder}/data/member/snap")
 

@@ -7,6 +7,8 @@ from typing import Self
 
 from etcdlift.errors import Refused
 
+MAX_TXN_OPS = 128
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -24,7 +26,7 @@ class Limits:
             return min(value if value > 0 else 1 << 62 for value in values)  # a negative quota means none
 
         return cls(
-            min(128, least("max-txn-ops", 128)),
+            min(MAX_TXN_OPS, least("max-txn-ops", MAX_TXN_OPS)),
             least("max-request-bytes", 3 << 19),
             least("quota-backend-bytes", 2 << 30),
             max(map(_shortest_lease, members)),

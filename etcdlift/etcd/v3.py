@@ -7,11 +7,12 @@ from typing import Any
 
 from etcdlift.etcd import records
 from etcdlift.etcd.channel import QUICK, SLOW, Channel, Compacted, Rejected, rpc
+from etcdlift.etcd.limits import MAX_TXN_OPS
 from etcdlift.etcd.release import Release
 
-__all__ = ["V3", "Compacted", "Rejected", "Status", "cuts_between", "rpc"]
+__all__ = ["FIRST", "PAST", "V3", "Compacted", "Rejected", "Status", "cuts_between", "rpc"]
 
-MAX_TXN_OPS = 128
+FIRST, PAST = b"/", b"0"  # the bounds of every key that can come from v2
 PAGE_KEYS = 5000
 _PAGE_BYTES = 2 << 20
 

@@ -7,8 +7,8 @@ from etcdlift.backup.store import BackupStore
 from etcdlift.cluster import data_dirs
 from etcdlift.cluster.member import Member
 from etcdlift.errors import Refused
-from etcdlift.etcd.v3 import cuts_between
-from etcdlift.migration.copier import CONFLICT_ADVICE, FIRST, PAST
+from etcdlift.etcd.v3 import FIRST, PAST, cuts_between
+from etcdlift.migration.copier import CONFLICT_ADVICE
 from etcdlift.migration.ledger import Ledger
 from etcdlift.migration.mirror import ancestors
 from etcdlift.migration.move import Move

@@ -7,7 +7,7 @@ from typing import Any
 
 from etcdlift.errors import Refused, Transient
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import V3, Compacted, Rejected, cuts_between, rpc
+from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted, Rejected, cuts_between, rpc
 from etcdlift.migration.clock import ServerClock
 from etcdlift.migration.leases import LeaseBook
 from etcdlift.migration.ledger import Ledger
@@ -15,7 +15,6 @@ from etcdlift.migration.mirror import Mirror
 from etcdlift.migration.reconcile import Pair, Write, batched, decide, paired
 from etcdlift.preflight.findings import some
 
-FIRST, PAST = b"/", b"0"  # the bounds of every key that can come from v2
 CONFLICT_ADVICE = "delete them from v3 if v2 is right, or give their prefix the policy `skip` if v3 is"
 _ROUNDS = 8
 _CHUNK_WRITES, _CHUNK_BYTES = 32_000, 16 << 20

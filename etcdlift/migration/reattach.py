@@ -9,10 +9,10 @@ from etcdlift.cluster.quorum import pick
 from etcdlift.cluster.session import Session
 from etcdlift.errors import Refused, Transient
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import V3, Compacted, cuts_between, rpc
+from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted, cuts_between, rpc
 from etcdlift.migration.change_record import ChangeRecord
 from etcdlift.migration.clock import ServerClock
-from etcdlift.migration.copier import FIRST, PAST, commit, guarded
+from etcdlift.migration.copier import commit, guarded
 from etcdlift.migration.leases import LeaseBook, lease_for
 from etcdlift.migration.mirror import Mirror, Row
 from etcdlift.migration.policy import clamp

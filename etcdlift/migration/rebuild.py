@@ -44,6 +44,7 @@ def prepare_hosts(move: Move) -> None:
     assert move.scratch
     session = move.session
     sent = move.closing.enter_context(workspace(session)) / "db"
+    move.scratch.v3.call("Defragment", rpc.DefragmentRequest(), 3600)  # the downtime grows with the file
     save_v3(move.scratch.v3.snapshot(), sent, session.tick)
     move.closing.callback(data_dirs.discard_sent, session)
     data_dirs.send_ahead(session, sent)

@@ -4,9 +4,9 @@ from etcdlift.cluster.quorum import pick
 from etcdlift.cluster.session import Session
 from etcdlift.errors import Transient
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import V3, Rejected, rpc
+from etcdlift.etcd.v3 import FIRST, PAST, V3, Rejected, rpc
 from etcdlift.migration import leases
-from etcdlift.migration.copier import FIRST, PAST, guarded
+from etcdlift.migration.copier import guarded
 from etcdlift.migration.ledger import Ledger
 from etcdlift.migration.mirror import ancestors
 from etcdlift.migration.reconcile import Write, batched

@@ -63,17 +63,20 @@ def write(
     mode: int = 0o600,
     like: str | None = None,
     aside: str | None = None,
+    twin: str | None = None,
 ) -> None:
     """Replaces a file whole or not at all, following a symbolic link.
 
     Owner, mode, ACL and SELinux label come from the old file, else from the file `like`; with neither,
     it gets `mode`. The old file stays as `aside`, unless that exists already.
+    Nothing is sent if the file `twin` on the host turns out to have this very content.
     """
     digest = hashlib.sha256()
     for piece in pieces(content):
         digest.update(piece)
     script = _replacing(path, f"'{digest.hexdigest()}  -'", mode, like, aside)
-    host.change(script, f"write {path}", stdin=pieces(content))
+    if not (twin and host.change(f"exec < {quote(twin)}; {script}", f"write {path}", check=False).ok):
+        host.change(script, f"write {path}", stdin=pieces(content))
 
 
 def copy(host: Host, source: str, path: str, *, mode: int = 0o600, like: str | None = None) -> None:

@@ -3,7 +3,6 @@
 from etcdlift.cluster.compare import differences
 from etcdlift.cluster.quorum import pick
 from etcdlift.cluster.session import Session
-from etcdlift.concurrency import each
 from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.migration.change_record import ChangeRecord
@@ -15,7 +14,7 @@ from etcdlift.preflight.findings import Findings
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.state.journal import Migration, Seal
 from etcdlift.verification.expected import Expectations
-from etcdlift.verification.seal import seal_of
+from etcdlift.verification.seal import seals_of
 from etcdlift.verification.verifier import Mismatch, Verifier
 
 _LISTED = 100
@@ -56,7 +55,7 @@ def audit(session: Session) -> Outcome:
 def broken_seals(session: Session, seal: Seal, notes: list[str]) -> list[str]:
     """Compares each member with the digest that was taken when v3 was verified against v2."""
     try:
-        found = each(lambda member: seal_of(member.api.v3, seal.revision), session.members)
+        found = list(seals_of((member.api.v3 for member in session.members), seal.revision))
     except Compacted:
         notes.append("the cut-over's revision has been compacted, so only the members can be compared")
         return []

@@ -1,12 +1,11 @@
 """A digest of the v3 store, by which it can be checked once v2 is gone."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from etcdlift.etcd.v3 import V3
+from etcdlift.etcd.v3 import FIRST, PAST, V3, cuts_between
 from etcdlift.state.journal import Seal
-
-FIRST, PAST = b"/", b"0"
 
 
 class Tally:
@@ -26,8 +25,16 @@ class Tally:
         return Seal(revision=revision, keys=self._keys, digest=f"{self._sum % (1 << 160):040x}")
 
 
-def seal_of(v3: V3, revision: int, start: bytes = FIRST, end: bytes = PAST) -> Seal:
-    tally = Tally()
-    for kv in v3.scan(start, end, revision):
+def seals_of(stores: Iterable[V3], revision: int, start: bytes = FIRST, end: bytes = PAST) -> Iterator[Seal]:
+    """One store after another, which bounds memory. The first shows how to divide the others into pages."""
+    cuts: list[bytes] = []
+    for v3 in stores:
+        tally = Tally()
+        cuts = cuts_between(_counted(v3.scan(start, end, revision, cuts=cuts), tally))
+        yield tally.seal(revision)
+
+
+def _counted(kvs: Iterable[Any], tally: Tally) -> Iterator[tuple[bytes, int]]:
+    for kv in kvs:
         tally.add(kv)
-    return tally.seal(revision)
+        yield kv.key, kv.ByteSize()

@@ -7,14 +7,14 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import V3, Compacted, cuts_between
+from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted, cuts_between
 from etcdlift.migration.clock import ServerClock
 from etcdlift.report.outcome import printable
 from etcdlift.spec.migration import TtlRule
 from etcdlift.state.journal import Migration, Seal
 from etcdlift.verification.expected import Expectations, Expected, covers
 from etcdlift.verification.judge import LeaseReading, Moment, judge_key, judge_lease
-from etcdlift.verification.seal import FIRST, PAST, Tally
+from etcdlift.verification.seal import Tally
 
 
 class Mismatch(NamedTuple):
@@ -62,6 +62,10 @@ class Verifier:
     @property
     def seal(self) -> Seal:
         return self._tally.seal(self._revision)
+
+    def read_ahead(self) -> None:
+        """Before the first check, which then has only to catch up with v2."""
+        self._expected.read_v2()
 
     def check(self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0) -> list[Mismatch]:
         """By default at the present revision. Keys that v2 clients write meanwhile show as mismatches too."""

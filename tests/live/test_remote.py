@@ -5,7 +5,11 @@ import shlex
 import socket
 import stat
 import subprocess
+import sys
+import threading
+import time
 
+import paramiko
 import pytest
 
 from etcdlift.concurrency import each
@@ -322,3 +326,50 @@ def test_a_daemon_started_by_the_users_commands_outlives_the_connection(log_in):
     assert not service.is_running()
     with pytest.raises(LiftError, match="could not start app: no licence"):
         service_on(log_in(manager=commands | {"start": "echo no licence; exit 1"}), "app").start()
+
+
+def test_a_command_that_ends_as_its_input_is_closed_does_not_drop_the_connection(log_in):
+    """sshd disconnects a client that speaks on a closed channel. The pause is that of a busy machine."""
+    host = log_in()
+    connection, real = host._transport(), paramiko.Channel.shutdown
+
+    def pause(frame, event, argument):
+        if (
+            event == "call"
+            and frame.f_code.co_name == "_send_user_message"
+            and frame.f_back.f_code is real.__code__
+        ):
+            time.sleep(0.5)
+
+    sys.setprofile(pause)
+    try:
+        assert host.run("sleep 0.1; echo done", "run").text == "done"
+    finally:
+        sys.setprofile(None)
+    assert reached(host) == "etcd1" and host._transport() is connection
+
+
+def test_a_gigabyte_passes_while_commands_come_and_go(log_in):
+    host, over = log_in(), threading.Event()
+
+    def work(bulk):
+        if not bulk:
+            return sum(host.run("true", "run").ok for _ in iter(over.is_set, True))
+        try:
+            return sum(map(len, host.stream("head -c 1100M /dev/zero", "read")))
+        finally:
+            over.set()
+
+    size, *commands = each(work, [True, False, False, False])
+    assert size == 1100 << 20 and all(commands)
+
+
+@pytest.mark.parametrize("on_host", [b"wanted", b"other!", None])
+def test_a_twin_on_the_host_is_used_only_if_it_is_the_same(log_in, tmp_path, on_host):
+    twin, path = tmp_path / "twin", tmp_path / "file"
+    if on_host:
+        twin.write_bytes(on_host)
+    host, scripts = log_in(), []
+    host.fence = lambda host, script: scripts.append(script) or script
+    files.write(host, str(path), b"wanted", twin=str(twin))
+    assert path.read_bytes() == b"wanted" and len(scripts) == (1 if on_host == b"wanted" else 2)
