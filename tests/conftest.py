@@ -49,8 +49,6 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(prefix="prefect-")
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name
-    if url := os.environ.get("ETCDLIFT_TEST_PREFECT_API"):  # spares each run of pytest a server's start
-        os.environ["PREFECT_API_URL"] = url
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from etcdlift.cluster.edits import FileEdit, apply_edit, describe, revert_edits
 from etcdlift.cluster.nodes import NodeEdit
 from etcdlift.cluster.session import Session
 from etcdlift.concurrency import each, keep_trying
-from etcdlift.errors import LiftError, Refused, Stopped, Transient
+from etcdlift.errors import LiftError, Refused, Transient
 from etcdlift.remote.host import Host
 from etcdlift.remote.services import Service, SystemdService, service_on
 from etcdlift.state.journal import Change
@@ -31,16 +31,10 @@ def finish_batch(session: Session, change: Change) -> None:
 
 def _carry_out(session: Session, key: str, edits: Sequence[FileEdit], running: dict[str, str]) -> None:
     with session.change(KIND, key=key, files=describe(edits), running=running) as change:
-        try:
+        back = f"these nodes have their old config back: {', '.join(change.data['files'])}"
+        with session.undoing_on_failure(change, lambda _: undo_batch(session, change), back):
             each(lambda edit: apply_edit(edit, change), edits, session.spec.nodes.batch_size)
             _restart(session, change)
-        except (Stopped, Transient):
-            raise
-        except LiftError as error:
-            undo_batch(session, change)
-            session.mark_undone(change)
-            error.state = f"these nodes have their old config back: {', '.join(change.data['files'])}"
-            raise
 
 
 def start_batch(session: Session, change: Change) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from etcdlift.cluster.edits import FileEdit, apply_edit, describe, revert_edits
@@ -38,17 +39,13 @@ def restart_member(
     require_others_well(session.members, member)
     session.require_window(f"the restart of {member.name}")
     with session.change(kind, member.name, key, files=describe(edits), **data) as change:
-        try:
+        back = f"{member.name} has its old files back and is healthy"
+        with session.undoing_on_failure(change, partial(_take_back, session, change, unswap), back):
             for edit in edits:
                 apply_edit(edit, change)
             stop_member(session, member)
             swap(member, change)
             start_member(session, member, expect)
-        except (Stopped, Transient):
-            raise  # the host is out of reach or no longer ours, so nothing can be put back now
-        except LiftError as error:
-            _take_back(session, change, unswap, error)
-            raise
 
 
 def stop_member(session: Session, member: Member) -> None:
@@ -121,6 +118,4 @@ def _take_back(session: Session, change: Change, unswap: WhileStopped, error: Li
         if session.run.backups:
             error.state += f"\nThe last backup is {session.run.backups[-1]}."
         error.advice = f"mend {change.host}, or use `etcdlift replace-member` or `etcdlift restore`"
-    else:
-        session.mark_undone(change)
-        error.state = f"{change.host} has its old files back and is healthy"
+        raise error from None

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +13,7 @@ from etcdlift.cluster.member import Member
 from etcdlift.cluster.topology import count_problems
 from etcdlift.concurrency import attempt_each, lazy
 from etcdlift.credentials import Credentials
-from etcdlift.errors import LiftError, Refused, Stopped
+from etcdlift.errors import LiftError, Refused, Stopped, Transient
 from etcdlift.migration.profiles import load_profile
 from etcdlift.remote.host import Host
 from etcdlift.report.operator import Operator, current_operator
@@ -151,6 +151,21 @@ class Session:
         self.changed = self.changed or kind != "backup"
         yield change
         self.mark_done(change)
+
+    @contextmanager
+    def undoing_on_failure(
+        self, change: Change, undo: Callable[[LiftError], None], state: str
+    ) -> Iterator[None]:
+        """`state` is what the error then says of the cluster."""
+        try:
+            yield
+        except (Stopped, Transient):
+            raise  # the host is out of reach or no longer ours, so nothing can be put back now
+        except LiftError as error:
+            undo(error)
+            self.mark_undone(change)
+            error.state = state
+            raise
 
     def unfinished(self, kind: str, host: str | None = None, key: str = "") -> Change | None:
         change = self.run.find(kind, host, key)

@@ -11,7 +11,7 @@ from etcdlift.cluster.node_restart import start_and_watch
 from etcdlift.cluster.session import Session
 from etcdlift.config.yaml_edit import set_values
 from etcdlift.config.yaml_text import read_yaml
-from etcdlift.errors import BadFile, LiftError, Refused, Stopped, Transient
+from etcdlift.errors import BadFile, Refused
 from etcdlift.etcd.route import TlsFiles
 from etcdlift.membership.reach import knock
 from etcdlift.migration.profile import ConfigFile
@@ -76,15 +76,9 @@ def add_urls(session: Session, client: Client, urls: Sequence[str]) -> bool:
     running = [service.name for service in client.services if service.is_running()]
     with session.change("add-etcd-urls", client.name, files=describe([edit]), running=running) as change:
         apply_edit(edit, change)
-        try:
+        back = f"{client.name} runs on its old config again"
+        with session.undoing_on_failure(change, lambda _: undo_urls(session, change), back):
             restart(client, change.data["running"])
-        except (Stopped, Transient):
-            raise
-        except LiftError as error:
-            undo_urls(session, change)
-            session.mark_undone(change)
-            error.state = f"{client.name} runs on its old config again"
-            raise
     return True
 
 

@@ -2,9 +2,11 @@
 
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
@@ -41,9 +43,7 @@ def unique():
 
 
 def edit_block(api, block, data):
-    eventually(
-        lambda: api.http.patch(f"/block_documents/{block}", json={"data": data}).is_success, "the edit"
-    )
+    api.http.patch(f"/block_documents/{block}", json={"data": data}).raise_for_status()
 
 
 def last_run(api, lab, flow):
@@ -134,6 +134,17 @@ class TestBlocks:
         assert "SSH Credentials block named 'nobody-saved-this'" in lift("upgrade", name, expect=2).err
         edit_block(api, saved, {"lock_timeout": "soon"})
         assert "lock_timeout: " in lift("status", name, expect=2).err
+
+    def test_an_edit_is_not_lost_while_something_else_writes_to_the_database(self, api):
+        from etcdlift.blocks import EtcdCluster
+
+        saved = EtcdCluster(name="a").save(unique())
+        database = Path(os.environ["PREFECT_HOME"], "prefect.db")
+        with closing(sqlite3.connect(database, timeout=60, check_same_thread=False)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            threading.Timer(1, other.rollback).start()
+            edit_block(api, saved, {"name": "b"})
+        assert api.get(f"/block_documents/{saved}")["data"]["name"] == "b"
 
     def test_two_clusters_cannot_be_served_under_one_name(self, lift, tmp_path):
         for file, name in (("a.yaml", "Prod.1"), ("b.yaml", "prod_1")):

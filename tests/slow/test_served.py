@@ -160,11 +160,7 @@ def test_the_cluster_block_can_be_edited_in_the_ui(served, page):
     page.goto(f"{served.url}/v2/blocks/block/{served.api.get(path)['id']}/edit")
     shows(page, "Lock Timeout", "block")
     page.locator("form textarea").last.fill("90s")
-    for _ in range(10):  # the server can refuse while a scheduled run is writing to its SQLite database
-        with page.expect_response(lambda response: response.request.method == "PATCH") as saving:
-            page.get_by_role("button", name="Save").click()
-        if saving.value.status < 500:
-            break
+    page.get_by_role("button", name="Save").click()
     eventually(lambda: served.api.get(path)["data"]["lock_timeout"] == "90s", "the block to be saved", 60)
 
 
