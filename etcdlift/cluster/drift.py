@@ -70,6 +70,9 @@ def look_at_etcd(session: Session, findings: Findings, drift: Drift) -> Drift:
             findings.warn(
                 "config", f"these differ from the files until a restart: {some(waiting)}", member.name
             )
+        if bound := launch.pid and member.service.bound():
+            what = f"{some(bound)} would stop with etcd, and not start again with it"
+            findings.warn("config", what, member.name, "change their BindsTo= to Requires=")
         try:
             return running, etcd_edits(member, running, keep_v2=False)
         except Refused as error:

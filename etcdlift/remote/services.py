@@ -48,6 +48,10 @@ class Service(ABC):
         """Running, or about to be started again by its manager."""
         return self.is_running()
 
+    def bound(self) -> list[str]:
+        """Running services that its manager stops whenever this one stops."""
+        return []
+
     def _unknown(self, result: Result) -> Refused:
         said = result.stderr or result.text or f"exit status {result.status}"
         return Refused(f"cannot tell the state of the service {self.name}: {said}", host=self.host.name)
@@ -79,7 +83,15 @@ class SystemdService(Service):
         self.host.change(script, f"start {self.name}")
 
     def stop(self) -> None:
-        self.host.change(f"systemctl stop {quote(self.name)}", f"stop {self.name}")
+        # A plain stop would also stop each unit that requires this one, and no start would bring it back.
+        self.host.change(
+            f"systemctl stop --job-mode=ignore-requirements {quote(self.name)}", f"stop {self.name}"
+        )
+
+    def bound(self) -> list[str]:
+        return [
+            unit for unit in self._property("BoundBy").split() if SystemdService(self.host, unit).is_running()
+        ]
 
     def _log_tail(self) -> str:
         script = f"journalctl --no-pager -o cat -n {_LOG_LINES} -u {quote(self.name)}"

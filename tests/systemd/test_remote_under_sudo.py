@@ -172,3 +172,19 @@ def test_a_service_that_hit_its_start_limit_starts_once_it_is_mended(log_in, mac
     machine.put("/etc/systemd/system/flaky.service", unit.format("exec tail -f /dev/null"))
     service.start()
     until("the start", service.pid)
+
+
+def test_a_stop_spares_the_units_that_require_the_service_and_a_bound_one_is_named(log_in, machine):
+    ties = {"store": "", "requiring": "Requires=store.service", "part": "PartOf=store.service"}
+    ties["bound"] = "BindsTo=store.service"
+    services = {name: service_on(log_in(), name) for name in ties}
+    for name, tie in ties.items():
+        machine.put(
+            f"/etc/systemd/system/{name}.service", f"[Unit]\n{tie}\n[Service]\nExecStart=/bin/sleep 600\n"
+        )
+        services[name].start()
+    pids = {name: until("the start", service.pid) for name, service in services.items()}
+    assert services["store"].bound() == ["bound.service"]
+    services["store"].stop()
+    assert services["store"].pid() is None
+    assert [services[name].pid() for name in ("requiring", "part")] == [pids["requiring"], pids["part"]]
