@@ -112,7 +112,7 @@ def _start(session: Session, joiner: Member, change: Change) -> None:
     members = others(session, joiner)
 
     def votes(member: Member, timeout: float) -> Status:
-        member.api.v3.status()
+        member.api.v2.get_json("/version")  # not over gRPC, since a learner lets nobody log in
         if (seat := roster.seat_at(seats(members), peer_urls(joiner))) and seat.learner:
             roster.promote(pick(members, leader=True).api.v3, seat)
         try:

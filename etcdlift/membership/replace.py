@@ -77,6 +77,9 @@ def plan_replacement(session: Session, member: Member) -> Replacement:
         if (installed := member.launch.installed).series not in {s.release.series for s in statuses}:
             what = f"it has etcd {installed}, and the others run {statuses[0].release}"
             raise Refused(what, host=member.name, advice="install their release on it")
+        if own and "initial-advertise-peer-urls" not in member.launch.configured:
+            advice = f"set initial-advertise-peer-urls to {','.join(own.peer_urls)} there"
+            raise Refused("its config does not give its peer URL", host=member.name, advice=advice)
         knock_as_peer(member, [url for seat in staying for url in seat.peer_urls])
         edits = _rejoining(member, cluster, members[0].api.v2.enabled())
     return Replacement(member, own.peer_urls if own else (), cluster, edits, fresh)

@@ -10,7 +10,8 @@ from tests.members import content, convert_offline, kill_at, member_ids, script_
 
 @pytest.mark.parametrize("etcd", ["3.2", "3.4"])
 @pytest.mark.parametrize("members", [1, 2])
-def test_a_scale_up_killed_between_add_and_start_resumes(make_lab, lift, etcd, members):
+def test_a_scale_up_killed_between_add_and_start_resumes(make_lab, lift, monkeypatch, etcd, members):
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "unused")  # a learner turns down any attempt to log in
     lab = make_lab(members=members, spare=3 - members, etcd=etcd, tls=etcd == "3.4")
     lab.etcdctl("put", "in-v3", "yes")
     before = content(lab, lab.hosts[0])
@@ -97,6 +98,10 @@ def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back
     assert (
         "etcd1 differs from etcd2" in lift("health", lab.cluster_file, "--json", expect=3).json["problems"][0]
     )
+    config = second.etcd_config.read_text()
+    second.etcd_config.write_text(config.replace("ETCD_INITIAL_ADVERTISE", "#"))
+    assert second.peer_url in lift("replace-member", lab.cluster_file, "etcd2", "--yes", expect=2).err
+    second.etcd_config.write_text(config)
     kill_at(second, "start", "replace-member", lab.cluster_file, "etcd2")
     lift("replace-member", lab.cluster_file, "etcd2", "--yes")
     assert member_ids(lab)["etcd2"] != ids["etcd2"] and content(lab, second) == before
