@@ -88,7 +88,8 @@ class Purge:
             self._check_without_cut_over(findings)
             return
         self._check_all_moved(findings)
-        if not findings.errors and not (verified := audit(session)).ok:
+        ours = self._move.migration.strategy != "other tool"  # whose purge began with a waiver
+        if ours and not findings.errors and not (verified := audit(session)).ok:
             advice = "`etcdlift verify` names the keys"
             findings.fail("verify", verified.summary.rstrip("."), advice=advice, waivable=True)
 

@@ -99,6 +99,9 @@ def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_ove
     assert lift("reattach-ttls", lab.cluster_file, "--yes", "--json").json["leased"] == 0
     assert "/app/_hidden" in lift("purge-v2", lab.cluster_file, "--yes", expect=2).err
     edit_cluster_file(lab, waive=["other-tool"])
+    with monkeypatch.context() as patch, pytest.raises(SystemError):  # dies before its first delete
+        patch.setattr("etcdlift.etcd.v2.V2.delete", crash)
+        lift("purge-v2", lab.cluster_file, "--yes")
     lift("purge-v2", lab.cluster_file, "--yes")
     assert "nodes" not in v2_get(lab, "/")["node"]
     lift("upgrade", lab.cluster_file, "--yes")
