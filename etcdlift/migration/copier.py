@@ -36,10 +36,12 @@ class Copier:
         last: bool,
         rate: int | None,
         renew: float = math.inf,
+        permanent_only: bool = False,
     ) -> int:
         """One pass. Returns how many keys it wrote or deleted.
 
         When `generation` changes, keys with up to `renew` seconds to live get new leases.
+        `permanent_only` leaves the keys that have an expiry to such a later pass.
         """
         mirror, self._done = self._mirror, 0
         worn = self._book.retire_worn() if last else []
@@ -52,12 +54,12 @@ class Copier:
             if mirror.touched == set():
                 return self._done
             try:
-                mirror.touched = self._round(v3, clock, rate)
+                mirror.touched = self._round(v3, clock, rate, permanent_only)
             except Compacted:
                 raise Transient("v3 was compacted during the copy") from None
         raise Transient(f"these v3 keys keep changing under the copy: {some(mirror.touched or ())}")
 
-    def _round(self, v3: V3, clock: ServerClock, rate: int | None) -> set[bytes]:
+    def _round(self, v3: V3, clock: ServerClock, rate: int | None, permanent_only: bool) -> set[bytes]:
         """Returns the keys to try again."""
         again: set[bytes] = set()
         conflicts: list[bytes] = []
@@ -65,6 +67,8 @@ class Copier:
 
         def writes() -> Iterator[Write]:
             for pair in self._pairs(v3):
+                if permanent_only and pair[0] and pair[0].expires:
+                    continue
                 write = decide(pair, clock.now(), self.generation, self._ledger.owns, self._book.by_rule)
                 if isinstance(write, Write):
                     yield write

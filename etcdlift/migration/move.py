@@ -79,13 +79,16 @@ class Move:
             self._own.copied_at = began if last or not self._copier.generation else self._own.copied_at
             generation, horizon = self._own.term, math.inf
             if self.scratch:
-                # A restore starts every lease again. So all are renewed just before the downtime, and within
-                # it only those that cannot bear the delay since.
+                # A restore starts every lease again. So all are granted just before the downtime, and within
+                # it only those again that cannot bear the delay since.
                 generation = max(1, self._copier.generation) + (last or renew)
                 horizon = too_short_for(began - self._renewed) if last else horizon
                 self._renewed = began if renew else self._renewed
             rate = None if last or self.scratch else session.spec.migration.rate_limit
-            count = self._copier.sync(v3, clock, generation, last=last, rate=rate, renew=horizon)
+            early = bool(self.scratch) and not self._renewed
+            count = self._copier.sync(
+                v3, clock, generation, last=last, rate=rate, renew=horizon, permanent_only=early
+            )
             migration.v2_index, migration.copied_at = copied_index, self._own.copied_at
             migration.roots = sorted(self.mirror.roots) if len(self.mirror.roots) <= _MOST_ROOTS else ["/"]
         self._ledger.clear_markers(v3)
