@@ -1,6 +1,8 @@
 from etcdlift.cluster import node_restart
+from etcdlift.cluster.converge import running_release
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced, look_at_etcd, look_at_nodes
 from etcdlift.cluster.edits import FileEdit, apply_edit, describe
+from etcdlift.cluster.quorum import followers_first
 from etcdlift.cluster.rolling import restart_member
 from etcdlift.cluster.session import Session
 from etcdlift.preflight.cluster import check_cluster
@@ -33,13 +35,13 @@ def converge_etcd(session: Session) -> None:
     hold_back_replaced(drift)
     interrupted = [m for m in session.members if session.unfinished("configure-etcd", m.name)]
     due = [m for m in session.members if m in drift.etcd or m in interrupted]
-    for member in sorted(due, key=lambda member: member.api.v3.status().leads):
+    for member in followers_first(due):
         edits = drift.etcd.get(member, [])
         if member in drift.tidied and member not in interrupted:
             with session.change("tidy-config", member.name, files=describe(edits)) as change:
                 apply_edit(edits[0], change)
         else:
-            restart_member(session, member, edits)
+            restart_member(session, member, edits, expect=running_release(member))
         _record(session, edits)
     session.note(f"changed {some([member.name for member in due])}" if due else "nothing to change")
 

@@ -1,6 +1,8 @@
+from etcdlift.backup.store import BackupStore
 from etcdlift.cluster import clients, data_dirs
 from etcdlift.cluster.edits import apply_edit, describe
 from etcdlift.cluster.session import Session
+from etcdlift.errors import Refused
 from etcdlift.migration.cutover import CLIENT_CONFIG
 from etcdlift.preflight.findings import Findings
 from etcdlift.recovery import restore
@@ -22,10 +24,17 @@ def plan_restore(session: Session, name: str) -> tuple[Fetched, Outcome]:
     session.run.target["id"] = manifest.id
     if not session.journal.cluster_ids:  # no member answered, and there was no journal
         session.journal.cluster_ids.append(manifest.cluster_id)
-    findings.attempt_each("etcd", lambda member: restore.member_record(member, manifest), session.members)
+    findings.attempt_each("etcd", lambda m: restore.member_record(session, m, manifest), session.members)
     findings.attempt_each("clients", lambda client: client.services, session.clients)
     findings.require_none()
-    edits = [] if restore.is_swapping(session, manifest.id) else restore.client_edits(session, backup)
+    if restore.is_swapping(session, manifest.id):
+        if resumed and (newest := BackupStore.of(session).find("latest")[1]) != manifest.id:
+            raise Refused(
+                f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
+                advice="name the first to finish that restore, or the second to go back to it",
+            )
+        return backup, Outcome(f"Finish the restore of {manifest.id}. Its data is not put in a second time.")
+    edits = restore.client_edits(session, backup)
     effects = [
         "the clients and all members stop at once",
         "the present data is set aside, with every later write",

@@ -28,7 +28,14 @@ class MinorityMissing(Transient):
     """The way back was taken by a majority of the members, but not by all."""
 
 
-def require_programs(member: Member) -> None:
+def require_fit(member: Member) -> None:
+    """Raises unless this member can be given new data, and started on it."""
+    if member.launch.forces_new_cluster:
+        raise Refused(
+            "its config has force-new-cluster, so its next start would throw the other members out",
+            host=member.name,
+            advice="remove that setting",
+        )
     if member.launch.binary.startswith("/proc/"):
         raise Refused(
             "etcd's programs exist only inside its container, and are needed while it is stopped",

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from etcdlift.cluster.probe import Answer, read_files
 from etcdlift.cluster.startup import Startup, is_yaml, read_startup
-from etcdlift.config.spelling import flag_name, from_arguments, from_variables, from_yaml
+from etcdlift.config.spelling import flag_name, from_arguments, from_variables, from_yaml, is_true
 from etcdlift.errors import Refused
 from etcdlift.etcd.release import Release
 from etcdlift.remote.host import Host
@@ -58,6 +58,10 @@ class Launch:
         """Set where etcd runs in a container, so that replacing `binary` would not upgrade it."""
         container = self.startup.command and self.startup.command.container
         return container.image if container else None
+
+    @property
+    def forces_new_cluster(self) -> bool:
+        return is_true(self.configured.get("force-new-cluster"))
 
     @property
     def config_files(self) -> list[str]:

@@ -17,6 +17,7 @@ from etcdlift.state.journal import Change
 from etcdlift.versions.cluster_version import require_may_run
 
 WhileStopped = Callable[[Member, Change], None]
+_NO_WAY_BACK = "had_force_new_cluster"
 
 
 def _nothing(member: Member, change: Change) -> None:
@@ -38,6 +39,8 @@ def restart_member(
     """`swap` and `unswap` run while etcd is stopped, and must be safe to repeat or to run alone."""
     require_others_well(session.members, member)
     session.require_window(f"the restart of {member.name}")
+    if member.launch.forces_new_cluster and len(session.members) > 1:
+        data[_NO_WAY_BACK] = True
     with session.change(kind, member.name, key, files=describe(edits), **data) as change:
         back = f"{member.name} has its old files back and is healthy"
         with session.undoing_on_failure(change, partial(_take_back, session, change, unswap), back):
@@ -96,7 +99,10 @@ def undo_restart(session: Session, change: Change, unswap: WhileStopped = _nothi
         require_may_run(session.members, Release.parse(old))
     if _is_well(member):
         require_others_well(session.members, member)
-    revert_edits(member.host, change)
+    if change.data.get(_NO_WAY_BACK):
+        session.operator.say(f"{member.name} keeps its new config, since the old one has force-new-cluster.")
+    else:
+        revert_edits(member.host, change)
     stop_member(session, member)
     unswap(member, change)
     start_member(session, member)

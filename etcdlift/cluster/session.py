@@ -26,7 +26,7 @@ from etcdlift.state.journal import Change, Journal, Run
 from etcdlift.state.lock import ClusterLock
 
 # These are how an operator gets out of a half-done run, so they may start beside one.
-_REMEDIES = ("backup", "restore", "rollback", "health", "replace-member")
+REMEDIES = ("backup", "restore", "rollback", "health", "replace-member")
 
 
 @dataclass
@@ -118,7 +118,7 @@ class Session:
                 run.state = "superseded"  # it was given up in time, and its leave to discard ends with it
             elif run.flow == flow and run.state == "open":
                 self.run = run
-            elif flow not in _REMEDIES and (run.unfinished or "roll" in run.state + run.flow):
+            elif flow not in REMEDIES and (run.unfinished or "roll" in run.state + run.flow):
                 command = "rollback" if run.state == "rolling-back" else run.flow
                 raise Refused(
                     f"the {command} that began as run {run.id} is half done",
@@ -140,8 +140,7 @@ class Session:
         """Journals a change before and after it is made. On a repeat, `data` from the first attempt stays."""
         self.checkpoint()
         with self._saving:
-            if not self.recorded:
-                self.journal.add(self.run)
+            self.journal.put_last(self.run)
             change = self.run.find(kind, host, key)
             if change is None:
                 change = Change(kind=kind, host=host, key=key, number=len(self.run.changes))

@@ -127,7 +127,7 @@ def check_strategy(move: Move, findings: Findings) -> None:
         if (running := member.api.v3.status().release) != member.launch.installed:
             what = f"it runs {running}, but a rebuild would start the installed {member.launch.installed}"
             raise Refused(what, host=member.name, advice="put the running release back on disk")
-        data_dirs.require_programs(member)
+        data_dirs.require_fit(member)
 
     if move.strategy == "rebuild":
         findings.attempt_each("strategy", can_rebuild, move.session.members)

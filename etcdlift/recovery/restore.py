@@ -15,6 +15,7 @@ from etcdlift.cluster.member import Member
 from etcdlift.cluster.scratch import dump_v2
 from etcdlift.cluster.session import Session
 from etcdlift.concurrency import each
+from etcdlift.config.spelling import is_true
 from etcdlift.errors import LiftError, Refused
 from etcdlift.etcd.release import Release
 from etcdlift.etcd.v3 import Compacted
@@ -44,41 +45,48 @@ def fetch(session: Session, name: str) -> Fetched:
     return fetched
 
 
-def member_record(member: Member, manifest: Manifest) -> MemberRecord:
+def member_record(session: Session, member: Member, manifest: Manifest) -> MemberRecord:
     """Raises unless this host can take the backup."""
     launch = member.launch
-    data_dirs.require_programs(member)
+    data_dirs.require_fit(member)
     if launch.installed.series < Release.parse(manifest.release).series:
         what = (
             f"the backup is from etcd {manifest.release}, which the installed {launch.installed} cannot read"
         )
         raise Refused(what, host=member.name, advice="install that release, or choose an older backup")
-    serves_v2 = launch.configured.get("enable-v2", str(launch.installed < (3, 4))).lower() in (
-        "true",
-        "1",
-        "t",
-    )
-    migration = manifest.migration
-    if (
-        manifest.v2_index
-        and not serves_v2
-        and not (migration and migration.cut_over_at)
-        and not manifest.v3_keys
-    ):
+    serves_v2 = is_true(launch.configured.get("enable-v2", str(launch.installed < (3, 4))))
+    clients_on_v2 = not _after_cut_over(manifest) and (session.journal.cut_over or not manifest.v3_keys)
+    if manifest.v2_index and clients_on_v2 and not serves_v2:
         what = "the backup's data is in v2, which this member would not serve"
         raise Refused(what, host=member.name, advice="set enable-v2, on etcd 3.5 or older")
     known = manifest.members.get(member.name)
-    urls = known.peer_urls if known else []
-    urls = urls or launch.configured.get("initial-advertise-peer-urls", member.spec.peer_url or "").split(",")
-    if not all(urls):
-        raise Refused("its peer URL is not known", host=member.name, advice="set `peer_url` for it")
+    then = list(known.peer_urls) if known else []
+    urls = then if then and session.run.flow == "rollback" else _peer_urls(member, then)
     return MemberRecord(peer_urls=urls, owner=known.owner if known else f"{launch.user}:")
+
+
+def _peer_urls(member: Member, then: list[str]) -> list[str]:
+    """A host may have a new address, or a config that was never brought up to date: only the user knows."""
+    if member.spec.peer_url:
+        return [member.spec.peer_url]
+    now = list(filter(None, member.launch.configured.get("initial-advertise-peer-urls", "").split(",")))
+    if then and now and set(then).isdisjoint(now):
+        what = f"its peer URL was {then[0]} in the backup, and is {now[0]} in its config"
+        raise Refused(what, host=member.name, advice="set `peer_url` for it to the one that is right")
+    if not (then or now):
+        raise Refused("its peer URL is not known", host=member.name, advice="set `peer_url` for it")
+    return then or now
+
+
+def _after_cut_over(manifest: Manifest) -> bool:
+    return bool(manifest.migration and manifest.migration.cut_over_at)
 
 
 def client_edits(session: Session, backup: Fetched) -> list[FileEdit]:
     """Across a cut-over, clients need the configs that went with the data. Otherwise theirs stay."""
-    then = bool(backup.manifest.migration and backup.manifest.migration.cut_over_at)
-    half_way = any(run.find(CLIENT_CONFIG) for run in session.journal.open_runs)
+    then = _after_cut_over(backup.manifest)
+    unended = (run for run in session.journal.runs if run.state not in ("done", "rolled-back"))
+    half_way = any(run.find(CLIENT_CONFIG) for run in unended)
     if then == session.journal.cut_over and not half_way:
         return []
     edits = []
@@ -103,7 +111,7 @@ def is_swapping(session: Session, backup: str) -> bool:
 def stage(session: Session, backup: Fetched) -> None:
     """Touches nothing that etcd uses."""
     manifest, data, first = backup.manifest, backup.folder / "data", session.members[0]
-    found = each(lambda member: member_record(member, manifest), session.members)
+    found = each(lambda member: member_record(session, member, manifest), session.members)
     records = {member.name: record for member, record in zip(session.members, found, strict=True)}
     has_v2 = bool(manifest.raft_index) and first.launch.installed < (3, 6)
     v2 = dump_v2(first, data, manifest.raft_index) if has_v2 else None

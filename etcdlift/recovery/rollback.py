@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from etcdlift.cluster.session import Session
+from etcdlift.cluster.session import REMEDIES, Session
 from etcdlift.errors import Refused
 from etcdlift.migration.cutover import DOWNTIME
 from etcdlift.recovery import losses
@@ -29,11 +29,13 @@ class Rollback:
 
 
 def run_to_undo(journal: Journal) -> Run | None:
-    """The open run, else the last. A second rollback does not go further back."""
+    """The open run, else the last. A second rollback does not go further back, but for an open run."""
     runs = [run for run in reversed(journal.runs) if run.flow != "rollback"]
-    for state in ("rolling-back", "open"):
-        if found := next((run for run in runs if run.state == state), None):
-            return found
+    if begun := next((run for run in runs if run.state == "rolling-back"), None):
+        return begun
+    if any(run.state == "open" for run in runs):
+        # One that ended later has built on the open one's files, unless it only mended a member.
+        return next(r for r in runs if r.state == "open" or (r.state == "done" and r.flow not in REMEDIES))
     last = next((run for run in runs if run.flow != "health"), None)  # a schedule may have run since
     return last if last and last.state == "done" else None
 

@@ -95,9 +95,11 @@ class Journal(BaseModel):
     def open_runs(self) -> list[Run]:
         return [run for run in self.runs if run.state in ("open", "rolling-back")]
 
-    def add(self, run: Run) -> None:
-        old = self.runs[:-_RUNS_KEPT]
-        self.runs = [r for r in self.runs if r not in old or r in self.open_runs] + [run]
+    def put_last(self, run: Run) -> None:
+        """Runs stand in the order of their last changes, which is the order to undo them in."""
+        others = [other for other in self.runs if other is not run]
+        recent = others[-_RUNS_KEPT:]
+        self.runs = [other for other in others if other in recent or other in self.open_runs] + [run]
 
     def run_of(self, change: Change) -> Run:
         return next(run for run in self.runs if any(own is change for own in run.changes))

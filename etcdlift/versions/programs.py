@@ -36,10 +36,14 @@ def install(source: BinarySource, release: Release, member: Member, change: Chan
         _copy_from(staged_folder(member, release), member, change)
 
 
+def require_kept(member: Member, change: Change) -> None:
+    if (kept := change.data.get("kept")) and not files.exists(member.host, f"{kept}/etcd"):
+        raise Refused(f"the old etcd is gone from {kept}", host=member.name, advice="put it there again")
+
+
 def put_back(source: BinarySource, member: Member, change: Change) -> None:
+    require_kept(member, change)
     if kept := change.data.get("kept"):
-        if not files.exists(member.host, f"{kept}/etcd"):
-            raise Refused(f"the old etcd is gone from {kept}", host=member.name, advice="put it there again")
         _copy_from(kept, member, change)
     elif command := source.revert or source.install:
         _run(member, command, Release.parse(change.data["old_release"]))

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from etcdlift.cluster import clients, rolling
+from etcdlift.cluster import clients, data_dirs, rolling
 from etcdlift.cluster.edits import revert_edits
 from etcdlift.cluster.quorum import stop_all
 from etcdlift.cluster.session import Session
-from etcdlift.concurrency import attempt_each
+from etcdlift.concurrency import attempt_each, each
 from etcdlift.errors import Refused
 from etcdlift.etcd.release import Release
 from etcdlift.recovery.losses import WouldDiscard, require_allowed
@@ -26,7 +26,11 @@ def settle(session: Session, change: Change) -> None:
         _ = member.launch
     except Refused:  # an install command was cut short, and left no etcd that runs
         put_back(member, change)
-    rolling.revive(session, change, put_back)
+    if session.run.flow == "rollback" and _may_stay_old(session, change):
+        rolling.undo_restart(session, change, put_back)
+        session.mark_undone(change)
+    else:
+        rolling.revive(session, change, put_back)
     if change.state == "started" and member.api.v3.status().release != _old(change):
         change.state = "done"
         session.save()
@@ -43,8 +47,20 @@ def undo(session: Session, change: Change) -> None:
 def discards(session: Session, change: Change) -> int:
     changes = _siblings(session, change)
     if change is changes[0] and _past_return(session, changes):
+        each(partial(_require_way_back, session), changes)  # while the cluster still runs
+        each(data_dirs.require_fit, session.members)
         return writes_since(session, change.data["backup"])
     return 0
+
+
+def _may_stay_old(session: Session, change: Change) -> bool:
+    """Starting the last member on the new release would raise the cluster version, and so cost the writes."""
+    stopped = not session.member(change.host).service.is_running()
+    return stopped and highest_seen(session.members) == _old(change).series
+
+
+def _require_way_back(session: Session, change: Change) -> None:
+    programs.require_kept(session.member(change.host), change)
 
 
 def _old(change: Change) -> Release:

@@ -93,3 +93,17 @@ def test_a_backup_of_format_1_restores(make_lab, lift):
     lift("restore", lab.cluster_file, folder, "--yes")
     assert V2(lab).store(["/_hidden"]) == {"/plain": ("v2", math.inf), "/_hidden": ("v2", math.inf)}
     assert equal_v3(lab)["/native"]["value"] == b"v3"
+
+
+def test_a_restore_refuses_a_doubtful_peer_url_and_a_store_that_would_not_be_served(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=5, etcd="3.4")
+    host, cluster = lab.hosts[0], configure(lab)
+    lab.etcdctl("put", "native", "x")
+    lift("upgrade", cluster, "--yes")
+    config = host.etcd_config.read_text()
+    for old, new, refusal in (
+        (host.peer_url, "http://127.0.0.1:1", f"was {host.peer_url} in the backup"),
+        ("ENABLE_V2=true", "ENABLE_V2=false", "would not serve"),
+    ):
+        host.etcd_config.write_text(config.replace(old, new))
+        assert refusal in lift("restore", cluster, "latest", "--yes", expect=2).err

@@ -73,3 +73,16 @@ def test_writes_to_both_stores_after_a_kill_are_all_kept(lab, killer):
     killer.run("upgrade", lab.cluster_file, "--yes")
     assert_writes_kept(lab)
     assert "/kubernetes.io/from-a-master-on-v2" in v3_store(lab)
+
+
+def test_a_restore_that_changes_its_backup_or_was_left_unfinished(lab, killer):
+    cluster = lab.cluster_file
+    on_v2 = killer.run("upgrade", cluster, "--yes").json["backup"]["id"]
+    on_v3, configs = killer.run("backup", cluster).json["backup"]["id"], config_files(lab)
+    killer.kill("restore", cluster, on_v2, "--yes", at=("client-config", 1, "after"))
+    killer.kill("restore", cluster, on_v3, "--yes", at=("start-clients", 1, "after"))
+    assert config_files(lab) == configs
+    await_writes(lab, 3)
+    killer.run("backup", cluster)
+    assert "never finished" in killer.run("restore", cluster, "latest", "--yes", expect=2).err
+    killer.run("restore", cluster, on_v3, "--yes")

@@ -11,6 +11,7 @@ from etcdlift.versions.hop import upgrades_in
 from tests.hops import (
     cluster_version,
     configs,
+    pids,
     release,
     replace_program,
     running,
@@ -97,3 +98,37 @@ def test_the_way_to_3_6_opens_after_a_purge_and_says_that_it_was_never_run(make_
     assert [hop["to"] for hop in hops] == offer["releases"]
     assert "never been run against 3.6" in hops[1]["warnings"][-1]
     assert "-ETCD_ENABLE_V2=true" in hops[1]["edits"][0]["diff"]
+
+
+def test_a_rollback_neither_finishes_a_hop_nor_stops_a_cluster_that_it_cannot_rewind(make_lab, lift, killer):
+    lab = make_lab(etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    upgrade = ("upgrade", lab.cluster_file, "--to", "3.4", "--yes")
+    killer.kill(*upgrade, at=("upgrade-etcd", 3, "before"))
+    last = lab.hosts[running(lab).index(release("3.3"))]
+    lab.etcdctl("put", "/while-mixed", "1")
+    last.stop()
+    replace_program(last, "3.4")  # as if the kill had come just before its start
+    lift("rollback", lab.cluster_file, "--yes")
+    assert running(lab) == [release("3.3")] * 3 and "1" in lab.etcdctl("get", "/while-mixed")
+
+    lift(*upgrade)
+    lab.hosts[2].power_off()
+    before = pids(lab)
+    assert "etcd3" in lift("rollback", lab.cluster_file, "--yes", "--discard-writes", expect=2).err
+    assert pids(lab) == before
+
+
+def test_a_leftover_force_new_cluster_is_never_started_on(make_lab, lift):
+    lab = make_lab(etcd="3.3", keys=5, tls=False)
+    with lab.hosts[1].etcd_config.open("a") as config:
+        config.write("ETCD_FORCE_NEW_CLUSTER=true\n")
+    lift("backup", lab.cluster_file)
+    for command, *words in (("upgrade", "--strategy", "rebuild"), ("restore", "latest")):
+        assert (
+            "etcd2: its config has force-new-cluster"
+            in lift(command, lab.cluster_file, *words, "--yes", expect=2).err
+        )
+    lift("config", lab.cluster_file, "--apply", "--yes")
+    assert "etcd2 keeps its new config" in lift("rollback", lab.cluster_file, "--yes").err
+    assert len(lab.etcdctl("member", "list").splitlines()) == 3 and all(map(lab.healthy, lab.hosts))

@@ -14,6 +14,7 @@ from etcdlift.backup.retention import expired
 from etcdlift.errors import LiftError
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
+from etcdlift.recovery.rollback import run_to_undo
 from etcdlift.remote.patch import Patch
 from etcdlift.spec.backup import BackupSpec
 from etcdlift.state.copies import choose
@@ -109,10 +110,32 @@ def test_with_etcd_down_the_hosts_outvote_a_local_journal_of_another_cluster():
     assert (journal.id, journal.sequence, distrusted) == ("ours", 8, ["local"])
 
 
+@pytest.mark.parametrize(
+    ("runs", "undone"),
+    [
+        ("upgrade:done health:done", "upgrade"),
+        ("config:done upgrade:rolled-back", None),
+        ("upgrade:open replace-member:done", "upgrade"),
+        ("config:open upgrade:done", "upgrade"),
+        ("config:open upgrade:rolled-back", "config"),
+        ("config:rolling-back upgrade:open", "config"),
+    ],
+)
+def test_runs_are_undone_from_the_last(runs, undone):
+    journal = Journal(runs=[Run(flow=run.split(":")[0], state=run.split(":")[1]) for run in runs.split()])
+    assert getattr(run_to_undo(journal), "flow", None) == undone
+
+
+def test_a_resumed_run_becomes_the_last():
+    journal = Journal(runs=[Run(flow="config"), Run(flow="upgrade", state="done")])
+    journal.put_last(journal.runs[0])
+    assert [run.flow for run in journal.runs] == ["upgrade", "config"]
+
+
 def test_the_journal_forgets_old_runs_but_no_open_one():
     journal = Journal(runs=[Run(flow="upgrade")])
     for _ in range(30):
-        journal.add(Run(flow="health", state="done"))
+        journal.put_last(Run(flow="health", state="done"))
     assert len(journal.runs) < 15 and journal.runs[0].flow == "upgrade"
 
 
