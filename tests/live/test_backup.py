@@ -90,6 +90,9 @@ def test_a_backup_of_format_1_restores(make_lab, lift):
     with tarfile.open(SAMPLES / "backup-format-1.tar.gz") as archive:
         archive.extractall(lab.folder / "old", filter="data")
     (folder,) = (lab.folder / "old").iterdir()
+    given = f"binary: {lab.hosts[0].binary}\n"  # the sample's host had another port
+    text = lab.cluster_file.read_text().replace(given, f"{given}    peer_url: {lab.hosts[0].peer_url}\n")
+    lab.cluster_file.write_text(text)
     lift("restore", lab.cluster_file, folder, "--yes")
     assert V2(lab).store(["/_hidden"]) == {"/plain": ("v2", math.inf), "/_hidden": ("v2", math.inf)}
     assert equal_v3(lab)["/native"]["value"] == b"v3"
