@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -176,13 +177,15 @@ def main() -> None:
 
 
 def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
+    runs: dict[str, list[Figures]] = {way: [] for way in args.only if way != "distant" or keys == 100_000}
+    # In turns, so that a machine whose speed drifts treats all ways alike.
+    for turn, way in product(range(1 if keys >= LARGEST else args.runs), runs):
+        if way != "distant" or not turn:
+            runs[way].append(measure(lab, way, args.steps))
+            print(keys, way, *(f"{figure:.1f}" for figure in runs[way][-1]), file=sys.stderr)
     base = None
-    for way in (way for way in args.only if way != "distant" or keys == 100_000):
-        runs = [
-            measure(lab, way, args.steps)
-            for _ in range(1 if keys >= LARGEST or way == "distant" else args.runs)
-        ]
-        median = Figures(*map(statistics.median, zip(*runs, strict=True)))
+    for way, figures in runs.items():
+        median = Figures(*map(statistics.median, zip(*figures, strict=True)))
         base = median if way == "stock" else base
         cells = [f"{keys:,}", way]
         for own, stock_took in (
