@@ -27,6 +27,8 @@ _BULK = 45.0
 SLOW = 120.0
 _MOST_LANES = 40
 _STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "WatchStub")
+# Logging in needs quorum, and these are needed most without it. Most releases answer them to anyone.
+_MOSTLY_OPEN = ("Status", "MemberList")
 _PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "INTERNAL")
 _PASSING_WORDS = ("timed out", "no leader", "too many requests", "leader changed", "stopped", "context")
 
@@ -77,12 +79,16 @@ class Channel:
         """Like `pipeline`, with a Rejected in the place of each response that etcd turned down."""
         flying: deque[tuple[Any, Any]] = deque()
 
-        def send(request: Any, lane: int = 0) -> Any:
-            return self._methods(lane)[method].future(request, timeout=timeout, metadata=self._metadata())
+        anonymous = method in _MOSTLY_OPEN and self._token is None and bool(self._route.secrets.password)
+
+        def send(request: Any, lane: int = 0, *, anonymous: bool = False) -> Any:
+            metadata = () if anonymous else self._metadata()
+            return self._methods(lane)[method].future(request, timeout=timeout, metadata=metadata)
 
         def receive() -> Any:
             request, future = flying.popleft()
-            if self._token_expired(future.exception()):
+            fault = future.exception()
+            if self._token_expired(fault) or (anonymous and fault and fault.code().name not in _PASSING):
                 future = send(request)
             if not future.exception():
                 return future.result()
@@ -91,7 +97,7 @@ class Channel:
             raise error from None
 
         for number, request in enumerate(requests):
-            flying.append((request, send(request, number % lanes)))
+            flying.append((request, send(request, number % lanes, anonymous=anonymous)))
             if len(flying) >= depth:
                 yield receive()
         while flying:
