@@ -21,7 +21,7 @@ test-systemd: .venv/.dev
 
 # Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev
-	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) --dist load -rP --show-capture=stdout tests/faults
+	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) -n 3 --dist load -rP --show-capture=stdout tests/faults
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -33,3 +33,7 @@ def _build(root):
     if done.returncode:
         raise RuntimeError(f"debootstrap failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     partial.rename(root)
+
+
+if __name__ == "__main__":
+    root_file_system()
