@@ -14,8 +14,8 @@ class Cost(NamedTuple):
         return self.fixed + self.per_1000_keys * keys / 1000 + self.per_mb * size / 1e6
 
 
-_DOWNTIME = {"online": Cost(1, 0, 0), "rebuild": Cost(5, 0.03, 0.04)}
-_PREPARATION = {"online": Cost(5, 0.2, 0.25), "rebuild": Cost(10, 0.25, 0.3)}
+_DOWNTIME = {"online": Cost(1, 0, 0), "rebuild": Cost(5, 0.065, 0.02)}
+_PREPARATION = {"online": Cost(13, 0.125, 0.2), "rebuild": Cost(19, 0.31, 0.32)}
 
 
 def estimate(strategy: Strategy, keys: int, size: int, spec: MigrationSpec) -> tuple[int, int]:
