@@ -48,9 +48,8 @@ def run() -> NoReturn:
 
 def _spare_time_and_memory() -> None:
     gc.set_threshold(20_000)  # collecting is a quarter of the time that importing Prefect takes
-    with suppress(
-        AttributeError
-    ):  # glibc keeps what each thread has freed apart, which nearly doubles our peak
+    # glibc keeps what each thread has freed apart, which nearly doubles our peak.
+    with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 

@@ -11,9 +11,8 @@ from tests.members import content, convert_offline, kill_at, member_ids, script_
 @pytest.mark.parametrize("etcd", ["3.2", "3.4"])
 @pytest.mark.parametrize("members", [1, 2])
 def test_a_scale_up_killed_between_add_and_start_resumes(make_lab, lift, monkeypatch, etcd, members):
-    monkeypatch.setenv(
-        "ETCDLIFT_ETCD_PASSWORD", "unused"
-    )  # no one can log in without quorum, or at a learner
+    # No one can log in without quorum, or at a learner.
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "unused")
     lab = make_lab(members=members, spare=3 - members, etcd=etcd, tls=etcd == "3.4")
     lab.etcdctl("put", "in-v3", "yes")
     before = content(lab, lab.hosts[0])
