@@ -21,11 +21,14 @@ from typing import NamedTuple
 
 from benchmarks import stock
 from benchmarks.link import Link
+from etcdlift.etcd import jump_seed
 from etcdlift.lab import LabOptions, layouts
 from etcdlift.lab.host import wait_for
 from tests.harness.lab import Lab, LabHost
 
-WAYS = ("stock", "online", "rebuild", "distant")  # distant is online with 50 ms of round-trip delay on SSH
+# `default` is what the openshift profile does unasked, and `distant` that with 50 ms of round trip on SSH.
+# `online` finds the revision raised already, so it costs what it does for any other profile.
+WAYS = ("stock", "default", "online", "rebuild", "distant")
 LARGEST = 1_000_000
 
 
@@ -66,17 +69,28 @@ def loaded_lab(folder: Path, keys: int) -> Iterator[Lab]:
         yield lab
 
 
-def reset(lab: Lab) -> None:
+def reset(lab: Lab, *, raised: bool = False) -> None:
     shutil.rmtree(lab.folder / "state", ignore_errors=True)
     for host in lab.hosts:
         shutil.rmtree(host.root / "var/lib")
         (host.root / "var/log/acknowledged.jsonl").unlink()
         shutil.copytree(host.root / "pristine", host.root, dirs_exist_ok=True)
+        if raised:
+            _raise_revision(lab, host)
     os.sync()
     stock.on_each(lab.hosts, LabHost.start)
     stock.await_health(lab, *lab.hosts)
     stock.start_masters(lab)
     wait_for(lambda: all(len(host.writes()) > 20 for host in lab.hosts), "the writers", timeout=120)
+
+
+def _raise_revision(lab: Lab, host: LabHost) -> None:
+    seed = host.root / "var/lib/seed"
+    for name, content in jump_seed.seed_files(10**8).items():
+        (seed / name).parent.mkdir(parents=True, exist_ok=True)
+        (seed / name).write_bytes(content)
+    (seed / "member/snap/db").symlink_to(host.data_dir / "member/snap/db")
+    lab.etcdctl("migrate", f"--data-dir={seed}")
 
 
 def etcdlift(lab: Lab, *words: object) -> "subprocess.Popen[bytes]":
@@ -113,15 +127,15 @@ def _peak_mb(process: Path) -> float:
 
 
 def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
-    reset(lab)
+    reset(lab, raised=way == "online")
     memory, began, copy = Memory(lab), time.monotonic(), 0.0
     memory.start()
     if way == "stock":
         stock.migrate(lab)
     else:
         with Link(lab, round_trip=0.05) if way == "distant" else contextlib.nullcontext(lab) as route:
-            strategy = "rebuild" if way == "rebuild" else "online"
-            run = etcdlift(lab, "upgrade", route.cluster_file, "--yes", "--strategy", strategy)
+            strategy = ["--strategy", way] if way == "rebuild" else []
+            run = etcdlift(lab, "upgrade", route.cluster_file, "--yes", *strategy)
             memory.our_pid = run.pid
             status, output = run.wait(), (lab.folder / "output").read_text()
         if status:

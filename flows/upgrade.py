@@ -2,8 +2,12 @@ from pydantic import AwareDatetime
 
 from etcdlift.base.concurrency import head_start
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.operations.migration import rebuild
+from etcdlift.operations.hops import late_leases
+from etcdlift.operations.migration import fences, rebuild
+from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.move import Move
+from etcdlift.operations.migration.revisions import RaisingMove
+from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.upgrade import plan_outcome
 from etcdlift.spec.migration import Strategy
@@ -12,11 +16,9 @@ from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import plan_upgrade
 from etcdlift.tasks.config import converge_etcd, converge_nodes
-from etcdlift.tasks.hops import hold_running_program, stage_binaries, take_hop
+from etcdlift.tasks.hops import hold_running_program, renew_leases, stage_binaries, take_hop
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.resume import resume_interrupted
-
-_MOVES: dict[Strategy, type[Move]] = {"online": Move, "rebuild": rebuild.Rebuild}
 
 
 @cluster_flow
@@ -33,7 +35,7 @@ def upgrade(
         resume_interrupted(job, approved)
         plan = plan_upgrade(job)
         planned = plan.migration.move
-        move = _MOVES[planned.strategy](job.run, planned.source) if planned else None
+        move = _move_for(job, planned) if planned else None
         if plan.has_work:
             job.operator.approve(plan_outcome(plan), approved)
             job.run.require_window("the upgrade")
@@ -43,6 +45,8 @@ def upgrade(
                 back_up(job, reuse=True)
         for member in plan.replaced_on_disk:
             hold_running_program(job, member)
+        if planned and planned.raising and planned.raising.by == "jump":
+            migration.jump_revision(job)
         if move:
             migration.copy_keys(job, move)
             migration.verify_copy(job, move)
@@ -54,12 +58,22 @@ def upgrade(
             migration.nothing_to_migrate(job, plan.migration.reason)
         if job.run.record.find(SwapData, key=rebuild.KEY):
             migration.verify_rebuilt(job)
+        elif job.run.record.find(CutOver) and (fence := fences.plan(job.run)):
+            migration.put_up_fences(job, fence)
         converge_etcd(job)
         converge_nodes(job)
         for hop in plan.hops:
             take_hop(job, hop)
+        if late_leases.are_due(job.run):
+            renew_leases(job)
         migration.verify_cluster(job, move)
         return job.outcome
+
+
+def _move_for(job: Job, planned: PlannedMove) -> Move:
+    if planned.strategy == "rebuild":
+        return rebuild.Rebuild(job.run, planned.source)
+    return (RaisingMove if planned.raising else Move)(job.run, planned.source)
 
 
 def _cut_over_online(job: Job, move: Move) -> None:

@@ -1,8 +1,10 @@
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.hops import hop as engine
+from etcdlift.operations.hops import late_leases
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import stage
@@ -47,3 +49,11 @@ def _confirm(job: Job, hop: Hop) -> None:
     engine.confirm(job.run, hop)
     job.note(f"cluster version {hop.minor}, and equal content on all members")
     job.outcome.data.setdefault("hops", []).append({"from": str(hop.source), "to": str(hop.release)})
+
+
+@step("Give migrated keys their deadlines back")
+def renew_leases(job: Job) -> None:
+    """Moves them off the leases that the hops' elections have started again. A client's write wins."""
+    done = late_leases.renew(job.run)
+    job.note(f"{done.keys} keys have new leases, and {done.expired} were past their deadline")
+    job.outcome.data["renewed_leases"] = asdict(done)

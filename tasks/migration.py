@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from etcdlift.cluster.write_counts import LoggedWrites
-from etcdlift.operations.migration import cutover, rebuild
+from etcdlift.operations.migration import cutover, fences, jump, rebuild
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
@@ -22,6 +22,12 @@ start_rebuilt = engine_step("Start etcd on the rebuilt data", rebuild.start, ret
 def nothing_to_migrate(job: Job, reason: str) -> None:
     """Says why no key moves."""
     job.note(f"nothing to do: {reason}")
+
+
+@step("Raise the revision, one member at a time", retry=False)
+def jump_revision(job: Job) -> None:
+    """Restarts each member with a revision far above the v2 index. Meanwhile v3 refuses puts."""
+    job.note(f"to {jump.jump(job.run):,}")
 
 
 @step("Copy v2 to v3")
@@ -76,7 +82,6 @@ def _bring_clients_back(job: Job, change: MigrationDowntime) -> None:
 def copy_difference(job: Job, move: Move) -> None:
     """Copies what changed since the last pass."""
     job.note(f"{move.copy(last=True)} keys written")
-    move.quiet.require_no_writes()
 
 
 @step("Verify the difference")
@@ -116,7 +121,7 @@ def rewrite_client_configs(job: Job) -> None:
 def wait_out_quiet_period(job: Job, move: Move) -> None:
     """Requires that v2 stays unwritten, and records a digest of the verified v3 store."""
     move.quiet.wait_out()
-    move.verify_rest()
+    move.verify_again()
     move.record_digest()
 
 
@@ -126,6 +131,13 @@ def cut_over(job: Job, move: Move) -> None:
     if move.strategy == "online":  # a rebuild has checked this with etcd stopped
         move.quiet.require_no_writes()
     cutover.cut_over(job.run)
+
+
+@step("Fence v2")
+def put_up_fences(job: Job, fence: fences.Fence) -> None:
+    """Adds keys to v2 on which an API server with an old config fails loudly."""
+    fences.put_up(job.run, fence)
+    job.note(f"{len(fence.paths)} directories")
 
 
 @step("Verify the rebuilt members")

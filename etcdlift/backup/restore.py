@@ -119,11 +119,13 @@ def stage_on_members(
     found = each(lambda member: member_record(run, member, backup, keep_peer_urls), members)
     by_host = {member.name: record for member, record in zip(members, found, strict=True)}
     has_v2 = bool(manifest.raft_index) and first.launch.installed < (3, 6)
-    v2 = dump_v2(first, data, manifest.raft_index) if has_v2 else None
+    v2 = run.cluster.closing.enter_context(workspace(run.cluster)) / "v2.json"
+    if has_v2:
+        dump_v2(first, data, manifest.raft_index, v2)
     if not manifest.raft_index:
         prove(first, data, manifest)
     stage_data.stage(run, members, manifest.id, data / DB, by_host, bump=stage_data.bumps_revision(members))
-    if v2:
+    if has_v2:
         stage_data.graft_v2(members, lambda _: v2)
 
 

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 
 from etcdlift.base import each, some
 from etcdlift.base.names import REPLACEMENT, readable_parent
@@ -11,6 +12,8 @@ from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.etcd.side_by_side import SideBySide
 from etcdlift.etcd.v3 import Compacted, Rejected, rpc
+
+_Entry = tuple[str, int]  # a v2 path, and a hash of its value and index
 
 
 def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
@@ -21,6 +24,11 @@ def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
     if v2 and all(map(serves_v2, members)):
         found += _v2_differences(members)
     return found
+
+
+def revisions_differ(members: Sequence[Member]) -> bool:
+    """Returns whether a member is behind another. The reads are linearizable, so that is no lag."""
+    return max(each(_revision, members)) > min(each(_revision, members))
 
 
 def _revision(member: Member) -> int:
@@ -41,7 +49,8 @@ def _v3_differences(members: Sequence[Member]) -> list[str]:
         if len({(reply.hash, reply.compact_revision) for reply in hashes}) == 1:
             return []
     try:
-        first, *others = digests_of((member.api.v3 for member in members), revision, b"\0", b"\0")
+        stores = (member.api.v3 for member in members)
+        first, *others = digests_of(stores, revision, b"\0", b"\0", with_revisions=True)
     except Compacted:
         return _v3_differences_by_key(members)
     return [
@@ -68,21 +77,24 @@ def _v3_differences_by_key(members: Sequence[Member]) -> list[str]:
 
 
 def _v2_differences(members: Sequence[Member]) -> list[str]:
-    def listing(member: Member, paths: Iterable[str]) -> set[tuple[str, int]]:
+    def entries(member: Member, paths: Iterable[str]) -> Iterator[_Entry]:
         """Leaves out keys that have been written since the start. Names that are not UTF-8 may look alike."""
         member.api.v2.index()
         tops = sorted({readable_parent(path) if REPLACEMENT in path else path for path in paths})
         nodes = (node for _, nodes in member.api.v2.walk_each(tops) for node in nodes)
-        return {
+        return (
             (n.path, hash((n.value, n.modified)))
             for n in nodes
             if n.value is not None and n.modified <= start
-        }
+        )
+
+    def listing(member: Member, paths: Iterable[str]) -> set[_Entry]:
+        return set(entries(member, paths))
 
     start, found = members[0].api.v2.index(), []
-    reference = listing(members[0], ["/"])
-    for member in members[1:]:
-        suspects = {path for path, _ in reference ^ listing(member, ["/"])}
+    unshared = not_in_all([entries(member, ["/"]) for member in members])
+    for number, member in enumerate(members[1:], 1):
+        suspects = {path for (path, _), holders in unshared.items() if (0 in holders) != (number in holders)}
         for pause in (0, 0.5, 1):  # they may have been written, or have expired, between the two listings
             if suspects:
                 time.sleep(pause)
@@ -93,3 +105,19 @@ def _v2_differences(members: Sequence[Member]) -> list[str]:
                 what += " (a restart can merge names that are not UTF-8: rename or delete them)"
             found.append(what)
     return found
+
+
+def not_in_all(listings: Sequence[Iterable[_Entry]]) -> dict[_Entry, set[int]]:
+    """Returns each entry that some listing lacks, with the numbers of those that have it.
+
+    The listings are read in step. Since they have one order, little more than their differences is held.
+    """
+    holders: dict[_Entry, set[int]] = {}
+    for row in zip_longest(*listings):
+        if row.count(row[0]) < len(row):
+            for number, entry in enumerate(row):
+                if entry:
+                    holders.setdefault(entry, set()).add(number)
+                    if len(holders[entry]) == len(row):
+                        del holders[entry]
+    return holders

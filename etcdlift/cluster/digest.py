@@ -11,13 +11,16 @@ from etcdlift.state.journal import StoreDigest
 class RunningDigest:
     """The digest is a sum of hashes, so that single keys can be taken out and put in."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_revisions: bool = False) -> None:
+        self._with_revisions = with_revisions
         self._keys = 0
         self._sum = 0
 
     def add(self, kv: Any | None, sign: int = 1) -> None:
         if kv is not None:
             head = b"%d %d %s" % (len(kv.key), kv.lease, kv.key)
+            if self._with_revisions:
+                head += b" %d %d %d " % (kv.create_revision, kv.mod_revision, kv.version)
             self._keys += sign
             self._sum += sign * int.from_bytes(hashlib.sha1(head + kv.value, usedforsecurity=False).digest())
 
@@ -26,12 +29,17 @@ class RunningDigest:
 
 
 def digests_of(
-    stores: Iterable[V3], revision: int, start: bytes = FIRST, end: bytes = PAST
+    stores: Iterable[V3],
+    revision: int,
+    start: bytes = FIRST,
+    end: bytes = PAST,
+    *,
+    with_revisions: bool = False,
 ) -> Iterator[StoreDigest]:
     """Yields each store's digest in turn, which bounds memory. The first's sizes page the others."""
     cuts: list[bytes] = []
     for v3 in stores:
-        running = RunningDigest()
+        running = RunningDigest(with_revisions=with_revisions)
         cuts = cuts_between(_counted(v3.scan(start, end, revision, cuts=cuts), running))
         yield running.digest(revision)
 

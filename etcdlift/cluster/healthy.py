@@ -12,10 +12,12 @@ from etcdlift.cluster import peer_links
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import ELECTION_WAIT, require_ready
 from etcdlift.etcd.limits import MORE_SPACE, Limits
-from etcdlift.etcd.v3 import Rejected, Status, rpc
+from etcdlift.etcd.v3 import V3, Rejected, Status, rpc
 
 LINK_WAIT = 5.0  # seconds; etcd dials a lost peer ten times a second
 NEARLY_FULL = 0.95  # of the quota; etcd raises its alarm before the write that would pass it
+JUMP_ALARM = 0xE7CD11F7  # the member id on the NOSPACE alarm that holds writes back during a revision jump
+FINISH_JUMP = "the alarm belongs to a revision jump: if that was interrupted, run `etcdlift upgrade`"
 
 
 class OutOfSpace(Refused):
@@ -62,7 +64,7 @@ def require_writes(members: Sequence[Member]) -> None:
     if alarms := v3.alarms():
         what = f"etcd has raised {' and '.join(alarms)}, and takes no v3 writes"
         if alarms == ["NOSPACE"]:
-            raise OutOfSpace(what, advice=MORE_SPACE)
+            raise OutOfSpace(what, advice=FINISH_JUMP if is_held_for_jump(v3) else MORE_SPACE)
         advice = (
             "find the member that differs with `etcdlift health`, and use `etcdlift replace-member` on it"
         )
@@ -75,6 +77,10 @@ def require_writes(members: Sequence[Member]) -> None:
         raise OutOfSpace(error.what, advice=MORE_SPACE) if "quota" in error.what else error from None
     with suppress(LiftError):  # it runs out by itself
         v3.call("LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))
+
+
+def is_held_for_jump(v3: V3) -> bool:
+    return any(alarm.memberID == JUMP_ALARM for alarm in v3.raised_alarms())
 
 
 def quota_of(member: Member) -> int:

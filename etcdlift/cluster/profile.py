@@ -8,7 +8,6 @@ from etcdlift.base import Release
 from etcdlift.cluster.client import Client, ClientProfile
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member
-from etcdlift.spec.migration import Strategy
 
 
 class ClusterView(Protocol):
@@ -20,7 +19,8 @@ class ClusterView(Protocol):
 
 @dataclass(frozen=True)
 class Profile(ClientProfile):
-    strategy: Strategy = "online"
+    # Its clients hold v2 indexes, and will use them as v3 revisions.
+    keeps_resource_versions: bool = False
     # The application's own preflight for a move to v3.
     check: Callable[[ClusterView, Findings], None] | None = None
     # Whether the application, on v3, works with each of these etcd releases.

@@ -10,6 +10,7 @@ from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.cluster.quorum import pick
 from etcdlift.etcd import records
+from etcdlift.etcd.lease_ids import share_a_deadline
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.etcd.wal import WalReader
 
@@ -46,7 +47,7 @@ def v3_writes_since(
 ) -> Count:
     """Counts the later revisions that wrote a key which `counts`, or all if the history is compacted.
 
-    Revisions in which leases merely ran out are no loss.
+    Revisions in which leases merely ran out, or in which we renewed them after a hop, are no loss.
     """
     v3 = pick(cluster.members, leader=True).api.v3
     now = v3.revision()
@@ -56,7 +57,8 @@ def v3_writes_since(
     deleted: dict[int, set[int]] = {}  # revisions by the lease of the key that they deleted
     try:
         for event in v3.history(revision, now, previous=True):
-            if counts(event.kv.key):
+            old, new = event.prev_kv, event.kv
+            if counts(new.key) and not (old.value == new.value and share_a_deadline(old.lease, new.lease)):
                 lease = event.prev_kv.lease if event.type == event.DELETE else 0
                 (deleted.setdefault(lease, set()) if lease else written).add(event.kv.mod_revision)
     except Compacted:
@@ -79,7 +81,11 @@ def v2_writes_since(
         # From one entry earlier, to tell a log with nothing new from one that does not reach that far.
         log = WalReader(member.host, member.launch.wal_dir, max(0, raft_index - 1))
         requests = (records.v2_request(entry) for entry in log.entries() if entry.index > raft_index)
-        paths = (records.written_v2_path(request) for request in requests if request)
+        paths = (
+            records.written_v2_path(request)
+            for request in requests
+            if request and not records.sets_a_fence(request)
+        )
         writes = sum(1 for path in paths if path and counts(path))
         if log.last_index < raft_index:
             raise LiftError(f"etcd's log ends before entry {raft_index}", host=member.name)
@@ -106,7 +112,7 @@ class _Log:
     def read(self) -> None:
         for entry in self.reader.entries():
             if request := records.v2_request(entry):
-                if records.written_v2_path(request):
+                if records.written_v2_path(request) and not records.sets_a_fence(request):
                     self.v2.add(entry.index)
             elif records.writes_v3_keys(entry):
                 self.v3.add(entry.index)

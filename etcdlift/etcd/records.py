@@ -9,6 +9,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 
+from etcdlift.spec.migration import FENCES
+
 _COMPILED = files("etcdlift.etcd").joinpath("records.binpb").read_bytes()
 # These go into a pool of their own, apart from the client library's.
 _MESSAGES: dict[str, Any] = message_factory.GetMessages(
@@ -26,6 +28,7 @@ METADATA, ENTRY, STATE, CRC, SNAPSHOT = 1, 2, 3, 4, 5  # Record.type
 NORMAL = 0  # Entry.type
 _METHODS = (b"PUT", b"POST", b"DELETE", b"SYNC", b"QGET", b"GET", b"HEAD")
 _WRITES = _METHODS[:3]
+_FENCES = [fence.encode() for fence in FENCES]
 
 
 def v2_request(entry: Any) -> Any | None:
@@ -42,6 +45,10 @@ def written_v2_path(request: Any) -> bytes | None:
     if request.method in _WRITES and (request.path + b"/").startswith(b"/1/"):
         return bytes(request.path[2:]) or b"/"
     return None
+
+
+def sets_a_fence(request: Any) -> bool:
+    return request.value in _FENCES
 
 
 def read_v2_path(request: Any) -> bytes | None:

@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
+from itertools import chain, islice
 from shlex import quote
 
 import google_crc32c
@@ -73,14 +74,37 @@ def stored_paths(snap: Iterable[bytes], containing: bytes = b"") -> Iterator[byt
 
 def split(snap: bytes) -> tuple[bytes, bytes]:
     """Returns the store's JSON, and the raft metadata that follows it."""
-    at = _varint(snap, _varint(snap, 1)[1] + 1)[1]
-    size, at = _varint(snap, at + 1)
+    size, at = _find_store(snap)
     return snap[at : at + size], snap[at + size :]
 
 
+def store_in(snap: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the store's JSON, piece by piece."""
+    rest, head = iter(snap), b""
+    while len(head) < 32:  # enough for the lengths that come first
+        head += next(rest)
+    left, at = _find_store(head)
+    for data in chain([head[at:]], rest):
+        yield data[: max(0, left)]
+        left -= len(data)
+
+
+def _find_store(snap: bytes) -> tuple[int, int]:
+    """Returns the size of the store's JSON, and where it begins."""
+    return _varint(snap, _varint(snap, _varint(snap, 1)[1] + 1)[1] + 1)
+
+
 def join(store: bytes, metadata: bytes) -> bytes:
-    body = b"".join((b"\x0a", _to_varint(len(store)), store, metadata))
-    return b"".join((b"\x08", _to_varint(google_crc32c.value(body)), b"\x12", _to_varint(len(body)), body))
+    return b"".join(joined(lambda: [store], metadata)())
+
+
+def joined(store: Callable[[], Iterable[bytes]], metadata: bytes) -> Callable[[], Iterator[bytes]]:
+    """Does what `join` does, piece by piece. Both functions start afresh at each call."""
+    size = sum(map(len, store()))
+    opening = b"\x0a" + _to_varint(size)
+    crc = reduce(google_crc32c.extend, chain([opening], store(), [metadata]), 0)
+    head = b"\x08%s\x12%s" % (_to_varint(crc), _to_varint(len(opening) + size + len(metadata)))
+    return lambda: chain([head, opening], store(), [metadata])
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -17,11 +17,15 @@ _UNKNOWN_FORM = "etcd's v2 snapshot has a form that etcdlift does not know"
 _NEVER = "0001-01-01T00:00:00Z"
 
 
-def spliced(membership: bytes, content: bytes) -> bytes:
-    """Returns a store with the members of `membership`, and the keys and auth of `content`."""
-    if _KEYS_BEGIN not in membership or _KEYS_BEGIN not in content:
+def spliced(membership: bytes, content: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields a store with the members of `membership`, and the keys and auth of `content`."""
+    rest, head = iter(content), b""
+    while _KEYS_BEGIN not in head and (more := next(rest, None)) is not None:
+        head += more
+    if _KEYS_BEGIN not in membership or _KEYS_BEGIN not in head:
         raise LiftError(_UNKNOWN_FORM)
-    return membership[: membership.index(_KEYS_BEGIN)] + content[content.index(_KEYS_BEGIN) :]
+    yield membership[: membership.index(_KEYS_BEGIN)] + head[head.index(_KEYS_BEGIN) :]
+    yield from rest
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,10 +62,14 @@ class V3(Channel):
         """Returns the member list. Each has ID, name, peerURLs and clientURLs."""
         return list(self.call("MemberList", rpc.MemberListRequest()).members)
 
+    def raised_alarms(self, timeout: float = QUICK) -> list[Any]:
+        """Returns the active alarms. Each has `alarm` and `memberID`."""
+        return list(self.call("Alarm", rpc.AlarmRequest(action=rpc.AlarmRequest.GET), timeout).alarms)
+
     def alarms(self, timeout: float = QUICK) -> list[str]:
         """Returns the active alarms. It goes through raft, so it proves quorum and a caught-up member."""
-        reply = self.call("Alarm", rpc.AlarmRequest(action=rpc.AlarmRequest.GET), timeout)
-        return sorted({{1: "NOSPACE", 2: "CORRUPT"}.get(alarm.alarm, "unknown") for alarm in reply.alarms})
+        names = {1: "NOSPACE", 2: "CORRUPT"}
+        return sorted({names.get(alarm.alarm, "unknown") for alarm in self.raised_alarms(timeout)})
 
     def settled_status(self) -> Status:
         """Returns a status whose raft index covers all acknowledged writes, once this member applied it."""
@@ -76,6 +81,11 @@ class V3(Channel):
     def revision(self) -> int:
         """Returns the current revision. It is linearizable, unlike the one in `status`."""
         return int(self.call("Range", rpc.RangeRequest(key=b"\0")).header.revision)
+
+    def compact(self, revision: int, *, wait: bool = False) -> None:
+        """Discards the history before `revision`, unless that is gone already."""
+        with suppress(Compacted):
+            self.call("Compact", rpc.CompactionRequest(revision=revision, physical=wait), 600)
 
     def count(self, start: bytes = b"\0", end: bytes = b"\0", revision: int = 0) -> int:
         request = rpc.RangeRequest(key=start, range_end=end, revision=revision, count_only=True)
@@ -123,7 +133,7 @@ class V3(Channel):
             ranges = (rpc.RangeRequest(key=key, revision=revision) for key in keys[at : at + at_once])
             return rpc.TxnRequest(success=[rpc.RequestOp(request_range=one) for one in ranges])
 
-        if keys:
+        if keys and revision:
             self.revision()  # a member that lags would call `revision` a future one
         for reply in self.pipeline("Txn", map(request, range(0, len(keys), at_once)), 8):
             for response in reply.responses:

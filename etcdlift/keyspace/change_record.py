@@ -6,6 +6,7 @@ Values and expiries are read through the API, apart from bytes that it cannot sh
 
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -40,12 +41,19 @@ class ChangeRecord:
         self._lock = threading.Lock()
         self._complete_after = 0  # `_written` has every write past this raft index
         self._last_mark = 0
+        self._held_until = 0.0
         self._starting = True  # the log after the snapshot has not yet been read
         self._member_is_good = False  # the last mark on `member` succeeded
 
     def mark(self) -> int:
         """Reads the log up to now. Returns a raft index at or past every acknowledged write."""
+        if time.monotonic() < self._held_until:
+            return self._last_mark
         return keep_trying(self._mark, ELECTION_WAIT)
+
+    def hold_mark(self, seconds: float) -> None:
+        """Lets the last mark stand for that long. The caller must afterwards see that nothing was written."""
+        self._held_until = time.monotonic() + seconds
 
     def since(self, mark: int) -> set[str] | None:
         """Returns the paths written after `mark`, as far as the log has been read; None if it has a gap."""

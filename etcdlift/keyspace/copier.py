@@ -69,7 +69,8 @@ class Copier:
                     continue
                 write = decide(pair, clock.now(), self.generation, self._ledger.owns, self._book.by_rule)
                 if isinstance(write, Write):
-                    yield write
+                    stays = pair[1] is not None and pair[1].lease == write.lease
+                    yield write if stays else write._replace(lease=self._book.place(write.lease))
                 elif write and pair[0]:
                     conflicts.append(pair[0].key)
 

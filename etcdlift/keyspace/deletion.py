@@ -12,7 +12,6 @@ from etcdlift.etcd.v3 import V3, Rejected, rpc
 from etcdlift.keyspace.copier import guarded
 from etcdlift.keyspace.mirror import Mirror, ancestors
 from etcdlift.keyspace.reconcile import Write, batched
-from etcdlift.spec.migration import FENCE
 
 
 def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Callable[[], Iterable[AtRisk]]) -> None:
@@ -52,10 +51,8 @@ class V2Deletion:
                 each(delete, batch, 32)
 
         delete_all((row.path, {"prevIndex": row.modified}) for row in mirror.rows())
-        delete_all((path, {"prevValue": FENCE}) for path in mirror.paths("fence"))
-        keys = (
-            node for node in chain(mirror.stored("skip"), mirror.stored("unfit")) if not node.is_directory
-        )
+        others = chain(mirror.stored("fence"), mirror.stored("skip"), mirror.stored("unfit"))
+        keys = (node for node in others if not node.is_directory)
         delete_all((node.path, {"prevIndex": node.modified}) for node in keys)
         rest = [
             *(node.path for node in mirror.stored("skip") if node.is_directory),

@@ -7,14 +7,23 @@ twice is harmless. It also holds a generation, because an election or a restore 
 import math
 import secrets
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from etcdlift.cluster.clock import ServerClock
+from etcdlift.etcd.lease_ids import (
+    BY_RULE,
+    TICK,
+    deadline_of,
+    first_sibling,
+    for_deadline,
+    has_deadline,
+    sibling,
+)
 from etcdlift.etcd.v3 import V3, Rejected, Status, rpc
 
-_BY_EXPIRY, _BY_RULE = 0x6C1F, 0x6C2F  # the top 16 of an id's 63 bits
-_TICK = 0.25  # seconds
+_MOST_KEYS = 1000  # on one lease, whose expiry is one transaction that blocks the cluster
 _LONGEST = 9_000_000_000
 # A key may expire up to 2 s late. etcd takes this much of that: TTLs are whole seconds, and it polls them.
 _ETCD_LAG = 1.75
@@ -23,7 +32,7 @@ _SLOW_GRANT = 0.5
 
 def slack(life: float) -> float:
     """Returns how far a lease's deadline may lie past the expiry of a key with this much life left."""
-    return max(_TICK, life / 100 - _ETCD_LAG)
+    return max(TICK, life / 100 - _ETCD_LAG)
 
 
 def generation_of(status: Status) -> int:
@@ -33,9 +42,9 @@ def generation_of(status: Status) -> int:
 
 def lease_for(expires: float, now: float, generation: int) -> int:
     # Half the slack, so that the lease still fits when the next pass finds less life left.
-    width = max(_TICK, 2 ** math.floor(math.log2(slack(expires - now) / 2)))
+    width = max(TICK, 2 ** math.floor(math.log2(slack(expires - now) / 2)))
     deadline = math.ceil(min(expires, now + _LONGEST) / width) * width
-    return _BY_EXPIRY << 47 | generation % 2048 << 36 | round(deadline / _TICK)
+    return for_deadline(deadline, generation)
 
 
 def too_short_for(delay: float) -> float:
@@ -43,19 +52,15 @@ def too_short_for(delay: float) -> float:
     return 100 * (2 * delay + _ETCD_LAG)
 
 
-def deadline_of(lease: int) -> float:
-    return lease % (1 << 36) * _TICK
-
-
 def fits(lease: int, expires: float, now: float, generation: int) -> bool:
-    ours = lease >> 36 == _BY_EXPIRY << 11 | generation % 2048
+    ours = first_sibling(lease) == for_deadline(deadline_of(lease), generation)
     return ours and 0 <= deadline_of(lease) - expires <= slack(expires - now)
 
 
 def may_have_expired_in_v2(lease: int, granted_after: float, now: float) -> bool:
     """Returns whether a key that the copy put on this lease had a v2 expiry that may have passed."""
     deadline = deadline_of(lease)
-    return lease >> 47 == _BY_EXPIRY and deadline - slack(deadline - granted_after) <= now + _ETCD_LAG
+    return has_deadline(lease) and deadline - slack(deadline - granted_after) <= now + _ETCD_LAG
 
 
 class LeaseBook:
@@ -65,10 +70,18 @@ class LeaseBook:
         self._granted: set[int] = set()
         self._rule_leases: dict[int, tuple[int, float]] = {}  # by TTL: the lease and when it was named
         self._rule_ttls: dict[int, int] = {}
+        self._placed = Counter[int]()
+
+    def place(self, lease: int) -> int:
+        """Returns the lease for one more key: this one, or a sibling once it is full."""
+        if not lease:
+            return 0
+        self._placed[lease] += 1
+        return sibling(lease, (self._placed[lease] - 1) // _MOST_KEYS)
 
     def by_rule(self, ttl: int) -> int:
         if ttl not in self._rule_leases:
-            lease = _BY_RULE << 47 | secrets.randbits(47)
+            lease = BY_RULE << 47 | secrets.randbits(47)
             self._rule_leases[ttl], self._rule_ttls[lease] = (lease, time.monotonic()), ttl
         return self._rule_leases[ttl][0]
 
@@ -98,14 +111,16 @@ class LeaseBook:
             for lease in leases:
                 sent[lease] = clock.now()
                 life = min(math.ceil(deadline_of(lease) - sent[lease]), _LONGEST)
-                yield rpc.LeaseGrantRequest(ID=lease, TTL=self._rule_ttls.get(lease) or max(1, life))
+                yield rpc.LeaseGrantRequest(
+                    ID=lease, TTL=self._rule_ttls.get(first_sibling(lease)) or max(1, life)
+                )
 
         late = []
         for lease, reply in zip(leases, v3.pipeline_or_rejection("LeaseGrant", requests(), 32), strict=True):
             if isinstance(reply, Rejected):
                 if "already exists" not in reply.what:
                     raise reply
-            elif lease not in self._rule_ttls:
+            elif has_deadline(lease):
                 spare = slack(deadline_of(lease) - sent[lease]) / 2
                 if clock.now() - sent[lease] > _SLOW_GRANT + spare:
                     late.append(lease)

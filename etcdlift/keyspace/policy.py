@@ -13,7 +13,7 @@ from etcdlift.base.path_set import PathSet, common
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Layout, Rule
-from etcdlift.spec.migration import FENCE, MigrationSpec, Policy, PrefixPolicy, TtlRule
+from etcdlift.spec.migration import FENCES, MigrationSpec, Policy, PrefixPolicy, TtlRule
 
 T = TypeVar("T")
 Fate = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
@@ -101,7 +101,7 @@ class Policies:
         entry = self.policy(path)
         if entry.policy == "skip" or entry.policy == "leave":
             return Form(entry.policy)
-        if value is None or value == FENCE:
+        if value is None or value in FENCES:
             return Form("directory" if value is None else "fence")
         return _vault(path, value) if entry.transform else Form("move", to_bytes(path), to_bytes(value))
 

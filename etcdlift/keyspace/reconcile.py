@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from etcdlift.etcd.lease_ids import first_sibling
 from etcdlift.etcd.limits import MAX_TXN_OPS
 from etcdlift.etcd.v3 import FIRST, PAST, V3, cuts_between
 from etcdlift.keyspace import leases
@@ -55,6 +56,8 @@ def decide(
         return Write(kv.key, None, 0, kv.mod_revision) if kv is not None and owns(kv.mod_revision) else None
     if row.expires is None:
         lease = by_rule(row.rule_ttl) if row.rule_ttl else 0
+        if kv is not None and first_sibling(kv.lease) == lease:
+            lease = kv.lease
     elif kv is not None and leases.fits(kv.lease, row.expires, now, generation):
         lease = kv.lease
     else:

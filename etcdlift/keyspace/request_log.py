@@ -15,7 +15,6 @@ from etcdlift.etcd import records
 from etcdlift.etcd.v2 import ABSENT_KEY
 from etcdlift.etcd.v3 import Status
 from etcdlift.etcd.wal import WalReader
-from etcdlift.spec.migration import FENCE
 
 LOOK_BACK = 10_000  # entries; over an hour of a quiet cluster's log
 RENEWAL_WAIT = 12  # seconds, in which a client that writes every 10 s shows itself
@@ -24,7 +23,7 @@ SCHEMA = """
 CREATE TABLE requests (entry INTEGER PRIMARY KEY, path, kind);
 CREATE TABLE stamps (entry, time, PRIMARY KEY (entry, time)) WITHOUT ROWID;
 """
-_FENCE, _OUR_READ = FENCE.encode(), ABSENT_KEY.encode()
+_OUR_READ = ABSENT_KEY.encode()
 
 
 class RequestLog:
@@ -86,7 +85,7 @@ class RequestLog:
             if path := records.written_v2_path(request):
                 if request.method == b"DELETE":
                     yield entry.index, path, "delete"
-                elif request.value != _FENCE:
+                elif not records.sets_a_fence(request):
                     yield entry.index, path, "refresh" if request.refresh else "write"
             elif request.method == b"SYNC":
                 self.stamp(entry.index, request.time / 1e9)

@@ -14,7 +14,7 @@ from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.policy import Policies, first_layout
 from etcdlift.keyspace.unserved import stored_keys
-from etcdlift.spec.migration import FENCE
+from etcdlift.spec.migration import FENCES
 from etcdlift.state.journal import Migration
 
 ADVICE = "move that client to v3, copy what it wrote if that is wanted, and delete it from v2"
@@ -100,7 +100,7 @@ def _stray_writes_at(member: Member, path: str, migration: Migration, policies: 
     name, v3, exists = to_bytes(path), member.api.v3, False
     for node in member.api.v2.walk(name):
         exists, newer = True, node.modified > migration.v2_index
-        if newer and node.value not in (None, FENCE) and _moves(policies, node.path):
+        if newer and node.value not in (None, *FENCES) and _moves(policies, node.path):
             yield node.path
     if exists or migration.v2_removed:
         return

@@ -11,10 +11,10 @@ from etcdlift.etcd import records
 from etcdlift.etcd.snap import newest_snap, stored_nodes
 from etcdlift.etcd.wal import WalReader
 from etcdlift.keyspace.policy import Policies
-from etcdlift.spec.migration import FENCE
+from etcdlift.spec.migration import FENCES
 
 _SAMPLE = 1000
-_FENCE_VALUE = b'"Value":%s,' % json.dumps(FENCE).encode()
+_FENCE_VALUES = [b'"Value":%s,' % json.dumps(fence).encode() for fence in FENCES]
 _PERMANENT_KEY = re.compile(
     rb'/1(/[^"\\]*(?:\\.[^"\\]*)*)","CreatedIndex":\d+,"ModifiedIndex":\d+,"ExpireTime":"0001-'
 )
@@ -61,7 +61,7 @@ class _Sample:
         if request.method == b"DELETE" or request.expiration:
             self._forget(path)
         elif not request.dir:
-            self.put(path, is_fence=request.value == FENCE.encode())
+            self.put(path, is_fence=records.sets_a_fence(request))
 
     def put(self, path: bytes, *, is_fence: bool) -> None:
         if is_fence:
@@ -85,4 +85,4 @@ def _permanent_keys(snap: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
     """Yields each one's path, and whether it is a fence."""
     for node in stored_nodes(snap):
         if (match := _PERMANENT_KEY.match(node)) and b'"Children":null' in node:
-            yield json.loads(b'"%s"' % match[1]).encode(), _FENCE_VALUE in node
+            yield json.loads(b'"%s"' % match[1]).encode(), any(value in node for value in _FENCE_VALUES)

@@ -121,7 +121,7 @@ def _probes(config: ConfigFile) -> list[Probe]:
 
 PROFILE = Profile(
     layout=_layout,
-    strategy="rebuild",
+    keeps_resource_versions=True,
     services=(("kube-apiserver",),),
     config_paths=(
         "/etc/kubernetes/apiserver",

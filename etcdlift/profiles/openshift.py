@@ -78,7 +78,7 @@ def _probes(config: ConfigFile) -> list[Probe]:
 
 PROFILE = Profile(
     layout=_layout,
-    strategy="rebuild",
+    keeps_resource_versions=True,
     services=(
         ("origin-master-api", "origin-master-controllers"),
         ("atomic-openshift-master-api", "atomic-openshift-master-controllers"),

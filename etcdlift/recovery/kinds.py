@@ -5,6 +5,7 @@ A journal entry can be settled or undone only if its class is listed.
 
 from etcdlift.backup.take import TakeBackup
 from etcdlift.operations.hops.hop import ConfirmHop, HoldEtcd
+from etcdlift.operations.hops.late_leases import RenewLeases
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.membership.client_urls import AddEtcdUrls
 from etcdlift.operations.membership.cluster_file import AdoptHosts
@@ -13,6 +14,8 @@ from etcdlift.operations.membership.install import InstallEtcd
 from etcdlift.operations.membership.join import JoinMember
 from etcdlift.operations.membership.replace import RemoveMember
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
+from etcdlift.operations.migration.fences import Fence
+from etcdlift.operations.migration.jump import JumpMember, RevisionJump
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.reattach import ReattachTtls
@@ -40,8 +43,8 @@ from etcdlift.steps.swap_data import SwapData
 ALL_KINDS = (
     *(TakeBackup, ClientConfig, StageData, StopEtcd, SwapData, StartEtcd, Undo),
     *(ConfigureEtcd, TidyConfig, ConfigureNodes),
-    *(Copy, MigrationDowntime, CutOver, PurgeV2, ReattachTtls),
-    *(UpgradeEtcd, ConfirmHop, HoldEtcd),
+    *(RevisionJump, JumpMember, Copy, MigrationDowntime, CutOver, Fence, PurgeV2, ReattachTtls),
+    *(UpgradeEtcd, ConfirmHop, HoldEtcd, RenewLeases),
     *(InstallEtcd, JoinMember, RemoveMember, AddEtcdUrls, AdoptHosts, MoveEtcd),
     *(RestartEtcd, CompactHistory, Defragment, DefragmentOffline, DropEtcdUrls, DropMember),
     *(ReplaceCertificates, RestartForCertificates, RestartAfterExpiry),

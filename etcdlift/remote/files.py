@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
@@ -10,6 +10,8 @@ from shlex import quote
 from etcdlift.base import BadFile, Refused
 from etcdlift.formats.text_file import MAX_BYTES, decode
 from etcdlift.remote.host import CHUNK, Host
+
+Content = bytes | Path | Callable[[], Iterator[bytes]]  # a function starts afresh at each call
 
 _MISSING = 44
 _EMIT = f"""emit() {{ printf '%s ' "$1"; head -c {MAX_BYTES + 1} | base64 -w0; echo; }}
@@ -84,7 +86,7 @@ def read_text(host: Host, path: str) -> str:
 def write(
     host: Host,
     path: str,
-    content: bytes | Path,
+    content: Content,
     *,
     mode: int = 0o600,
     like: str | None = None,
@@ -105,9 +107,17 @@ def write(
         host.change(script, f"write {path}", stdin=pieces(content))
 
 
-def copy(host: Host, source: str, path: str, *, mode: int = 0o600, like: str | None = None) -> None:
+def copy(
+    host: Host,
+    source: str,
+    path: str,
+    *,
+    mode: int = 0o600,
+    like: str | None = None,
+    aside: str | None = None,
+) -> None:
     """Does what `write` does, with the content of another file on the host."""
-    script = _replacing(path, f'"$(sha256sum < {quote(source)})"', mode, like, None)
+    script = _replacing(path, f'"$(sha256sum < {quote(source)})"', mode, like, aside)
     host.change(f"exec < {quote(source)}; {script}", f"copy {source} to {path}")
 
 
@@ -133,12 +143,12 @@ sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
 """
 
 
-def pieces(content: bytes | Path) -> Iterator[bytes]:
-    if isinstance(content, bytes):
-        yield content
-        return
-    with content.open("rb") as file:
-        yield from iter(lambda: file.read(CHUNK), b"")
+def pieces(content: Content) -> Iterator[bytes]:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK), b"")
+    else:
+        yield from [content] if isinstance(content, bytes) else content()
 
 
 def free_bytes(host: Host, path: str) -> int:

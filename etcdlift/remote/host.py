@@ -3,7 +3,9 @@
 import selectors
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from shlex import quote
@@ -19,7 +21,7 @@ from etcdlift.spec.hosts import HostSpec
 CHUNK = 1 << 20
 FENCED_OUT = 97  # the exit status of a change whose run no longer holds the lock
 _WINDOW = 8 << 20  # large enough that a slow round trip does not limit a transfer
-_SESSIONS = 8  # sshd allows ten
+_SESSIONS = 8  # and a spare one; sshd allows ten
 _STARTED = b"etcdlift-started\n"
 _PROMPT = b"etcdlift-sudo-prompt"
 _TIMED_OUT = 124
@@ -60,6 +62,7 @@ class Host:
         self._sudo_refused = False  # a wrong password is sent once only, since more may lock the account
         self._login = threading.Lock()
         self._sessions = threading.BoundedSemaphore(_SESSIONS)
+        self._opener, self._spare = ThreadPoolExecutor(1), deque[Future[paramiko.Channel]]()
 
     def close(self) -> None:
         log_out(self._connections)
@@ -137,16 +140,30 @@ class Host:
                 ) from None
 
     def _open_session(self) -> paramiko.Channel:
-        """Opens a session, with retries: a busy sshd briefly counts sessions that we have closed."""
+        """Opens a session, with retries: a busy sshd briefly counts sessions that we have closed.
+
+        The next one is opened meanwhile, which saves a command half of its round trips.
+        """
         transport, timeout = self._transport(), self.spec.ssh.connect_timeout
         deadline = time.monotonic() + timeout
         while True:
             try:
-                return transport.open_session(_WINDOW, timeout=timeout)
+                channel = self._take_spare() or transport.open_session(_WINDOW, timeout=timeout)
+                break
             except paramiko.SSHException:
                 if not transport.is_active() or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+        with self._login:
+            if not self._spare:
+                self._spare.append(self._opener.submit(transport.open_session, _WINDOW, timeout=timeout))
+        return channel
+
+    def _take_spare(self) -> paramiko.Channel | None:
+        with suppress(IndexError, *LINK_ERRORS):
+            if not (channel := self._spare.pop().result()).closed:
+                return channel
+        return None
 
     def _transport(self) -> paramiko.Transport:
         with self._login:

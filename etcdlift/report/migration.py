@@ -33,6 +33,9 @@ def planned(move: PlannedMove) -> Outcome:
         count.expiring += expiring
     downtime, total = estimate(move.strategy, source.keys, move.size, source.cluster.spec.migration)
     outcome = _keys(source, move.strategy, source.keys, "to copy")
+    if move.raising:
+        total += move.raising.seconds
+        outcome.data["raise_revision"] = asdict(move.raising)
     outcome.absorb(_leases(source, counts, granted={}, done=False))
     outcome.absorb(_wave(move.wave))
     outcome.data["estimate"] = {"downtime_seconds": downtime, "total_seconds": total}

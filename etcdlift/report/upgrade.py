@@ -42,6 +42,10 @@ def _actions(plan: Plan) -> list[str]:
         how: str = move.strategy
         if move.wave.migration.previous:
             how, stops = f"wave {move.wave.migration.number}, {how}", "this wave's clients"
+        if move.raising and move.raising.by == "jump":
+            actions.append("Raise the v3 revision above the v2 index, restarting one member at a time")
+        elif move.raising and move.raising.gap:
+            actions.append(f"Raise the v3 revision above the v2 index, by about {move.raising.gap:,} writes")
         actions.append(f"Move {move.source.keys} keys to v3 ({how}), stopping {stops}")
     actions += drift_actions(plan.drift)
     return actions + [f"Upgrade etcd {hop}, one member at a time" for hop in plan.hops]

@@ -7,9 +7,13 @@ from pydantic import AfterValidator, Field, model_validator
 from etcdlift.spec.base import Duration, Section, SignedDuration
 
 Strategy = Literal["online", "rebuild"]
+RaiseBy = Literal["jump", "writes"]
 Policy = Literal["copy", "transform", "skip", "leave"]
 # The value of a v2 key that stands where a migrated directory was.
 FENCE = "etcdlift: this data has moved to the v3 API"
+# The value of a fence inside a directory. A Kubernetes API server cannot decode it, and logs the kind.
+FENCE_OBJECT = f'{{"apiVersion":"v1","kind":"{FENCE}"}}'
+FENCES = (FENCE, FENCE_OBJECT)
 
 
 def _clean_prefix(prefix: str) -> str:
@@ -73,3 +77,5 @@ class MigrationSpec(Section):
     """How long v2 must go unwritten, once the clients have stopped, before cut-over."""
     rate_limit: int | None = Field(default=None, ge=1)
     """The most keys a second to write while clients run."""
+    raise_revision: RaiseBy | None = None
+    """How `online` raises the v3 revision above the v2 index for Kubernetes. By default the plan chooses."""

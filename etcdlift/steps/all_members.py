@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from etcdlift.base import LiftError, Transient, attempt_each
 from etcdlift.cluster import Member
+from etcdlift.cluster.compare import revisions_differ
 from etcdlift.cluster.healthy import over_quota
 from etcdlift.etcd.v3 import Rejected, rpc
 from etcdlift.steps.members import start_member, stop_all
@@ -59,11 +60,13 @@ def require_all(results: list[LiftError | None]) -> None:
 
 
 def clear_stale_alarms(members: Sequence[Member], share: float = 1) -> bool:
-    """Disarms NOSPACE if every member is under that share of its quota, and says whether it did."""
+    """Disarms NOSPACE if every member is under that share of its quota, and says whether it did.
+
+    It stays while the members' revisions differ, as in the middle of a revision jump.
+    """
     v3, kinds = members[0].api.v3, rpc.AlarmRequest
-    raised = v3.call("Alarm", kinds(action=kinds.GET)).alarms
-    stale = [alarm for alarm in raised if alarm.alarm == rpc.NOSPACE]
-    if not stale or over_quota(members, share):
+    stale = [alarm for alarm in v3.raised_alarms() if alarm.alarm == rpc.NOSPACE]
+    if not stale or over_quota(members, share) or revisions_differ(members):
         return False
     for alarm in stale:
         with suppress(Rejected):  # then `require_writes` reports it

@@ -52,8 +52,8 @@ def apply_edit(edit: FileEdit, change: EditsFiles) -> None:
     expected = None if edit.old is None else edit.old.encode()
     risk = AtRisk("it was changed by someone else during this run", "run this again", edit.host.name)
     require_proof(f"write {edit.path}", lambda: [] if present == expected else [risk])
-    files.write(edit.host, written_path(edit.path, change), new)
-    files.write(edit.host, edit.path, new, mode=0o644, aside=aside_path(edit.path, change))
+    files.write(edit.host, written := written_path(edit.path, change), new)
+    files.copy(edit.host, written, edit.path, mode=0o644, aside=aside_path(edit.path, change))
     change.edited.append(f"{edit.host.name}:{edit.path}")
 
 

@@ -164,15 +164,16 @@ def _remove(member: Member, folder: str) -> None:
         member.host.run(f"rm -rf {quote(folder)}", "remove a scratch folder")
 
 
-def dump_v2(member: Member, data: Path, raft_index: int, prepare: str = "") -> bytes:
-    """Returns the whole v2 store in `data` as JSON. Only an etcd that has replayed the log can write that."""
+def dump_v2(member: Member, data: Path, raft_index: int, into: Path, prepare: str = "") -> None:
+    """Writes the whole v2 store in `data` as JSON, which takes an etcd that has replayed the log."""
     with scratch_etcd(member, data, {"snapshot-count": "1"}, prepare=prepare) as scratch:
 
-        def read() -> bytes:
+        def read() -> None:
             newest = snap.newest_snap(member.host, scratch.snap_dir)
             if not newest or newest.index < raft_index:
                 scratch.api.v3.alarms(60)  # one more entry, which sets a snapshot off
                 raise Transient("the scratch etcd wrote no snapshot", host=member.name)
-            return snap.split(b"".join(newest.read(member.host)))[0]
+            with into.open("wb") as file:
+                file.writelines(snap.store_in(newest.read(member.host)))
 
-        return keep_trying(read, _START_LIMIT)
+        keep_trying(read, _START_LIMIT)

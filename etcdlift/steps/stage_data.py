@@ -153,14 +153,15 @@ def discard_sent(run: Run) -> None:
     attempt_each(lambda m: m.host.change(f"rm -f {quote(_sent(m))}", "remove a snapshot"), run.members)
 
 
-def graft_v2(members: Sequence[Member], content: Callable[[bytes], bytes]) -> None:
+def graft_v2(members: Sequence[Member], content: Callable[[bytes], files.Content]) -> None:
     """Puts a v2 store into the staged data. `content` is given the empty store, and returns the new one."""
     first = members[0]
     made = snap.newest_snap(first.host, first.layout.staged_snap)
     if made is None:
         raise LiftError("`snapshot restore` left no v2 snapshot to put the v2 keys in", host=first.name)
     empty, metadata = snap.split(b"".join(made.read(first.host)))
-    whole = snap.join(v2_store.spliced(empty, content(empty)), metadata)
+    store = content(empty)
+    whole = snap.joined(lambda: v2_store.spliced(empty, files.pieces(store)), metadata)
     each(lambda m: files.write(m.host, f"{m.layout.staged_snap}/{made.name}", whole), members)
 
 

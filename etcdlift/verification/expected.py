@@ -12,7 +12,7 @@ from etcdlift.base.names import covers
 from etcdlift.base.scratch_db import open_scratch_db, subtree
 from etcdlift.etcd.v2 import Node
 from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.spec.migration import FENCE, PrefixPolicy
+from etcdlift.spec.migration import FENCES, PrefixPolicy
 
 _WHERE = "WHERE path = ? OR path >= ? AND path < ?"
 
@@ -107,7 +107,7 @@ class Expectations:
 
     def _row(self, node: Node) -> tuple[object, ...] | None:
         entry = next((entry for entry in self._prefixes if covers(entry.prefix, node.path)), None)
-        if node.value is None or node.value == FENCE or (entry and entry.policy in ("skip", "leave")):
+        if node.value is None or node.value in FENCES or (entry and entry.policy in ("skip", "leave")):
             return None
         key, value = node.path, to_bytes(node.value)
         if entry and entry.transform == "vault":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from etcdlift.base import printable, to_bytes, to_text
+from etcdlift.base import each, printable, to_bytes, to_text
 from etcdlift.base.names import REPLACEMENT, as_in_json, covers, is_utf8
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.digest import RunningDigest
@@ -129,11 +129,17 @@ class Verifier:
 
     def _rows_of(self, stores: Sequence[V3], revision: int, keys: set[bytes]) -> Iterable[_Row]:
         chosen, most = sorted(key for key in keys if FIRST <= key < PAST), self._limits.txn_ops
-        for old in stores[0].get_each(chosen, self._revision, most):
-            self._running.add(old, -1)
         self._leased -= keys
-        readings = (v3.get_each(chosen, revision, most) for v3 in stores)
-        return zip(chosen, map(self._expected.of, chosen), *readings, strict=True)
+        sources = [(stores[0], self._revision), *((v3, revision) for v3 in stores)]
+
+        def read(some: list[bytes]) -> list[list[Any]]:
+            return each(lambda source: list(source[0].get_each(some, source[1], most)), sources)
+
+        for at in range(0, len(chosen), 8 * most):
+            before, *readings = read(some := chosen[at : at + 8 * most])
+            for old in before:
+                self._running.add(old, -1)
+            yield from zip(some, map(self._expected.of, some), *readings, strict=True)
 
     def _compare(
         self, rows: Iterable[_Row], hosts: Sequence[str], reading: SideBySide, clock: ServerClock

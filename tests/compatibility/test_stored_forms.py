@@ -63,6 +63,8 @@ def test_every_path_in_a_snapshot_is_found_and_no_value_passes_for_one(nodes, si
     )
     assert list(snap.stored_paths(in_pieces(store.encode(), size))) == [f"/1/{n}".encode() for n, _ in nodes]
     assert snap.split(snap.join(store.encode(), b"metadata")) == (store.encode(), b"metadata")
+    whole = snap.join(store.encode(), b"metadata" * 4)
+    assert b"".join(snap.store_in(in_pieces(whole, size))) == store.encode()
 
 
 def test_a_v2_store_is_cut_down_fenced_and_given_other_members():
@@ -76,7 +78,7 @@ def test_a_v2_store_is_cut_down_fenced_and_given_other_members():
 
     old = store("old", {"stay": {"a": None}, "go": {"b": None}})
     kept = v2_store.reduced(old, lambda path, _: path.startswith("/stay"), [("/go", "fence")], 9)
-    result = v2_store.spliced(store("new", {"x": None}), kept)
+    result = b"".join(v2_store.spliced(store("new", {"x": None}), in_pieces(kept, 7)))
     assert list(snap.stored_paths([result]))[1:] == [
         b"/0",
         b"/0/new",

@@ -9,12 +9,19 @@ from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files
 from tests.harness.stores import V2, equal_v3
 
-SCENARIOS = {"online": ["--strategy", "online"], "rebuild": ["--strategy", "rebuild"], "hop": ["--to", "3.3"]}
+SCENARIOS = {
+    "online": ["--strategy", "online"],
+    "rebuild": ["--strategy", "rebuild"],
+    "hop": ["--to", "3.3"],
+    "jump": ["--strategy", "online"],
+}
 
 
 def set_up(make_lab, scenario):
-    lab = make_lab(profile="openshift", keys=0 if scenario == "hop" else 60, writer_rate=3, heartbeat_ms=100)
-    configure(lab)
+    settings = {"snapshot-count": "100"} if scenario == "jump" else {}
+    keys = 0 if scenario == "hop" else 60
+    lab = make_lab(profile="openshift", keys=keys, writer_rate=3, heartbeat_ms=100, etcd_settings=settings)
+    configure(lab, migration={"raise_revision": "jump"} if scenario == "jump" else {})
     if scenario == "hop":  # its writers are on v3 already
         lab.offer("3.3")
         configure(lab, nodes={"hosts": []})

@@ -1,6 +1,7 @@
 """The TTL and copy logic: tables, and seeded properties."""
 
 import math
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from etcdlift.base.names import covers
 from etcdlift.base.ranges import merged
 from etcdlift.cluster.client import Layout
+from etcdlift.etcd import lease_ids
 from etcdlift.etcd.limits import Limits
 from etcdlift.keyspace import leases
 from etcdlift.keyspace.change_record import hidden_roots
@@ -54,14 +56,14 @@ def test_the_shortest_lease_follows_the_election_timeout(settings, shortest):
 def test_a_lease_ends_never_early_and_within_the_bound(life, term):
     expires = NOW + life
     lease = leases.lease_for(expires, NOW, term)
-    end = NOW + math.ceil(leases.deadline_of(lease) - NOW)
+    end = NOW + math.ceil(lease_ids.deadline_of(lease) - NOW)
     assert (
         expires <= end <= expires + max(2, life / 100) - 0.5
     )  # etcd looks for expired leases twice a second
-    assert 0 < lease < 2**63 and leases.may_have_expired_in_v2(lease, NOW, leases.deadline_of(lease))
+    assert 0 < lease < 2**63 and leases.may_have_expired_in_v2(lease, NOW, lease_ids.deadline_of(lease))
     assert leases.fits(lease, expires, NOW, term)
     assert not leases.fits(lease, expires, NOW, term + 1)
-    assert not leases.fits(lease, leases.deadline_of(lease) + 0.01, NOW, term)
+    assert not leases.fits(lease, lease_ids.deadline_of(lease) + 0.01, NOW, term)
 
 
 def test_keys_that_expire_close_together_share_a_lease():
@@ -202,3 +204,20 @@ def test_the_verifier_judges_a_lease(life, rule_ttl, granted, left, problem):
     lease = granted and LeaseReading(granted, NOW + left, NOW + left + 1)
     found = judge_lease(life and NOW + life, rule_ttl, lease, MOMENT)
     assert problem in found if problem else found is None
+
+
+@seeded
+@given(st.floats(0.001, 8e9), st.integers(1, 10**6), st.integers(1, 600))
+def test_a_sibling_lease_stands_for_the_same_deadline(life, term, number):
+    lease = leases.lease_for(NOW + life, NOW, term)
+    sibling = lease_ids.sibling(lease, number)
+    assert 0 < sibling < 2**63 and lease_ids.first_sibling(sibling) == lease
+    assert lease_ids.share_a_deadline(lease, sibling) and not lease_ids.share_a_deadline(lease, lease)
+    assert leases.fits(sibling, NOW + life, NOW, term) and not leases.fits(sibling, NOW + life, NOW, term + 1)
+
+
+def test_a_lease_takes_a_thousand_keys_and_its_siblings_the_rest():
+    book = leases.LeaseBook()
+    for lease in (book.by_rule(60), leases.lease_for(NOW + 60, NOW, 1)):
+        assert list(Counter(book.place(lease) for _ in range(2500)).values()) == [1000, 1000, 500]
+    assert {book.place(0) for _ in range(1500)} == {0}

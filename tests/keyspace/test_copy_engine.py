@@ -1,12 +1,14 @@
 """Seeded random v2 histories against a real etcd: after every pass, v3 equals v2."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from etcdlift.base import Unreachable
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.policy import read_policies
+from etcdlift.lab.layouts import Entry
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
 from tests.harness.cluster_file import configure
@@ -98,3 +100,21 @@ def test_a_log_that_cannot_be_read_costs_no_entry_of_the_others(make_lab):
             record.read_all_logs()
         record.mark()
         assert record.since(mark) == {"/written"}
+
+
+def test_no_lease_carries_more_than_a_thousand_keys(make_lab):
+    lab = make_lab(members=1, tls=False, keys=0)
+    configure(lab, migration={"ttl_rules": [{"prefix": "/ruled", "ttl": "1h"}]})
+    V2(lab).send("PUT", "/expiring", dir="true", ttl=3000)
+    lab.load((Entry(f"{top}/{n}", "x") for top in ("/ruled", "/expiring") for n in range(1200)), 2400)
+    for _attempt in range(2):
+        with open_run(lab.cluster_file) as run:
+            move = moving(run)
+            move.copy()
+            assert move.copy() == 0 and move.check() == []
+        assert sorted(Counter(kv["lease"] for kv in v3_store(lab).values()).values()) == [
+            200,
+            200,
+            1000,
+            1000,
+        ]

@@ -36,7 +36,7 @@ def test_an_openshift_cluster_moves_whole_and_a_second_run_changes_nothing(make_
             assert (store[key]["value"], "lease" in store[key]) == (value.encode(), expires < float("inf")), (
                 key
             )
-    assert ("revisions" in [finding["check"] for finding in done["findings"]]) == (strategy == "online")
+    assert max(kv["mod_revision"] for key, kv in store.items() if key in seeded) > v2_index
     assert done["migration"]["hidden_keys"] == 3
     assert done["migration"]["empty_directories"] == ["/kubernetes.io/pods/emptied-project"]
     assert all(row["leased"] == row["must_expire"] == row["matched"] > 0 for row in done["leases"])
@@ -46,7 +46,6 @@ def test_an_openshift_cluster_moves_whole_and_a_second_run_changes_nothing(make_
         assert "ETCD_CLIENT_CERT_AUTH=true" in host.etcd_config.read_text()
     if strategy == "rebuild":
         assert min(kv["create_revision"] for key, kv in store.items() if "stand-in" in key) > 1
-        assert max(kv["mod_revision"] for key, kv in store.items() if key in seeded) > v2_index
         assert (
             V2(lab).send("PUT", "/kubernetes.io/pods/old-master", value="x")["message"] == "Not a directory"
         )

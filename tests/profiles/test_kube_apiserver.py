@@ -78,13 +78,13 @@ def test_kube_apiserver_lists_updates_and_watches_after_a_rebuild(make_lab, lift
 
 
 @contextmanager
-def polling(port):
-    """Yields a list that gets the time of each successful read."""
+def polling(works):
+    """Yields a list that gets each time at which `works` returned true."""
     times, done = [], threading.Event()
 
     def poll():
         while not done.wait(0.1):
-            if serves(port):
+            if works():
                 times.append(time.time())
 
     thread = threading.Thread(target=poll)
@@ -94,6 +94,10 @@ def polling(port):
     finally:
         done.set()
         thread.join()
+
+
+def longest_gap(times):
+    return max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
 def create_objects(port):
@@ -128,8 +132,11 @@ def objects(port, paths):
 
 
 @pytest.mark.timeout(900)
-def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reported(make_lab, lift):
-    lab, port = make_lab(members=1, etcd="3.2", profile="kubernetes", keys=0), free_port()
+@pytest.mark.parametrize("strategy", ["rebuild", "online"])
+def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reported(make_lab, lift, strategy):
+    options = {"members": 3, "etcd_settings": {"snapshot-count": "100"}} if strategy == "online" else {}
+    lab, port = make_lab(**{"members": 1, **options}, etcd="3.2", profile="kubernetes", keys=0), free_port()
+    configure(lab, migration={"strategy": strategy, "raise_revision": "jump"})
     tls = " ".join(f"--etcd-{use}file={path}" for use, path in lab.tls.items())
     config = write_config(lab, port, f"{tls} --storage-media-type=application/json")
     program = conda_prefix("kubernetes==1.9.8") / "bin/kube-apiserver"
@@ -142,13 +149,14 @@ def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reporte
 
     with (
         closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as watcher,
-        polling(port) as reads,
+        polling(lambda: serves(port)) as reads,
+        polling(lambda: sum(map(lab.healthy, lab.hosts)) > 1) as majorities,
     ):
         listed = request(port, "GET", MAPS)[1]["metadata"]["resourceVersion"]
         watcher.request("GET", f"{MAPS}?watch=true&resourceVersion={listed}")
         watch = watcher.getresponse()
         assert watch.status == 200
-        result = lift("upgrade", configure(lab), "--yes", "--json").json
+        result = lift("upgrade", lab.cluster_file, "--yes", "--json").json
         with suppress(http.client.IncompleteRead, ConnectionError):
             assert not watch.read()  # it has ended, and does not hang
 
@@ -156,7 +164,7 @@ def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reporte
         ("kube-apiserver /healthz", None),
         ("kube-apiserver /api/v1/namespaces/default", None),
     ]
-    seen = max(later - earlier for earlier, later in itertools.pairwise(reads))
+    seen = longest_gap(reads)
     print(f"reported {result['downtime']['seconds']} s, and the client saw {seen:.2f} s")
     assert abs(result["downtime"]["seconds"] - seen) < 2
     assert objects(port, paths) == before
@@ -168,3 +176,10 @@ def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reporte
     told = event["object"].get("code") or event["object"]["metadata"]["name"]
     print(f"the watch got {event['type']} {told}")
     assert (event["type"], told) in (("ADDED", "later"), ("ERROR", 410))
+    if strategy == "online":
+        assert told == 410
+        assert min(
+            int(item["metadata"]["resourceVersion"]) for item in request(port, "GET", MAPS)[1]["items"]
+        ) > int(listed)
+        print(f"no majority was seen for {longest_gap(majorities):.2f} s")
+        assert longest_gap(majorities) < 4  # an election at most

@@ -60,7 +60,7 @@ def test_a_profile_has_a_layout_without_a_config_and_either_rewrites_or_advises(
     profile = load_profile(name)
     assert profile.layout(None).prefixes or name == "generic"
     assert profile.to_v3 or profile.advice
-    assert profile.strategy == ("rebuild" if name in ("kubernetes", "openshift") else "online")
+    assert profile.keeps_resource_versions == (name in ("kubernetes", "openshift"))
 
 
 def test_openshift_defaults():

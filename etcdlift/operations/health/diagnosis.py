@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from etcdlift.base import LiftError, attempt_each, some
 from etcdlift.cluster import Cluster, Member, differences, serves_v2
 from etcdlift.cluster.checks import certificate_expiries
+from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump
 from etcdlift.cluster.peer_links import broken_links
 from etcdlift.keyspace.stray_writes import ADVICE, Reading, read_stray_writes
 from etcdlift.operations.health.health_pass import HealthPass
@@ -83,6 +84,7 @@ def diagnose(cluster: Cluster, health_pass: HealthPass) -> Diagnosis:
     problems += metric_problems(metrics, datetime.now(UTC))
     try:
         problems += [f"etcd has raised {alarm}" for member in ready[:1] for alarm in member.api.v3.alarms()]
+        problems += [FINISH_JUMP for member in ready[:1] if is_held_for_jump(member.api.v3)]
         problems += differences(ready, v2=False) if len(ready) > 1 else []
         if "peer-links" not in cluster.spec.waive:
             problems += [error.headline for error in broken_links(ready, 2)]

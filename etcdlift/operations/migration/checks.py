@@ -145,14 +145,14 @@ def check_room(source: Source, strategy: Strategy, findings: Findings, found: Ov
                 findings.fail("disk", what, waivable=True, advice=advice)
 
 
-def keys_a_rebuild_loses(v3: V3) -> int:
+def count_lasting_keys(v3: V3) -> int:
     """Counts v3's keys, but for kube-apiserver's note of its last compaction, which it makes again."""
     return v3.count(b"\0", _COMPACTION_NOTE) + v3.count(_COMPACTION_NOTE + b"\0")
 
 
 def check_rebuild(source: Source, findings: Findings) -> None:
     findings.attempt_each("strategy", _require_rebuildable, source.cluster.members)
-    if keys := keys_a_rebuild_loses(source.api.v3):
+    if keys := count_lasting_keys(source.api.v3):
         what = f"a rebuild needs an empty v3 store, and this one has {keys} keys"
         advice = "use --strategy online, or delete them with `etcdctl del` if they are not wanted"
         findings.fail("strategy", what, advice=advice)

@@ -13,7 +13,7 @@ from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.waves import clients_of
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.ownership import Ownership
-from etcdlift.operations.migration import rebuild
+from etcdlift.operations.migration import fences, rebuild
 from etcdlift.operations.migration.source import QuietPeriod
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps import all_members
@@ -92,6 +92,7 @@ class CutOver(Change):
         return ClientConfig().outage(run)
 
     def undo(self, run: Run) -> None:
+        fences.take_down(run, run.journal.run_of(self))
         if run.journal.migration:
             run.journal.migration.cut_over_at = None
 
@@ -144,7 +145,6 @@ def cut_over(run: Run) -> None:
 
 def start_on_v3(run: Run, change: MigrationDowntime) -> None:
     """Starts the clients after the cut-over, waits until they are ready, and records when that was."""
-    run.save()  # a majority must know of the cut-over, even if the attempt to record it failed
     downtime = change.downtime(run)
     all_started = downtime.start(api_changed=True)
     try:
@@ -165,6 +165,7 @@ def bring_clients_back(run: Run, change: MigrationDowntime) -> None:
         rebuild.require_all_keys(run.cluster)
         _finish_cut_over(run)
     if run.journal.cut_over:
+        run.save()  # a majority must know of the cut-over, even if the attempt to record it failed
         start_on_v3(run, change)
         run.mark_done(change)
     else:

@@ -24,6 +24,7 @@ from etcdlift.verification.expected import Expectations
 from etcdlift.verification.verifier import Mismatch, Verifier
 
 _SHORT_ROUND = 4  # seconds
+_CLOCK_LIFE = 15  # seconds for which a reading of a host's clock is used
 
 
 class Move:
@@ -36,6 +37,7 @@ class Move:
         self.migration = source.migration
         self.quiet = QuietPeriod(source)
         self.granted: dict[int, int] = {}  # for each rule's TTL, the one that etcd grants
+        self._clocks: dict[Member, tuple[float, ServerClock]] = {}
         # Describes the store that is written to. Online that is `migration`; a scratch etcd has its own.
         self._contents = contents or self.migration
         self._ledger = Ledger(self._contents)
@@ -59,11 +61,11 @@ class Move:
             v2_index = source.api.v2.index()
             source.mirror.refresh()
             leader = pick(run.members, leader=True)
-            v3, clock = self._store(leader), ServerClock(leader.host)  # its clock expires v2 keys
+            v3, clock = self._store(leader), self._clock_of(leader)  # which expires v2 keys
             run.checkpoint()
             self._ledger.claim(v3)
             run.checkpoint()  # the lock was ours after the claim, so any later run's claim voids ours
-            self._raise_revision()
+            self._raise_revision(v3, last=last)
             for ttl in {clamp(rule.spec) for rule in source.policies.rules} - set(self.granted):
                 self.granted[ttl] = granted_for(v3, ttl)
             began, status = clock.now(), v3.status()
@@ -80,8 +82,7 @@ class Move:
 
     def check(self) -> list[Mismatch]:
         """Compares v2 with the copy: every key at first, and after that those that have changed."""
-        clock = ServerClock(pick(self.run.members, leader=True).host)
-        return self.verifier.check(self._replicas(), clock)
+        return self.verifier.check(self._replicas(), self._clock_of(pick(self.run.members, leader=True)))
 
     def verify_ahead(self) -> int:
         """Verifies every key while the clients run, and returns how many. Excuses those just written."""
@@ -109,6 +110,11 @@ class Move:
             _require_none(found)
         return self.verifier.checked
 
+    def verify_again(self) -> None:
+        """Verifies what has changed in v3 since the last check. v2 must be known to be unwritten."""
+        if self._store(self.source.record.member).revision() != self.verifier.digest.revision:
+            self.verify_rest()
+
     def record_digest(self) -> None:
         """Notes the digest of the verified live store. The next journalled change saves it."""
         self.migration.seal = self.verifier.digest
@@ -127,14 +133,20 @@ class Move:
         """Adds this attempt's token to the migration, before a pass is journalled. See `Ledger`."""
         self._ledger.record_token(self.migration)
 
-    def _store(self, leader: Member) -> V3:
-        return leader.api.v3
+    def _store(self, member: Member) -> V3:
+        return member.api.v3
+
+    def _clock_of(self, member: Member) -> ServerClock:
+        read_at, clock = self._clocks.get(member, (0.0, None))
+        if not clock or time.monotonic() - read_at > _CLOCK_LIFE:
+            self._clocks[member] = time.monotonic(), (clock := ServerClock(member.host))
+        return clock
 
     def _replicas(self) -> dict[str, V3]:
         """Returns the stores to verify, by name."""
         return {member.name: member.api.v3 for member in self.run.members}
 
-    def _raise_revision(self) -> None:
+    def _raise_revision(self, v3: V3, *, last: bool) -> None:
         """May raise the revision above v2's index, so that a watch from a v2 index sees later changes."""
 
     def _sync(

@@ -17,7 +17,7 @@ from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v3 import V3, Status, rpc
 from etcdlift.etcd.wal import WalReader
 from etcdlift.keyspace.leases import too_short_for
-from etcdlift.operations.migration.checks import keys_a_rebuild_loses
+from etcdlift.operations.migration.checks import count_lasting_keys
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
 from etcdlift.spec.migration import FENCE
@@ -66,18 +66,18 @@ class Rebuild(Move):
             scratch = scratch_etcd(member, folder, settings, prepare=f"mkdir -p data/member/snap; {migrate}")
             self._started = v3 = self.closing.enter_context(scratch).api.v3
         # No earlier delete is in the history, so a watch from before now must be told to list again.
-        v3.call("Compact", rpc.CompactionRequest(revision=v3.revision(), physical=True), 600)
+        v3.compact(v3.revision(), wait=True)
 
     def _record_token(self) -> None:
         super()._record_token()
         self._ledger.record_token(self._contents)
         self.migration.revisions = []  # an online attempt's would mean other keys in the rebuilt store
 
-    def _store(self, leader: Member) -> V3:
+    def _store(self, member: Member) -> V3:
         return self._scratch
 
-    def _raise_revision(self) -> None:
-        self._ledger.raise_revision(self._scratch, self.source.api.v2.index() + _HEADROOM)
+    def _raise_revision(self, v3: V3, *, last: bool) -> None:
+        self._ledger.raise_revision(v3, self.source.api.v2.index() + _HEADROOM)
 
     def _sync(
         self, v3: V3, clock: ServerClock, status: Status, now: float, *, last: bool, renew: bool
@@ -112,10 +112,12 @@ class Rebuild(Move):
     def stage(self) -> None:
         """Restores the scratch etcd's snapshot beside each member's data."""
         run = self.run
+        self.quiet.require_no_writes()  # the swap looks again, but staging takes long
         records = member_records(run.members, self.source.record.member)
         if missing := [member.name for member in run.members if member.name not in records]:
             raise LiftError("the member stopped answering", host=missing[0])
-        self._raise_revision()  # expiries, and clients that stay on v2, have used indexes since the last pass
+        # Expiries, and clients that stay on v2, have used indexes since the last pass.
+        self._raise_revision(self._scratch, last=True)
         self._ledger.clear_markers(self._scratch)
         with workspace(run.cluster) as folder:
             save_v3(self._scratch.snapshot(), folder / "db", run.cluster.tick)
@@ -127,7 +129,7 @@ class Rebuild(Move):
         run, source, policies = self.run, self.source, self.source.policies
         self.quiet.wait_out()
         index = source.api.v2.index()
-        if keys := keys_a_rebuild_loses(source.api.v3):
+        if keys := count_lasting_keys(source.api.v3):
             what = f"a v3 client has written {keys} keys, which a rebuild would lose"
             raise LiftError(what, advice=_ONLINE)
         all_members.stop(run, KEY)
@@ -197,4 +199,5 @@ def _last_v2(cluster: Cluster) -> bytes:
     with workspace(cluster) as folder:
         last = capture(member, folder, cluster.tick, v3=False, stopped=True)
         copy_db = f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"
-        return dump_v2(member, folder, last, copy_db)
+        dump_v2(member, folder, last, folder / "v2.json", copy_db)
+        return (folder / "v2.json").read_bytes()

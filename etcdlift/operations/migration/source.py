@@ -13,6 +13,7 @@ from etcdlift.operations.migration.readers import Readers
 from etcdlift.state.journal import Migration
 
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
+_HELD = 2  # seconds in which the last copy and its check need no newer mark; a retry comes later
 
 
 class Source:
@@ -63,6 +64,7 @@ class QuietPeriod:
         time.sleep(_IN_FLIGHT)
         self._raft_index = self._source.record.mark()
         self.readers.begin(self._raft_index)
+        self._source.record.hold_mark(_HELD)
         return self._raft_index
 
     def wait_out(self) -> None:
@@ -85,6 +87,7 @@ class QuietPeriod:
     def writes(self, *, etcd_stopped: bool = False) -> set[str] | None:
         """Returns the migrating paths that were written since `begin`, or None if the log has a gap."""
         record, policies = self._source.record, self._source.policies
+        record.hold_mark(0)
         if etcd_stopped:
             record.read_all_logs()
         else:

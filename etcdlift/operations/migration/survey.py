@@ -17,6 +17,7 @@ from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.migration import checks
 from etcdlift.operations.migration.auth import check_auth
 from etcdlift.operations.migration.readers import warn_of_watchers
+from etcdlift.operations.migration.revisions import Raising, plan_raising
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.migration.unowned import check_unowned
 from etcdlift.operations.migration.wave import Wave, check_wave, due_wave, run_to_end_first
@@ -34,6 +35,7 @@ class PlannedMove:
     size: int  # bytes of keys and values
     client_edits: list[FileEdit]
     wave: Wave
+    raising: Raising | None  # of the revision, in an online move
 
 
 @dataclass
@@ -154,7 +156,10 @@ def _read_v2(
     check_wave(cluster, wave, strategy, findings)
     check_unowned(source, findings)
     warn_of_watchers(cluster, findings)
-    result.move = PlannedMove(source, strategy, size, edits, wave)
+    raising = None
+    if strategy == "online" and wave.keeps_resource_versions:
+        raising = plan_raising(source, findings, overlap.copied)
+    result.move = PlannedMove(source, strategy, size, edits, wave, raising)
     check_auth(cluster, findings, strategy)
 
 

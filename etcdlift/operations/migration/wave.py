@@ -24,8 +24,13 @@ class Wave:
     waiting: list[Application]  # with only their clients that stay on v2
 
     @property
+    def keeps_resource_versions(self) -> bool:
+        return any(application.profile.keeps_resource_versions for application in self.applications)
+
+    @property
     def strategy(self) -> Strategy:
-        return "rebuild" if any(a.profile.strategy == "rebuild" for a in self.applications) else "online"
+        """The default: a wave goes on as it began."""
+        return "rebuild" if self.migration.strategy == "rebuild" else "online"
 
 
 def due_wave(cluster: Cluster, policies: Policies) -> Wave | None:
@@ -69,18 +74,10 @@ def check_wave(cluster: Cluster, wave: Wave, strategy: Strategy, findings: Findi
         )
         findings.warn("clients", what, advice="or list them under `applications`, with their `prefixes`")
     if earlier and strategy == "rebuild":
-        advice = (
-            "use --strategy online, and afterwards restart whatever keeps resource versions from v2, such as "
-            "kubelets and controllers; or restore the backup from before wave 1, and begin with this one"
-        )
         what = (
             f"this is wave {wave.migration.number}, and a rebuild would replace the v3 keys of those before"
         )
-        findings.fail("strategy", what, advice=advice)
-    if strategy == "online" and wave.strategy == "rebuild":
-        what = "v3 revisions will start below the v2 indexes, so a watch that resumes from one sees nothing"
-        advice = "restart every kubelet, controller and other watcher after the cut-over"
-        findings.warn("revisions", what, advice=advice if earlier else f"use --strategy rebuild, or {advice}")
+        findings.fail("strategy", what, advice="use --strategy online")
     for application in wave.waiting:
         name = application.spec.name
         if strategy == "rebuild":
@@ -88,9 +85,6 @@ def check_wave(cluster: Cluster, wave: Wave, strategy: Strategy, findings: Findi
                 f"{name} stays on v2 and keeps running, and will have no etcd while the members are rebuilt"
             )
             findings.warn(_CHECK, what, advice="pause it for that time, or move it in this wave")
-        elif application.profile.strategy == "rebuild" and not earlier:
-            what = f"{name} stays on v2, and a later wave cannot use the rebuild that it asks for"
-            findings.warn(_CHECK, what, advice="move it in this wave")
     for client in cluster.clients if earlier else ():
         _check_moves_whole(client, wave.migration.waves[:-1], findings)
 

@@ -51,7 +51,7 @@ class PurgePlan:
 
 def plan_deletes(nodes: Mapping[Fate, list[str]], policies: Policies, fences: set[str]) -> PurgePlan:
     """Returns the fewest deletes that keep only what stays on v2, the directories above it, and `fences`."""
-    fences = {path for path in fences if path != "/" and not policies.holds_left(path)}
+    fences = outermost({path for path in fences if path != "/" and not policies.holds_left(path)})
     existing = fences.intersection(nodes["fence"])
     unwanted = {
         path
@@ -59,7 +59,7 @@ def plan_deletes(nodes: Mapping[Fate, list[str]], policies: Policies, fences: se
         for path in paths
         if path not in existing and not (fate in ("directory", "skip") and policies.holds_left(path))
     }
-    delete, fence = sorted(outermost(unwanted)), sorted(outermost(fences) - existing)
+    delete, fence = sorted(outermost(unwanted)), sorted(fences - existing)
     return PurgePlan(delete, fence, policies.left, len(nodes["move"]))
 
 

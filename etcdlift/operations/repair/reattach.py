@@ -119,7 +119,7 @@ class Repair:
                     if life.expires
                     else book.by_rule(life.rule_ttl or 1)
                 )
-                yield Write(kv.key, kv.value, lease, kv.mod_revision)
+                yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
 
     def _count(self) -> LeaseCounts:
         counts, only_in_v3, migrated_to = LeaseCounts(), [], 0

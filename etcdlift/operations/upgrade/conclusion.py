@@ -5,6 +5,7 @@ from etcdlift.cluster import clients, differences
 from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.readiness import wait_for_clients
 from etcdlift.keyspace.stray_writes import stray_writes
+from etcdlift.operations.migration import fences
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.steps.run import Run
@@ -28,6 +29,6 @@ def late_v2_writes(run: Run, move: Move | None) -> set[str]:
     waves = run.journal.moved_waves
     # An online move has the least of the log left to read.
     if waves and move and move.strategy == "online" and (known := move.quiet.writes()) is not None:
-        return known
+        return known - fences.paths_in(run.record)
     waves = waves[-1:] if run.record.find(MigrationDowntime) else waves
     return {path for wave in waves for path in stray_writes(run.cluster, wave)}

@@ -16,10 +16,11 @@ from etcdlift.operations.upkeep.checks import (
     require_restartable,
     require_valid_certificates,
 )
-from etcdlift.operations.upkeep.defrag_member import LONGEST, Defragment, require_room
+from etcdlift.operations.upkeep.defrag_member import Defragment, require_room
 from etcdlift.operations.upkeep.restart import not_done
 from etcdlift.operations.upkeep.space import Space, measure, parse_size
 from etcdlift.steps.all_members import clear_stale_alarms
+from etcdlift.steps.database_file import LONGEST
 from etcdlift.steps.member_restart import ConfigureEtcd, restart_member
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import restore_tool

@@ -1,7 +1,6 @@
 """Defragments one member. Its old file is kept until the new one is proved to hold the same."""
 
 from contextlib import suppress
-from shlex import quote
 
 from etcdlift.base import AtRisk, Refused, Transient, require_proof
 from etcdlift.cluster import Member, differences
@@ -14,14 +13,13 @@ from etcdlift.operations.upkeep.restart import RestartEtcd
 from etcdlift.operations.upkeep.space import measure
 from etcdlift.remote import files
 from etcdlift.state.journal import StoreDigest
+from etcdlift.steps.database_file import LONGEST, in_snap_dir, put_back
 from etcdlift.steps.member_restart import restart_member
 from etcdlift.steps.members import start_member
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import restore_tool
 
-LONGEST = 3600  # seconds
 _SPARE_ROOM = 64_000_000  # for the WAL's next segment
-# Both are in the folder of the database, so that links and renames work whatever is mounted where.
 _OLD, _WORK = "db.etcdlift-before-defrag", "db.etcdlift-defrag"
 
 # In a new folder, since older tools would take up a db.tmp that a crash has left, and revive deleted keys.
@@ -33,9 +31,6 @@ before=$({tool} snapshot status db); after=$({tool} snapshot status $new)
 test -n "$before" && test "${{before%,*}}" = "${{after%,*}}" ||
   {{ echo "the new file differs from the old: $after, against $before" >&2; exit 1; }}
 ln db {old}; touch {old}; mv -f $new db; sync ."""
-# etcd can replay its log onto the old file only as long as it has taken no later snapshot.
-_PUT_BACK = f"""test -e {_OLD} && test -z "$(find . -name '*.snap' -newer {_OLD})" || exit 0
-test {_OLD} -ef db || mv -f {_OLD} db; rm -f {_OLD}; sync ."""
 # etcd holds a lock on db.tmp while it writes it.
 _BEFORE_ONLINE = f"""test ! -e db.tmp || flock -n db.tmp rm db.tmp || {{ echo busy; exit 0; }}
 rm -rf {_WORK}; test -e {_OLD} || ln db {_OLD}"""
@@ -59,10 +54,10 @@ class DefragmentOffline(RestartEtcd):
 
     def work_while_stopped(self, run: Run, member: Member) -> None:
         script = _OFFLINE.format(work=_WORK, old=_OLD, tool=restore_tool(member))
-        _in_snap_dir(member, script, "defragment the database")
+        in_snap_dir(member, script, "defragment the database")
 
     def take_work_back(self, run: Run, member: Member) -> None:
-        _in_snap_dir(member, _PUT_BACK, "put the old database back")
+        put_back(member, _OLD)
 
 
 def require_room(member: Member) -> None:
@@ -83,13 +78,13 @@ def defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
     require_ready(run.members)  # a member that is caught up is sent no snapshot meanwhile
     require_room(member)
     if not run.unfinished(Defragment, member.name):
-        _in_snap_dir(member, f"rm -f {_OLD}", "delete what an abandoned run has left")
+        in_snap_dir(member, f"rm -f {_OLD}", "delete what an abandoned run has left")
     with run.change(Defragment(host=member.name, before=member.api.v3.status().db_size)) as change:
         if offline:
             restart_member(run, DefragmentOffline(host=member.name), [], member.launch.installed)
         else:
             _defragment_online(run, member, change)
-        _in_snap_dir(member, f"rm -f {_OLD}", "delete the old database")
+        in_snap_dir(member, f"rm -f {_OLD}", "delete the old database")
         status = member.api.v3.status()
         change.after, change.revision = status.db_size, status.revision
     return change
@@ -99,7 +94,7 @@ def _defragment_online(run: Run, member: Member, change: Defragment) -> None:
     with suppress(Compacted):  # by a client, meanwhile
         change.digest = change.digest or _digest(member, member.api.v3.revision())
     run.save()
-    if _in_snap_dir(member, _BEFORE_ONLINE, "keep the old database"):
+    if in_snap_dir(member, _BEFORE_ONLINE, "keep the old database"):
         raise Transient("it is being defragmented already", host=member.name)
     member.api.v3.call("Defragment", rpc.DefragmentRequest(), LONGEST)
     require_healthy(run.members, run.spec.waive, may_be_full=True)
@@ -127,7 +122,3 @@ def _damage(run: Run, member: Member, before: StoreDigest | None) -> list[str]:
 
 def _digest(member: Member, revision: int) -> StoreDigest:
     return next(digests_of([member.api.v3], revision, b"\0", b"\0"))
-
-
-def _in_snap_dir(member: Member, script: str, what: str) -> str:
-    return member.host.change(f"set -e; cd {quote(member.snap_dir)}\n{script}", what, timeout=LONGEST).text
