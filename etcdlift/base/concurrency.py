@@ -38,6 +38,11 @@ def each(work: Callable[[T], R], items: Iterable[T], limit: int = 16) -> list[R]
     return results
 
 
+def together(*works: Callable[[], object]) -> None:
+    """Runs the functions in parallel, and raises the first error once all end."""
+    each(lambda work: work(), works)
+
+
 @contextmanager
 def head_start(work: Callable[[], object] | None) -> Iterator[None]:
     """Runs `work` in a thread during the block, and waits for it at the block's end.

@@ -7,7 +7,8 @@ from pathlib import Path
 from etcdlift.backup.catalogue import read_catalogue, read_without_hosts
 from etcdlift.backup.retention import ways_back
 from etcdlift.base import LiftError
-from etcdlift.cli.running import read_only, run_flow
+from etcdlift.cli.looking import read_only
+from etcdlift.cli.running import run_flow, run_own_flow
 from etcdlift.cluster.drift import inspect_configs
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.health_pass import run_pass
@@ -28,13 +29,6 @@ from etcdlift.report.upgrade import plan_outcome
 from etcdlift.report.usage import usage_outcome
 from etcdlift.spec.health import HealthPolicy
 from etcdlift.verification.audit import audit
-
-
-def run_own_flow(args: Namespace) -> Outcome:
-    """Runs the flow of the command's name, with the command's arguments as its parameters."""
-    ours = ("command", "handler", "json", "yes")
-    parameters = {name: value for name, value in vars(args).items() if name not in ours}
-    return run_flow(args.command.replace("-", "_"), approved=args.yes, **parameters)
 
 
 def preflight(args: Namespace) -> Outcome:

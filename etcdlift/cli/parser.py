@@ -10,7 +10,7 @@ from etcdlift.base import Refused
 
 _EPILOG = """exit status: 0 done; 1 failed part-way, run it again to resume; 2 bad input or refused, nothing
 changed; 3 a read-only command found drift, a mismatch or ill health"""
-_FLOW = "cluster_commands:run_own_flow"  # the flow of the command's name, with its arguments as parameters
+_FLOW = "running:run_own_flow"  # the flow of the command's name, with its arguments as parameters
 
 
 class _Parser(argparse.ArgumentParser):

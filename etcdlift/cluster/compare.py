@@ -3,15 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import zip_longest
 
 from etcdlift.base import each, some
 from etcdlift.base.names import REPLACEMENT, readable_parent
 from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.member import Member, serves_v2
-from etcdlift.etcd.side_by_side import SideBySide
-from etcdlift.etcd.v3 import Compacted, Rejected, rpc
+from etcdlift.etcd.side_by_side import SideBySide, hash_alike
+from etcdlift.etcd.v3 import Compacted
 
 _Entry = tuple[str, int]  # a v2 path, and a hash of its value and index
 
@@ -44,12 +43,10 @@ def _v3_differences(members: Sequence[Member]) -> list[str]:
         if own < revision  # the reads are linearizable, so this is no lag
     ]:
         return behind
-    with suppress(Rejected):  # before 3.3; and a compaction under way makes hashes differ, so read on
-        hashes = each(lambda m: m.api.v3.call("HashKV", rpc.HashKVRequest(revision=revision), 120), members)
-        if len({(reply.hash, reply.compact_revision) for reply in hashes}) == 1:
-            return []
+    stores = [member.api.v3 for member in members]
+    if hash_alike(stores, revision):
+        return []
     try:
-        stores = (member.api.v3 for member in members)
         first, *others = digests_of(stores, revision, b"\0", b"\0", with_revisions=True)
     except Compacted:
         return _v3_differences_by_key(members)

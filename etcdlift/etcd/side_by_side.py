@@ -3,15 +3,35 @@
 import heapq
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from etcdlift.base import Transient
-from etcdlift.etcd.v3 import PAGE_KEYS, V3, Compacted
+from etcdlift.base import Transient, each
+from etcdlift.etcd.channel import SLOW
+from etcdlift.etcd.v3 import PAGE_KEYS, V3, Compacted, Rejected, rpc
 
 _MIN_PAGE_KEYS = 16
 _TIMEOUT = 60  # seconds without progress
+
+
+def hash_alike(stores: Sequence[V3], revision: int) -> bool:
+    """Returns whether etcd's own hashes of its files show the stores to be equal at that revision.
+
+    False shows nothing: a compaction under way makes them differ, and before 3.3 so does a later write.
+    """
+
+    def fingerprint(v3: V3) -> tuple[int, ...]:
+        keys = v3.count(revision=revision)  # from its index, once it has applied that revision
+        with suppress(Rejected):  # before 3.3
+            reply = v3.call("HashKV", rpc.HashKVRequest(revision=revision), SLOW)
+            return keys, reply.hash, reply.compact_revision
+        return keys, v3.call("Hash", rpc.HashRequest(), SLOW).hash
+
+    with suppress(Rejected):
+        return len(set(each(fingerprint, stores))) == 1
+    return False
 
 
 class SideBySide:

@@ -6,12 +6,12 @@ import io
 import json
 import socket
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import ijson
@@ -20,23 +20,18 @@ from etcdlift.base import LiftError, Refused, each, to_bytes, to_text
 from etcdlift.base.credentials import reveal
 from etcdlift.base.names import as_in_json, is_utf8, stands_for_bytes
 from etcdlift.etcd.route import Route
+from etcdlift.etcd.v2_listing import Node as Node
+from etcdlift.etcd.v2_listing import parse_nodes
 
 ABSENT_KEY = "/etcdlift-absent-key"  # read only to learn the index
 _QUORUM = "?quorum=true"
 _TIMEOUT = 10.0
 _LISTING_TIMEOUT = 600.0
 _SMALL_LISTING = 100
+_MANY = 50  # paths in one directory, which one listing of it then serves
+_REQUEST_COST = 30  # in listed nodes
 _LONGEST_FIRST_TARGET = 4000  # old etcd drops a connection whose first request line is over 4096 bytes
 _ABSENT = (100, 104)  # "key not found"; "not a directory", when a parent has become a key
-
-
-class Node(NamedTuple):
-    path: str
-    value: str | None  # None for a directory
-    expires: float | None  # its own expiry by the server's clock, not its parents'
-    created: int
-    modified: int
-    lost: bool = False  # its name or value shows U+FFFD in the place of bytes that are not known
 
 
 class V2Off(Refused):
@@ -63,6 +58,8 @@ class V2:
         self.reads = 0  # of keys, without quorum=true, so that they can be taken off etcd's count
         self._counting = threading.Lock()
         self._route = route
+        self._sizes: dict[str, int] = {}  # of the large directories, as last listed
+        self._listed_all = False
         self._idle: SimpleQueue[_Connection] = SimpleQueue()
         self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
         if password := reveal(route.secrets.password):
@@ -117,9 +114,12 @@ class V2:
             if not self._found(response):
                 return
             if is_utf8(asked):
-                yield from _parse_nodes(response)
+                yield from parse_nodes(response, self._sizes)
             else:
-                yield from (n._replace(path=asked + n.path[len(asked) :]) for n in _parse_nodes(response))
+                yield from (
+                    n._replace(path=asked + n.path[len(asked) :]) for n in parse_nodes(response, self._sizes)
+                )
+        self._listed_all |= recursive and asked == "/"
 
     def has(self, path: str) -> bool:
         with self._request("GET", _url(path), timeout=_LISTING_TIMEOUT) as response:
@@ -131,13 +131,25 @@ class V2:
             if not self._found(response):
                 return None
             body = response.read()
-            nodes = list(_parse_nodes(io.BytesIO(body)))
+            nodes = list(parse_nodes(io.BytesIO(body)))
         if not nodes or nodes[-1].value is None or nodes[-1].path != as_in_json(path):
             return None
         return nodes[-1]._replace(path=path, lost=stands_for_bytes(body.partition(b'"value":')[2]))
 
     def walk_each(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
-        """Yields each path with its nodes, in order. Reads small listings in parallel, and streams others."""
+        """Yields each path with its nodes. Reads small listings in parallel, and streams others.
+
+        The order is kept, but that keys with many siblings among the paths may come first.
+        """
+        rest = dict.fromkeys(paths)
+        for parent, count in Counter(path.rpartition("/")[0] for path in paths).items():
+            cheaper = count >= _MANY and self._sizes.get(parent, 0) <= count * _REQUEST_COST
+            if cheaper and parent and self._listed_all:
+                for node in self.walk(to_bytes(parent), recursive=False):
+                    if node.value is not None and node.path in rest:
+                        del rest[node.path]
+                        yield node.path, [node]
+        paths = list(rest)
 
         def if_small(path: str) -> list[Node] | None:
             nodes = [] if path == "/" else list(islice(self.walk(to_bytes(path)), _SMALL_LISTING))
@@ -239,29 +251,3 @@ class V2:
 
 def _url(path: str) -> str:
     return f"/v2/keys{quote(to_bytes(path))}"
-
-
-def _parse_nodes(response: io.BufferedIOBase) -> Iterator[Node]:
-    """Yields a listing's nodes, children first, holding only one branch of the tree in memory."""
-    branch: list[dict[str, Any]] = []
-    fields: dict[str, Any] = {}
-    name = ""
-    for event, value in ijson.basic_parse(response, buf_size=1 << 18):
-        if event == "map_key":
-            name = value
-        elif event == "start_map":
-            branch.append(fields)
-            fields = {}
-        elif event != "end_map":
-            fields[name] = value
-        else:
-            if "key" in fields:  # the root and the envelope have none
-                expires = fields.get("expiration")
-                yield Node(
-                    fields["key"],
-                    None if fields.get("dir") else fields.get("value", ""),
-                    datetime.fromisoformat(expires).timestamp() if expires else None,
-                    fields.get("createdIndex", 0),
-                    fields.get("modifiedIndex", 0),
-                )
-            fields = branch.pop()

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from shlex import quote
 from typing import Any, BinaryIO, NoReturn
 
@@ -89,9 +90,12 @@ class WalReader:
 
     def entries(self) -> Iterator[Any]:
         """Yields raft entries past `after`. An index comes twice where a new leader replaced an entry."""
+        return self._entries_in(self._records())
+
+    def _entries_in(self, found: Iterable[Any]) -> Iterator[Any]:
         if self._gap:
             raise self._gap
-        for record in self._records():
+        for record in found:
             if record.type == records.ENTRY:
                 entry = records.Entry.FromString(record.data)
                 if entry.index > self.last_index + 1:
@@ -112,9 +116,18 @@ class WalReader:
 
     def entries_through(self, index: int, term: int) -> Iterator[Any]:
         """Yields entries until `index` of `term` is in the log. A member may apply before it has written."""
+
+        def short() -> bool:
+            return self.last_index < index or (self.last_term < term and index > self.whole_after)
+
+        if self._segment:  # it mostly has them, which saves listing the others
+            with suppress(Transient):
+                yield from self._entries_in(self._rest_of_segment())
+                if not short():
+                    return
         yield from self.entries()
         deadline = time.monotonic() + 10
-        while self.last_index < index or (self.last_term < term and index > self.whole_after):
+        while short():
             if time.monotonic() > deadline:
                 raise Transient(
                     f"etcd's log in {self._folder} stops short of entry {index}", host=self._host.name

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from etcdlift.base import Transient, attempt_each, keep_trying, to_text
+from etcdlift.base.concurrency import together
 from etcdlift.base.names import REPLACEMENT
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.quorum import ELECTION_WAIT
@@ -91,11 +92,13 @@ class ChangeRecord:
         if not self._member_is_good:
             self.member = pick(self._members, leader=False)
         self._member_is_good = False
-        status = self.member.api.v3.settled_status()
+        v3 = self.member.api.v3
+        v3.alarms()  # with the next two calls, this is `settled_status` in one round trip fewer
+        status = v3.status()
         if not self._last_mark:
             self._start_from_snapshot(status.raft_index)
         try:
-            self._read_through(status)
+            together(v3.alarms, lambda: self._read_through(status))
         except Transient as error:
             self._readers.pop(self.member, None)
             if isinstance(error, LogGap) or self._starting:

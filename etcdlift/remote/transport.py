@@ -17,6 +17,7 @@ class Transport(paramiko.Transport):
         # paramiko renews its keys every 512 MiB, and hangs if a channel closes meanwhile. A renewal that
         # sshd starts is safe, since sshd then sends nothing else.
         self.packetizer.REKEY_BYTES = _REKEY_BYTES
+        self.default_max_packet_size = 1 << 17  # each packet that we receive costs Python's time
         security = self.get_security_options()
         security.key_types = sorted(security.key_types, key=lambda name: name not in host_key_types)
         security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)  # twice as fast

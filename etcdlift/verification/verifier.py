@@ -13,7 +13,7 @@ from etcdlift.base.names import REPLACEMENT, as_in_json, covers, is_utf8
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.digest import RunningDigest
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.side_by_side import SideBySide
+from etcdlift.etcd.side_by_side import SideBySide, hash_alike
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted, cuts_between
 from etcdlift.spec.migration import TtlRule
 from etcdlift.state.journal import Migration, StoreDigest
@@ -59,6 +59,7 @@ class Verifier:
         self._rules = sorted(
             rules, key=lambda rule: (-rule.prefix.rstrip("/").count("/"), "*" in rule.prefix)
         )
+        self._stems = tuple(rule.prefix.partition("*")[0] for rule in rules)
         self.foreign: set[str] = set()  # top-level paths with other v3 clients' keys
         self._offered = migration.offered  # all else is an earlier wave's
         self._revision = 0
@@ -74,11 +75,14 @@ class Verifier:
         """Reads v2 before the first check, which then has only to catch up."""
         self._expected.read_v2()
 
-    def check(self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0) -> list[Mismatch]:
+    def check(
+        self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0, *, by_hash: bool = False
+    ) -> list[Mismatch]:
         """Returns the mismatches, by default at the latest revision. Concurrent v2 writes show as such too.
 
         Raises Compacted only for `at_revision`. Otherwise it reads on at a later revision. The digest then
         names the revision at which it began, where no digest can be checked any more.
+        With `by_hash`, all keys are read from one store only if etcd's hashes show the others to be equal.
         """
         in_v2 = self._expected.read_v2()
         keys = None if in_v2 is None or self._recheck is None else in_v2 | self._recheck
@@ -93,6 +97,8 @@ class Verifier:
                 keys |= {event.kv.key for event in first.history(self._revision, revision)}
                 found = self._compare(self._rows_of(reading.stores, revision, keys), hosts, reading, clock)
         if found is None:
+            if by_hash and len(hosts) > 1 and hash_alike(reading.stores, revision):
+                hosts, reading.stores = hosts[:1], [first]
             found = self._compare(self._all_rows(reading), hosts, reading, clock)
         self._revision = revision
         if reading.revision == revision:
@@ -203,6 +209,8 @@ class Verifier:
         return any(low <= revision <= high for low, high in self._migration.revisions)
 
     def _rule(self, path: str) -> TtlRule | None:
+        if not path.startswith(self._stems):
+            return None
         return next((rule for rule in self._rules if covers(rule.prefix, path)), None)
 
     def _rule_ttl(self, path: str) -> int | None:

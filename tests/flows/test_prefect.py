@@ -15,7 +15,8 @@ import pytest
 
 from etcdlift.base import Refused, Stopped
 from etcdlift.cli.console import TerminalOperator
-from etcdlift.cli.running import read_cluster, run_flow
+from etcdlift.cli.looking import read_cluster
+from etcdlift.cli.running import run_flow
 from etcdlift.formats.yaml_text import read_yaml
 from etcdlift.report.operator import current_operator
 from etcdlift.spec.load import load_cluster

@@ -86,6 +86,7 @@ class MigrationDowntime(ClientsDown):
 
 class CutOver(Change):
     KIND = "cut-over"
+    only_in_journal = True
     undo_stops_writers = True
 
     def outage(self, run: Run) -> str:

@@ -82,7 +82,8 @@ class Move:
 
     def check(self) -> list[Mismatch]:
         """Compares v2 with the copy: every key at first, and after that those that have changed."""
-        return self.verifier.check(self._replicas(), self._clock_of(pick(self.run.members, leader=True)))
+        clock = self._clock_of(pick(self.run.members, leader=True))
+        return self.verifier.check(self._replicas(), clock, by_hash=True)
 
     def verify_ahead(self) -> int:
         """Verifies every key while the clients run, and returns how many. Excuses those just written."""

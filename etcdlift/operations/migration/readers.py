@@ -21,13 +21,17 @@ class Readers:
         self._cluster, self._record, self._policies = cluster, record, policies
         self._raft_index = 0
         self._before: dict[Member, Counters] = {}
+        self._after: dict[Member, Counters] = {}
 
     def begin(self, raft_index: int) -> None:
         """Call this once the listed clients have stopped."""
         self._raft_index, self._before = raft_index, _ask_each(self._cluster, read_counters)
 
+    def count(self) -> None:
+        self._after = _ask_each(self._cluster, read_counters)
+
     def require_none(self) -> None:
-        """Raises Refused if anyone has read or watched v2 since `begin`. The record must be up to date."""
+        """Raises Refused if anyone read or watched v2 from `begin` to `count`. The record must be as new."""
         cluster, policies = self._cluster, self._policies
         paths = {path for path in self._record.read_since(self._raft_index) if not policies.holds_left(path)}
         if not (signs := [*self._counted(), *([f"reads of {some(paths)}"] if paths else [])]):
@@ -50,7 +54,7 @@ class Readers:
 
     def _counted(self) -> list[str]:
         signs = []
-        for member, now in _ask_each(self._cluster, read_counters).items():
+        for member, now in self._after.items():
             before = self._before.get(member, now)
             watches = now.watches or now.watches_begun - before.watches_begun
             for count, one, many in (

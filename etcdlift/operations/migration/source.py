@@ -4,6 +4,7 @@ import time
 from copy import copy
 
 from etcdlift.base import LiftError, Refused, some
+from etcdlift.base.concurrency import together
 from etcdlift.cluster import Cluster
 from etcdlift.etcd.api import Api
 from etcdlift.keyspace.change_record import ChangeRecord
@@ -69,7 +70,7 @@ class QuietPeriod:
 
     def wait_out(self) -> None:
         time.sleep(max(0, self._ends - time.monotonic()))
-        self.require_no_writes()
+        together(self.require_no_writes, self.readers.count)
         self.readers.require_none()
 
     def require_no_writes(self, *, etcd_stopped: bool = False) -> None:

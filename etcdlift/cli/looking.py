@@ -1,0 +1,37 @@
+"""How a command that only looks reaches a cluster: directly, without a flow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from etcdlift.base import LiftError
+from etcdlift.base.credentials import Credentials
+from etcdlift.cli.console import TerminalOperator
+from etcdlift.cli.prefect_server import prefect_api
+from etcdlift.cluster import Cluster
+from etcdlift.profiles import load_profile
+from etcdlift.recovery.explain import explain
+from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.load import is_block_name, load_cluster, names_blocks
+from etcdlift.steps.run import Run
+
+
+def read_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
+    """Returns a cluster's settings and secrets. It imports Prefect only if there is a block to read."""
+    if not is_block_name(cluster) and not names_blocks(spec := load_cluster(Path(cluster))):
+        return spec, Credentials()
+    from etcdlift.blocks.cluster import resolve_cluster
+
+    with prefect_api():
+        return resolve_cluster(cluster)
+
+
+@contextmanager
+def read_only(cluster: str) -> Iterator[Cluster]:
+    spec, credentials = read_cluster(cluster)
+    with Cluster(spec, load_profile, credentials, TerminalOperator()) as opened:
+        try:
+            yield opened
+        except LiftError as error:
+            explain(Run(opened), error)
+            raise

@@ -1,0 +1,51 @@
+"""The nodes in an answer of etcd's v2 API."""
+
+import io
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import ijson
+
+_LARGE = 1000  # children
+
+
+class Node(NamedTuple):
+    path: str
+    value: str | None  # None for a directory
+    expires: float | None  # its own expiry by the server's clock, not its parents'
+    created: int
+    modified: int
+    lost: bool = False  # its name or value shows U+FFFD in the place of bytes that are not known
+
+
+def parse_nodes(response: io.BufferedIOBase, sizes: dict[str, int] | None = None) -> Iterator[Node]:
+    """Yields a listing's nodes, children first, holding only one branch of the tree in memory.
+
+    `sizes` gets the number of children of each large directory.
+    """
+    branch: list[dict[str, Any]] = []
+    fields: dict[str, Any] = {}
+    name = ""
+    for event, value in ijson.basic_parse(response, buf_size=1 << 18):
+        if event == "map_key":
+            name = value
+        elif event == "start_map":
+            branch.append(fields)
+            fields = {}
+        elif event != "end_map":
+            fields[name] = value
+        else:
+            if "key" in fields:  # the root and the envelope have none
+                expires, parent = fields.get("expiration"), branch[-1]
+                parent["children"] = parent.get("children", 0) + 1
+                if sizes is not None and fields.get("children", 0) >= _LARGE:
+                    sizes[fields["key"]] = fields["children"]
+                yield Node(
+                    fields["key"],
+                    None if fields.get("dir") else fields.get("value", ""),
+                    datetime.fromisoformat(expires).timestamp() if expires else None,
+                    fields.get("createdIndex", 0),
+                    fields.get("modifiedIndex", 0),
+                )
+            fields = branch.pop()
