@@ -68,7 +68,7 @@ class MigrationSpec(Section):
     """How v2 data moves to v3."""
 
     strategy: Strategy | None = None
-    """By default the profile's."""
+    """By default `online`."""
     prefixes: list[PrefixPolicy] = Field(default_factory=list)
     """Policies, which win over the profile's."""
     ttl_rules: list[TtlRule] = Field(default_factory=list)

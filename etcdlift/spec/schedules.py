@@ -81,7 +81,7 @@ class UpgradeWindow(Section):
     to: str | None = Field(default=None, pattern=r"^v?\d+\.\d+(\.\d+)?$")
     """The etcd to end on. The scheduled preflight checks for it too."""
     strategy: Strategy | None = None
-    """By default that of `migration`, then the profile's."""
+    """By default that of `migration`, then `online`."""
     approved: bool = False
     """Whether it goes ahead by itself. If not, it pauses until someone approves its plan."""
 
