@@ -2,12 +2,12 @@ from pydantic import AwareDatetime
 
 from etcdlift.base.concurrency import head_start
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.operations.hops import late_leases
 from etcdlift.operations.migration import fences, rebuild
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
+from etcdlift.operations.upgrade import late_leases
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.upgrade import plan_outcome
 from etcdlift.spec.migration import Strategy

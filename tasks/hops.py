@@ -4,10 +4,10 @@ from dataclasses import asdict
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.hops import hop as engine
-from etcdlift.operations.hops import late_leases
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import stage
+from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.job import Job, engine_step, step
 
@@ -53,7 +53,7 @@ def _confirm(job: Job, hop: Hop) -> None:
 
 @step("Give migrated keys their deadlines back")
 def renew_leases(job: Job) -> None:
-    """Moves them off the leases that the hops' elections have started again. A client's write wins."""
+    """Moves them off the leases that the restarts' elections have started again. A client's write wins."""
     done = late_leases.renew(job.run)
     job.note(f"{done.keys} keys have new leases, and {done.expired} were past their deadline")
     job.outcome.data["renewed_leases"] = asdict(done)

@@ -60,7 +60,7 @@ def _upgrading(commands: Any) -> None:
         _changing(commands, "upgrade", "migrate and upgrade the cluster, or resume that"),
     ):
         parser.add_argument("--to", metavar="V", help="the etcd to end on: a minor such as 3.4, or a release")
-        parser.add_argument("--strategy", choices=("online", "rebuild"), help="by default the profile's")
+        parser.add_argument("--strategy", choices=("online", "rebuild"), help="by default online")
     _looking(commands, "status", "show the members, the lock and the last runs")
     _looking(commands, "verify", "compare v3 with v2, and the members with each other")
     summary = "show who still uses v2, and whether it can be switched off"

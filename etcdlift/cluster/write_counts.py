@@ -47,7 +47,7 @@ def v3_writes_since(
 ) -> Count:
     """Counts the later revisions that wrote a key which `counts`, or all if the history is compacted.
 
-    Revisions in which leases merely ran out, or in which we renewed them after a hop, are no loss.
+    Revisions in which leases merely ran out, or in which we renewed them after restarts, are no loss.
     """
     v3 = pick(cluster.members, leader=True).api.v3
     now = v3.revision()

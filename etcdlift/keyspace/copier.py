@@ -107,14 +107,14 @@ def guarded(request: Any, batch: Iterable[Write]) -> Any:
 
 def commit(
     v3: V3, book: LeaseBook, batches: list[list[Write]], requests: Iterable[Any]
-) -> Iterator[tuple[list[Write], bool]]:
-    """Sends the requests. Yields each batch and whether it took effect; if not, read its keys again."""
+) -> Iterator[tuple[list[Write], int]]:
+    """Sends the requests. Yields each batch and its revision. With 0 it failed: read its keys again."""
     for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
         if isinstance(reply, Rejected):
             if "lease not found" not in reply.what:
                 raise reply
             book.forget({write.lease for write in batch})
-        yield batch, not isinstance(reply, Rejected) and reply.succeeded
+        yield batch, 0 if isinstance(reply, Rejected) or not reply.succeeded else reply.header.revision
 
 
 def _paced(batches: Iterable[list[Write]], rate: int | None) -> Iterator[list[Write]]:

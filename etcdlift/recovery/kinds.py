@@ -5,7 +5,6 @@ A journal entry can be settled or undone only if its class is listed.
 
 from etcdlift.backup.take import TakeBackup
 from etcdlift.operations.hops.hop import ConfirmHop, HoldEtcd
-from etcdlift.operations.hops.late_leases import RenewLeases
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.membership.client_urls import AddEtcdUrls
 from etcdlift.operations.membership.cluster_file import AdoptHosts
@@ -19,6 +18,7 @@ from etcdlift.operations.migration.jump import JumpMember, RevisionJump
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.reattach import ReattachTtls
+from etcdlift.operations.upgrade.late_leases import RenewLeases
 from etcdlift.operations.upkeep.certificates.install import (
     ReplaceCertificates,
     RestartAfterExpiry,

@@ -121,6 +121,11 @@ class TestAgainstTheRelease:
         lab, before = killed_half_way(make_lab, old, scenario)
         assert roll_back(killer, lab, scenario, before) == set()
 
+    def test_a_run_that_it_began_with_its_default_goes_on_as_a_rebuild(self, make_lab, old, lift):
+        lab = set_up(partial(make_lab, members=1), "rebuild")
+        old.kill("upgrade", lab.cluster_file, "--yes", at=("copy first", 1, "after"))
+        assert lift("upgrade", lab.cluster_file, "--yes", "--json").json["migration"]["strategy"] == "rebuild"
+
     def test_its_migration_is_a_first_wave(self, make_lab, old, lift):
         lab = make_lab(members=1, keys=10, tls=False)
         V2(lab).put("/later/_hidden", "x", ttl=5000)

@@ -6,7 +6,7 @@ import pytest
 
 from etcdlift.etcd.lease_ids import for_deadline
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.hops.late_leases import is_late
+from etcdlift.operations.upgrade.late_leases import is_late
 from tests.harness.cluster_file import configure
 from tests.harness.stores import V2, equal_v3, lease, v3_store
 
@@ -58,13 +58,18 @@ def test_keys_keep_their_deadlines_through_a_hop_and_a_clients_write_wins(make_l
 
 
 @pytest.mark.slow
-def test_a_rollback_does_not_count_renewed_leases_as_lost_writes(make_lab, lift):
-    lab = make_lab(members=1, tls=False, keys=0)
+@pytest.mark.parametrize("restart_for", ["a hop", "a config"])
+def test_a_rollback_does_not_count_renewed_leases_as_lost_writes(make_lab, lift, killer, restart_for):
+    lab = make_lab(members=1, tls=False, keys=0, profile="openshift", writer_rate=0)
+    for name in V2(lab).store():
+        V2(lab).send("DELETE", name)
     configure(lab)
     lab.offer("3.3")
     V2(lab).put("/lab/kept", "v2", ttl=600)
-    done = lift("upgrade", lab.cluster_file, "--yes", "--to", "3.3", "--json").json
-    assert done["renewed_leases"]["keys"] == 1
+    to = ["--to", "3.3"] if restart_for == "a hop" else []
+    killer.kill("upgrade", lab.cluster_file, "--yes", *to, at=("configure-etcd", 1, "before"))
+    time.sleep(2)  # which the restart then adds to the lease
+    assert lift("upgrade", lab.cluster_file, "--yes", "--json").json["renewed_leases"]["keys"] == 1
 
     assert lift("rollback", lab.cluster_file, "--yes", "--json").json["discarded_writes"] == 0
     assert (v3_store(lab), list(V2(lab).store())) == ({}, ["/lab/kept"])

@@ -16,7 +16,7 @@ LEFT = {"prefixes": [{"prefix": "/stranger", "policy": "leave"}]}
 
 def openshift(make_lab, members=1, **migration):
     lab = make_lab(profile="openshift", members=members, tls=False, keys=20)
-    configure(lab, nodes={"hosts": []}, migration=migration)
+    configure(lab, nodes={"hosts": []}, migration={"strategy": "rebuild", **migration})
     return lab
 
 

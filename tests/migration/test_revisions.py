@@ -34,7 +34,7 @@ def kubernetes_lab(make_lab, by="jump", **options):
     options = {"keys": 40, "tls": False, "etcd_settings": {"snapshot-count": "500"}} | options
     lab = make_lab(profile="kubernetes", **options)
     stays = [{"prefix": "/stranger", "policy": "leave"}]
-    configure(lab, migration={"strategy": "online", "raise_revision": by, "prefixes": stays})
+    configure(lab, migration={"raise_revision": by, "prefixes": stays})
     return lab
 
 
@@ -71,7 +71,8 @@ def test_members_jump_one_at_a_time_while_v2_takes_writes(make_lab, lift, releas
     assert min(revisions(lab)) > JUMPED
     assert_above(lab, index)
     assert writer.acknowledged and set(writer.acknowledged) <= set(V2(lab).store())
-    assert "revisions" not in [finding["check"] for finding in done["findings"]]
+    warnings = [finding["message"] for finding in done["findings"] if finding["check"] == "revisions"]
+    assert ["/health" in warning for warning in warnings] == [True] * (release >= "3.3")
     assert lift("verify", lab.cluster_file, "--json").json["ok"]
 
 
@@ -167,3 +168,38 @@ def test_a_jump_that_fails_on_the_first_member_leaves_v3_writable(make_lab, lift
     configure(lab, migration={"raise_revision": "writes"})
     lift("upgrade", lab.cluster_file, "--yes")
     assert_above(lab, index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["3.2", "3.4"])
+def test_members_jump_with_password_auth_and_keep_it(make_lab, lift, monkeypatch, release):
+    lab = kubernetes_lab(make_lab, etcd=release)
+    index = v2_index(lab)
+    for words in ("user add root:pw", "user grant-role root root", "auth enable"):
+        lab.etcdctl(*words.split(), check="grant" not in words)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "pw")
+
+    assert lift("upgrade", lab.cluster_file, "--yes", "--json").json["migration"]["strategy"] == "online"
+    for host in lab.hosts:
+        with pytest.raises(Exception, match=r"user name|permission denied"):
+            lab.etcdctl("get", "/registry", host=host)
+    lab.etcdctl("--user", "root:pw", "auth", "disable")
+    assert min(revisions(lab)) > JUMPED
+    assert_above(lab, index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--fence"]])
+def test_a_purge_takes_the_fences_inside_directories_along(make_lab, lift, flags):
+    lab = kubernetes_lab(make_lab, by="writes", members=1, ttl_share=0)
+    V2(lab).put("/registry/stays/key", "x")
+    configure(lab, migration={"prefixes": [{"prefix": "/registry/stays", "policy": "leave"}]})
+    directories = {"/".join(key.split("/")[:3]) for key in V2(lab).store() if key.count("/") > 2}
+    lift("upgrade", lab.cluster_file, "--yes")
+    fenced = {key.removesuffix("/etcdlift-fence") for key in V2(lab).store() if "etcdlift" in key}
+    assert fenced >= directories - {"/registry/stays"} and "/registry/stays" not in fenced
+    assert lift("health", lab.cluster_file, "--json").json["ok"]
+
+    lift("purge-v2", lab.cluster_file, "--yes", *flags)
+    left = set(V2(lab).store()) - {"/registry/stays/key"}
+    assert left == (directories - {"/registry/stays"} if flags else set())

@@ -3,6 +3,8 @@
 import http.client
 import itertools
 import json
+import re
+import subprocess
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +15,7 @@ from etcdlift.lab.binaries import conda_prefix
 from etcdlift.lab.host import wait_for
 from tests.harness.applications import add_client, free_port, request
 from tests.harness.cluster_file import configure
-from tests.harness.stores import v3_store
+from tests.harness.stores import V2, v3_store
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +57,7 @@ def test_kube_apiserver_lists_updates_and_watches_after_a_rebuild(make_lab, lift
     )
     add_client(lab, "kube-apiserver", script, config)
 
-    result = lift("upgrade", lab.cluster_file, "--yes", "--json").json
+    result = lift("upgrade", lab.cluster_file, "--yes", "--json", "--strategy", "rebuild").json
     assert result["downtime"]["without_readiness"] == ["kube-apiserver"]  # nothing answered before
     wait_for(lambda: serves(port), "kube-apiserver", 180)
 
@@ -136,7 +138,8 @@ def objects(port, paths):
 def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reported(make_lab, lift, strategy):
     options = {"members": 3, "etcd_settings": {"snapshot-count": "100"}} if strategy == "online" else {}
     lab, port = make_lab(**{"members": 1, **options}, etcd="3.2", profile="kubernetes", keys=0), free_port()
-    configure(lab, migration={"strategy": strategy, "raise_revision": "jump"})
+    # The jump is asked for, since writes would close so small a gap sooner.
+    configure(lab, migration={"raise_revision": "jump"} if strategy == "online" else {"strategy": strategy})
     tls = " ".join(f"--etcd-{use}file={path}" for use, path in lab.tls.items())
     config = write_config(lab, port, f"{tls} --storage-media-type=application/json")
     program = conda_prefix("kubernetes==1.9.8") / "bin/kube-apiserver"
@@ -168,6 +171,7 @@ def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reporte
     print(f"reported {result['downtime']['seconds']} s, and the client saw {seen:.2f} s")
     assert abs(result["downtime"]["seconds"] - seen) < 2
     assert objects(port, paths) == before
+    assert result["migration"]["strategy"] == strategy
 
     # The watcher resumes where it was, as client-go does.
     assert request(port, "POST", MAPS, {"metadata": {"name": "later"}})[0] == 201
@@ -183,3 +187,33 @@ def test_kube_apiserver_runs_on_v2_and_then_on_v3_and_its_downtime_is_as_reporte
         ) > int(listed)
         print(f"no majority was seen for {longest_gap(majorities):.2f} s")
         assert longest_gap(majorities) < 4  # an election at most
+
+
+@pytest.mark.timeout(900)
+def test_an_api_server_with_an_old_config_fails_loudly_until_the_move_is_rolled_back(make_lab, lift):
+    lab, port = make_lab(members=1, etcd="3.2", profile="kubernetes", keys=0, tls=False), free_port()
+    config = write_config(lab, port, "--storage-media-type=application/json")
+    program, on_v2 = conda_prefix("kubernetes==1.9.8") / "bin/kube-apiserver", config.read_text()
+    add_client(lab, "kube-apiserver", f". {config}\nexec {program} $KUBE_API_ARGS", config)
+    wait_for(lambda: serves(port), "kube-apiserver", 180)
+    wait_for(lambda: request(port, "GET", "/api/v1/namespaces/default/services/kubernetes")[0] == 200, "it")
+    paths = create_objects(port)
+    before = objects(port, paths)
+    lift("upgrade", configure(lab), "--yes")
+    assert lift("verify", lab.cluster_file, "--json").json["ok"]
+
+    forgotten = on_v2.replace(f"--insecure-port={port}", f"--insecure-port={(other := free_port())}")
+    flags = re.sub(r"--secure-port=\d+", f"--secure-port={free_port()}", forgotten).split('"')[1].split()
+    with (lab.folder / "forgotten.log").open("w+") as log:
+        with subprocess.Popen([program, *flags], stdout=log, stderr=log) as server:
+            try:
+                wait_for(lambda: serves(other) or server.poll() is not None, "its end", 120)
+                assert server.poll()
+            finally:
+                server.kill()
+        log.seek(0)
+        assert "etcdlift: this data has moved to the v3 API" in log.read()
+
+    lift("rollback", lab.cluster_file, "--yes", "--discard-writes")
+    assert objects(port, paths) == before
+    assert not [key for key in V2(lab).store() if "etcdlift" in key]

@@ -66,7 +66,7 @@ def test_an_override_to_other_servers_is_named(overrides, named):
 @pytest.mark.slow
 def test_an_override_refuses_a_rebuild_and_an_old_compaction_note_does_not(make_lab, lift):
     lab = make_lab(members=1, tls=False, profile="openshift", keys=10)
-    cluster, config = configure(lab), lab.hosts[0].master_config
+    cluster, config = configure(lab, migration={"strategy": "rebuild"}), lab.hosts[0].master_config
     lab.etcdctl("put", "compact_rev_key", "1")
     plain, override = config.read_text(), "    etcd-servers-overrides: ['/events#http://127.0.0.9:4002']\n"
     config.write_text(plain.replace("  apiServerArguments:\n", f"  apiServerArguments:\n{override}"))

@@ -59,7 +59,7 @@ def test_a_busy_client_that_stays_on_v2_does_not_outrun_a_rebuild(lab, killer):
 def test_with_a_host_lost_in_mid_swap_the_others_go_back_to_v2(make_lab, killer):
     lab = make_lab(profile="openshift", tls=False, keys=20)
     cluster, (*alive, lost) = configure(lab, nodes={"hosts": []}), lab.hosts
-    killer.kill("upgrade", cluster, "--yes", at=("swap-data", 1, "after"))
+    killer.kill("upgrade", cluster, "--yes", "--strategy", "rebuild", at=("swap-data", 1, "after"))
     lost.power_off()
     assert killer.run("upgrade", cluster, "--yes", expect=1).json["host"] == lost.name
     lab.hosts = alive

@@ -1,4 +1,4 @@
-"""Gives migrated keys their deadlines back after hops, whose elections have started every lease again.
+"""Gives migrated keys their deadlines back after restarts, whose elections have started every lease again.
 
 A lease cannot be shortened, so each key is put again, unchanged, on a new lease for the same deadline.
 """
@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etcdlift.base import Transient
+from etcdlift.base.ranges import merged
 from etcdlift.cluster import pick
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd import lease_ids
-from etcdlift.etcd.gates import name_of
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
 from etcdlift.keyspace import leases
 from etcdlift.keyspace.copier import commit, guarded
+from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.reconcile import Write, batched
 from etcdlift.operations.hops.member_upgrade import upgrades_in
+from etcdlift.steps.member_restart import ConfigureEtcd
 from etcdlift.steps.run import Change, Run
 
 _ROUNDS = 4
@@ -25,7 +27,7 @@ _LONGEST_COPY = 7 * 86400  # seconds
 
 
 class RenewLeases(Change):
-    """It needs no undo: the rollback of a finished hop goes back to a backup."""
+    """It needs no undo, since it changes no value and no deadline."""
 
     KIND = "renew-leases"
 
@@ -37,9 +39,9 @@ class Renewed:
 
 
 def are_due(run: Run) -> bool:
-    """Returns whether this run has taken a migrated cluster to another minor release."""
-    crossed = any(change.key != name_of(change.old.series) for change in upgrades_in(run.record))
-    return crossed and bool(run.journal.moved_waves)
+    """Returns whether this run has restarted a member for a config or a release, and keys have moved."""
+    restarts = run.record.all_of(ConfigureEtcd) or upgrades_in(run.record)
+    return bool(restarts and run.journal.moved_waves)
 
 
 def is_late(lease: int, granted: int, left: int, now: float, copied_at: float) -> bool:
@@ -89,9 +91,23 @@ def _round(run: Run, v3: V3, clock: ServerClock, generation: int, done: Renewed)
 
     for chunk in batched(writes(), _CHUNK_WRITES, _CHUNK_BYTES):
         book.grant(v3, clock, {write.lease for write in chunk})
-        batches = list(batched(chunk, limits.txn_ops, limits.batch_bytes))
-        for batch, taken in commit(v3, book, batches, (guarded(rpc.TxnRequest(), b) for b in batches)):
-            done.keys += len(batch) if taken else 0
-            missed += not taken
+        written = _commit(run, v3, book, chunk)
+        done.keys, missed = done.keys + written, missed + len(chunk) - written
         run.cluster.tick()
     return not missed
+
+
+def _commit(run: Run, v3: V3, book: leases.LeaseBook, chunk: list[Write]) -> int:
+    """Returns how many keys were written. One that a wave's copy wrote last stays that copy's own."""
+    waves, limits, written = run.journal.moved_waves, run.cluster.limits, 0
+    ledgers, by_wave = list(map(Ledger, waves)), defaultdict[int | None, list[Write]](list)
+    for write in chunk:
+        by_wave[next((n for n, ledger in enumerate(ledgers) if ledger.owns(write.seen)), None)].append(write)
+    for number, own in by_wave.items():
+        batches = list(batched(own, limits.txn_ops, limits.batch_bytes))
+        for batch, revision in commit(v3, book, batches, (guarded(rpc.TxnRequest(), b) for b in batches)):
+            written += len(batch) if revision else 0
+            if revision and number is not None:
+                waves[number].revisions = merged([*waves[number].revisions, (revision, revision)])
+    run.save()
+    return written
