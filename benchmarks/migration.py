@@ -1,4 +1,4 @@
-"""Downtime, total time and memory of both strategies, beside the stock procedure on the same lab.
+"""Downtime, total time and memory of each way to migrate, beside the stock procedure on the same lab.
 
 python -m benchmarks.migration [--keys 10000 100000 1000000] [--runs 3] [--only online] [--steps]
 """
@@ -12,23 +12,26 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import stock
 from benchmarks.link import Link
+from benchmarks.memory import Memory
 from etcdlift.etcd import jump_seed
 from etcdlift.lab import LabOptions, layouts
 from etcdlift.lab.host import wait_for
+from etcdlift.state.envelope import decode
+from etcdlift.state.journal import Journal
 from tests.harness.lab import Lab, LabHost
 
 # `default` is what the openshift profile does unasked, and `distant` that with 50 ms of round trip on SSH.
 # `online` finds the revision raised already, so it costs what it does for any other profile.
 WAYS = ("stock", "default", "online", "rebuild", "distant")
+ONCE = ("rebuild", "distant")
 LARGEST = 1_000_000
 
 
@@ -38,6 +41,7 @@ class Figures(NamedTuple):
     copy: float
     our_mb: float
     etcd_mb: float
+    stall: float  # the longest that a master's v2 writes were held up during the revision jump
 
 
 def entries(keys: int) -> Iterator[layouts.Entry]:
@@ -99,34 +103,12 @@ def etcdlift(lab: Lab, *words: object) -> "subprocess.Popen[bytes]":
     with (lab.folder / "output").open("w") as output:
         command = [sys.executable, "-m", "etcdlift", *map(str, words)]
         home = {"PREFECT_HOME": str(lab.folder.parent / "prefect")}
-        return subprocess.Popen(command, env=env | home, stdout=output, stderr=output)
+        return subprocess.Popen(
+            command, env=env | home, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
 
 
-class Memory(threading.Thread):
-    """The peak resident memory of our process, and of the largest etcd or etcdctl on the lab's hosts."""
-
-    def __init__(self, lab: Lab) -> None:
-        super().__init__(daemon=True)
-        self.lab = lab
-        self.our_pid = 0
-        self.ours = self.etcd = 0.0
-        self.over = threading.Event()
-
-    def run(self) -> None:
-        while not self.over.wait(0.5):
-            for process in Path("/proc").glob("[0-9]*"):
-                with contextlib.suppress(OSError, TypeError):
-                    if int(process.name) == self.our_pid:
-                        self.ours = _peak_mb(process)
-                    elif os.readlink(process / "exe").startswith(str(self.lab.folder)):
-                        self.etcd = max(self.etcd, _peak_mb(process))
-
-
-def _peak_mb(process: Path) -> float:
-    return int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1]) * 1024 / 1e6
-
-
-def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
+def measure(lab: Lab, way: str, show_steps: bool, *, then_others: bool = False) -> Figures:
     reset(lab, raised=way == "online")
     memory, began, copy = Memory(lab), time.monotonic(), 0.0
     memory.start()
@@ -146,7 +128,10 @@ def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
     total = time.monotonic() - began
     wait_for(lambda: all(host.writes()[-1].api == 3 for host in lab.hosts), "writes on v3", timeout=120)
     memory.over.set()
-    figures = Figures(max(map(downtime_seen, lab.hosts)), total, copy, memory.ours, memory.etcd)
+    stall = 0 if way == "stock" else stall_in_jump(lab)
+    figures = Figures(max(map(downtime_seen, lab.hosts)), total, copy, memory.ours, memory.etcd, stall)
+    if then_others:
+        print(f"Our peak in other commands: {', '.join(other_commands(lab))}\n", file=sys.stderr, flush=True)
     stock.stop_masters(lab)
     stock.stop_etcd(lab)
     return figures
@@ -155,6 +140,36 @@ def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
 def downtime_seen(host: LabHost) -> float:
     writes = host.writes()
     return min(w.time for w in writes if w.api == 3) - max(w.time for w in writes if w.api == 2)
+
+
+def stall_in_jump(lab: Lab) -> float:
+    journal = decode(Journal, (lab.folder / "state/journal.json").read_bytes(), "the journal")
+    jumps = [change for change in journal.runs[-1].changes if change.kind == "revision-jump"]
+    gaps = (pair for host in lab.hosts for pair in pairwise(write.time for write in host.writes()))
+    return max((b - a for a, b in gaps for jump in jumps if a < jump.ended and b > jump.started), default=0)
+
+
+def other_commands(lab: Lab) -> Iterator[str]:
+    """Runs them on a migrated lab. `purge-v2` verifies and plans, and ends at its question."""
+
+    def run(command: str, *words: str, status: int = 0) -> str:
+        memory, began = Memory(lab), time.monotonic()
+        process = etcdlift(lab, command, lab.cluster_file, *words)
+        memory.our_pid = process.pid
+        memory.start()
+        ended = process.wait()
+        memory.over.set()
+        output = (lab.folder / "output").read_text()
+        if ended != status or (status and "--yes" not in output):
+            print(output, file=sys.stderr)
+            return f"{command} FAILED"
+        return f"{command} {memory.ours:.0f} MB in {time.monotonic() - began:.0f} s"
+
+    yield run("backup")
+    backup = max((lab.folder / "state/backups").glob("2*")).name
+    yield run("purge-v2", status=2)
+    yield run("rollback", "--yes", "--discard-writes")
+    yield run("restore", backup, "--yes")
 
 
 def seconds_of(lab: Lab, *words: object) -> float:
@@ -177,8 +192,10 @@ def main() -> None:
         with Lab.up(Path(folder, "small"), LabOptions(profile="openshift", tied_to_parent=True)) as lab:
             print(f"--help: {seconds_of(lab, '--help'):.2f} s;", end=" ")
             print(f"plan: {seconds_of(lab, 'plan', lab.cluster_file):.1f} s\n")
-        print("| Keys | Way | Downtime | of stock | Total | of stock | Copy | Our peak | etcd's peak |")
-        print("|---" * 9 + "|")
+        print(
+            "| Keys | Way | Downtime | of stock | Total | of stock | Copy | Our peak | etcd's peak | Stall |"
+        )
+        print("|---" * 10 + "|")
         for keys in args.keys:
             with loaded_lab(Path(folder, str(keys)), keys) as lab:
                 _print_rows(lab, keys, args)
@@ -186,11 +203,13 @@ def main() -> None:
 
 
 def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
-    runs: dict[str, list[Figures]] = {way: [] for way in args.only if way != "distant" or keys == 100_000}
+    left_out = {"distant": keys != 100_000, "online": keys >= LARGEST}
+    runs: dict[str, list[Figures]] = {way: [] for way in args.only if not left_out.get(way)}
     # In turns, so that a machine whose speed drifts treats all ways alike.
     for turn, way in product(range(1 if keys >= LARGEST else args.runs), runs):
-        if way != "distant" or not turn:
-            runs[way].append(measure(lab, way, args.steps))
+        if way not in ONCE or not turn:
+            others = way == "default" and keys == max(args.keys) and not turn
+            runs[way].append(measure(lab, way, args.steps, then_others=others))
             print(keys, way, *(f"{figure:.1f}" for figure in runs[way][-1]), file=sys.stderr)
     base = None
     for way, figures in runs.items():
@@ -200,7 +219,9 @@ def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
         cells += [f"{median.downtime:.1f} s", f"{median.downtime / base.downtime:.2f}" if base else ""]
         cells += [f"{median.total:.1f} s", f"{median.total / base.total:.2f}" if base else ""]
         cells += [f"{median.copy:.1f} s", f"{median.our_mb:.0f} MB"] if way != "stock" else ["", ""]
-        print("|", " | ".join(cells), f"| {median.etcd_mb:.0f} MB |", flush=True)
+        stall = max(one.stall for one in figures)
+        cells += [f"{median.etcd_mb:.0f} MB", f"{stall:.1f} s" if stall else ""]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Deletes applications' keys from v2 or v3. Each deletion begins by passing `require_proof`."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, tee
 from operator import methodcaller
 from typing import Any
 
@@ -18,8 +18,8 @@ def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Callable[[]
     """Deletes the keys, skipping a batch in which one has changed. `look` finds what is at risk."""
     require_proof("delete the copy in v3", look)
     writes = (Write(kv.key, None, 0, kv.mod_revision) for kv in kvs)
-    batches = list(batched(writes, limits.txn_ops, limits.batch_bytes))
-    requests = (guarded(rpc.TxnRequest(), batch) for batch in batches)
+    batches, sent = tee(batched(writes, limits.txn_ops, limits.batch_bytes))
+    requests = (guarded(rpc.TxnRequest(), batch) for batch in sent)
     for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
         if isinstance(reply, Rejected):  # over its quota, old etcd takes plain deletes only
             list(v3.pipeline("DeleteRange", (rpc.DeleteRangeRequest(key=write.key) for write in batch), 64))

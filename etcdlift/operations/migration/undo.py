@@ -1,6 +1,9 @@
 """The copy's entry in the journal, whose undo takes an online copy out of the live v3 store again."""
 
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic import PrivateAttr
@@ -65,21 +68,30 @@ class Copy(Change):
         ownership, our_leases = Ownership(migration), set[int]()
         directories = self._own_directories(run.cluster) if ownership.cut_at else set()
 
-        def risks_of(kvs: list[Any]) -> list[AtRisk]:
+        def risks_of(written: list[Any]) -> list[AtRisk]:
             risks = self._unsafe_in_v2(run.cluster, migration)
-            written = [kv.key for kv in kvs if not ownership.is_as_copied(kv)]
             if written and not run.record.may_discard_writes:
                 advice = "to lose those writes, run `etcdlift rollback` with --discard-writes"
-                risks.append(AtRisk(f"clients have written these keys in v3: {some(written)}", advice))
+                what = f"clients have written these keys in v3: {some([kv.key for kv in written])}"
+                risks.append(AtRisk(what, advice))
             return risks
 
+        def others(copied: Counter[int]) -> Iterator[Any]:
+            """Yields the keys that are not as copied. The rest may not fit in memory, and are counted."""
+            for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
+                if ownership.is_as_copied(kv):
+                    copied[kv.lease] += 1
+                else:
+                    yield kv
+
         for _ in range(5):
-            delete, unproved = ownership.divide(v3.scan(FIRST, PAST, 0, keys_only=True), directories)
-            if not delete:
+            written, unproved = ownership.divide(others(by_lease := Counter[int]()), directories)
+            if not (written or by_lease):
                 _revoke_unused(v3, our_leases)
                 return unproved
-            delete_from_v3(v3, delete, run.cluster.limits, partial(risks_of, delete))
-            our_leases |= {kv.lease for kv in delete if kv.lease and ownership.is_as_copied(kv)}
+            copied = filter(ownership.is_as_copied, v3.scan(FIRST, PAST, 0, keys_only=True))
+            delete_from_v3(v3, chain(written, copied), run.cluster.limits, partial(risks_of, written))
+            our_leases |= set(by_lease) - {0}
         raise Transient("the copied keys keep changing: is a v3 client still running?")
 
     def _unsafe_in_v2(self, cluster: Cluster, migration: Migration) -> list[AtRisk]:

@@ -1,0 +1,33 @@
+"""Watches the peak memory of the processes in a benchmark."""
+
+import contextlib
+import os
+import re
+import threading
+from pathlib import Path
+
+from tests.harness.lab import Lab
+
+
+class Memory(threading.Thread):
+    """The peak resident memory of our process, and of the largest etcd or etcdctl on the lab's hosts."""
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(daemon=True)
+        self.lab = lab
+        self.our_pid = 0
+        self.ours = self.etcd = 0.0
+        self.over = threading.Event()
+
+    def run(self) -> None:
+        while not self.over.wait(0.5):
+            for process in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError, TypeError):
+                    if int(process.name) == self.our_pid:
+                        self.ours = _peak_mb(process)
+                    elif os.readlink(process / "exe").startswith(str(self.lab.folder)):
+                        self.etcd = max(self.etcd, _peak_mb(process))
+
+
+def _peak_mb(process: Path) -> float:
+    return int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1]) * 1024 / 1e6
