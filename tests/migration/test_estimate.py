@@ -24,7 +24,7 @@ def test_it_is_within_a_quarter_of_the_benchmark(strategy, keys, value):
 @pytest.mark.live
 def test_a_real_run_takes_about_as_long_as_its_plan_said(make_lab, lift):
     """The rate limit and the quiet period outweigh the machine's speed, so a run cannot be much quicker."""
-    lab = make_lab(profile="openshift", members=1, tls=False, keys=300)
+    lab = make_lab(profile="openshift", members=1, tls=False, keys=150, writer_rate=2)
     cluster = configure(lab, migration={"strategy": "online", "rate_limit": 15, "quiet_period": "8s"})
     promised = lift("plan", cluster, "--json").json["estimate"]
 

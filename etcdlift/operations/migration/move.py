@@ -1,5 +1,6 @@
 """One attempt at the migration: copies v2 to v3 in passes, and verifies the copy."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import ClassVar
@@ -91,11 +92,13 @@ class Move:
         self.check()
         checked = self.verifier.checked
         self._prepare_downtime()
+        took = math.inf
         for renew in (True, False, False):
-            began = time.monotonic()
+            began, before = time.monotonic(), took
             self.copy(renew=renew)
             found, copied_to = self.check(), mirror.mark
-            if time.monotonic() - began < _SHORT_ROUND:  # so the next, in the downtime, will be shorter still
+            # After a short round, the one in the downtime is shorter still. Under a rate limit they can grow.
+            if not _SHORT_ROUND <= (took := time.monotonic() - began) < before:
                 break
         mirror.refresh()
         written, touched = self.source.record.since(copied_to), mirror.touched
