@@ -28,9 +28,9 @@ def serves(port):
 
 
 def write_config(lab, port, more):
-    config = lab.folder / "apiserver"
+    config, servers = lab.folder / "apiserver", ",".join(host.client_url for host in lab.hosts)
     config.write_text(
-        f'KUBE_API_ARGS="--etcd-servers={lab.hosts[0].client_url} --storage-backend=etcd2 {more}'
+        f'KUBE_API_ARGS="--etcd-servers={servers} --storage-backend=etcd2 {more}'
         f" --insecure-bind-address=127.0.0.1 --insecure-port={port} --bind-address=127.0.0.1"
         f" --secure-port={free_port()} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none"
         f' --cert-dir={lab.folder}/certs --service-cluster-ip-range=192.0.2.0/24"\n'
@@ -104,6 +104,8 @@ def longest_gap(times):
 
 def create_objects(port):
     """Returns the paths that list them."""
+    for own in ("/api/v1/namespaces/kube-system", "/api/v1/namespaces/kube-public"):
+        wait_for(lambda own=own: request(port, "GET", own)[0] == 200, "the server's own namespaces")
     spaced = "/api/v1/namespaces/default"
     pod = {"containers": [{"name": "web", "image": "web:1"}]}
     template = {"metadata": {"labels": {"app": "web"}}, "spec": pod}
