@@ -204,12 +204,12 @@ def test_an_api_server_with_an_old_config_fails_loudly_until_the_move_is_rolled_
     lift("upgrade", configure(lab), "--yes")
     assert lift("verify", lab.cluster_file, "--json").json["ok"]
 
-    forgotten = on_v2.replace(f"--insecure-port={port}", f"--insecure-port={(other := free_port())}")
+    forgotten = on_v2.replace(f"--insecure-port={port}", f"--insecure-port={free_port()}")
     flags = re.sub(r"--secure-port=\d+", f"--secure-port={free_port()}", forgotten).split('"')[1].split()
     with (lab.folder / "forgotten.log").open("w+") as log:
         with subprocess.Popen([program, *flags], stdout=log, stderr=log) as server:
             try:
-                wait_for(lambda: serves(other) or server.poll() is not None, "its end", 120)
+                wait_for(lambda: server.poll() is not None, "its end", 120)
                 assert server.poll()
             finally:
                 server.kill()
