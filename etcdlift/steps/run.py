@@ -38,7 +38,6 @@ class Change(JournalEntry):
     can_be_undone: ClassVar[bool] = True
     undo_stops_writers: ClassVar[bool] = False  # the clients stop first, and their writes are counted
     undo_starts_members: ClassVar[bool] = False
-    only_in_journal: ClassVar[bool] = False  # it changes nothing else, so one save at its end is enough
 
     def undo(self, run: "Run") -> None:
         """Takes the change back."""
@@ -138,8 +137,7 @@ class Run:
                 change, new.number = new, len(self.record.changes)
                 self.record.changes.append(change)
             change.state = "started"
-            if not change.only_in_journal:
-                self.save()
+            self.save()
         self.changed = self.changed or change.changes_cluster
         yield change
         self.mark_done(change)

@@ -37,7 +37,7 @@ def quiet_period(cluster):
 )
 def test_readers_and_watchers_are_named_and_our_own_requests_are_not(make_lab, etcd):
     lab = make_lab(members=1, etcd=etcd, tls=False, keys=5)
-    with open_cluster(configure(lab)) as cluster:
+    with open_cluster(configure(lab, migration={"quiet_period": 0.8})) as cluster:
         assert quiet_period(cluster) is None
         with watching_v2(lab, "/lab"):
             warn_of_watchers(cluster, findings := Findings())

@@ -86,7 +86,6 @@ class MigrationDowntime(ClientsDown):
 
 class CutOver(Change):
     KIND = "cut-over"
-    only_in_journal = True
     undo_stops_writers = True
 
     def outage(self, run: Run) -> str:
@@ -140,7 +139,7 @@ def rewrite_configs(run: Run) -> list[FileEdit]:
 
 def cut_over(run: Run) -> None:
     assert run.journal.migration
-    with run.change(CutOver()):
+    with run.change(CutOver()):  # if its first save fails, the clients can still go back to v2
         run.journal.migration.cut_over_at = time.time()
 
 
