@@ -4,9 +4,10 @@ import shlex
 from argparse import Namespace
 
 from etcdlift.base import Refused, Release
-from etcdlift.config.convert import convert_env, convert_yaml
+from etcdlift.config.convert import convert_env, convert_pod, convert_yaml
 from etcdlift.config.rules import Target
 from etcdlift.etcd.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
+from etcdlift.formats.pod import read_pod
 from etcdlift.formats.text_file import read_text, unix_lines
 from etcdlift.formats.yaml_text import looks_like_yaml
 from etcdlift.profiles import load_profile
@@ -28,7 +29,9 @@ def convert(args: Namespace) -> Outcome:
     target = Target(release, load_profile(args.profile).etcd_defaults, args.keep_v2)
     source, old = str(args.file), read_text(args.file)
     if args.format == "yaml" or (not args.format and looks_like_yaml(old)):
-        new, result = convert_yaml(unix_lines(old).removesuffix("\n") + "\n", source, target)
+        text = unix_lines(old).removesuffix("\n") + "\n"
+        pod = read_pod(text, source)
+        new, result = convert_pod(pod, target) if pod else convert_yaml(text, source, target)
     else:
         new, result = convert_env(old, source, args.format or "any", target)
 

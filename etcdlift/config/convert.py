@@ -8,7 +8,17 @@ from etcdlift.config.env_render import render_env
 from etcdlift.config.rules import BadSetting, Converged, Target, converge
 from etcdlift.config.settings import SETTINGS, in_table_order, kind_of
 from etcdlift.formats.env_file import EnvFile, Reader, parse_env
-from etcdlift.formats.spelling import flag_name, from_variables, from_yaml, is_true, yaml_nodes, yaml_path
+from etcdlift.formats.pod import Pod
+from etcdlift.formats.shell_script import UNKNOWN
+from etcdlift.formats.spelling import (
+    flag_name,
+    from_arguments,
+    from_variables,
+    from_yaml,
+    is_true,
+    yaml_nodes,
+    yaml_path,
+)
 from etcdlift.formats.yaml_edit import remove_key, rename_key, set_values
 from etcdlift.spec.hosts import ConfigFormat
 
@@ -34,6 +44,35 @@ def convert_env(text: str, source: str, reader: Reader, target: Target) -> tuple
         result = converge(settings, target)
     result.notes += tidying_notes(old, reader)
     return render_env(result.settings, reader, old, result.renamed), result
+
+
+def convert_pod(pod: Pod, target: Target) -> tuple[str, Converged]:
+    """Returns the manifest with etcd's flags and variables converted. Every other line stays as it is."""
+    if not (call := pod.etcd()):
+        raise BadFile(
+            pod.source, None, "no container of this pod runs etcd", advice="give etcd's own manifest"
+        )
+    variables, old = pod.container.environment, from_arguments(call.arguments)
+    elsewhere = [old["config-file"]] if "config-file" in old else list(call.line.sourced if call.line else ())
+    if elsewhere:
+        what = f"this pod's etcd has its settings in {elsewhere[0]}"
+        raise BadFile(pod.source, None, what, advice="give that file instead")
+    settings = from_variables(variables) | {flag: value for flag, value in old.items() if value}
+    computed = {flag: value for flag, value in settings.items() if UNKNOWN in value}
+    with _with_line_numbers(pod.source, {flag: line for flag in settings if (line := pod.line_of(flag))}):
+        result = converge(settings | dict.fromkeys(computed, "$"), target)
+    wanted = {flag: computed.get(flag, value) for flag, value in result.settings.items()}
+
+    def stays(name: str, value: str) -> bool:
+        if (flag := flag_name(name)) in old:
+            return target.release < (3, 4) and flag in wanted  # from then on, having both is fatal
+        return not flag or wanted.get(flag, "") == value
+
+    kept = {name: value for name, value in variables.items() if stays(name, value)}
+    flags = {flag: value for flag, value in wanted.items() if flag in old or flag not in from_variables(kept)}
+    if pod.container.image:
+        result.notes.append(f"the image is still {pod.container.image}")
+    return pod.with_settings(flags, kept, result.renamed).text, result
 
 
 def tidying_notes(file: EnvFile, reader: Reader) -> list[str]:

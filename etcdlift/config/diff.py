@@ -153,6 +153,8 @@ def _masked(text: str, name: str) -> Iterator[_Piece]:
 
 def _public(text: str, name: str, section: str | None) -> str | None:
     """Returns the value as it may be shown, with no URL's user and password, or None if it may not be."""
+    if name == "image" and re.fullmatch(r"[\w.-]++(:\d++)?[\w./-]*+:v?\d[\w.-]*+", text):
+        return text
     is_etcds = section in _ETCD_SECTIONS and name in SETTINGS
     if section is None or not (is_etcds or name in _CLIENT_SECTIONS.get(section, ())):
         return None

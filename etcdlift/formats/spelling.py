@@ -54,6 +54,24 @@ def from_arguments(arguments: Sequence[str]) -> dict[str, str]:
     return settings
 
 
+def argument_changes(
+    arguments: Sequence[str], wanted: Mapping[str, str], renamed: Mapping[str, str]
+) -> tuple[dict[int, str | None], list[str]]:
+    """Returns the words to replace or remove, by position, and those to add, for the flags to be `wanted`."""
+    present = from_arguments(arguments)
+    missing = {flag: value for flag, value in wanted.items() if present.get(flag) != value}
+    changed: dict[int, str | None] = {}
+    flag = ""
+    for at, word in enumerate(arguments):
+        is_flag = bool(named := from_arguments([word]))
+        flag = next(iter(named), flag)
+        if flag and present[flag] != wanted.get(flag):
+            successor = renamed.get(flag, flag)
+            in_place = is_flag and successor in missing
+            changed[at] = f"--{successor}={missing.pop(successor)}" if in_place else None
+    return changed, [f"--{flag}={value}" for flag, value in missing.items()]
+
+
 def yaml_path(flag: str) -> tuple[str, ...]:
     return _YAML_PATHS.get(flag, (flag,))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from etcdlift.base import BadFile
+from etcdlift.formats.container import Container, etcd_after, find_run, is_etcd
 from etcdlift.formats.env_file import PLAIN, expand_shell
 from etcdlift.formats.text_file import unix_lines
 
@@ -14,7 +15,6 @@ DROP_IN_COMMENT = "# Written by etcdlift, in place of settings that this etcd re
 WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\\.|[^\s"'\\])++""")
 _PIECE = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|(\\.)""")
 _ESCAPES = {"n": "\n", "t": "\t", "s": " ", "r": "\r"}
-_DOCKER_SWITCHES = {"--rm", "--privileged", "--init", "--read-only", "--detach", "--interactive", "--tty"}
 
 
 @dataclass
@@ -32,22 +32,12 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Container:
-    engine: str
-    name: str | None
-    image: str
-    entrypoint: str | None
-    env_files: tuple[str, ...]
-    environment: Mapping[str, str]
-    volumes: Mapping[str, str]  # the host's path, by the container's
-
-
-@dataclass(frozen=True)
 class Command:
     program: str  # etcd's path or name; in a container, as the container sees it
     head: tuple[str, ...]  # what comes before etcd's arguments, as ExecStart takes it
     arguments: tuple[str, ...]
     container: Container | None = None
+    is_complete: bool = True  # False if a script in the container may add settings
 
 
 def parse_unit(files: Mapping[str, str], specifiers: Mapping[str, str]) -> Unit:
@@ -117,13 +107,11 @@ def find_command(words: Sequence[str], variables: Mapping[str, str]) -> Command 
     if names[0] in ("sh", "bash", "dash"):
         return _in_shell(argv[2], variables) if argv[1:2] == ["-c"] and len(argv) == 3 else None
     container = None
-    if names[0] in ("docker", "podman") and "run" in argv:
-        container, end = _container(argv)
-        program = container.entrypoint or "etcd"
-        if end < len(argv) and not argv[end].startswith("-"):
-            program, end = argv[end], end + 1
-        if not is_etcd(program):
+    if run := find_run(argv, variables):
+        container = run[0]
+        if not (found := etcd_after(container, argv, run[1])):
             return None
+        program, end = found
     else:
         end = next((at + 1 for at, word in enumerate(argv) if is_etcd(word) and word.startswith("/")), 0)
         if not (end := end or is_etcd(argv[0])):
@@ -132,8 +120,8 @@ def find_command(words: Sequence[str], variables: Mapping[str, str]) -> Command 
     return Command(program, tuple(words[: pairs[end - 1][0] + 1]), tuple(argv[end:]), container)
 
 
-def is_etcd(program: str) -> bool:
-    return bool(re.fullmatch(r"etcd(-?v?\d[\d.]*)?", posixpath.basename(program)))
+def expanded_words(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    return [word for raw in words for word in _expanded(raw, variables)]
 
 
 def _expanded(word: str, variables: Mapping[str, str]) -> list[str]:
@@ -153,32 +141,3 @@ def _in_shell(script: str, variables: Mapping[str, str]) -> Command | None:
     if unknown or re.search(r"[;&|<>`\n]", script) or not (argv and is_etcd(argv[0])):
         return None
     return Command(argv[0], (argv[0],), tuple(argv[1:]))
-
-
-def _container(argv: Sequence[str]) -> tuple[Container, int]:
-    """Returns what `docker run` or `podman run` starts, and the position of the word after the image."""
-    options: list[tuple[str, str]] = []
-    at = argv.index("run") + 1
-    while at < len(argv) - 1 and argv[at].startswith("-"):
-        name, sign, value = argv[at].partition("=")
-        if not (sign or name in _DOCKER_SWITCHES or re.fullmatch("-[dit]+", name)):
-            at += 1
-            value = argv[at]
-        options.append((name, value))
-        at += 1
-
-    def given(*names: str) -> list[str]:
-        return [value for name, value in options if name in names]
-
-    mounts = [volume.split(":") for volume in given("-v", "--volume")]
-    at = min(at, len(argv) - 1)
-    container = Container(
-        engine=argv[0],
-        name=dict(options).get("--name"),
-        image=argv[at],
-        entrypoint=dict(options).get("--entrypoint"),
-        env_files=tuple(given("--env-file")),
-        environment=dict(pair.split("=", 1) for pair in given("-e", "--env") if "=" in pair),
-        volumes={parts[1].rstrip("/"): parts[0].rstrip("/") for parts in mounts if len(parts) > 1},
-    )
-    return container, at + 1

@@ -8,7 +8,8 @@ from etcdlift.formats.unit_file import find_command, parse_unit
 from etcdlift.runtime.launch import own_client_url
 from etcdlift.runtime.processes import Process
 from etcdlift.runtime.rewrite import rewrite
-from etcdlift.runtime.startup import EnvSource, Startup
+from etcdlift.runtime.sources import EnvSource
+from etcdlift.runtime.startup import Startup
 from tests.systemd.installs import RHEL_UNIT
 
 UNIT, CONF = "/usr/lib/systemd/system/etcd.service", "/etc/etcd/etcd.conf"
