@@ -18,6 +18,7 @@ from etcdlift.base import LiftError, Refused, Transient, attempt_each
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.etcd.v3 import V3, Compacted
 from etcdlift.remote import Host, files
+from etcdlift.runtime.kubelet import next_version
 from etcdlift.state.journal import new_id
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import DB, scratch_etcd
@@ -143,7 +144,7 @@ def _save_configs(cluster: Cluster, folder: Path, manifest: Manifest) -> None:
 
     def save(host: Host, paths: list[str]) -> None:
         for path in paths:
-            if (content := files.read_if_present(host, path)) is not None:
+            if (content := files.read_if_present(host, next_version(host, path))) is not None:
                 with create(folder / config_name(host.name, path)) as file:
                     file.write(content)
 

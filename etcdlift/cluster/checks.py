@@ -47,6 +47,7 @@ def check_members(
     hosts = dict.fromkeys([*(member.host for member in cluster.members), *other_hosts])
     reached = findings.attempt_each("ssh", lambda host: _require_login(cluster, host), hosts)
     found = findings.attempt_each("etcd", lambda m: m.api, [m for m in cluster.members if m.host in reached])
+    findings.attempt_each("services", lambda member: member.service.require_manageable(), found)
     healthy = findings.attempt_each("health", _probe_or_explain, found)
     if healthy:
         findings.attempt("members", lambda: _check_membership(cluster, healthy, findings))

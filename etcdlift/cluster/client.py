@@ -2,14 +2,17 @@
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from etcdlift.base import Refused, each, lazy
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths
 from etcdlift.etcd.route import TlsFiles
+from etcdlift.formats.container import through_mounts
 from etcdlift.remote import Host, files
 from etcdlift.remote.files import FileEdit
 from etcdlift.runtime.interface import Runtime
+from etcdlift.runtime.kubelet import next_version
 from etcdlift.runtime.services import service_on
 from etcdlift.spec.cluster import ApplicationSpec
 from etcdlift.spec.hosts import ClientHost
@@ -50,6 +53,7 @@ class ClientProfile:
     # Sets of services in starting order. The first set that a host has is taken.
     services: tuple[tuple[str, ...], ...] = ()
     config_paths: tuple[str, ...] = ()
+    config_in_manifest: bool = False  # as a static pod, it has its settings in its manifest
     # Where the config may be a directory: the endings of the files that count, and the text that they give.
     part_suffixes: tuple[str, ...] = ()
     merge_parts: Callable[[list[ConfigFile]], str] | None = None
@@ -95,6 +99,9 @@ class Client:
         """The client's config file, or None if the profile rewrites none."""
         if self.spec.config or not self.profile.config_paths:
             return self.spec.config
+        with suppress(Refused):  # whoever needs its services is told
+            if self.profile.config_in_manifest and self.services and self.services[0].manifest:
+                return self.services[0].manifest
         for path in self.profile.config_paths:
             if files.exists(self.host, path):
                 return path
@@ -134,7 +141,9 @@ class Client:
         if self.profile.merge_parts and self.config_parts:
             merged = self.profile.merge_parts(each(self.config_part, self.config_parts, 4))
             return ConfigFile(merged, f"{self.name}:{path} (its files merged)")
-        return ConfigFile(files.read_text(self.host, path), f"{self.name}:{path}") if path else None
+        if not path:
+            return None
+        return ConfigFile(files.read_text(self.host, next_version(self.host, path)), f"{self.name}:{path}")
 
     def owned_prefixes(self) -> list[str]:
         """Returns where the client keeps its keys: nowhere, if its profile does not know."""
@@ -147,6 +156,10 @@ class Client:
         def read(path: str | None) -> bytes | None:
             if path and not path.startswith("/"):
                 path = posixpath.join(posixpath.dirname(self.config_path or ""), path)
+            elif path:
+                with suppress(Refused):
+                    mounts = self.services[0].mounts() if self.services else {}
+                    path = through_mounts(path, mounts) or path
             return files.read(self.host, path) if path else None
 
         return TlsFiles(read(paths.ca), read(paths.cert), read(paths.key))

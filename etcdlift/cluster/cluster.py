@@ -109,6 +109,8 @@ class Cluster:
         for host in self._hosts.values():
             host.fence = lock.fence
         vars(self).pop("journal", None)  # whatever was read before the lock may be stale
+        for member in self._all_members:
+            member.refresh()
 
     def require_hosts(self) -> None:
         """Raises Refused if there is no etcd host, or one is listed twice."""

@@ -12,13 +12,18 @@ from etcdlift.formats.spelling import flag_name
 from etcdlift.remote import files
 from etcdlift.remote.files import FileEdit
 from etcdlift.runtime.launch import Launch
+from etcdlift.runtime.retag import with_image
 from etcdlift.runtime.rewrite import rewrite
 
 _IDENTITY = ("name", "data-dir", "wal-dir")
 
 
 def etcd_edits(
-    member: Member, release: Release, keep_v2: bool, changes: Mapping[str, str | None] | None = None
+    member: Member,
+    release: Release,
+    keep_v2: bool,
+    changes: Mapping[str, str | None] | None = None,
+    image: str | None = None,
 ) -> list[FileEdit]:
     """Returns the edits, if any. `changes` sets further settings by flag name, or with None removes them."""
     launch = member.launch
@@ -31,10 +36,14 @@ def etcd_edits(
         else:
             result = converge(launch.configured, target)
             _require_safe_restart(launch, result, release)
-            old = {**launch.startup.unit_files, **{file.path: file.text for file in launch.startup.env_files}}
+            old = {file.path: file.text for file in launch.startup.env_files}
             new = rewrite(launch.startup, result, release)
             if main := launch.startup.main_file:
                 result.notes += tidying_notes(main.content, main.reader)
+        if image and launch.image:
+            new = with_image(launch.startup, new, image)
+            result.notes += [f"the image becomes {image}"] if image != launch.image else []
+        old = {**launch.startup.texts, **old}
     except BadSetting as error:
         where = launch.sources.get(error.flag) or launch.config
         raise Refused(f"{where}: {error.what}", host=member.name, advice="correct it there") from None
@@ -71,8 +80,12 @@ def awaiting_restart(launch: Launch) -> list[str]:
     assignments = [assignment for file in launch.startup.env_files for assignment in file.content.assignments]
     computed = {flag_name(assignment.name) for assignment in assignments if assignment.computed}
     # Without a unit, the process may have further settings from its manager.
-    flags = launch.configured.keys() | (launch.settings.keys() if launch.startup.command else set())
+    flags = launch.configured.keys() | (launch.settings.keys() if _is_all_known(launch) else set())
     return sorted(f for f in flags - computed if launch.settings.get(f) != launch.configured.get(f))
+
+
+def _is_all_known(launch: Launch) -> bool:
+    return bool(launch.startup.command and launch.startup.command.is_complete)
 
 
 def require_same_identity(launch: Launch) -> None:
@@ -89,7 +102,7 @@ def require_same_identity(launch: Launch) -> None:
 
 def _require_safe_restart(launch: Launch, result: Converged, release: Release) -> None:
     require_same_identity(launch)
-    for flag in launch.settings.keys() - launch.configured.keys() if not launch.startup.command else ():
+    for flag in launch.settings.keys() - launch.configured.keys() if not _is_all_known(launch) else ():
         setting = SETTINGS.get(flag)
         successor = setting.successor.split(":")[0] if setting and setting.is_gone_on(release) else ""
         if successor and successor not in result.settings:

@@ -7,7 +7,7 @@ from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.converge import awaiting_restart, changes_only_layout, etcd_edits, running_release
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member
-from etcdlift.cluster.nodes import NodeEdit, NodeFacts, node_edit, read_node
+from etcdlift.cluster.nodes import NodeEdit, NodeFacts, left_to_sync_pod, node_edit, read_node
 from etcdlift.remote.files import FileEdit
 from etcdlift.spec.hosts import NodeHost
 
@@ -94,6 +94,8 @@ def look_at_nodes(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
         drift.versions.append(ProgramVersion(node.name, "openshift", facts.version, facts.source))
         if edit:
             drift.nodes.append(edit)
+        elif left := left_to_sync_pod(hosts[node.name], node, facts):
+            findings.warn("nodes", left[0], node.name, left[1])
     return drift
 
 

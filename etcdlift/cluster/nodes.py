@@ -23,6 +23,8 @@ _OVERRIDES = {
 }
 _PRINTED = re.compile(r"^(?:openshift|origin|oc) +(\S+)", re.MULTILINE)
 _IMAGE = re.compile(r"""^[\ufeff \t]*(?:export +)?IMAGE_VERSION *= *["']?([^"'\s]*)""", re.MULTILINE)
+_CONFIG_MAP = re.compile(r"""^[\ufeff \t]*BOOTSTRAP_CONFIG_NAME *= *["']?([\w.-]+)""", re.MULTILINE)
+_SYNCED_SINCE = (3, 10)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class NodeFacts:
     version: Release  # in the 3.x numbering
     source: str
     config: str = field(repr=False)
+    config_map: str | None = None  # the one from which the sync pod writes the config, if it is named
+
+    @property
+    def is_synced(self) -> bool:
+        return bool(self.config_map) or self.version >= _SYNCED_SINCE
 
 
 @dataclass(frozen=True)
@@ -67,9 +74,10 @@ def read_node(host: Host, spec: NodeHost) -> NodeFacts:
         found.insert(0 if spec.containerized else 1, (f"IMAGE_VERSION in {path}", openshift_release(tag)))
     if last and not any(release for _, release in found):
         found.append((f"{last} version", _printed(Answer(host, _ask_version(last), "ask for the version"))))
+    maps = (name for path in sysconfigs for name in _CONFIG_MAP.findall(answer.files.get(path, "")))
     for source, release in found:
         if release:
-            return NodeFacts(release, source, answer.files[spec.config])
+            return NodeFacts(release, source, answer.files[spec.config], next(maps, None))
     tried = [source for source, _ in found] + ([] if images else [f"IMAGE_VERSION in {sysconfigs[0]}"])
     raise Refused(
         f"cannot tell this node's OpenShift version (tried: {'; '.join(tried)})",
@@ -103,9 +111,24 @@ def node_config(text: str, source: str, version: Release) -> str:
 
 def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
     new = node_config(facts.config, f"{host.name}:{spec.config}", facts.version)
-    if new == facts.config:
+    if new == facts.config or facts.is_synced:
         return None
     return NodeEdit(FileEdit(host, spec.config, facts.config, new), node_service(host, spec))
+
+
+def left_to_sync_pod(host: Host, spec: NodeHost, facts: NodeFacts) -> tuple[str, str] | None:
+    """Returns what is left undone and its remedy, if the config lacks settings that only its ConfigMap can give."""
+    if (
+        not facts.is_synced
+        or node_config(facts.config, f"{host.name}:{spec.config}", facts.version) == facts.config
+    ):
+        return None
+    named = f"the ConfigMap {facts.config_map}" if facts.config_map else "its node group's ConfigMap"
+    return (
+        f"{spec.config} is left alone, since the sync pod writes it from {named}",
+        f"complete masterClientConnectionOverrides ({', '.join(_OVERRIDES)}) with "
+        f"`oc edit configmap {facts.config_map or 'NAME'} -n openshift-node`",
+    )
 
 
 def node_service(host: Host, spec: NodeHost) -> Runtime:

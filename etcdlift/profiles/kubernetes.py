@@ -16,6 +16,7 @@ from etcdlift.spec.migration import PrefixPolicy, TtlRule
 
 _QUOTED = r"""(?P<kept>(?<=[\s=])(?:"[^"\r\n]*"|'[^'\r\n]*'))"""  # a # inside quotes starts no comment
 _COMMENT = re.compile(_QUOTED + r"|(?<![^\s\ufeff])#[^\r\n]*|(?<![^\r\n]);[^\r\n]*")
+_FLOW_LIST = re.compile(r"""\b(command|args)"?:\s*\[""")
 _ON_V3 = "--storage-backend=etcd3"
 
 
@@ -31,7 +32,10 @@ def _uses(config: ConfigFile, flag: str) -> list[re.Match[str]]:
     """Returns each use of a flag outside comments. Group 1 is its value."""
     check_size(len(config.text), config.source)
     name = flag.replace("-", "[-_]")
-    pattern = rf"""--{name}(?![\w-])(?:=|[ \t]*+)\\?["']?([^\s"'\\]*)"""
+    value = r"""([^\s"'\\]*)"""
+    if _FLOW_LIST.search(config.text):  # a comma or a bracket at a word's end is the list's
+        value = r"""((?:[^\s"'\\,\]]|,(?![\s"'-])|\](?=:))*)"""
+    pattern = rf"""--{name}(?![\w-])(?:=|[ \t]*+)\\?["']?{value}"""
     return list(re.finditer(pattern, blanked(config.text, _COMMENT)))
 
 
@@ -128,6 +132,7 @@ PROFILE = Profile(
         "/etc/default/kube-apiserver",
         "/etc/systemd/system/kube-apiserver.service",
     ),
+    config_in_manifest=True,
     to_v3=_to_v3,
     check=partial(check_overrides, _overrides),
     endpoints=_endpoints,

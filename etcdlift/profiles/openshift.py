@@ -80,6 +80,7 @@ PROFILE = Profile(
     layout=_layout,
     keeps_resource_versions=True,
     services=(
+        ("master-api", "master-controllers"),  # static pods, from 3.10
         ("origin-master-api", "origin-master-controllers"),
         ("atomic-openshift-master-api", "atomic-openshift-master-controllers"),
         ("origin-master",),

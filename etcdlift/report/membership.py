@@ -54,6 +54,12 @@ def externalize_proposal(plan: ExternalizePlan) -> Outcome:
 def _install_step(plan: InstallPlan) -> str:
     parts = [] if plan.present else [f"etcd {name_of(plan.template.release.series)}"]
     parts += ["a unit", plan.config] if plan.definition else [plan.config]
+    if plan.model:
+        parts = [f"{plan.model.image} to run as on {plan.model.host_name}"]
+    elif plan.template.model:
+        parts[-1] += (
+            f" (not in a container, since {plan.template.model.host_name}'s cannot be repeated there)"
+        )
     if names := sorted(map(posixpath.basename, plan.tls_files)):
         parts.append(f"and in {plan.place.tls_folder}: {', '.join(names)}")
     return f"{plan.member.name}: install {', '.join(parts)}"

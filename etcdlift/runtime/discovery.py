@@ -1,21 +1,23 @@
 """Finds how a host starts etcd: its programs, its settings and its data directories."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from shlex import quote
 
 from etcdlift.base import Refused, Release
 from etcdlift.config.settings import SETTINGS
+from etcdlift.formats.container import through_mounts
 from etcdlift.formats.spelling import flag_name, from_arguments, from_variables, from_yaml
 from etcdlift.remote import Host
-from etcdlift.remote.files import Answer, read_files
+from etcdlift.remote.files import read_files
+from etcdlift.runtime.assemble import read_startup
 from etcdlift.runtime.launch import Launch, WrongDirectory, unread_setting
 from etcdlift.runtime.processes import files_open_elsewhere
-from etcdlift.runtime.startup import Startup, clean, is_yaml, read_startup
+from etcdlift.runtime.programs import find_programs
+from etcdlift.runtime.startup import Startup, clean, is_yaml
 from etcdlift.spec.hosts import ConfigFormat, EtcdHost
 
-_NAME_THE_CONFIG = "name its `config` in the cluster file; etcdlift cannot manage a static pod"
+_NAME_THE_CONFIG = "name its `config` in the cluster file"
 
 
 def discover_launch(host: Host, spec: EtcdHost) -> Launch:
@@ -28,11 +30,11 @@ def discover_launch(host: Host, spec: EtcdHost) -> Launch:
 
 
 def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
-    programs, installed = _find_programs(host, spec, startup)
+    programs, installed, image_id = find_programs(host, spec, startup)
     flags = {flag: value for flag, value in startup.flags.items() if value}
     configured = from_variables(startup.environment) | flags
     sources = {flag: source for source, values in startup.variables for flag in from_variables(values)}
-    sources |= dict.fromkeys(flags, startup.unit.words_source if startup.command else "the command line")
+    sources |= dict.fromkeys(flags, startup.words_source if startup.command else "the command line")
 
     config_file, running_file = _config_files(spec, startup, installed)
     config: str | None = None
@@ -44,6 +46,8 @@ def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
     else:
         if file := startup.main_file:
             config, config_format = file.path, "systemd" if file.reader == "any" else file.reader
+        elif startup.definition:
+            config = startup.definition.path
         settings, sources = _in_effect(startup, configured, sources)
     if running_file and running_file != config_file:  # its unit has been changed since it started
         path = startup.on_host(running_file)
@@ -71,6 +75,7 @@ def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
         configured=configured,
         user=startup.unit.user,
         whole=whole,
+        image_id=image_id,
     )
 
 
@@ -85,7 +90,12 @@ def _config_files(spec: EtcdHost, startup: Startup, installed: Release) -> tuple
         running, coming = running or variables.get("config-file"), coming or configured.get("config-file")
     if not startup.command:
         coming = coming or running
-    if not coming and spec.config and is_yaml(spec.config, spec.config_format):
+    if (
+        not coming
+        and spec.config
+        and spec.config != startup.words_source
+        and is_yaml(spec.config, spec.config_format)
+    ):
         if startup.is_whole and not (running or "config-file" in variables | configured):
             raise Refused(
                 f"etcd does not read {spec.config}: it is started with no config-file",
@@ -103,8 +113,8 @@ def _read_yaml(host: Host, path: str) -> dict[str, str]:
     settings = from_yaml(text, f"{host.name}:{path}")
     if settings.get("kind") == "Pod":
         raise Refused(
-            f"cannot read etcd's settings: {path} is the manifest of a static pod",
-            advice="etcdlift cannot manage a static pod: use kubeadm, or run etcd as a service",
+            f"cannot read etcd's settings: {path} is the manifest of a static pod that was not found running",
+            advice="leave `config` and `service_manager` out, and keep the manifest in the kubelet's folder",
         )
     if not settings.keys() & SETTINGS.keys():
         raise Refused(f"{path} holds no etcd setting", advice=_NAME_THE_CONFIG)
@@ -127,12 +137,27 @@ def _directories(
         if not path.startswith("/"):
             what = f"etcd keeps data in the container volume {path}, whose place on the host is not known"
             raise Refused(what, advice="set `data_dir` in the cluster file, or mount a folder of the host")
-    container = startup.command and startup.command.container
+    if (container := startup.container) and not spec.data_dir:
+        _require_mounted(startup, settings.get("wal-dir", named))
+        _require_mounted(startup, named)
     if startup.process and (container or own != data_dir):
         require_in_use(host, startup.process.pid, data_dir, wal_dir)
     elif own and own != data_dir and not container:
         _require_same(host, own, data_dir, startup.is_whole)
     return data_dir, wal_dir
+
+
+def _require_mounted(startup: Startup, path: str) -> None:
+    assert startup.container
+    inside = clean(
+        posixpath.join(startup.process.folder if startup.process else startup.container.folder or "/", path)
+    )
+    if through_mounts(inside, startup.container.volumes) is None:
+        raise WrongDirectory(
+            f"etcd keeps data in {inside} of its container, and {startup.words_source} mounts no folder there",
+            advice="if the host has that data, set `data_dir`; else a stop loses it, so first mount a folder "
+            "of the host there and use `etcdlift replace-member`, on one host at a time",
+        )
 
 
 def require_in_use(host: Host, pid: int, data_dir: str, wal_dir: str) -> None:
@@ -177,39 +202,3 @@ def _in_effect(
                     advice="write the value out, or start etcd",
                 )
     return configured, {flag: sources[flag] for flag in configured}
-
-
-def _find_programs(host: Host, spec: EtcdHost, startup: Startup) -> tuple[tuple[str, str] | None, Release]:
-    command, process = startup.command, startup.process
-    container = command and command.container
-    inside = f"/proc/{process.pid}/root{process.program}" if process else None
-    if spec.binary:
-        candidates = [spec.binary]
-    elif command:
-        candidates = list(filter(None, [inside if container else command.program]))
-    else:  # rootfs is where a runc system container keeps its files
-        bundled = posixpath.join(startup.unit.working_directory, "rootfs/usr/bin/etcd")
-        candidates = [bundled, process.program if process else "etcd"]
-    version = '"$etcd" --version'
-    if command and container:
-        run = f"{quote(container.engine)} run --rm --net=none --entrypoint {quote(command.program)}"
-        version = f"{quote(inside)} --version" if inside else f"{run} {quote(container.image)} --version"
-    script = f"""etcd=
-for candidate in {" ".join(map(quote, candidates))}; do
-  etcd=$(command -v "$candidate") && test -f "$etcd" && break; etcd=
-done
-printf %s "$etcd" | emit etcd; {version} 2>&1 | emit version
-for ctl in "${{etcd%/*}}/etcdctl" "$(command -v etcdctl)"; do
-  if test -x "$ctl"; then printf %s "$ctl" | emit etcdctl; break; fi
-done"""
-    answer = Answer(host, script, "ask etcd for its version")
-    if candidates and not answer["etcd"]:
-        advice = "set `binary` to its path on the host"
-        raise Refused(f"there is no etcd program at {candidates[-1]}", advice=advice)
-    said = re.search(r"etcd version:? *(\d\S*)", answer["version"], re.IGNORECASE)
-    if not said:
-        advice = "set `binary` to the etcd program itself, and not to a wrapper"
-        raise Refused(f"cannot read etcd's version: it says {answer['version'][:200]!r}", advice=advice)
-    beside = posixpath.join(posixpath.dirname(answer["etcd"]), "etcdctl")
-    programs = (answer["etcd"], spec.etcdctl or answer["etcdctl"] or beside)
-    return programs if answer["etcd"] else None, Release.parse(said[1])

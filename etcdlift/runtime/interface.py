@@ -6,13 +6,16 @@ file accepts the names in `spec.hosts.ServiceManager.kind`.
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from etcdlift.base import Refused
+from etcdlift.formats.pod import Pod
 from etcdlift.formats.spelling import with_logins
 from etcdlift.remote import Host
 from etcdlift.remote.host import Result
+from etcdlift.runtime.engines import Engine, Instance
 from etcdlift.runtime.processes import Process, etcd_under
 from etcdlift.spec.hosts import ConfigFormat, EtcdHost
 
@@ -29,6 +32,9 @@ class ServiceFacts:
     unit: str | None = None  # its full name under systemd
     unit_files: dict[str, str] = field(default_factory=dict)  # the unit, then its drop-ins, in order
     specifiers: dict[str, str] = field(default_factory=dict)
+    pod: tuple[str, Pod] | None = None  # a static pod, with its manifest's path
+    engine: Engine | None = None  # that pod's
+    running: Instance | None = None  # that pod's container
 
 
 class Runtime(ABC):
@@ -36,6 +42,7 @@ class Runtime(ABC):
 
     start_delay: ClassVar[float] = 0  # seconds that may pass between `start` and the service running
     env_format: ClassVar[ConfigFormat | None] = None  # how this runtime parses an environment file
+    manifest: str | None = None  # a static pod's
 
     def __init__(self, host: Host, name: str) -> None:
         self.host = host
@@ -76,6 +83,13 @@ class Runtime(ABC):
     def kills_children(self) -> str | None:
         """Returns the setting, if any, by which a stop also ends the processes that the service started."""
         return None
+
+    def mounts(self) -> Mapping[str, str]:
+        """Returns the host's paths by the container's, if the service runs in one."""
+        return {}
+
+    def require_manageable(self) -> None:  # noqa: B027
+        """Raises Refused if the service could not be stopped and started now."""
 
     def find_etcd(self, spec: EtcdHost) -> ServiceFacts:
         """Returns etcd's process, if it runs, and what the manager knows of how it is started."""

@@ -27,7 +27,7 @@ class Launch:
 
     host_name: str
     service: str
-    programs: tuple[str, str] | None  # etcd and etcdctl; None where only a stopped container has them
+    programs: tuple[str, str]  # etcd and etcdctl
     installed: Release
     config: str | None
     config_format: ConfigFormat | None
@@ -41,6 +41,7 @@ class Launch:
     configured: Mapping[str, str] = field(repr=False)  # the settings of the next start
     user: str = "root"  # the unit's
     whole: bool = True  # every source of settings was read, so etcd's defaults hold for the rest
+    image_id: str = ""  # what `image` stands for on the host now
 
     @property
     def name(self) -> str:
@@ -68,6 +69,10 @@ class Launch:
                 host=self.host_name,
                 advice="if etcd reads that file, name it as `config` in the cluster file",
             )
+        ports, port = self.startup.container and self.startup.container.published, str(urlsplit(url).port)
+        if ports is not None and ports.get(port) != port:
+            what = f"etcd's container has a network of its own, and its port {port} is not the host's {port}"
+            raise Refused(what, host=self.host_name, advice=remedy)
         return url
 
     @property
@@ -83,26 +88,17 @@ class Launch:
 
     @property
     def binary(self) -> str:
-        return self._programs()[0]
+        return self.programs[0]
 
     @property
     def etcdctl(self) -> str:
         """The etcdctl that was found, or else the path beside etcd."""
-        return self._programs()[1]
-
-    def _programs(self) -> tuple[str, str]:
-        if not self.programs:
-            raise Refused(
-                f"the container of {self.name} is stopped, and there is no etcd program outside {self.image}",
-                advice="copy etcd and etcdctl out of the image, and set `binary` in the cluster file",
-            )
-        return self.programs
+        return self.programs[1]
 
     @property
     def image(self) -> str | None:
-        """The image, if etcd runs in a container. Replacing `binary` would then not upgrade it."""
-        container = self.startup.command and self.startup.command.container
-        return container.image if container else None
+        """The image, if etcd runs from one. Replacing `binary` would then not upgrade it."""
+        return (self.startup.container.image or None) if self.startup.container else None
 
     @property
     def forces_new_cluster(self) -> bool:
@@ -112,7 +108,7 @@ class Launch:
     def config_files(self) -> list[str]:
         """Every file that affects how etcd starts."""
         paths = [*self.startup.unit_files, *(file.path for file in self.startup.env_files), self.config]
-        return list(dict.fromkeys(filter(None, paths)))
+        return list(dict.fromkeys(filter(None, [*paths, *self.startup.texts])))
 
     def path(self, setting: str) -> str | None:
         """Returns the file that a setting names, as the host sees it."""

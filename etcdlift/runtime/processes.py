@@ -61,11 +61,6 @@ def etcd_running(host: Host, spec: EtcdHost) -> Process | None:
     return process_in(Answer(host, script, "look at etcd's process"))
 
 
-def container_process(host: Host, engine: str, name: str) -> Process | None:
-    script = f"pid=$({quote(engine)} inspect -f '{{{{.State.Pid}}}}' {quote(name)} 2>/dev/null)\n"
-    return process_in(Answer(host, script + DESCEND + DESCRIBE, "look at etcd's container"))
-
-
 def files_open_elsewhere(host: Host, pid: int, data_dir: str, wal_dir: str) -> list[str]:
     """Returns the v3 file and WAL segments that the process has open, and that are not in these directories.
 

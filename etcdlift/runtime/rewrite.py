@@ -1,4 +1,7 @@
-"""Spreads a member's new settings over its environment files and, where it must, a systemd drop-in."""
+"""Spreads a member's new settings over its environment files and, where it must, its command.
+
+The command is changed by a systemd drop-in, or else in its manifest, script or bundle.
+"""
 
 from collections.abc import Mapping
 from posixpath import basename
@@ -6,11 +9,14 @@ from posixpath import basename
 from etcdlift.base import Refused, Release
 from etcdlift.config.env_render import render_env
 from etcdlift.config.rules import Converged
+from etcdlift.formats.container import is_etcd
 from etcdlift.formats.env_file import EnvFile
 from etcdlift.formats.spelling import flag_name, from_variables, variable_name
 from etcdlift.formats.text_file import unix_lines
 from etcdlift.formats.unit_file import DROP_IN_COMMENT, unit_word
-from etcdlift.runtime.startup import EnvSource, Startup
+from etcdlift.runtime.sources import EnvSource
+from etcdlift.runtime.startup import Startup
+from etcdlift.runtime.wrappers import Definition, Script
 
 CLASH_IS_FATAL = (3, 4)
 
@@ -33,6 +39,8 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
     files: dict[str, str] = {}
     elsewhere: dict[str, str] = {}
     unit_variables = dict(startup.unit.environment)
+    given = dict(startup.container.environment) if startup.container else {}
+    kept = dict(given)
     other_files = {file.path: file for file in startup.env_files if file is not main}
     for source, variables in startup.variables:
         if main and source == main.path:
@@ -41,8 +49,10 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
         elsewhere |= from_variables({name: value for name, value in variables.items() if name not in removed})
         if removed and source in other_files:
             files[source] = _without(other_files[source], removed)
-        elif removed and startup.command and startup.command.container:
-            raise _by_hand(startup, f"take {', '.join(sorted(removed))} out of the container's -e options")
+        elif removed & given.keys():
+            if startup.container and startup.container.engine:
+                raise _by_hand(startup, f"take {', '.join(sorted(removed))} out of the container's variables")
+            kept = {name: value for name, value in kept.items() if name not in removed}
         elif removed:
             unit_variables = {name: value for name, value in unit_variables.items() if name not in removed}
 
@@ -57,9 +67,38 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
             text = render_env(for_main, main.reader, main.content, result.renamed)
             if text != main.text:
                 files[main.path] = text
-    if flags != startup.flags or unit_variables != startup.unit.environment:
-        files[drop_in_path(startup)] = _drop_in(startup, flags, unit_variables)
+    in_unit = flags
+    if (flags != startup.flags or kept != given) and (definition := _definition_for(startup)):
+        files[definition.path] = _defined(
+            startup, definition.rewritten(flags, kept, result.renamed), flags, files
+        )
+        in_unit = startup.flags
+    if in_unit != startup.flags or unit_variables != startup.unit.environment:
+        files[drop_in_path(startup)] = drop_in(startup, in_unit, unit_variables)
     return files
+
+
+def _definition_for(startup: Startup) -> Definition | None:
+    """Returns the file in which the flags change, or None for a drop-in."""
+    command, script = startup.command, startup.definition
+    if command and command.container and command.container.engine and not startup.flags:
+        last = script.line.argv[-1] if isinstance(script, Script) else command.head[-1]
+        if not (command.container.entrypoint or is_etcd(last)):  # flags would replace the image's command
+            raise _by_hand(startup, "name etcd's program after the image")
+    return script
+
+
+def _defined(startup: Startup, text: str | None, flags: Mapping[str, str], files: Mapping[str, str]) -> str:
+    """Returns the definition's new text, once it has been read back. Raises Refused if it gives other flags."""
+    assert startup.after
+    if text is None or startup.after({**files, startup.words_source: text}).flags != flags:
+        raise _by_hand(startup, "; ".join(_steps(startup.flags, flags)))
+    return text
+
+
+def _steps(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    steps = [f"remove --{flag}" for flag in old if new.get(flag) != old[flag]]
+    return steps + [f"add --{flag}={value}" for flag, value in new.items() if old.get(flag) != value]
 
 
 def drop_in_path(startup: Startup) -> str:
@@ -68,7 +107,7 @@ def drop_in_path(startup: Startup) -> str:
 
 def _main_file(startup: Startup) -> EnvSource | None:
     """Returns the file for settings: a new one if the unit names one that is missing and has no flags."""
-    if startup.main_file or startup.flags or not startup.unit.environment_files:
+    if startup.main_file or startup.flags or startup.container or not startup.unit.environment_files:
         return startup.main_file
     return EnvSource(startup.unit.environment_files[-1], "systemd", "", EnvFile(()))
 
@@ -86,8 +125,7 @@ def _flags(startup: Startup, result: Converged, release: Release, has_file: bool
         order = [*(result.renamed.get(flag, flag) for flag in old), *wanted]
         new = {f: wanted[f] for f in order if f in wanted and (f in old or given.get(f) != wanted[f])}
     if new != old and not startup.command:
-        steps = [f"remove --{flag}" for flag in old if new.get(flag) != old[flag]]
-        steps += [f"add --{flag}={value}" for flag, value in new.items() if old.get(flag) != value]
+        steps = _steps(old, new)
         moved = {variable_name(flag): wanted[flag] for flag in wanted if has_file and flag not in new}
         steps += [f"set {name}={moved[name]} in its config" for name in moved if name not in variables]
         raise _by_hand(startup, "; ".join(steps))
@@ -110,7 +148,9 @@ def _without(file: EnvSource, names: set[str]) -> str:
     return "\n".join(line for number, line in lines if not any(number in span for span in spans))
 
 
-def _drop_in(startup: Startup, flags: Mapping[str, str], variables: Mapping[str, str]) -> str:
+def drop_in(
+    startup: Startup, flags: Mapping[str, str], variables: Mapping[str, str], *, new_command: bool = False
+) -> str:
     path, unit = drop_in_path(startup), startup.unit
     for other in list(startup.unit_files)[1:]:
         if basename(other) > basename(path):
@@ -119,7 +159,9 @@ def _drop_in(startup: Startup, flags: Mapping[str, str], variables: Mapping[str,
     lines = [DROP_IN_COMMENT, "[Service]"]
     if variables != unit.environment or "\nEnvironment=\n" in startup.unit_files.get(path, ""):
         lines += ["Environment=", *(f"Environment={unit_word(f'{n}={v}')}" for n, v in variables.items())]
-    if startup.command and (flags != startup.flags or unit.words_source == path):
+    if startup.definition and unit.words_source == path:
+        lines += ["ExecStart=", f"ExecStart={unit.privileges}{' '.join(map(unit_word, unit.words))}"]
+    elif startup.command and (new_command or flags != startup.flags or unit.words_source == path):
         head = unit.privileges + " ".join(map(unit_word, startup.command.head))
         arguments = [unit_word(f"--{flag}={value}".replace("$", "$$")) for flag, value in flags.items()]
         lines += ["ExecStart=", "ExecStart=" + " \\\n  ".join([head, *arguments])]

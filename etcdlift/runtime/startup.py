@@ -1,29 +1,19 @@
-"""What etcd's next start would be given, pieced together from its unit and the files that it names."""
+"""What etcd's next start would be given: its command, its container, and the files with its settings."""
 
 import posixpath
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from etcdlift.base import Refused
-from etcdlift.formats.env_file import EnvFile, Reader, parse_env
+from etcdlift.formats.container import Container, through_mounts
 from etcdlift.formats.spelling import from_arguments, from_variables
-from etcdlift.formats.unit_file import Command, Unit, find_command, parse_unit
-from etcdlift.remote import Host
-from etcdlift.remote.files import read_files
-from etcdlift.runtime.processes import Process, container_process
-from etcdlift.runtime.services import service_on
-from etcdlift.spec.hosts import ConfigFormat, EtcdHost
-
-_USUAL_CONFIGS = ("/etc/etcd/etcd.conf", "/etc/default/etcd")
-
-
-@dataclass(frozen=True)
-class EnvSource:
-    path: str
-    reader: Reader
-    text: str
-    content: EnvFile
+from etcdlift.formats.unit_file import Command, Unit
+from etcdlift.runtime.engines import Engine, Instance
+from etcdlift.runtime.processes import Process
+from etcdlift.runtime.sources import EnvSource
+from etcdlift.runtime.wrappers import Definition
+from etcdlift.spec.hosts import ConfigFormat
 
 
 @dataclass(frozen=True)
@@ -36,6 +26,21 @@ class Startup:
     command: Command | None = None  # None where no unit spells it out
     env_files: tuple[EnvSource, ...] = ()  # later ones win
     guessed: bool = False  # nothing names its environment file, which was only found in a usual place
+    definition: Definition | None = None  # what has etcd's flags, where that is not the unit
+    texts: Mapping[str, str] = field(default_factory=dict, repr=False)  # every file that was read, by path
+    engine: Engine | None = None  # that of its container
+    running: Instance | None = None  # that container, while it runs
+    # Returns what the start would be given after these files have been edited.
+    after: Callable[[Mapping[str, str]], "Startup"] | None = None
+
+    @property
+    def container(self) -> Container | None:
+        return self.command.container if self.command else None
+
+    @property
+    def words_source(self) -> str:
+        """The file that has etcd's command."""
+        return self.definition.path if self.definition else self.unit.words_source
 
     @property
     def is_whole(self) -> bool:
@@ -50,10 +55,14 @@ class Startup:
     @property
     def variables(self) -> list[tuple[str, dict[str, str]]]:
         """Each source with its variables. Later ones win."""
-        container = self.command and self.command.container
         own = [(self.unit.environment_sources[n], {n: v}) for n, v in self.unit.environment.items()]
         files = [(file.path, file.content.values) for file in self.env_files]
-        return [*files, (self.unit.words_source, dict(container.environment))] if container else own + files
+        if not (container := self.container):
+            return own + files
+        given = [(self.words_source, dict(container.environment))]
+        if any(file.reader == "shell" for file in self.env_files):  # a shell inside the container reads them
+            return given + files
+        return (own if container.inherits else []) + files + given
 
     @property
     def environment(self) -> dict[str, str]:
@@ -68,22 +77,21 @@ class Startup:
     def main_file(self) -> EnvSource | None:
         """The file in which settings belong."""
         with_settings = [file for file in self.env_files if from_variables(file.content.values)]
-        return next(reversed(with_settings or self.env_files), None)
+        lasting = [file for file in self.env_files if not file.path.startswith("/run/")]
+        return next(reversed(with_settings or lasting), None)
 
     def on_host(self, path: str) -> str:
         """Returns a path from etcd's settings as the host sees it."""
-        container = self.command and self.command.container
-        folder = self.process.folder if self.process else self.unit.working_directory
-        if not (path.startswith("/") or self.process or self.unit_name):
+        container = self.container
+        folder = container.folder if container else self.unit.working_directory if self.unit_name else None
+        folder = self.process.folder if self.process else folder
+        if not (path.startswith("/") or folder):
             raise Refused(
                 f"cannot tell where {path} is while etcd is stopped: it is a relative path",
                 advice="start etcd, or write that path in full in its config",
             )
-        path = clean(posixpath.join(folder, path))
-        for inner in sorted(container.volumes if container else (), key=len, reverse=True):
-            if container and (path + "/").startswith(inner + "/"):
-                return container.volumes[inner] + path.removeprefix(inner)
-        return path
+        path = clean(posixpath.join(folder or "/", path))
+        return through_mounts(path, container.volumes if container else {}) or path
 
 
 def clean(path: str) -> str:
@@ -93,43 +101,3 @@ def clean(path: str) -> str:
 
 def is_yaml(path: str, config_format: ConfigFormat | None) -> bool:
     return config_format == "yaml" if config_format else path.endswith((".yaml", ".yml", ".json"))
-
-
-def read_startup(host: Host, spec: EtcdHost) -> Startup:
-    facts = service_on(host, spec.service or "etcd").find_etcd(spec)
-    unit = parse_unit(facts.unit_files, facts.specifiers)
-    files = _read(host, dict.fromkeys(unit.environment_files, "systemd"))
-    startup = Startup(facts.name, facts.process, facts.unit, unit, facts.unit_files, None, files)
-    command = find_command(unit.words, startup.environment)
-    startup = replace(startup, command=command)
-    if command and (container := command.container):
-        process = container_process(host, container.engine, container.name) if container.name else None
-        files = _read(host, dict.fromkeys(container.env_files, "docker"))
-        startup = replace(startup, process=process, env_files=files)
-    if spec.config and not is_yaml(spec.config, spec.config_format):
-        if spec.config not in [file.path for file in files]:
-            if command:
-                raise Refused(
-                    f"{spec.config} is missing, or {facts.unit} does not read it",
-                    host=host.name,
-                    advice="leave `config` out, so that it is found from the unit",
-                )
-            files += _read(host, {spec.config: _reader(spec)})
-            if not files:
-                advice = "correct `config` in the cluster file, or leave it out"
-                raise Refused(f"there is no file {spec.config}", host=host.name, advice=advice)
-    elif not (command or files or spec.config):
-        files = _read(host, dict.fromkeys(_USUAL_CONFIGS, _reader(spec)))[:1]
-        startup = replace(startup, guessed=True)
-    return replace(startup, env_files=files)
-
-
-def _reader(spec: EtcdHost) -> Reader:
-    return spec.config_format if spec.config_format and spec.config_format != "yaml" else "shell"
-
-
-def _read(host: Host, readers: Mapping[str, Reader]) -> tuple[EnvSource, ...]:
-    return tuple(
-        EnvSource(path, readers[path], text, parse_env(text, f"{host.name}:{path}", readers[path]))
-        for path, text in read_files(host, readers).items()
-    )

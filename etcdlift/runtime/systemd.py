@@ -1,19 +1,24 @@
 """Services under systemd."""
 
 import posixpath
+from collections.abc import Mapping
 from importlib import resources
 from shlex import quote
 
 from jinja2 import Environment
 
-from etcdlift.base import Refused
-from etcdlift.formats.unit_file import unit_word
+from etcdlift.base import LiftError, Refused, lazy
+from etcdlift.formats.container import Container
+from etcdlift.formats.shell_script import UNKNOWN
+from etcdlift.formats.unit_file import parse_unit, unit_word
 from etcdlift.remote.files import Answer
+from etcdlift.runtime.engines import engine_for
 from etcdlift.runtime.interface import Runtime, ServiceFacts
 from etcdlift.runtime.processes import DESCEND, DESCRIBE, process_in
+from etcdlift.runtime.sources import Sources
 from etcdlift.spec.hosts import ConfigFormat, EtcdHost
 
-_ETCD_UNITS = ("etcd", "etcd_container", "etcd2")
+ETCD_UNITS = ("etcd", "etcd_container", "etcd2", "etcd-member")
 # Takes the first of $units that runs, else the first that exists. Emits its files, and sets $pid.
 _UNIT = """for unit in $units; do
   shown=$(systemctl show -p Id,SubState,MainPID,FragmentPath,DropInPaths "$unit") || exit
@@ -62,7 +67,39 @@ class Systemd(Runtime):
     def stop(self) -> None:
         # A plain stop would also stop each unit that requires this one, and no start would bring it back.
         script = f"systemctl stop --job-mode=ignore-requirements {quote(self.name)}"
+        container = self._container
         self.host.change(script, f"stop {self.name}")
+        if container and container.name and UNKNOWN not in container.name:
+            self._end(container)
+
+    def _end(self, container: Container) -> None:
+        """Stops a container that has outlived its unit, which may have ended only the engine's client."""
+        engine = engine_for(self.host, container.engine)
+        if running := engine.instance_of(container):
+            engine.stop(running)
+            if engine.instance_of(container):
+                raise LiftError(f"could not stop the container {container.name}", host=self.host.name)
+
+    @lazy
+    def _container(self) -> Container | None:
+        """The container that docker or podman runs for the unit, as far as the unit can be read."""
+        try:
+            facts, sources = self._facts((self.name,), ""), Sources(self.host)
+            unit = parse_unit(facts.unit_files, facts.specifiers)
+            variables = dict(unit.environment)
+            for file in sources.env_files(dict.fromkeys(unit.environment_files, "systemd")):
+                variables |= file.content.values
+            run = sources.container_run(unit, variables)
+        except Refused:
+            return None
+        return run.container if run else None
+
+    def mounts(self) -> Mapping[str, str]:
+        return self._container.volumes if self._container else {}
+
+    def require_manageable(self) -> None:
+        if container := self._container:
+            engine_for(self.host, container.engine).instance_of(container)
 
     def stopped_along(self) -> list[str]:
         return [unit for unit in self._property("BoundBy").split() if Systemd(self.host, unit).is_running()]
@@ -75,12 +112,14 @@ class Systemd(Runtime):
         return None if mode in ("KillMode=process", "KillMode=none") else mode or "an unknown KillMode"
 
     def find_etcd(self, spec: EtcdHost) -> ServiceFacts:
-        names = (spec.service,) if spec.service else _ETCD_UNITS
-        script = f"units={quote(' '.join(names))}; found=\n{_UNIT}{DESCEND}{DESCRIBE}"
-        answer = Answer(self.host, script, "ask systemd about etcd")
+        return self._facts((spec.service,) if spec.service else ETCD_UNITS, DESCEND + DESCRIBE)
+
+    def _facts(self, names: tuple[str, ...], more: str) -> ServiceFacts:
+        script = f"units={quote(' '.join(names))}; found=\n{_UNIT}{more}"
+        answer = Answer(self.host, script, f"ask systemd about {names[0]}")
         if not answer["service"] or not answer.files:
             raise Refused(
-                f"systemd has no unit {' or '.join(names)}",
+                f"systemd has no unit {' or '.join(names)}, and there is no such static pod",
                 host=self.host.name,
                 advice="name etcd's `service`, or its `service_manager`, in the cluster file",
             )

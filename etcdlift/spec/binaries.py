@@ -32,7 +32,7 @@ Digests = Annotated[
 
 
 class BinarySource(Section):
-    """Where new etcd binaries come from: one of `folder`, `url` and `install`."""
+    """Where new etcd binaries come from: one of `folder`, `url`, `image` and `install`."""
 
     folder: str | None = None
     """A folder on the control machine with release tarballs or unpacked releases, named by version.
@@ -41,6 +41,8 @@ class BinarySource(Section):
     """Where the control machine downloads a release tarball, with `{version}` standing for 3.4.16."""
     sha256: Digests = Field(default_factory=dict)
     """The checksum of each release's tarball. With `url`, these are the releases on offer."""
+    image: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/{}-]*$")
+    """For containers and static pods: the image of each release, with `{version}` standing for 3.4.16."""
     install: str | None = None
     """A shell command that installs `{version}` on a host whose member is stopped."""
     stage: str | None = None
@@ -48,11 +50,11 @@ class BinarySource(Section):
     revert: str | None = None
     """With `install`: a command that puts the old `{version}` back. By default `install` itself."""
     releases: list[ExactRelease] = Field(default_factory=list)
-    """With `install`: the releases on offer."""
+    """With `install` or `image`: the releases on offer. `image` can do without."""
 
     @model_validator(mode="after")
     def _one_complete_source(self) -> Self:
-        given = [name for name in ("folder", "url", "install") if getattr(self, name)]
+        given = [name for name in ("folder", "url", "image", "install") if getattr(self, name)]
         if len(given) > 1:
             raise ValueError(f"give one source of binaries, not {' and '.join(given)}")
         if self.url and not (re.match(r"https?://", self.url) and "{version}" in self.url):
@@ -65,6 +67,8 @@ class BinarySource(Section):
             raise ValueError("`sha256` goes with `url` or `folder`")
         if self.install and not (self.stage and self.releases and "{version}" in self.install):
             raise ValueError("`install` needs {version} in it, a `stage` command and a list of `releases`")
-        if not self.install and (self.stage or self.revert or self.releases):
+        if self.image and not re.fullmatch(r"[^{}]+:[\w.-]*\{version\}[\w.-]*", self.image):
+            raise ValueError("`image` must have {version} in its tag, as in quay.io/coreos/etcd:v{version}")
+        if not self.install and (self.stage or self.revert or (self.releases and not self.image)):
             raise ValueError("`stage`, `revert` and `releases` go with `install`")
         return self

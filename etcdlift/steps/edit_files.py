@@ -14,6 +14,7 @@ from etcdlift.base import AtRisk, require_proof
 from etcdlift.cluster import FileEdit
 from etcdlift.config.diff import config_diff
 from etcdlift.remote import Host, files
+from etcdlift.runtime.kubelet import next_version, open_for_edit, place_for_copies
 from etcdlift.steps.revert import merge
 from etcdlift.steps.run import Change
 
@@ -39,21 +40,30 @@ def aside_path(path: str, change: Change) -> str:
     return f"{folder}/.{name}.etcdlift-{int(change.started)}-{change.number}"
 
 
-def written_path(path: str, change: Change) -> str:
-    """Returns where a copy of the new file is kept, by which a later edit by hand is recognised."""
-    return f"{aside_path(path, change)}.written"
+def _copies(host: Host, path: str, change: Change) -> tuple[str, str]:
+    """Returns where the old file is kept, and a copy of the new, by which a later edit by hand is recognised."""
+    aside = aside_path(place_for_copies(host, path), change)
+    if place_for_copies(host, path) != path and files.exists(host, aside_path(path, change)):
+        aside = aside_path(path, change)  # an earlier etcdlift kept it beside the manifest
+    return aside, f"{aside}.written"
+
+
+def _present(host: Host, path: str) -> "FileVersion":
+    source = next_version(host, path)
+    return FileVersion(files.read_if_present(host, source), source)
 
 
 def apply_edit(edit: FileEdit, change: EditsFiles) -> None:
     """Writes the file, and keeps the old one beside it."""
-    present, new = files.read_if_present(edit.host, edit.path), edit.new.encode()
+    present, new = _present(edit.host, edit.path).content, edit.new.encode()
     if present == new:
         return
     expected = None if edit.old is None else edit.old.encode()
     risk = AtRisk("it was changed by someone else during this run", "run this again", edit.host.name)
     require_proof(f"write {edit.path}", lambda: [] if present == expected else [risk])
-    files.write(edit.host, written := written_path(edit.path, change), new)
-    files.copy(edit.host, written, edit.path, mode=0o644, aside=aside_path(edit.path, change))
+    target, (aside, written) = open_for_edit(edit.host, edit.path), _copies(edit.host, edit.path, change)
+    files.write(edit.host, written, new)
+    files.copy(edit.host, written, target, mode=0o644, aside=aside)
     change.edited.append(f"{edit.host.name}:{edit.path}")
 
 
@@ -74,7 +84,7 @@ def preview_reverts(host: Host, changes: Sequence[EditsFiles]) -> tuple[list[AtR
     """Returns what stands in the way of undoing these changes in turn, and the files with edits to keep."""
     risks, merged = [], []
     for path in dict.fromkeys(path for change in changes for path in _paths(host, change)):
-        found: FileVersion | AtRisk = FileVersion(files.read_if_present(host, path), path)
+        found: FileVersion | AtRisk = _present(host, path)
         for change in changes:
             if isinstance(found, FileVersion) and path in _paths(host, change):
                 found = _before(host, path, change, found)
@@ -90,29 +100,30 @@ def _paths(host: Host, change: EditsFiles) -> dict[str, bool]:
 
 
 def _revert(host: Host, path: str, change: EditsFiles) -> None:
-    aside, present = aside_path(path, change), FileVersion(files.read_if_present(host, path), path)
+    aside, present = _copies(host, path, change)[0], _present(host, path)
     wanted = _before(host, path, change, present)
     require_proof(f"put back {path}", lambda: [wanted] if isinstance(wanted, AtRisk) else [])
     if not isinstance(wanted, FileVersion) or wanted.content == present.content:
         return
     if wanted.content is None:
-        host.change(f"mv -- {quote(path)} {quote(aside)}.undone", f"set {path} aside")
+        host.change(f"mv -- {quote(present.source)} {quote(aside)}.undone", f"set {path} aside")
         return
-    files.write(host, path, wanted.content, like=aside, aside=f"{aside}.undone")
+    target = open_for_edit(host, path)
+    files.write(host, target, wanted.content, like=aside, aside=f"{aside}.undone")
     if not wanted.has_later_edit:
-        host.change(f"touch -r {quote(aside)} -- {quote(path)}", f"give {path} its old time")
+        host.change(f"touch -r {quote(aside)} -- {quote(target)}", f"give {path} its old time")
 
 
 def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> FileVersion | AtRisk:
     """Returns the file as it would be without this change."""
-    aside, existed = aside_path(path, change), change.files[host.name][path]
+    (aside, copy), existed = _copies(host, path, change), change.files[host.name][path]
     old = files.read_if_present(host, aside) if existed else None
     if existed and old is None:
         if f"{host.name}:{path}" not in change.edited:
             return present  # the change never got to this file
         advice = f"copy the old file from the run's backup (configs/{host.name}{path}) to {aside}"
         return AtRisk(f"the old {path} is gone from {aside}", advice, host.name)
-    written = files.read_if_present(host, written_path(path, change))
+    written = files.read_if_present(host, copy)
     if written is None and not (existed and _modified_after(host, present.source, aside)):
         written = present.content  # an earlier etcdlift kept no copy of what it wrote
     if present.content in (written, old, None):
@@ -123,7 +134,7 @@ def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> 
     ours, theirs, original = (_text(content) for content in (written, present.content, old))
     if existed and (both := merge(ours, theirs, original)) is not None:
         return FileVersion(both.encode(errors="surrogateescape"), aside, has_later_edit=True)
-    advice = f"save your edit, copy {written_path(path, change)} over {path}, and run this again"
+    advice = f"save your edit, copy {copy} over {path}, and run this again"
     return AtRisk(f"{what}, in the same place:\n{config_diff(path, ours, theirs)}", advice, host.name)
 
 

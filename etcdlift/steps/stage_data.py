@@ -30,11 +30,11 @@ _BUMP = 10**9
 def require_fit(member: Member, *, staged: bool = False) -> None:
     """Raises unless this member can take new data and start on it. Data already `staged` needs no room."""
     require_no_new_cluster(member)
-    if member.launch.binary.startswith("/proc/"):
+    if member.launch.binary.startswith("/proc/") and member.host.fence:  # a plan makes no copy of them
         raise Refused(
-            "etcd's programs exist only inside its container, and are needed while it is stopped",
+            "etcd's programs could not be copied out of its container, and are needed while it is stopped",
             host=member.name,
-            advice="copy etcd and etcdctl to the host, and name them as `binary` and `etcdctl`",
+            advice=f"leave 200 MB free in {member.spec.state_dir}, and do not mount it noexec",
         )
     member.host.run(f"{restore_tool(member)} snapshot restore --help", "run `snapshot restore`")
     if member.launch.pid:

@@ -183,7 +183,7 @@ def settings_for_new_wal(member: Member) -> dict[str, str | None]:
     layout, launch = member.layout, member.launch
     if len(layout.folders) == 1:
         return {"wal-dir": None} if layout.wal_is_link else {}
-    container = launch.startup.command and launch.startup.command.container
+    container = launch.startup.container
     default = f"{launch.configured.get('data-dir', f'{launch.name}.etcd')}/member/wal"
     spelled = clean(launch.configured.get("wal-dir", default))
     fixed = layout.wal_is_link or layout.folders[-1].in_place or not layout.wal_parent_is_writable

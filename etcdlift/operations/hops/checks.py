@@ -14,12 +14,15 @@ from etcdlift.etcd.build import OLDEST_GO, STRICTEST_GO, Build
 from etcdlift.etcd.snap import newest_snap, stored_paths
 from etcdlift.etcd.wal import WalReader
 from etcdlift.formats.spelling import is_true
+from etcdlift.operations.hops import images
+from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.sources import offered_build
 from etcdlift.operations.preflight import tls_facts, tls_rules
 from etcdlift.operations.preflight.tls_rules import CERTIFICATES, CertificateFile, MemberTls, Problem
 from etcdlift.remote import Host
 from etcdlift.runtime.client_tls import client_tls
+from etcdlift.spec.binaries import BinarySource
 
 _V2_AUTH = b"/2/"
 _OURS = "the certificate with which etcdlift logs in (`etcd.tls`, else the member's own)"
@@ -112,12 +115,18 @@ def check_programs(
     cluster: Cluster, findings: Findings, running: Mapping[str, Release], hops: Sequence[Hop]
 ) -> list[Member]:
     """Returns the members whose etcd on disk is not the running one, and can get the running one back."""
-    by_rename = bool(hops) and not cluster.spec.binaries.install
-    if by_rename:
-        moved = [member for member in cluster.members if any(member.name in hop.hosts for hop in hops)]
-        findings.attempt_each("binaries", partial(_check_replaceable, findings), moved)
+    source = cluster.spec.binaries
+    by_rename = bool(hops) and not (source.install or source.image)
+    moved = [member for member in cluster.members if any(member.name in hop.hosts for hop in hops)]
+    if moved:
+        findings.attempt_each("binaries", partial(_check_source, source, findings), moved)
     held = []
     for member in cluster.members:
+        if member.launch.image and not source.install:
+            if not _is_between_images(cluster, member):
+                images.check_tag(member, running[member.name], findings)
+            images.check_probes(member, hops, findings)
+            continue
         if member.launch.installed == running[member.name]:
             continue
         what = f"{member.launch.binary} is {member.launch.installed}, but {running[member.name]} still runs"
@@ -132,10 +141,17 @@ def check_programs(
     return held
 
 
-def _check_replaceable(findings: Findings, member: Member) -> None:
+def _is_between_images(cluster: Cluster, member: Member) -> bool:
+    """Returns whether a killed hop has given the member its new image, and not yet restarted it."""
+    changes = (change for record in cluster.journal.open_runs for change in upgrades_in(record))
+    return any(change.host == member.name and change.state == "started" for change in changes)
+
+
+def _check_source(source: BinarySource, findings: Findings, member: Member) -> None:
+    images.require_fitting_source(source, member)
+    if source.install or source.image:
+        return
     launch, advice = member.launch, "give `binaries.install`, a command that installs a release"
-    if launch.image or launch.binary.startswith("/proc/"):
-        raise Refused("etcd runs in a container", host=member.name, advice=advice)
     binary = quote(launch.binary)
     script = f"""file=$(readlink -f {binary}); test -w "${{file%/*}}" || exit 1
 {{ rpm -qf "$file" >/dev/null && rpm -qf "$file" || dpkg-query -S "$file" | cut -d: -f1; }} 2>/dev/null"""

@@ -8,6 +8,7 @@ from etcdlift.cluster.quorum import followers_first
 from etcdlift.cluster.stored_v2 import remaining_v2
 from etcdlift.etcd import gates
 from etcdlift.etcd.v3 import rpc
+from etcdlift.operations.hops import images
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import ReplacesPrograms
@@ -81,7 +82,11 @@ def upgrade_member(run: Run, member: Member, hop: Hop) -> None:
         upgrade = UpgradeEtcd(host=member.name, key=hop.minor, backup=backup, old_release=str(running))
         upgrade.keep_programs(run.spec.binaries, member)
     upgrade.new_release = str(hop.release)
-    restart_member(run, upgrade, etcd_edits(member, hop.release, hop.keep_v2), hop.release)
+    if image := images.image_for(run.spec.binaries, hop.release):
+        images.get_image(
+            run.spec.binaries, hop.release, member
+        )  # the kubelet deletes images that no pod uses
+    restart_member(run, upgrade, etcd_edits(member, hop.release, hop.keep_v2, image=image), hop.release)
 
 
 def confirm(run: Run, hop: Hop) -> None:

@@ -55,6 +55,8 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
 
     def restart_on_old_files(self, run: Run) -> None:
         require_may_run(run.members, self.old)
+        if self.old_image:
+            self.require_kept(run.member(self.host))
         super().restart_on_old_files(run)
 
     def settle(self, run: Run) -> None:

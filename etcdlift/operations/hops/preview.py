@@ -10,10 +10,11 @@ from etcdlift.cluster import Cluster, FileEdit, Findings, Member
 from etcdlift.cluster.converge import etcd_edits, running_release
 from etcdlift.cluster.stored_v2 import PURGE, remaining_v2
 from etcdlift.etcd import gates
-from etcdlift.operations.hops import planner, sources
+from etcdlift.operations.hops import images, planner
 from etcdlift.operations.hops.hop import ConfirmHop
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop, Situation, Target
+from etcdlift.spec.binaries import BinarySource
 
 
 def plan_hops(
@@ -26,7 +27,7 @@ def plan_hops(
     served = any(each(lambda member: member.api.v2.enabled(), cluster.members))
     auth = cluster.members[0].api.v3.auth_enabled()
     situation = Situation(running, auth, served, v2_stored, v2_stays, cluster.spec.waive)
-    hops = planner.plan(situation, target, sources.available(cluster.spec.binaries))
+    hops = planner.plan(situation, target, images.on_offer(cluster, target))
     if any(hop.arrives_at(gates.V2_GONE) for hop in hops):
         each(_require_no_v2, cluster.members)
     return _unconfirmed(cluster, running) + hops
@@ -59,18 +60,20 @@ class HopPreview:
     edits: list[FileEdit]  # of all members' config files
 
 
-def preview_hops(members: Sequence[Member], findings: Findings, hops: Sequence[Hop]) -> list[HopPreview]:
+def preview_hops(cluster: Cluster, findings: Findings, hops: Sequence[Hop]) -> list[HopPreview]:
     """Returns each hop with its edits. A config that cannot be converted fails the check `hop-config`."""
     if not hops:
         return []
-    edits = findings.attempt_each("hop-config", partial(_edits_by_hop, hops), members)
+    edits = findings.attempt_each(
+        "hop-config", partial(_edits_by_hop, cluster.spec.binaries, hops), cluster.members
+    )
     return [
         HopPreview(hop, [edit for by_hop in edits.values() for edit in by_hop[number]])
         for number, hop in enumerate(hops)
     ]
 
 
-def _edits_by_hop(hops: Sequence[Hop], member: Member) -> list[list[FileEdit]]:
+def _edits_by_hop(source: BinarySource, hops: Sequence[Hop], member: Member) -> list[list[FileEdit]]:
     """Returns each hop's edits, against the files as the step before leaves them."""
     converged: list[FileEdit] = []
     if (running := running_release(member)) == member.launch.installed:
@@ -80,8 +83,10 @@ def _edits_by_hop(hops: Sequence[Hop], member: Member) -> list[list[FileEdit]]:
     shown = {note for edit in converged for note in edit.notes}
     by_hop = []
     for hop in hops:
-        own = []
-        for edit in etcd_edits(member, hop.release, hop.keep_v2) if member.name in hop.hosts else ():
+        own, image = [], images.image_for(source, hop.release)
+        for edit in (
+            etcd_edits(member, hop.release, hop.keep_v2, image=image) if member.name in hop.hosts else ()
+        ):
             old = texts.get(edit.path, edit.old)
             if old != edit.new:
                 notes = tuple(note for note in edit.notes if note not in shown)

@@ -1,6 +1,6 @@
 """A host's etcd programs: staging new ones while all members still run, installing them, and going back.
 
-They are installed by rename, or by the user's command.
+They are installed by rename or by the user's command. With an image, the edit of the config does that.
 """
 
 import posixpath
@@ -15,7 +15,7 @@ from pydantic import Field
 
 from etcdlift.base import Refused, Release, each
 from etcdlift.cluster import Member
-from etcdlift.operations.hops import sources
+from etcdlift.operations.hops import images, sources
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.remote import files
 from etcdlift.spec.binaries import BinarySource
@@ -39,6 +39,8 @@ def stage(run: Run, hops: Sequence[Hop]) -> None:
         members = [run.member(name) for name in hop.hosts]
         if source.install:
             each(partial(_stage_by_command, source, hop), members)
+        elif source.image:
+            each(partial(images.get_image, source, hop.release), members)
         elif members:
             with tempfile.TemporaryDirectory(prefix="etcdlift-") as scratch:
                 programs = sources.programs(source, hop.release, Path(scratch))
@@ -103,6 +105,7 @@ class ReplacesPrograms(Change):
     old_release: str
     kept: str | None = None  # the folder with the old programs, unless the user's command puts them back
     programs: dict[str, str] = Field(default_factory=dict)  # by name, where each is installed
+    old_image: str | None = None  # with `binaries.image`
 
     @property
     def old(self) -> Release:
@@ -110,7 +113,8 @@ class ReplacesPrograms(Change):
 
     def keep_programs(self, source: BinarySource, member: Member) -> None:
         """Copies the programs in use aside. Call it before the change is journalled."""
-        if source.install:  # the user's command puts them back; the copies only let a rollback stage ahead
+        if source.install or source.image:  # the copies then only let a rollback stage ahead
+            self.old_image = member.launch.image if source.image else None
             with suppress(Refused):
                 _copy_aside(member, self.old)
         else:
@@ -128,6 +132,9 @@ class ReplacesPrograms(Change):
         return folder
 
     def require_kept(self, member: Member) -> None:
+        if self.old_image and member.host.fence:
+            advice = f"load the image of etcd {self.old} there under that name"
+            images.require_image(member, self.old_image, self.old, advice)
         if self.kept and not files.exists(member.host, f"{self.kept}/etcd"):
             what = f"the old etcd is gone from {self.kept}"
             raise Refused(what, host=member.name, advice=f"put etcd and etcdctl {self.old} there again")
@@ -135,10 +142,12 @@ class ReplacesPrograms(Change):
     def install(self, source: BinarySource, member: Member, release: Release) -> None:
         if source.install:
             _install_by_command(member, source.install, release)
-        else:
+        elif not source.image:
             self._copy_from(_staged_folder(member, release), member)
 
     def put_back(self, source: BinarySource, member: Member) -> None:
+        if self.old_image:  # the old config names it
+            return
         self.require_kept(member)
         if self.kept:
             self._copy_from(self.kept, member)

@@ -34,6 +34,8 @@ _OFFICIAL = "give `binaries` the release's own tarball, such as etcd-v3.5.16-lin
 
 
 def available(source: BinarySource) -> set[Release]:
+    if source.image:
+        return set()  # no programs can be had from it on the control machine
     if source.url or source.install:
         return {Release.parse(text) for text in (source.sha256 if source.url else source.releases)}
     return set(_scan(source.folder))
@@ -183,8 +185,8 @@ def _unpack(tarball: Path, origin: str, into: Path) -> dict[str, Path]:
 
 
 def offered_build(source: BinarySource, release: Release) -> Build:
-    """Returns the build on offer, or upstream's where only an install command knows it. This may download."""
-    if source.install:
+    """Returns the build on offer, or upstream's where only the hosts will get it. This may download."""
+    if source.install or source.image:
         return Build.upstream(release)
     with tempfile.TemporaryDirectory(prefix="etcdlift-") as scratch:
         program = programs(source, release, Path(scratch))["etcd"]

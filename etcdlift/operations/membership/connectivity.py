@@ -15,7 +15,7 @@ from etcdlift.cluster import Member
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.formats.spelling import variable_name
-from etcdlift.operations.membership.template import host_of, settings_on_host, urls_in
+from etcdlift.operations.membership.template import host_of, is_file_setting, settings_on_host, urls_in
 from etcdlift.remote import Host, files
 
 _TRIAL_LIMIT = 300
@@ -66,7 +66,11 @@ def trial_etcd(member: Member, *, serve_clients: bool) -> Iterator[None]:
     no client finds an empty etcd there.
     """
     launch = member.launch
-    settings = _trial_settings(launch.configured, peer_urls(member), serve_clients)
+    on_host = {
+        flag: launch.startup.on_host(v) if is_file_setting(flag) else v
+        for flag, v in launch.configured.items()
+    }
+    settings = _trial_settings(on_host, peer_urls(member), serve_clients)
     command = join(["env", *(f"{variable_name(flag)}={value}" for flag, value in settings.items())])
     user = "" if launch.user == "root" else quote(launch.user)
     script = f"""dir=$(mktemp -d) || exit

@@ -2,7 +2,7 @@
 
 import posixpath
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from shlex import quote
 
@@ -12,13 +12,15 @@ from etcdlift.config.convert import fresh_config
 from etcdlift.etcd import gates
 from etcdlift.operations.hops.checks import require_private
 from etcdlift.operations.hops.sources import reported_release
-from etcdlift.operations.membership import tls_files
+from etcdlift.operations.membership import clone, tls_files
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.template import Place, Template, place_of, settings_at
 from etcdlift.operations.membership.tls_files import planned_tls, require_accepted
 from etcdlift.operations.preflight.tls_facts import build_on, installed_build
 from etcdlift.remote import Host, files
 from etcdlift.runtime.interface import Runtime
+from etcdlift.runtime.kubelet import next_version
+from etcdlift.runtime.launch import Launch
 from etcdlift.runtime.services import service_on
 from etcdlift.runtime.startup import is_yaml
 from etcdlift.spec.hosts import ConfigFormat
@@ -49,6 +51,9 @@ class InstallPlan:
     form: ConfigFormat
     settings: dict[str, str] = field(repr=False)
     tls_files: dict[str, bytes] = field(repr=False)  # those that the host lacks
+    model: Launch | None = (
+        None  # the member whose container it will have too, in place of programs and a unit
+    )
 
     @property
     def definition(self) -> dict[str, str]:
@@ -61,13 +66,16 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     host, spec = member.host, member.spec
     config = spec.config or template.config
     place = place_of(member, template)
-    service = _service(member)
+    model = template.model if template.model and clone.can_clone(template.model, host) else None
+    if model:
+        place = replace(place, tls_folder=clone.tls_folder(model) or place.tls_folder)
+    service = service_on(host, model.service) if model else _service(member)
     service.require_installable()
     if service.is_running():
         advice = "stop it: a package may have started an etcd of its own"
         raise Refused(f"{service.name} is running, and is not in this cluster", host=host.name, advice=advice)
     binary = spec.binary or host.run("command -v etcd", "look for etcd", check=False).text or template.binary
-    present = _release_at(host, binary)
+    present = None if model else _release_at(host, binary)
     if present and (present.series != template.release.series or gates.corruption(present)):
         present = None
     require_private(host, [place.data_dir], present or template.release)
@@ -84,28 +92,32 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
         build = build_on(host, binary, present) if present else installed_build(members[0])
         joiner = planned_tls(host, settings, missing)
         require_accepted(joiner, build, members, cluster.spec.waive)
-    return InstallPlan(member, template, place, binary, present, config, form, settings, missing)
+    if model:
+        clone.files_for(model, place, settings, template.release)  # raises if they cannot be made
+    return InstallPlan(member, template, place, binary, present, config, form, settings, missing, model)
 
 
 def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
     member, host = plan.member, plan.member.host
     settings = plan.settings | {"initial-cluster": initial_cluster, "initial-cluster-state": "existing"}
     release = plan.present or plan.template.release
-    texts = {plan.config: fresh_config(settings, release, plan.form, run.cluster.profile.etcd_defaults)}
-    texts |= plan.definition
-    edits = [
-        FileEdit(host, path, files.read_text(host, path) if files.exists(host, path) else None, text)
-        for path, text in texts.items()
-    ]
+    if plan.model:
+        texts = clone.files_for(plan.model, plan.place, settings, release)
+        settings = clone.inside(plan.model, settings)
+    else:
+        texts = {plan.config: fresh_config(settings, release, plan.form, run.cluster.profile.etcd_defaults)}
+        texts |= plan.definition
+    edits = [FileEdit(host, path, _text_at(host, path), text) for path, text in texts.items()]
     with run.change(InstallEtcd(host=member.name, files=describe(edits))) as change:
-        if not plan.present:
+        if not (plan.present or plan.model):
             _copy_programs(plan, change)
         for path, content in plan.tls_files.items():
             secret = path.endswith(".key")
             files.write(host, path, content, mode=0o600 if secret else 0o644, aside=aside_path(path, change))
         for edit in edits:
             apply_edit(edit, change)
-        host.change(_data_dir_script(plan), "prepare the data directory")
+        script = _container_script(plan, texts) if plan.model else _data_dir_script(plan)
+        host.change(script, "prepare the data directory")
         _service(member).reload()
         member.refresh()
         member.close()
@@ -124,6 +136,22 @@ def etcd_host(cluster: Cluster, name: str | None) -> Member:
         if spec.name == name:
             return cluster.member_on(spec)
     return cluster.member(name)
+
+
+def _text_at(host: Host, path: str) -> str | None:
+    path = next_version(host, path)
+    return files.read_text(host, path) if files.exists(host, path) else None
+
+
+def _container_script(plan: InstallPlan, texts: dict[str, str]) -> str:
+    """Returns a script that gives the data and the keys the model's owner, and lets wrappers be run."""
+    look = f"stat -Lc %u:%g -- {quote(plan.template.data_dir)}/member"
+    owner, data = plan.template.host.run(look, "look at the data directory").text, quote(plan.place.data_dir)
+    keys = [quote(path) for flag, path in plan.settings.items() if flag.endswith("key-file")]
+    script = f"set -e; mkdir -p -m 700 -- {data}; chown {quote(owner)} -- {data} {' '.join(keys)}"
+    return script + "".join(
+        f"; chmod 755 -- {quote(path)}" for path, text in texts.items() if text.startswith("#!")
+    )
 
 
 def _release_at(host: Host, binary: str) -> Release | None:

@@ -14,6 +14,7 @@ from etcdlift.etcd.go_x509 import as_address
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.hops.programs import program_paths
 from etcdlift.remote import Host, files
+from etcdlift.runtime.launch import Launch
 
 # These belong to one member, or to one start.
 _NOT_INHERITED = ("name", "data-dir", "wal-dir", "config-file", "force-new-cluster", "initial-cluster")
@@ -121,6 +122,7 @@ class Template:
     config: str = "/etc/etcd/etcd.conf"
     data_dir: str = "/var/lib/etcd"
     user: str = "etcd"
+    model: Launch | None = None  # the member's, if it runs in a container
 
     def read(self, flag: str) -> bytes:
         return files.read(self.host, self.settings[flag])
@@ -157,10 +159,11 @@ def template_from(members: Sequence[Member]) -> Template:
         settings_on_host(first),
         [(member.host, ca) for member in members for flag in ca_flags if (ca := member.launch.path(flag))],
         programs,
-        Template.binary if launch.image else launch.binary,
-        launch.config or Template.config,
+        Template.binary if launch.startup.container else launch.binary,
+        launch.config if launch.config and launch.config_format else Template.config,
         launch.data_dir,
         launch.user,
+        launch if launch.image else None,
     )
 
 

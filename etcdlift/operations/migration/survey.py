@@ -103,7 +103,8 @@ def _check_moved(
 
 
 def _client_edits(client: Client) -> list[FileEdit]:
-    _ = client.services  # raises if they cannot be found
+    for service in client.services:
+        service.require_manageable()
     return client.v3_edits()
 
 

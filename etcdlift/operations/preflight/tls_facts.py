@@ -66,8 +66,6 @@ def read_members(members: Sequence[Member]) -> list[MemberTls]:
 def installed_build(member: Member) -> Build:
     """Returns the build that the member's next start will run."""
     launch = member.launch
-    if not launch.programs:
-        return Build.upstream(launch.installed)
     return build_on(member.host, launch.binary, launch.installed)
 
 

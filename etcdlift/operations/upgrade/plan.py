@@ -62,4 +62,4 @@ def _plan_hops(cluster: Cluster, plan: Plan, to: str | None) -> None:
     for application in cluster.applications if releases else ():
         if check := application.profile.check_releases:
             findings.attempt("clients", partial(check, application, releases, findings))
-    plan.previews = preview.preview_hops(cluster.members, findings, plan.hops)
+    plan.previews = preview.preview_hops(cluster, findings, plan.hops)
