@@ -19,14 +19,16 @@ CLONE_NEWNET = 0x40000000
 BRIDGE = "lan"
 CGROUP_PREFIX = "etcdlift-test"
 
-# $1 is the shared root, $2 the host's folder, $3 its name.
+# $1 is the shared root, $2 the host's folder and $3 its name. The rest are options for systemd-nspawn.
 _BOOT = f"""
 set -e
 mount -t tmpfs tmpfs /run
 mount -t overlay overlay -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" "$2/root"
+folder=$2; name=$3; shift 3
 exec systemd-nspawn --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off \
-    --console=pipe --network-bridge={BRIDGE} --machine="$3" --directory="$2/root" --boot
+    --console=pipe --network-bridge={BRIDGE} --machine="$name" --directory="$folder/root" "$@" --boot
 """
+_ENGINE_UNITS = ("containerd.service", "docker.service", "docker.socket", "docker-registry.service")
 
 
 @contextlib.contextmanager
@@ -95,13 +97,23 @@ def remove_abandoned_cgroups():
 
 
 class Machine:
-    def __init__(self, name, address, shared_root, folder):
+    def __init__(self, name, address, shared_root, folder, engines=False):
+        """With `engines`, the host can run containers, and the folder beside its own is its /mnt."""
         self.name, self.address, self._log = name, address, folder / "console.log"
         for part in ("upper", "work", "root"):
             (folder / part).mkdir(parents=True)
         units = folder / "upper/etc/systemd/system"
         units.mkdir(parents=True)
         (units / "etcd.service").symlink_to("/dev/null")  # the package's etcd waits until a test wants it
+        options, environment = [], dict(os.environ)
+        if engines:
+            for unit in _ENGINE_UNITS:
+                (units / unit).symlink_to("/dev/null")
+            options = ["--system-call-filter=@keyring bpf", f"--bind-ro={folder.parent / 'mnt'}:/mnt"]
+            for store in ("containers", "containerd", "docker"):  # their overlays cannot lie on ours
+                (folder / store).mkdir()
+                options.append(f"--bind={folder / store}:/var/lib/{store}")
+            environment["SYSTEMD_NSPAWN_UNIFIED_HIERARCHY"] = "1"  # so the host sees no cgroup but its own
         (folder / "upper/etc/hostname").write_text(f"{name}\n")
         (folder / "upper/etc/hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
         self._cgroups = [parent / f"{CGROUP_PREFIX}.{os.getpid()}.{name}" for parent in _own_cgroups()]
@@ -121,7 +133,9 @@ class Machine:
                     shared_root,
                     folder,
                     name,
+                    *options,
                 ],
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -135,7 +149,7 @@ class Machine:
 
     def _find_init(self):
         assert self._process.poll() is None, self._log.read_text()
-        for listing in self._cgroups[0].glob("**/init.scope/cgroup.procs"):
+        for listing in (found for own in self._cgroups for found in own.glob("**/init.scope/cgroup.procs")):
             return listing.read_text().partition("\n")[0]
         return None
 

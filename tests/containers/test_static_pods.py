@@ -1,0 +1,86 @@
+"""Three members and kube-apiserver 1.9.8 as static pods, on a real kubelet with containerd."""
+
+import http.client
+import json
+from contextlib import closing, suppress
+
+import pytest
+
+from etcdlift.lab.binaries import conda_prefix
+from etcdlift.lab.host import wait_for
+from tests.containers import installs
+from tests.containers.engines import MANIFESTS, publish, start_kubelet
+from tests.containers.images import etcd_image
+from tests.containers.installs import contents, etcdctl, put_manifest, releases
+from tests.harness.releases import release
+
+pytestmark = pytest.mark.containers
+
+MAPS = "/api/v1/namespaces/default/configmaps"
+
+
+def ask(master, method, body=None):
+    with closing(http.client.HTTPConnection(master.address, 8080, timeout=30)) as connection:
+        connection.request(method, MAPS, body and json.dumps(body), {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+def create(master, name):
+    def created():
+        with suppress(OSError, http.client.HTTPException):
+            return ask(master, "POST", {"metadata": {"name": name}, "data": {"a": "ü"}})[0] in (201, 409)
+
+    wait_for(created, f"the config map {name}", 120)
+
+
+def listed(master):
+    return {item["metadata"]["name"] for item in ask(master, "GET")[1]["items"] if item["data"] == {"a": "ü"}}
+
+
+@pytest.mark.timeout(1200)
+def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_back(boot):
+    program = conda_prefix("kubernetes==1.9.8") / "bin/hyperkube"
+    with boot(3, "3.2", "3.3", "3.4", "3.5") as (site, lift):
+        machines, master = site.machines, site.machines[0]
+        publish(site, installs.API_SERVER, {"usr/local/bin/kube-apiserver": program})
+        installs.issue_certificates(site, machines)
+        for machine in machines:
+            start_kubelet(machine)
+            words = ["etcd", *installs.flags(installs.settings_of(machine, machines))]
+            put_manifest(machine, "etcd.yaml", installs.manifest("etcd", etcd_image("3.2"), words))
+        installs.wait_healthy(site, machines)
+        put_manifest(master, "kube-apiserver.yaml", installs.api_server_manifest(master, machines))
+        for version in ("3.3", "3.4", "3.5"):  # which tells the patches; the other hosts must pull them
+            master.run(f"ctr -n k8s.io images pull --plain-http {etcd_image(version)}")
+        create(master, "on-v2")
+        before = contents(machines, MANIFESTS)
+        file = installs.cluster_file(site, profile="kubernetes", masters={"hosts": [master.address]})
+
+        assert etcd_image("3.5") in lift.run("plan", file, "--to", "3.5").out
+        assert not any(m.ok(f"test -e /var/lib/etcdlift -o -e {MANIFESTS}.etcdlift") for m in machines)
+
+        lift.kill("upgrade", file, "--to", "3.5", "--yes", at=["client-config", 1, "after"])
+        assert not master.ok(f"test -e {MANIFESTS}/kube-apiserver.yaml || pgrep kube-apiserver")
+        lift.kill("upgrade", file, "--yes", at=["upgrade-etcd", 5, "during"])
+        assert releases(site, machines) == {release("3.3"), release("3.4")}
+        lift.run("upgrade", file, "--yes")
+
+        assert releases(site, machines) == {release("3.5")}
+        create(master, "on-v3")
+        assert listed(master) == {"on-v2", "on-v3"}
+        assert etcdctl(site, machines[2], "get", "--keys-only", "/registry/configmaps/default/on-v3")
+        assert master.run(f"ls -A {MANIFESTS}").split() == ["etcd.yaml", "kube-apiserver.yaml"]
+        text = machines[1].run(f"cat {MANIFESTS}/etcd.yaml")
+        assert text.startswith("# Made by") and "\n    - --trusted-ca-file=/certs/ca.crt\n" in text
+
+        lift.run("rollback", file, "--yes", "--discard-writes")
+        assert releases(site, machines) == {release("3.2")}
+        assert contents(machines, MANIFESTS) == before
+        assert listed(master) == {"on-v2"}
+
+        backup = lift.run("backup", file).json["backup"]["id"]
+        create(master, "after-the-backup")
+        lift.run("restore", file, backup, "--yes", "--discard-writes")
+        assert listed(master) == {"on-v2"}
+        assert contents(machines, MANIFESTS) == before
