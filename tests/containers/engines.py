@@ -104,5 +104,9 @@ def wait_in(machine, script, what, timeout=90):
     try:
         wait_for(lambda: machine.ok(script), f"{what} on {machine.name}", timeout)
     except Exception as error:
-        error.add_note(machine.run("journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"))
+        error.add_note(
+            machine.run(
+                "journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"
+            )
+        )
         raise

@@ -114,7 +114,11 @@ def wait_healthy(site, machines):
                 lambda m=machine: etcdctl(site, m, "get", "x", check=False) is not None, machine.name, 90
             )
         except Exception as error:
-            error.add_note(machine.run("journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"))
+            error.add_note(
+                machine.run(
+                    "journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"
+                )
+            )
             raise
 
 
