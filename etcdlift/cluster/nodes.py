@@ -117,7 +117,7 @@ def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
 
 
 def left_to_sync_pod(host: Host, spec: NodeHost, facts: NodeFacts) -> tuple[str, str] | None:
-    """Returns what is left undone and its remedy, if the config lacks settings that only its ConfigMap can give."""
+    """Returns what is left undone and its remedy, if the config lacks what only its ConfigMap can give."""
     if (
         not facts.is_synced
         or node_config(facts.config, f"{host.name}:{spec.config}", facts.version) == facts.config

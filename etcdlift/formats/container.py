@@ -107,7 +107,7 @@ def _volumes(volumes: Sequence[str], mounts: Sequence[str]) -> dict[str, str]:
 
 
 def etcd_after(container: Container, argv: Sequence[str], at: int) -> tuple[str, int] | None:
-    """Returns etcd's program and the position of its first argument. `at` is that of the word after the image."""
+    """Returns etcd's program and where its arguments begin. `at` is the position after the image."""
     program = container.entrypoint or "etcd"
     if not container.entrypoint and at < len(argv) and not argv[at].startswith("-"):
         program, at = argv[at], at + 1

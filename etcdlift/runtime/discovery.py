@@ -154,7 +154,7 @@ def _require_mounted(startup: Startup, path: str) -> None:
     )
     if through_mounts(inside, startup.container.volumes) is None:
         raise WrongDirectory(
-            f"etcd keeps data in {inside} of its container, and {startup.words_source} mounts no folder there",
+            f"etcd keeps data in {inside} of its container, where {startup.words_source} mounts nothing",
             advice="if the host has that data, set `data_dir`; else a stop loses it, so first mount a folder "
             "of the host there and use `etcdlift replace-member`, on one host at a time",
         )

@@ -53,7 +53,7 @@ class Engine(ABC):
 
     @abstractmethod
     def opening(self, image: str) -> str:
-        """Returns a script that defines `take PATH COPY` for the image's files, and `close`. It needs $work."""
+        """Returns a script that defines `take PATH COPY` for the image, and `close`. It needs $work."""
 
     @abstractmethod
     def in_namespace(self, namespace: str, name: str) -> list[Instance]:
@@ -69,7 +69,7 @@ class Engine(ABC):
         return f"{self.command} pull {quote(image)}"
 
     def pull(self, image: str, advice: str) -> str:
-        """Returns the image's id. An image that the host has is not pulled again, since its tag might move."""
+        """Returns the image's id. One that the host has is not pulled again, since its tag might move."""
         if image_id := self.image_id(image):
             return image_id
         script = f"{{ {self.pull_command(image)}; }} >/dev/null"

@@ -26,7 +26,8 @@ done 2>/dev/null
 """
 _LOOK = f"""{_FIND}test -z "$pid" || emit cmdline < /proc/$pid/cmdline
 for folder in {" ".join(_USUAL_FOLDERS)}; do test ! -d $folder || echo $folder; done | emit usual
-test ! -r {_USUAL_CONFIG} || echo {_USUAL_CONFIG} | emit config; test ! -S /var/run/docker.sock || echo y | emit docker
+test ! -r {_USUAL_CONFIG} || echo {_USUAL_CONFIG} | emit config
+test ! -S /var/run/docker.sock || echo y | emit docker
 """
 # Sets $next to the file that the next start will use. One in the side folder counts only while the kubelet's
 # own is missing or as it was, since kubeadm or the operator may have written that meanwhile.

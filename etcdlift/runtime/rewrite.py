@@ -89,7 +89,7 @@ def _definition_for(startup: Startup) -> Definition | None:
 
 
 def _defined(startup: Startup, text: str | None, flags: Mapping[str, str], files: Mapping[str, str]) -> str:
-    """Returns the definition's new text, once it has been read back. Raises Refused if it gives other flags."""
+    """Returns the definition's new text. Raises Refused if, read back, it gives other flags."""
     assert startup.after
     if text is None or startup.after({**files, startup.words_source: text}).flags != flags:
         raise _by_hand(startup, "; ".join(_steps(startup.flags, flags)))

@@ -48,7 +48,7 @@ def _prevails(pod: StaticPod, units: tuple[str, ...], is_usual: bool = True) -> 
         raise Refused(
             f"both the unit {used[0]} and the static pod {pod.manifest} are in use",
             host=pod.host.name,
-            advice=f"disable the one that is left over, or name the right one as its service: {used[0]}.service, "
-            "or the manifest's file name",
+            advice=f"disable the one that is left over, or name the right one as its service: "
+            f"{used[0]}.service, or the manifest's file name",
         )
     return not used

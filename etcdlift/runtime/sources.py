@@ -70,7 +70,7 @@ class Sources:
         return {each.name: (UNKNOWN if each.computed else "") + each.value for each in assignments}
 
     def script(self, program: str, having: str = ".") -> tuple[str, str] | None:
-        """Returns the path and text of a program, if it is a shell script with a line that matches `having`."""
+        """Returns a program's path and text, if it is a shell script with a line that matches `having`."""
         if program not in self.texts:
             script = f"""path=$(command -v {quote(program)} || echo {quote(program)})
 head -c 80 -- "$path" 2>/dev/null | head -n 1 | grep -aqE '^#!.*[/ ](ba|da|a)?sh( |$)' || exit 0

@@ -19,6 +19,7 @@ ETCD_PODS = ("etcd", "master-etcd")  # kubeadm's and OpenShift's
 _LIMIT = 180  # seconds for the kubelet to act; it reads its folder at least every 20
 _UNDER_WAY = 5  # seconds in which it may still make a container that it had decided on
 _POLL = 0.2
+_STATIC_UID = re.compile("[0-9a-f]{32}")  # one that an API server gives has dashes
 _STOP = """test -e "$live" || exit 0
 if test "$next" = "$live"; then make_room; mv -- "$live" "$side"; else mv -f -- "$live" "${base%.*}.last"; fi
 rm -f -- "$base"; sync -- "$folder.etcdlift" "$folder"; echo moved"""
@@ -52,14 +53,8 @@ class StaticPod(Runtime):
 
         def is_ours(labels: Mapping[str, str]) -> bool:
             name, uid = (labels.get(f"io.kubernetes.pod.{part}", "") for part in ("name", "uid"))
-            is_static = uid == self._pod.uid or re.fullmatch(
-                "[0-9a-f]{32}", uid
-            )  # an API server's has dashes
-            return (
-                bool(is_static)
-                and name.startswith(f"{self._pod.name}-")
-                and not name.startswith(self._longer)
-            )
+            is_static = uid == self._pod.uid or bool(_STATIC_UID.fullmatch(uid))
+            return is_static and name.startswith(f"{self._pod.name}-") and not name.startswith(self._longer)
 
         found = self.engine.in_namespace(self._pod.namespace, self._pod.name)
         return sorted((each for each in found if is_ours(each.labels)), key=lambda each: each.created)
@@ -140,8 +135,8 @@ class StaticPod(Runtime):
                 raise _StillRuns(
                     f"the kubelet has not ended {self.name} within {_LIMIT} s of its manifest's removal",
                     host=self.host.name,
-                    advice="see what the kubelet logs: after a restart it ends no pod until it has reached an "
-                    "API server",
+                    advice="see what the kubelet logs: after a restart it ends no pod until it has reached "
+                    "an API server",
                 )
             time.sleep(_POLL)
 
@@ -165,7 +160,7 @@ class _StillRuns(LiftError):
 
 
 def find_pod(host: Host, name: str | None) -> StaticPod | None:
-    """Returns the pod with this name, or whose manifest has it. With no name, returns the one that runs etcd."""
+    """Returns the pod with this name, or whose manifest has it. With no name, returns etcd's."""
     if not (found := kubelet.kubelet_on(host)):
         return None
     pods: dict[str, Pod] = {}
@@ -183,12 +178,11 @@ def find_pod(host: Host, name: str | None) -> StaticPod | None:
     if not fitting:
         return None
     pod = pods[fitting[0]]
-    if twins := [
-        p for p, other in pods.items() if (other.namespace, other.name) == (pod.namespace, pod.name)
-    ][1:]:
-        first = next(path for path, other in pods.items() if other.name == pod.name)
+    twins = [path for path, each in pods.items() if (each.namespace, each.name) == (pod.namespace, pod.name)]
+    if len(twins) > 1:
         raise Refused(
-            f"{first} and {twins[0]} both define the pod {pod.name}, so the kubelet would run the other if one left",
+            f"{twins[0]} and {twins[1]} both define the pod {pod.name}, "
+            "so the kubelet would run the other if one left",
             host=host.name,
             advice=f"move the copy out of {found.folder}, or out of {found.folder}.etcdlift",
         )

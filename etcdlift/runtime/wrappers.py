@@ -22,7 +22,7 @@ class Definition(Protocol):
     def rewritten(
         self, flags: Mapping[str, str], variables: Mapping[str, str], renamed: Mapping[str, str]
     ) -> str | None:
-        """Returns its text with these flags and only these of its variables, or None if it cannot be edited."""
+        """Returns its text with these flags and only these variables, or None if it cannot be edited."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Script:
 def read_wrapper(
     path: str, text: str, variables: Mapping[str, str], arguments: Sequence[str], source: ReadVariables
 ) -> Script | None:
-    """Returns None if the script runs no container. Raises Refused if it is not clear which is the service."""
+    """Returns None if the script runs no container. Raises Refused if several may be the service."""
     found = []
     for line in read_script(text, variables, arguments, source):
         if run := find_run(line.argv, {**variables, **line.exported}):

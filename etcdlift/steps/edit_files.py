@@ -41,7 +41,7 @@ def aside_path(path: str, change: Change) -> str:
 
 
 def _copies(host: Host, path: str, change: Change) -> tuple[str, str]:
-    """Returns where the old file is kept, and a copy of the new, by which a later edit by hand is recognised."""
+    """Returns where the old file is kept, and a copy of the new, which shows up a later edit by hand."""
     aside = aside_path(place_for_copies(host, path), change)
     if place_for_copies(host, path) != path and files.exists(host, aside_path(path, change)):
         aside = aside_path(path, change)  # an earlier etcdlift kept it beside the manifest

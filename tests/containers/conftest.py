@@ -23,7 +23,7 @@ def engines_root():
 
 @pytest.fixture(scope="module")
 def boot(engines_root, prefect_server, tmp_path_factory):
-    """`with boot(3, "3.2", "3.3") as (site, lift)`. The registry has those releases, and `lift` is a Killer."""
+    """`with boot(3, "3.2", "3.3") as (site, lift)`. The registry has those releases; `lift` is a Killer."""
 
     @contextlib.contextmanager
     def with_images(count, *versions):

@@ -99,14 +99,11 @@ def start_kubelet(machine):
     machine.run(f"mkdir -p {MANIFESTS}; touch /dev/kmsg; systemctl start kubelet")
 
 
-def wait_in(machine, script, what, timeout=90):
-    """Waits until the script succeeds. A failure shows the host's journal."""
+def wait_on(machine, condition, what):
+    """A failure shows the host's logs."""
     try:
-        wait_for(lambda: machine.ok(script), f"{what} on {machine.name}", timeout)
+        wait_for(condition, f"{what} on {machine.name}", 90)
     except Exception as error:
-        error.add_note(
-            machine.run(
-                "journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"
-            )
-        )
+        logs = "journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"
+        error.add_note(machine.run(logs))
         raise

@@ -5,8 +5,7 @@ import subprocess
 
 from etcdlift.formats.certificates import Authority
 from etcdlift.lab.binaries import etcd_folder
-from etcdlift.lab.host import wait_for
-from tests.containers.engines import MANIFESTS
+from tests.containers.engines import MANIFESTS, wait_on
 from tests.containers.images import REGISTRY, TEMPLATE
 
 API_SERVER = f"{REGISTRY}/kube-apiserver:v1.9.8"
@@ -109,22 +108,16 @@ def etcdctl(site, machine, *words, api=3, check=True):
 
 def wait_healthy(site, machines):
     for machine in machines:
-        try:
-            wait_for(
-                lambda m=machine: etcdctl(site, m, "get", "x", check=False) is not None, machine.name, 90
-            )
-        except Exception as error:
-            error.add_note(
-                machine.run(
-                    "journalctl -n 20 -o cat -u kubelet -u 'etcd*'; tail -n 15 /var/log/pods/*/*/*.log || true"
-                )
-            )
-            raise
+        wait_on(machine, lambda m=machine: etcdctl(site, m, "get", "x", check=False) is not None, "etcd")
 
 
 def releases(site, machines):
     statuses = (etcdctl(site, machine, "endpoint", "status", "-w", "json") for machine in machines)
     return {json.loads(status)[0]["Status"]["version"] for status in statuses}
+
+
+def revision(site, machine):
+    return json.loads(etcdctl(site, machine, "get", "x", "-w", "json"))["header"]["revision"]
 
 
 def contents(machines, paths):

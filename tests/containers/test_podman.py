@@ -18,7 +18,8 @@ FILES = f"{UNIT} /etc/etcd/etcd.env /usr/local/bin/etcd"
 def with_an_environment_file(machine, settings):
     """In the background, as `podman generate systemd --new` has it."""
     machine.put("/etc/etcd/etcd.env", environment_file(settings))
-    start = f"{RUN} -d --sdnotify=conmon --cgroups=no-conmon --env-file /etc/etcd/etcd.env {etcd_image('3.2')} etcd"
+    options = "-d --sdnotify=conmon --cgroups=no-conmon --env-file /etc/etcd/etcd.env"
+    start = f"{RUN} {options} {etcd_image('3.2')} etcd"
     machine.put(
         UNIT, f"[Service]\nType=notify\nNotifyAccess=all\nExecStart={start}\nExecStop=podman stop etcd\n"
     )

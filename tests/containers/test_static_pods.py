@@ -7,9 +7,8 @@ from contextlib import closing, suppress
 import pytest
 
 from etcdlift.lab.binaries import conda_prefix
-from etcdlift.lab.host import wait_for
 from tests.containers import installs
-from tests.containers.engines import MANIFESTS, publish, start_kubelet
+from tests.containers.engines import MANIFESTS, publish, start_kubelet, wait_on
 from tests.containers.images import etcd_image
 from tests.containers.installs import contents, etcdctl, put_manifest, releases
 from tests.harness.releases import release
@@ -19,9 +18,9 @@ pytestmark = pytest.mark.containers
 MAPS = "/api/v1/namespaces/default/configmaps"
 
 
-def ask(master, method, body=None):
+def ask(master, method, body=None, path=MAPS):
     with closing(http.client.HTTPConnection(master.address, 8080, timeout=30)) as connection:
-        connection.request(method, MAPS, body and json.dumps(body), {"Content-Type": "application/json"})
+        connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, json.load(response)
 
@@ -31,7 +30,7 @@ def create(master, name):
         with suppress(OSError, http.client.HTTPException):
             return ask(master, "POST", {"metadata": {"name": name}, "data": {"a": "ü"}})[0] in (201, 409)
 
-    wait_for(created, f"the config map {name}", 120)
+    wait_on(master, created, f"the config map {name}")
 
 
 def listed(master):
@@ -55,7 +54,8 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
             master.run(f"ctr -n k8s.io images pull --plain-http {etcd_image(version)}")
         create(master, "on-v2")
         before = contents(machines, MANIFESTS)
-        file = installs.cluster_file(site, profile="kubernetes", masters={"hosts": [master.address]})
+        kubernetes = {"profile": "kubernetes", "masters": {"hosts": [master.address]}}
+        file = installs.cluster_file(site, **kubernetes)
 
         assert etcd_image("3.5") in lift.run("plan", file, "--to", "3.5").out
         assert not any(m.ok(f"test -e /var/lib/etcdlift -o -e {MANIFESTS}.etcdlift") for m in machines)
@@ -84,3 +84,14 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
         lift.run("restore", file, backup, "--yes", "--discard-writes")
         assert listed(master) == {"on-v2"}
         assert contents(machines, MANIFESTS) == before
+
+        # An older cluster's v2 index is far ahead, so its revision jumps: here with the image's etcdctl.
+        for _ in range(installs.revision(site, master)):
+            create(master, "passing")
+            ask(master, "DELETE", path=f"{MAPS}/passing")
+        file = installs.cluster_file(site, **kubernetes, migration={"raise_revision": "jump"})
+        lift.kill("upgrade", file, "--yes", at=["jump-member", 2, "during"])
+        assert sum(machine.ok(f"test -e {MANIFESTS}/etcd.yaml") for machine in machines) == 2
+        lift.run("upgrade", file, "--yes")
+        assert all(installs.revision(site, machine) > 10**8 for machine in machines)
+        assert listed(master) == {"on-v2"}

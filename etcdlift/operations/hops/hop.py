@@ -83,9 +83,8 @@ def upgrade_member(run: Run, member: Member, hop: Hop) -> None:
         upgrade.keep_programs(run.spec.binaries, member)
     upgrade.new_release = str(hop.release)
     if image := images.image_for(run.spec.binaries, hop.release):
-        images.get_image(
-            run.spec.binaries, hop.release, member
-        )  # the kubelet deletes images that no pod uses
+        # Once more, since the kubelet deletes images that no pod uses.
+        images.get_image(run.spec.binaries, hop.release, member)
     restart_member(run, upgrade, etcd_edits(member, hop.release, hop.keep_v2, image=image), hop.release)
 
 

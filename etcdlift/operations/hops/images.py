@@ -1,4 +1,4 @@
-"""Hops of members that run from an image: which releases are on offer, and getting and checking the images."""
+"""Hops of members that run from an image: the releases on offer, and getting and checking the images."""
 
 import re
 from collections.abc import Sequence
@@ -105,7 +105,7 @@ def check_probes(member: Member, hops: Sequence[Hop], findings: Findings) -> Non
 
 
 def get_image(source: BinarySource, release: Release, member: Member) -> None:
-    """Pulls the image unless the host has it. Raises Refused unless it is that release, and suits the member."""
+    """Pulls the image if the host lacks it. Raises Refused unless it is that release and suits the member."""
     image, startup = image_for(source, release), member.launch.startup
     assert image
     advice = "list the patches that the registry has under `binaries.releases`, or load the image by hand"
@@ -133,7 +133,7 @@ def require_image(member: Member, image: str, release: Release, advice: str) -> 
         raise Refused(
             f"the etcd of {image} does not run on the host: {(result.stderr or result.text)[-500:]}",
             host=member.name,
-            advice="use an image with static programs, as upstream's are, and a `state_dir` that is not noexec",
+            advice="use an image with static programs, and a `state_dir` that is not mounted noexec",
         )
     if found != release:
         raise Refused(

@@ -20,7 +20,7 @@ _PACKAGED = ("/usr/lib/", "/lib/")
 
 
 def can_clone(model: Launch, host: Host) -> bool:
-    """Returns whether the host can run the model's container. Raises Refused if its engine does not answer."""
+    """Returns whether the host can run the model's container. Raises Refused if its engine is down."""
     startup, container = model.startup, model.startup.container
     if (
         not (container and model.image)

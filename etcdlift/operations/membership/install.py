@@ -51,9 +51,7 @@ class InstallPlan:
     form: ConfigFormat
     settings: dict[str, str] = field(repr=False)
     tls_files: dict[str, bytes] = field(repr=False)  # those that the host lacks
-    model: Launch | None = (
-        None  # the member whose container it will have too, in place of programs and a unit
-    )
+    model: Launch | None = None  # the member whose container it gets, in place of programs and a unit
 
     @property
     def definition(self) -> dict[str, str]:
