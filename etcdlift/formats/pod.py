@@ -45,6 +45,8 @@ class Pod:
             self.words = _words(self._main)
             checks = (((self._main.get(probe) or {}).get("exec") or {}).get("command") for probe in _PROBES)
             self.probes = [list(map(str, words)) for words in checks if words]
+            # A readiness probe ends nothing.
+            self.is_ended_if_unhealthy = any(_asks_for_health(self._main.get(p) or {}) for p in _PROBES[:2])
         except (AttributeError, LookupError, TypeError):
             raise BadFile(source, None, "this pod's spec.containers is missing or malformed") from None
 
@@ -133,6 +135,11 @@ def read_pod(text: str, source: str) -> Pod | None:
     return (
         Pod(text, source, root) if isinstance(root.value, dict) and root.value.get("kind") == "Pod" else None
     )
+
+
+def _asks_for_health(probe: Mapping[str, Any]) -> bool:
+    asked = [(probe.get("httpGet") or {}).get("path"), *((probe.get("exec") or {}).get("command") or ())]
+    return any(re.search(r"\bhealth\b", str(word)) for word in asked)
 
 
 def _environment(container: Mapping[str, Any]) -> dict[str, str]:

@@ -72,6 +72,8 @@ def _to_v3(config: ConfigFile) -> str:
         if item := re.fullmatch(r"""\s*- +(["']?)""", lead):
             newline = next((end for end in ("\r\n", "\r") if end in text), "\n")
             return f"{text[:at]}{_ON_V3}{item[1]}{newline}{lead}{text[at:]}"
+        if _FLOW_LIST.search(text) and (item := re.search(r"""[\[,]\s*(["']?)\Z""", text[:at][-500:])):
+            return f"{text[:at]}{_ON_V3}{item[1]}, {item[1]}{text[at:]}"
         if lead.endswith((" ", "\t", '="', "='")) or not lead:
             return f"{text[:at]}{_ON_V3} {text[at:]}"
     raise BadFile(

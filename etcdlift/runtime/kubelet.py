@@ -57,7 +57,8 @@ class Kubelet:
         raise Refused(
             f"its kubelet uses {self.endpoint}, and etcdlift knows static pods only on containerd and docker",
             host=host.name,
-            advice="give `service_manager` commands that stop and start the pod, as docs/containers.md shows",
+            advice="run etcd under systemd, for example with podman; for a client, give `service_manager` "
+            "commands that stop and start its pod",
         )
 
     def script(self, name: str | None = None) -> str:

@@ -31,6 +31,8 @@ mv -- "$new" "$live"; sync -- "$folder"; rm -f -- "$side" "$base" """
 
 
 class StaticPod(Runtime):
+    manifest: str
+
     def __init__(self, host: Host, name: str, manifest: str, pod: Pod, others: list[Pod]) -> None:
         super().__init__(host, name)
         self.manifest, self._pod = manifest, pod
@@ -43,7 +45,7 @@ class StaticPod(Runtime):
         return self._kubelet.engine(self.host)
 
     def _move(self, script: str, what: str) -> str:
-        assert self._kubelet and self.manifest
+        assert self._kubelet
         return self.host.change(
             f"set -e; {self._kubelet.script(posixpath.basename(self.manifest))}{script}", what
         ).text
@@ -70,7 +72,7 @@ class StaticPod(Runtime):
         return True
 
     def runs_or_restarts(self) -> bool:
-        return files.exists(self.host, self.manifest or "")
+        return files.exists(self.host, self.manifest)
 
     def is_running(self) -> bool:
         return self.runs_or_restarts() and bool(self._running())
@@ -85,7 +87,7 @@ class StaticPod(Runtime):
         if not kubelet.is_running(self.host):
             what = f"{self.name} is a static pod, and no kubelet runs that could stop and start it"
             raise Refused(what, host=self.host.name, advice="start the kubelet")
-        folder = posixpath.dirname(self.manifest or "")
+        folder = posixpath.dirname(self.manifest)
         side = quote(f"{folder}.etcdlift")
         script = (
             f"test -w {quote(folder)} && {{ test -w {side} || test -w {quote(posixpath.dirname(folder))}; }}"
@@ -97,6 +99,9 @@ class StaticPod(Runtime):
 
     def start(self) -> None:
         """Returns once the kubelet has made the container, so that one that does not run has failed."""
+        has_edit = kubelet.next_version(self.host, self.manifest) != self.manifest
+        if has_edit and self.runs_or_restarts() and not self._running():
+            self.stop()  # or the kubelet would go on trying the old manifest
         if not self.runs_or_restarts():
             self._wait_for_end(0)  # a killed run may have left it ending
         before = {each.id for each in self._main()}
@@ -151,7 +156,7 @@ class StaticPod(Runtime):
         running = self._running()
         process = etcd_under(self.host, running.pid) if running and running.pid else None
         return ServiceFacts(
-            self.name, process, pod=(self.manifest or "", self._pod), running=running, engine=self.engine
+            self.name, process, pod=(self.manifest, self._pod), running=running, engine=self.engine
         )
 
 

@@ -123,7 +123,8 @@ class HostSpec(HostSettings):
 
 class EtcdSettings(HostSettings):
     service: ServiceName | None = None
-    """etcd's service. By default the first of etcd, etcd_container and etcd2 that exists."""
+    """etcd's service. By default the static pod that runs etcd, or the unit etcd, etcd_container,
+    etcd2 or etcd-member."""
     config: HostPath | None = None
     """etcd's environment file or YAML config. By default the one that its unit names."""
     config_format: ConfigFormat | None = None

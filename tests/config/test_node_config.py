@@ -1,10 +1,12 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from etcdlift.base import BadFile
-from etcdlift.cluster.nodes import node_config, openshift_release
+from etcdlift.cluster.nodes import NodeFacts, left_to_sync_pod, node_config, node_edit, openshift_release
 from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.spec.hosts import NodeHost
 
 SAMPLE = (Path(__file__).parents[1] / "samples/node-config.yaml").read_text()
 ADDED = """\
@@ -62,3 +64,11 @@ def test_values_that_the_operator_set_stay():
 def test_a_bad_config_is_named_with_its_line(text, cause):
     with pytest.raises(BadFile, match=cause):
         converged(text)
+
+
+def test_a_config_that_the_sync_pod_writes_is_left_alone_and_its_config_map_named():
+    host, spec = SimpleNamespace(name="node1"), NodeHost(name="node1")
+    facts = NodeFacts(openshift_release("3.11"), "test", SAMPLE, "node-config-compute")
+    assert node_edit(host, spec, facts) is None
+    assert "oc edit configmap node-config-compute" in left_to_sync_pod(host, spec, facts)[1]
+    assert left_to_sync_pod(host, spec, NodeFacts(facts.version, "test", SAMPLE + ADDED)) is None

@@ -115,6 +115,33 @@ def test_any_value_arrives_as_it_is(form, flags):
     assert flags_in(read_pod(FORMS[form], "pod").with_settings(flags, {}, {}).text) == flags
 
 
+@pytest.mark.parametrize(
+    ("probe", "is_ended"),
+    [
+        ("livenessProbe: {httpGet: {path: '/health?serializable=true', port: 2381}}", True),
+        ("startupProbe: {exec: {command: [sh, -c, etcdctl cluster-health]}}", True),
+        ("livenessProbe: {exec: {command: [etcdctl, --cert=/healthcheck-client.crt, get, foo]}}", False),
+        ("livenessProbe: {tcpSocket: {port: 2379}}", False),
+        ("readinessProbe: {httpGet: {path: /health, port: 2381}}", False),
+    ],
+)
+def test_a_probe_that_an_alarm_would_fail_is_known(probe, is_ended):
+    assert read_pod(f"{BLOCK}    {probe}\n", "pod").is_ended_if_unhealthy is is_ended
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "command: [kube-apiserver, --etcd-servers=http://a:1]",
+        "command: [kube-apiserver,\n  '--etcd-servers=http://a:1']",
+        json.dumps({"command": ["kube-apiserver", "--etcd-servers=http://a:1"]}, indent=2),
+    ],
+)
+def test_an_api_server_gets_its_new_flag_as_an_item_of_its_own(text):
+    words = read_yaml(load_profile("kubernetes").to_v3(ConfigFile(text, "pod")), "pod")["command"]
+    assert words == ["kube-apiserver", "--storage-backend=etcd3", "--etcd-servers=http://a:1"]
+
+
 def test_an_api_server_s_flags_in_a_flow_list_keep_their_commas():
     text = "command: [kube-apiserver, --storage-backend=etcd2, --etcd-servers=http://a:1,http://[::1]:2]\n"
     profile, config = load_profile("kubernetes"), ConfigFile(text, "pod")

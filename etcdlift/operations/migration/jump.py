@@ -15,6 +15,7 @@ from etcdlift.cluster.quorum import followers_first, require_ready
 from etcdlift.etcd import jump_seed
 from etcdlift.etcd.v3 import rpc
 from etcdlift.remote import files
+from etcdlift.runtime.wrappers import Manifest
 from etcdlift.steps.database_file import in_snap_dir, put_back
 from etcdlift.steps.member_restart import Restart, restart_member
 from etcdlift.steps.members import require_startable, start_member
@@ -83,6 +84,10 @@ def require_can_jump(member: Member, cluster_size: int) -> None:
         if launch.settings.get(flag, "0").lower() not in ("0", "0s", "f", "false"):
             what = f"{flag} would take the jump for corruption"
             raise Refused(what, host=member.name, advice="turn it off, and run `etcdlift restart`")
+    manifest = launch.startup.definition
+    if isinstance(manifest, Manifest) and manifest.pod.is_ended_if_unhealthy and running >= (3, 3):
+        what = f"the jump's alarm would fail a probe in {manifest.path}, and the kubelet would end etcd"
+        raise Refused(what, host=member.name, advice="give the pod a tcpSocket probe, on one host at a time")
     if not member.host.run(f"{restore_tool(member)} migrate --help", "try etcdctl", check=False).ok:
         what = f"{launch.etcdctl} has no `migrate`"
         raise Refused(what, host=member.name, advice=f"install the etcdctl of {launch.installed} there")
