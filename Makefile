@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-slow test-systemd test-faults lint proto bench clean
+.PHONY: demo test test-slow test-systemd test-containers test-faults lint proto bench clean
 
 # Its report stays in the project, under build.
 demo: export XDG_STATE_HOME ?= $(CURDIR)/build
@@ -11,7 +11,7 @@ demo: .venv/.lab
 	$(BIN)/etcdlift demo
 
 test: .venv/.dev
-	$(PYTEST) -m "not (slow or systemd or faults)"
+	$(PYTEST) -m "not (slow or systemd or containers or faults)"
 
 # Three at a time, since many of these wait on timeouts. FILES=tests/hops takes only those.
 test-slow: .venv/.dev
@@ -20,6 +20,10 @@ test-slow: .venv/.dev
 # As root, with debootstrap and systemd-container.
 test-systemd: .venv/.dev
 	$(PYTEST) tests/systemd
+
+# The same needs. The kubelet, containerd, podman and docker are installed only inside the test hosts.
+test-containers: .venv/.dev
+	$(PYTEST) tests/containers
 
 # Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev

@@ -48,8 +48,11 @@ _KUBELET = {
     "evictionHard": {"memory.available": "1Mi"},
     "imageGCHighThresholdPercent": 100,
     "resolvConf": "",
-    "featureGates": {"KubeletInUserNamespace": True},  # so it does without sysctls
+    "protectKernelDefaults": True,
 }
+# The kernel is not the test host's own. So the kubelet is shown files with the values that it insists on.
+_SYSCTLS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10, "kernel/panic_on_oops": 1}
+_SYSCTLS |= {"kernel/keys/root_maxkeys": 10**6, "kernel/keys/root_maxbytes": 25 * 10**6}
 
 
 def _start(machine, unit):
@@ -94,6 +97,9 @@ def start_docker(machine):
 def start_kubelet(machine):
     start_containerd(machine)
     machine.put("/var/lib/kubelet/config.yaml", json.dumps(_KUBELET))
+    for name, value in _SYSCTLS.items():
+        machine.put(f"/run/sysctls/{name}", f"{value}\n")
+        machine.run(f"mount --bind /run/sysctls/{name} /proc/sys/{name}")
     command = f"/mnt/kubelet --config=/var/lib/kubelet/config.yaml --node-ip={machine.address}"
     machine.put("/etc/systemd/system/kubelet.service", f"[Service]\nExecStart={command}\n")
     machine.run(f"mkdir -p {MANIFESTS}; touch /dev/kmsg; systemctl start kubelet")

@@ -7,7 +7,6 @@ import pytest
 from etcdlift.base import Refused, Release
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.lab.binaries import etcd_folder
-from etcdlift.lab.host import wait_for
 from etcdlift.steps.member_restart import ConfigureEtcd, restart_member
 from tests.harness.engine import open_run
 from tests.systemd.installs import etcdctl, install_debian_package, install_rhel_style, running_release
@@ -15,20 +14,6 @@ from tests.systemd.installs import etcdctl, install_debian_package, install_rhel
 pytestmark = pytest.mark.systemd
 
 DROP_IN = "/etc/systemd/system/etcd.service.d/zz-etcdlift.conf"
-# Enough of docker for one container: etcd runs on the host, on the variables of the --env-file alone.
-DOCKER = r"""#!/bin/sh
-case $1 in inspect) exec cat /run/container.pid;; esac
-for word; do
-  case $word in --env-file=*) file=${word#*=};; --version) exec /opt/image/etcd --version;; esac
-done
-echo $$ > /run/container.pid
-exec env -i $(grep -v '^#' "$file") /opt/image/etcd
-"""
-CONTAINER_UNIT = """[Service]
-EnvironmentFile=/etc/default/etcd
-ExecStart=/usr/bin/docker run --name etcd_container --rm -v /var/lib/etcd:/var/lib/etcd:z \\
-  --env-file=/etc/default/etcd --net=host --entrypoint=/usr/bin/etcd example/etcd:3.4
-"""
 
 
 def run_on(site):
@@ -115,35 +100,8 @@ class TestDebian:
         assert converge(run, Release(3, 4), **{"initial-cluster-token": text}) == [DROP_IN]
         assert facts(run).settings["initial-cluster-token"] == text
 
-    def test_a_container_is_found_behind_a_masked_unit(self, host):
-        machine, run = host
-        machine.run("systemctl mask --now etcd; mkdir /opt/image; mv /usr/bin/etcd /opt/image/")
-        machine.put("/usr/bin/docker", DOCKER, mode="755")
-        machine.put("/etc/systemd/system/etcd_container.service", CONTAINER_UNIT)
-        machine.put("/etc/default/etcd", "ETCD_NAME=etcd1\nETCD_DATA_DIR=/var/lib/etcd/default\n")
-        machine.run("systemctl daemon-reload; systemctl start etcd_container")
-        wait_for(lambda: machine.ok("etcdctl endpoint health"), "the container")
-        launch = facts(run)
-        assert (launch.service, launch.image, launch.config_format) == (
-            "etcd_container",
-            "example/etcd:3.4",
-            "docker",
-        )
-        assert (
-            launch.installed.series == (3, 4) and launch.binary == f"/proc/{launch.pid}/root/opt/image/etcd"
-        )
-
-    def test_a_stopped_container_still_has_its_version_and_settings(self, host):
-        machine, run = host
-        machine.run("systemctl stop etcd_container")
-        launch = facts(run)
-        assert (launch.pid, launch.installed.series, launch.name) == (None, (3, 4), "etcd1")
-        with pytest.raises(Refused, match="set `binary`"):
-            assert launch.binary
-
     def test_a_host_with_no_etcd_unit_says_so(self, host):
         machine, run = host
-        machine.run("rm /etc/systemd/system/etcd_container.service")
-        machine.run("systemctl daemon-reload")
+        machine.run("systemctl mask --now etcd")
         with pytest.raises(Refused, match="systemd has no unit etcd or etcd_container or etcd2"):
             facts(run)
