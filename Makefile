@@ -23,7 +23,7 @@ test-systemd: .venv/.dev
 
 # The same needs. The kubelet, containerd, podman and docker are installed only inside the test hosts.
 test-containers: .venv/.dev
-	$(PYTEST) tests/containers
+	$(PYTEST) -n 3 tests/containers
 
 # Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev

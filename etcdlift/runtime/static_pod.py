@@ -38,6 +38,7 @@ class StaticPod(Runtime):
         self.manifest, self._pod = manifest, pod
         self._longer = tuple(f"{o.name}-" for o in others if o.name.startswith(f"{pod.name}-"))
         self._kubelet = kubelet.kubelet_on(host)
+        self._stopped: Instance | None = None  # the container that the last `stop` ended
 
     @lazy
     def engine(self) -> Engine:
@@ -104,6 +105,7 @@ class StaticPod(Runtime):
             self.stop()  # or the kubelet would go on trying the old manifest
         if not self.runs_or_restarts():
             self._wait_for_end(0)  # a killed run may have left it ending
+            self._let_kubelet_tidy_up()
         before = {each.id for each in self._main()}
         self._move(_START, f"put {self.manifest} back")
         deadline, made = time.monotonic() + _LIMIT, None
@@ -121,15 +123,24 @@ class StaticPod(Runtime):
             time.sleep(_POLL)
 
     def stop(self) -> None:
-        was_running = bool(self._running())
+        running = self._running()
+        self._stopped = running or self._stopped
         if self.runs_or_restarts():
             self.require_manageable()
         moved = self._move(_STOP, f"move {self.manifest} out")
         try:
-            self._wait_for_end(_UNDER_WAY if moved and not was_running else 0)
+            self._wait_for_end(_UNDER_WAY if moved and not running else 0)
         except _StillRuns:
             self._move(_START, f"put {self.manifest} back")
             raise
+
+    def _let_kubelet_tidy_up(self) -> None:
+        """Waits up to 4 s for the old pod's folder to go. The kubelet puts off an earlier start by 10 s."""
+        if self._stopped:
+            folder = quote(f"/var/lib/kubelet/pods/{self._stopped.labels['io.kubernetes.pod.uid']}/volumes")
+            self.host.run(
+                f"for _ in $(seq 40); do test -e {folder} || break; sleep 0.1; done", "await the kubelet"
+            )
 
     def _wait_for_end(self, quiet: float) -> None:
         """Waits until nothing of the pod has run for `quiet` seconds."""

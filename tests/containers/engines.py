@@ -61,7 +61,7 @@ def _start(machine, unit):
 
 def start_containerd(machine):
     machine.put("/etc/containerd/config.toml", _CONTAINERD)
-    machine.put(f"/etc/containerd/certs.d/{REGISTRY}/hosts.toml", f'server = "http://{REGISTRY}"\n')
+    machine.put(f"/etc/containerd/certs.d/{REGISTRY}/hosts.toml", f'[host."http://{REGISTRY}"]\n')
     _start(machine, "containerd")
 
 

@@ -72,5 +72,5 @@ def test_a_cluster_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_back
         backup = lift.run("backup", file).json["backup"]["id"]
         etcdctl(site, first, "set", "/app/key", "spoiled", api=2)
         machines[1].run(f"systemctl stop etcd; rm -r {DATA}/member /var/lib/etcdlift/binaries")
-        lift.run("restore", file, backup, "--yes", "--discard-writes")
+        lift.run("restore", file, backup, "--yes")
         assert {etcdctl(site, machine, "get", "/app/key", api=2) for machine in machines} == {"value"}

@@ -81,7 +81,7 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
 
         backup = lift.run("backup", file).json["backup"]["id"]
         create(master, "after-the-backup")
-        lift.run("restore", file, backup, "--yes", "--discard-writes")
+        lift.run("restore", file, backup, "--yes")
         assert listed(master) == {"on-v2"}
         assert contents(machines, MANIFESTS) == before
 
