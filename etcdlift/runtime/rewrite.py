@@ -63,6 +63,7 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
         for_main |= {
             flag: value for flag, value in in_variables.items() if flag in own or elsewhere.get(flag) != value
         }
+        for_main |= {flag: value for flag, value in own.items() if variable_name(flag) in startup.overridden}
         if for_main or own:
             text = render_env(for_main, main.reader, main.content, result.renamed)
             if text != main.text:
@@ -75,6 +76,10 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
         in_unit = startup.flags
     if in_unit != startup.flags or unit_variables != startup.unit.environment:
         files[drop_in_path(startup)] = drop_in(startup, in_unit, unit_variables)
+    if files and startup.container and startup.after:
+        after = startup.after(files).container
+        if not after or after.volumes != startup.container.volumes:
+            raise _by_hand(startup, "write the mounts out, without etcd's own variables")
     return files
 
 

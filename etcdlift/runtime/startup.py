@@ -62,7 +62,13 @@ class Startup:
         given = [(self.words_source, dict(container.environment))]
         if any(file.reader == "shell" for file in self.env_files):  # a shell inside the container reads them
             return given + files
-        return (own if container.inherits else []) + files + given
+        earlier = (own if container.inherits else []) + files
+        return [(source, {n: v[n] for n in v if n not in self.overridden}) for source, v in earlier] + given
+
+    @property
+    def overridden(self) -> set[str]:
+        """The variables that the engine's command sets anew. A wrapper may mount their old values."""
+        return set(self.container.environment) if self.container and self.container.engine else set()
 
     @property
     def environment(self) -> dict[str, str]:

@@ -123,6 +123,14 @@ def test_a_container_is_read_through_docker_s_rules_and_its_volumes():
     assert changed[DROP_IN].endswith(DOCKER + "\n") and "ETCD_NAME=a b\n" in changed[CONF]
 
 
+def test_a_variable_that_the_container_gets_anew_keeps_its_value_outside():
+    start = (
+        f"ExecStart=docker run -v ${{ETCD_DATA_DIR}}:/in --env-file {CONF} -e ETCD_DATA_DIR=/in image etcd"
+    )
+    files = {UNIT: unit(f"EnvironmentFile={CONF}", start), CONF: "ETCD_DATA_DIR=/out\nETCD_CA_FILE=/ca\n"}
+    assert startup_of(files | converged(files, 4)).on_host("/in") == "/out"
+
+
 @pytest.mark.parametrize("start", ["/opt/run-etcd.sh", '/bin/sh -c "sleep 1; /usr/bin/etcd --name=a"'])
 def test_a_command_that_cannot_be_rewritten_is_refused_with_what_to_do(start):
     files = {UNIT: unit(f"EnvironmentFile={CONF}", f"ExecStart={start}"), CONF: SITE}

@@ -23,6 +23,7 @@ from etcdlift.runtime.kubelet import next_version
 from etcdlift.runtime.launch import Launch
 from etcdlift.runtime.services import service_on
 from etcdlift.runtime.startup import is_yaml
+from etcdlift.runtime.wrappers import Manifest
 from etcdlift.spec.hosts import ConfigFormat
 from etcdlift.steps.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
 from etcdlift.steps.run import Change, Run
@@ -68,7 +69,8 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     if model:
         place = replace(place, tls_folder=clone.tls_folder(model) or place.tls_folder)
     service = service_on(host, model.service) if model else _service(member)
-    service.require_installable()
+    if not (model and isinstance(model.startup.definition, Manifest)):  # a pod needs no unit
+        service.require_installable()
     if service.is_running():
         advice = "stop it: a package may have started an etcd of its own"
         raise Refused(f"{service.name} is running, and is not in this cluster", host=host.name, advice=advice)
