@@ -69,7 +69,8 @@ class Launch:
                 host=self.host_name,
                 advice="if etcd reads that file, name it as `config` in the cluster file",
             )
-        ports, port = self.startup.container and self.startup.container.published, str(urlsplit(url).port)
+        container, port = self.startup.container, str(urlsplit(url).port)
+        ports = container.published if container else None
         if ports is not None and ports.get(port) != port:
             what = f"etcd's container has a network of its own, and its port {port} is not the host's {port}"
             raise Refused(what, host=self.host_name, advice=remedy)
