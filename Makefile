@@ -22,8 +22,9 @@ test-systemd: .venv/.dev
 	$(PYTEST) tests/systemd
 
 # The same needs. The kubelet, containerd, podman and docker are installed only inside the test hosts.
+# One test takes as long as all the others, so it has a worker to itself.
 test-containers: .venv/.dev
-	$(PYTEST) -n 3 tests/containers
+	$(PYTEST) --dist loadgroup tests/containers
 
 # Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
 test-faults: .venv/.dev

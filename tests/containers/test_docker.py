@@ -10,7 +10,7 @@ from tests.containers.installs import DATA, PKI, contents, environment_file, etc
 from tests.harness.engine import open_cluster
 from tests.harness.releases import release
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("short")]
 
 OLD = etcd_image("3.3")
 MOUNTS = f"-v {DATA}:/var/lib/etcd:rw -v {PKI}/:/certs/:ro"

@@ -11,7 +11,7 @@ from tests.containers.images import REGISTRY, etcd_files
 from tests.containers.installs import DATA, MOUNTS, environment_file, etcdctl, releases, settings_of
 from tests.harness.releases import release
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("short")]
 
 CONFIG = "/etc/etcd/etcd.conf"
 BUNDLE = "/var/lib/containers/atomic/etcd.0"

@@ -9,7 +9,7 @@ from tests.containers.engines import MANIFESTS, start_kubelet
 from tests.containers.images import etcd_image
 from tests.containers.installs import DATA, etcdctl, put_manifest
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("short")]
 
 PROBE = (
     "    livenessProbe: {httpGet: {host: 127.0.0.1, path: /health, port: 2381}, initialDelaySeconds: 60}\n"

@@ -8,7 +8,7 @@ from tests.containers.images import TEMPLATE, etcd_image
 from tests.containers.installs import DATA, PKI, contents, environment_file, etcdctl, releases, settings_of
 from tests.harness.releases import release
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("short")]
 
 RUN = f"/usr/bin/podman run --replace --name etcd --net host -v {DATA}:/var/lib/etcd -v {PKI}:/certs:ro"
 UNIT = "/etc/systemd/system/etcd.service"

@@ -13,7 +13,7 @@ from tests.containers.images import etcd_image
 from tests.containers.installs import contents, etcdctl, put_manifest, releases
 from tests.harness.releases import release
 
-pytestmark = pytest.mark.containers
+pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("long")]
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 
