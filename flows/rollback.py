@@ -1,27 +1,90 @@
+from contextlib import ExitStack
+
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.recovery.rollback import ends_to_settle
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
+from etcdlift.operations.way_back.rolling import can_roll
+from etcdlift.operations.way_back.turn import Turn
+from etcdlift.recovery import keep_writes as keeping
+from etcdlift.recovery.keep_writes import KeepPlan
+from etcdlift.report.keep_writes import proposal
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.recovery import rollback_proposal, rolled_back
+from etcdlift.state.journal import RunRecord
+from etcdlift.tasks import keep_writes as back
 from etcdlift.tasks.backup import back_up, back_up_later_writes
+from etcdlift.tasks.job import Job
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.rollback import close_rollback, plan_rollback, undo_change
 
 
 @cluster_flow
-def rollback(cluster: str, discard_writes: bool = False, approved: bool = False) -> Outcome:
+def rollback(
+    cluster: str,
+    discard_writes: bool = False,
+    approved: bool = False,
+    keep_writes: bool = False,
+    wave: int | None = None,
+) -> Outcome:
     """Undoes the open or last run, from wherever it stands. Run it again to resume."""
-    with changing(cluster, "rollback", discard_writes=discard_writes or None) as job:
-        resume_interrupted(job, approved, ends_to_settle(job.cluster.journal))
-        plan = plan_rollback(job)
-        if plan is None:
-            return rolled_back(None)
-        job.operator.approve(rollback_proposal(plan), approved)
-        if plan.discards:
+    with changing(cluster, "rollback") as job:
+        keeping.choose(job.run, keep=keep_writes, discard=discard_writes, wave=wave)
+        resume_interrupted(job, approved, keeping.ends_to_settle(job.run))
+        if record := keeping.run_to_undo(job.run):
+            _keep_writes(job, record, approved)
+            return job.outcome
+        with keeping.offering_both(job.run):
+            return _undo(job, approved)
+
+
+def _undo(job: Job, approved: bool) -> Outcome:
+    plan = plan_rollback(job)
+    if plan is None:
+        return rolled_back(None)
+    job.operator.approve(rollback_proposal(plan), approved)
+    if plan.discards:
+        back_up(job, reuse=True)
+    else:
+        back_up_later_writes(job)
+    with job.run.uninterrupted():
+        for change in plan.changes:
+            undo_change(job, plan.record, change)
+    close_rollback(job, plan.record)
+    return job.outcome
+
+
+def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:
+    if interrupted := keeping.interrupted_undos(job.run, record):
+        job.operator.approve(Outcome(f"Finish undoing {interrupted[0]}."), approved)
+        undo_change(job, record, interrupted[0])
+    with keeping.giving_up_on_refusal(job.run, record):
+        plan = back.plan_way_back(job, record)
+        job.operator.approve(proposal(plan), approved)
+        keeping.begin(job.run, record)
+        if plan.wave or plan.by_snapshot:
             back_up(job, reuse=True)
-        else:
-            back_up_later_writes(job)
+        for change in plan.changes:
+            if change.state == "undone":  # with an earlier one
+                continue
+            if not isinstance(change, UpgradeEtcd):
+                undo_change(job, record, change)
+            elif can_roll(job.run, upgrades_in(record, change.key)):
+                back.step_down(job, record, change)
+            else:
+                back.carry_out_downgrade(job, back.prove_downgrade(job, record))
+        if plan.wave:
+            _return_to_v2(job, plan)
+    if turn := job.run.record.find(Turn, key=record.id):
+        back.delete_copy(job, turn)
+    back.close_way_back(job, plan)
+
+
+def _return_to_v2(job: Job, plan: KeepPlan) -> None:
+    carry = back.carry_back(job, plan)
+    back.verify_ahead(job, carry)
+    with ExitStack() as stack:
+        downtime = back.stop_clients(job, carry, plan.record, stack)
+        back.carry_rest(job, carry)
+        back.verify_rest(job, carry)
+        job.run.checkpoint()
         with job.run.uninterrupted():
-            for change in plan.changes:
-                undo_change(job, plan.record, change)
-        close_rollback(job, plan.record)
-        return job.outcome
+            back.turn_back(job, carry, plan.record, downtime)

@@ -44,7 +44,7 @@ PARAMETERS = {
     "watch": "How long to watch for v2 clients, such as 10m. Empty watches only while v2 is read.",
     "fence": "Leave keys in v2 that make a client with an old config fail loudly.",
     "users": "Also remove v2's users and roles, which etcd 3.6 refuses.",
-    "wave": "Purge only the keys of the wave with this number. Empty takes all waves.",
+    "wave": "Take only the wave with this number. Empty purges all waves, or rolls back the last run.",
     "compact": "First discard the history of v3, and keep only the present revision.",
     "quota": "A size such as 4GiB, to which the backend quota is raised. Empty leaves it.",
     "above": "Take only members of whose database this percentage is free. Empty takes all.",
@@ -58,6 +58,7 @@ PARAMETERS = {
     "folder": "A folder on the worker with certificates made elsewhere, as HOST/peer.crt and so on.",
     "backup": "The id of a backup, `latest`, or a backup's folder or URL.",
     "discard_writes": "Go on although the writes that clients have made since will be lost.",
+    "keep_writes": "Carry the writes that clients have made since back, to v2 or to the older etcd.",
 }
 
 

@@ -5,6 +5,7 @@ kept byte for byte, and the log is written again under a new cluster id, which t
 """
 
 import hashlib
+import math
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -44,11 +45,18 @@ def save_v3(blobs: Iterable[bytes], path: Path, tick: Tick) -> None:
 
 
 def capture(
-    member: Member, folder: Path, tick: Tick, *, v3: bool = True, stopped: bool = False, extra_key: str = ""
+    member: Member,
+    folder: Path,
+    tick: Tick,
+    *,
+    v3: bool = True,
+    stopped: bool = False,
+    extra_key: str = "",
+    v3_after: float = math.inf,
 ) -> int:
     """Copies the member's data to `folder`, and returns its last raft index.
 
-    `extra_key` is a v2 key to set at the very end of the log.
+    `extra_key` is a v2 key to set at the very end of the log. The log keeps v3's entries past `v3_after`.
     """
     snap = newest_snap(member.host, member.snap_dir)
     if snap:
@@ -67,11 +75,16 @@ def capture(
         logged = reader.entries_through(status.raft_index, status.term)
         entries = (entry for entry in logged if entry.index <= status.raft_index)
     with create(folder / WAL) as file:
-        return _write_log(WalWriter(file), reader, snap, entries, extra_key)
+        return _write_log(WalWriter(file), reader, snap, entries, extra_key, v3_after)
 
 
 def _write_log(
-    log: WalWriter, reader: WalReader, snap: SnapFile | None, entries: Iterable[Any], extra_key: str
+    log: WalWriter,
+    reader: WalReader,
+    snap: SnapFile | None,
+    entries: Iterable[Any],
+    extra_key: str,
+    v3_after: float,
 ) -> int:
     rest = iter(entries)
     first = [entry for entry in [next(rest, None)] if entry is not None]  # the reader has the identity now
@@ -82,7 +95,7 @@ def _write_log(
     if snap:
         log.write(records.SNAPSHOT, records.SnapshotMark(index=index, term=term))
     for entry in chain(first, rest):
-        if entry.type == records.NORMAL and not records.v2_request(entry):
+        if entry.type == records.NORMAL and entry.index <= v3_after and not records.v2_request(entry):
             entry.ClearField("data")  # the v3 file has it
         log.write(records.ENTRY, entry)
         index, term = entry.index, entry.term

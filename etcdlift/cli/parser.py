@@ -83,6 +83,10 @@ def _recovery(commands: Any) -> None:
     rollback = _changing(commands, "rollback", "undo the open or last run")
     lose = "go on although clients' later writes will be lost"
     rollback.add_argument("--discard-writes", action="store_true", help=lose)
+    keep = "carry clients' later writes back, to v2 or to the older etcd"
+    rollback.add_argument("--keep-writes", action="store_true", help=keep)
+    only = "with --keep-writes: take only this wave back to v2, and leave etcd's release and configs"
+    rollback.add_argument("--wave", type=int, metavar="N", help=only)
 
 
 def _upkeep(commands: Any) -> None:

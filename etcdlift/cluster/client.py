@@ -55,6 +55,8 @@ class ClientProfile:
     merge_parts: Callable[[list[ConfigFile]], str] | None = None
     # Returns the text unchanged once the client is on v3.
     to_v3: Callable[[ConfigFile], str] | None = None
+    # For an API server: returns the text with which it stores JSON, the only form that its v2 backend reads.
+    to_json: Callable[[ConfigFile], str] | None = None
     # Where the config says that etcd is, and the requests by which the application says that it is ready.
     endpoints: Callable[[ConfigFile], list[Endpoints]] | None = None
     probes: Callable[[ConfigFile], list[Probe]] | None = None
@@ -74,6 +76,7 @@ class Client:
         self.profile = profile
         self.passed_checks: set[str] = set()  # the readiness checks that this command has seen pass
         self.application = application
+        self.keeps_json = False  # the move to v3 also sets the storage media type
 
     @lazy
     def services(self) -> list[Runtime]:
@@ -159,6 +162,8 @@ class Client:
         new = self.profile.to_v3(config)
         if new == config.text:
             return []
+        if self.keeps_json and self.profile.to_json:
+            new = self.profile.to_json(ConfigFile(new, config.source))
         if not self.config_parts:
             return [FileEdit(self.host, self.config_path, config.text, new)]
         parts = {path: self.config_part(path) for path in self.config_parts}

@@ -46,6 +46,8 @@ class Cluster:
             clients = [Client(host, self.host(host), profile, application) for host in hosts]
             self.applications.append(Application(application, profile, self.members, clients))
         self.clients = [client for application in self.applications for client in application.clients]
+        for client in self.clients:
+            client.keeps_json = spec.migration.keep_json
         self.copies = JournalCopies([member.host for member in self.members], spec.local_dir)
 
     def __enter__(self) -> Self:

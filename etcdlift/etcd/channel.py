@@ -130,6 +130,7 @@ class Channel:
                 methods["MemberPromote"] = channel.unary_unary(
                     "/etcdserverpb.Cluster/MemberPromote", lambda request: request.SerializeToString()
                 )
+                methods["Downgrade"] = channel.unary_unary("/etcdserverpb.Maintenance/Downgrade")  # as bytes
             return self._calls[connection]
 
     def _open_channel(self) -> grpc.Channel:

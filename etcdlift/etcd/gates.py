@@ -9,6 +9,7 @@ NEWEST: Series = (3, 7)
 NEWEST_TESTED: Series = (3, 5)
 V2_OFF_BY_DEFAULT: Series = (3, 4)
 V2_GONE: Series = (3, 6)
+ROLLING_DOWNGRADE: Series = (3, 6)  # the first that etcd's downgrade API can leave
 
 AUTH_LEASES = "auth-leases"  # the one gate that can be waived
 
@@ -86,9 +87,6 @@ def needed_to_leave(series: Series, *, auth_with_leases: bool) -> tuple[Release,
 
 def way_back(series: Series) -> str:
     """Returns advice on how to go back once the cluster version has risen to `series`."""
-    restore = "restore the backup taken before that hop"
-    if series == (3, 5):
-        return f"{restore}, or downgrade by hand to 3.4.32 or later with --next-cluster-version-compatible"
-    if series >= (3, 6):
-        return f"{restore}, or downgrade by hand with `etcdctl downgrade`"
-    return restore
+    how = "by etcd's rolling downgrade" if series >= ROLLING_DOWNGRADE else "with a short outage"
+    keep = f"keep the later writes with `etcdlift rollback --keep-writes`, {how}"
+    return f"restore the backup taken before that hop, or to {keep}"

@@ -165,6 +165,13 @@ class V2:
         with self._request("PUT", _url(path), fields) as response:
             self._body(response, absent_is_fine=False)
 
+    def put_if(self, path: str, **fields: object) -> int:
+        """Returns the write's index, or 0 if a condition fails or a key and a directory collide."""
+        with self._request("PUT", _url(path), fields) as response:
+            if response.status in (403, 412):
+                return 0
+            return int(self._body(response).get("node", {}).get("modifiedIndex", 0))
+
     def delete(self, path: str, **conditions: object) -> bool:
         """Deletes the path and all under it, or with `conditions` only that node.
 

@@ -117,8 +117,18 @@ class Mirror:
 
     def stored(self, fate: Fate, newer_than: float = -1) -> Iterator[Stored]:
         """Yields the nodes of that fate that expire, or were written past that v2 index."""
-        query = "SELECT path, dir, expires, modified FROM nodes WHERE fate = ? AND (expires OR modified > ?)"
-        for path, is_directory, expires, modified in self._db.execute(query, (fate, newer_than)):
+        return self._nodes("fate = ? AND (expires OR modified > ?)", fate, newer_than)
+
+    def at(self, path: str) -> Stored | None:
+        return next(self._nodes("path = ?", to_bytes(path)), None)
+
+    def under(self, path: str) -> Iterator[Stored]:
+        """Yields the node at the path, and all under it."""
+        return self._nodes(_UNDER, *subtree(path))
+
+    def _nodes(self, condition: str, *values: object) -> Iterator[Stored]:
+        query = f"SELECT path, fate, dir, expires, modified FROM nodes WHERE {condition}"
+        for path, fate, is_directory, expires, modified in self._db.execute(query, values):
             yield Stored(to_text(path), fate, bool(is_directory), expires, modified)
 
     def encoded_as(self, fate: Fate, encoding: Encoding) -> Iterator[str]:

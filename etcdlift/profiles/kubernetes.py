@@ -16,7 +16,8 @@ from etcdlift.spec.migration import PrefixPolicy, TtlRule
 
 _QUOTED = r"""(?P<kept>(?<=[\s=])(?:"[^"\r\n]*"|'[^'\r\n]*'))"""  # a # inside quotes starts no comment
 _COMMENT = re.compile(_QUOTED + r"|(?<![^\s\ufeff])#[^\r\n]*|(?<![^\r\n]);[^\r\n]*")
-_ON_V3 = "--storage-backend=etcd3"
+JSON = "application/json"
+_ON_V2 = {"storage-backend": "etcd2", "storage-media-type": JSON}
 
 
 def expiring(prefix: str, event_ttl: Setting) -> tuple[Rule, ...]:
@@ -56,25 +57,25 @@ def _layout(config: ConfigFile | None) -> Layout:
     )
 
 
-def _to_v3(config: ConfigFile) -> str:
-    text = config.text
-    if _flag(config, "storage-backend").value:
-        for use in reversed(_uses(config, "storage-backend")):
-            text = f"{text[: use.start(1)]}etcd3{text[use.end(1) :]}"
+def _with_flag(flag: str, value: str, config: ConfigFile) -> str:
+    text, word = config.text, f"--{flag}={value}"
+    if _flag(config, flag).value:
+        for use in reversed(_uses(config, flag)):
+            text = f"{text[: use.start(1)]}{value}{text[use.end(1) :]}"
         return text
     if servers := _uses(config, "etcd-servers"):
         at = servers[-1].start()
         lead = re.split("[\r\n]", text[:at])[-1]
         if item := re.fullmatch(r"""\s*- +(["']?)""", lead):
             newline = next((end for end in ("\r\n", "\r") if end in text), "\n")
-            return f"{text[:at]}{_ON_V3}{item[1]}{newline}{lead}{text[at:]}"
+            return f"{text[:at]}{word}{item[1]}{newline}{lead}{text[at:]}"
         if lead.endswith((" ", "\t", '="', "='")) or not lead:
-            return f"{text[:at]}{_ON_V3} {text[at:]}"
+            return f"{text[:at]}{word} {text[at:]}"
     raise BadFile(
         config.source,
         None,
-        "found neither --storage-backend nor a place for it beside --etcd-servers",
-        advice="give the file with kube-apiserver's flags as `config`, and add --storage-backend=etcd2 to it",
+        f"found neither --{flag} nor a place for it beside --etcd-servers",
+        advice=f"give the file with kube-apiserver's flags as `config`, and add --{flag}={_ON_V2[flag]} to it",
     )
 
 
@@ -128,7 +129,8 @@ PROFILE = Profile(
         "/etc/default/kube-apiserver",
         "/etc/systemd/system/kube-apiserver.service",
     ),
-    to_v3=_to_v3,
+    to_v3=partial(_with_flag, "storage-backend", "etcd3"),
+    to_json=partial(_with_flag, "storage-media-type", JSON),
     check=partial(check_overrides, _overrides),
     endpoints=_endpoints,
     probes=_probes,

@@ -9,7 +9,7 @@ from etcdlift.cluster.profile import Profile
 from etcdlift.formats.yaml_edit import KeyPath, set_values
 from etcdlift.profiles._config import Setting, YamlConfig
 from etcdlift.profiles._overrides import check_overrides
-from etcdlift.profiles.kubernetes import api_probes, expiring
+from etcdlift.profiles.kubernetes import JSON, api_probes, expiring
 from etcdlift.spec.migration import PrefixPolicy
 
 _ARGUMENTS = ("kubernetesMasterConfig", "apiServerArguments")
@@ -50,6 +50,12 @@ def _to_v3(config: ConfigFile) -> str:
     return set_values(config.text, config.source, _ON_V3)
 
 
+def _to_json(config: ConfigFile) -> str:
+    if _argument(YamlConfig(config), "storage-media-type").value == JSON:
+        return config.text
+    return set_values(config.text, config.source, {(*_ARGUMENTS, "storage-media-type"): [JSON]})
+
+
 def _overrides(config: ConfigFile) -> tuple[list[str], list[str]]:
     def listed(*path: str) -> list[str]:
         value = YamlConfig(config).get(*path).value or []
@@ -87,6 +93,7 @@ PROFILE = Profile(
     ),
     config_paths=("/etc/origin/master/master-config.yaml",),
     to_v3=_to_v3,
+    to_json=_to_json,
     check=partial(check_overrides, _overrides),
     endpoints=_endpoints,
     probes=_probes,

@@ -29,6 +29,11 @@ from etcdlift.operations.upkeep.defrag_member import Defragment, DefragmentOffli
 from etcdlift.operations.upkeep.endpoints import DropEtcdUrls
 from etcdlift.operations.upkeep.removal import DropMember
 from etcdlift.operations.upkeep.restart import RestartEtcd
+from etcdlift.operations.way_back.carry import CarryBack
+from etcdlift.operations.way_back.downgrade import DowngradeOutage, PutProgramsBack
+from etcdlift.operations.way_back.remove_copy import RemoveCopy
+from etcdlift.operations.way_back.rolling import EnableDowngrade, StepDown
+from etcdlift.operations.way_back.turn import PointBack, ReturnDowntime, Turn
 from etcdlift.recovery.restore import StartAfterRestore, StopForRestore
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.all_members import StartEtcd, StopEtcd
@@ -49,6 +54,8 @@ ALL_KINDS = (
     *(RestartEtcd, CompactHistory, Defragment, DefragmentOffline, DropEtcdUrls, DropMember),
     *(ReplaceCertificates, RestartForCertificates, RestartAfterExpiry),
     *(StopForRestore, StartAfterRestore),
+    *(CarryBack, ReturnDowntime, Turn, PointBack, RemoveCopy),
+    *(DowngradeOutage, PutProgramsBack, EnableDowngrade, StepDown),
 )
 
 

@@ -35,9 +35,9 @@ class Rollback:
         return [c for c in reversed(changes_of(self.record)) if type(c).undo is not Change.undo]
 
 
-def run_to_undo(journal: Journal) -> RunRecord | None:
+def run_to_undo(journal: Journal, passing_over: Sequence[str] = ()) -> RunRecord | None:
     """Returns the open run, else the last. A second rollback goes further back only for an open run."""
-    runs = [record for record in reversed(journal.runs) if record.flow != "rollback"]
+    runs = [record for record in reversed(journal.runs) if record.flow not in ("rollback", *passing_over)]
     if begun := next((record for record in runs if record.state == "rolling-back"), None):
         return begun
     if any(record.state == "open" for record in runs):
@@ -65,8 +65,8 @@ def plan(run: Run) -> Rollback | None:
         )
     if _is_half_undone(run):
         return Rollback(record)
-    risks, kept_edits = _look_at_files(run.cluster, record)
-    require_proof("roll back", lambda: risks + _unsafe_restarts(run.cluster, record) + _at_risk(run, record))
+    risks, kept_edits = look_at_files(run.cluster, record.all_of(EditsFiles))
+    require_proof("roll back", lambda: risks + unsafe_restarts(run.cluster, record) + _at_risk(run, record))
     require_rewindable(run, record)
     require_allowed(run, discards := _discards(run, record))
     outages = (change.outage(run) for change in reversed(changes_of(record)))
@@ -120,9 +120,17 @@ def close(run: Run, record: RunRecord) -> None:
     """Requires healthy, equal members. Then ends both runs, so that neither blocks a later repair."""
     if record.flow == "externalize":
         run.members.clear()  # its etcd host is empty again
+    require_equal(run)
+    end(run, record)
+
+
+def require_equal(run: Run) -> None:
     require_ready(run.members)
     if problems := differences(run.members):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
+
+
+def end(run: Run, record: RunRecord) -> None:
     record.state, record.ended = "rolled-back", time.time()
     if run.recorded:
         run.finish()
@@ -146,10 +154,9 @@ def _at_risk(run: Run, record: RunRecord) -> list[AtRisk]:
     return [risk for change in changes_of(record) for risk in change.at_risk(run)]
 
 
-def _look_at_files(cluster: Cluster, record: RunRecord) -> tuple[list[AtRisk], list[tuple[str, str]]]:
+def look_at_files(cluster: Cluster, edits: list[EditsFiles]) -> tuple[list[AtRisk], list[tuple[str, str]]]:
     """Returns the files that cannot be put back, and the host and path of each whose later edit is kept."""
-    changes = record.all_of(EditsFiles)[::-1]
-    changes = [c for c in changes if not (isinstance(c, Restart) and c.had_force_new_cluster)]
+    changes = [c for c in reversed(edits) if not (isinstance(c, Restart) and c.had_force_new_cluster)]
     spec, names = cluster.spec, {name for change in changes for name in change.files}
     listed = (*spec.etcd_hosts, *spec.new_etcd_hosts, *spec.client_hosts, *spec.node_hosts)
     hosts = list({host.name: cluster.host(host) for host in listed if host.name in names}.values())
@@ -158,7 +165,7 @@ def _look_at_files(cluster: Cluster, record: RunRecord) -> tuple[list[AtRisk], l
     return [risk for risks, _ in found for risk in risks], kept
 
 
-def _unsafe_restarts(cluster: Cluster, record: RunRecord) -> list[AtRisk]:
+def unsafe_restarts(cluster: Cluster, record: RunRecord) -> list[AtRisk]:
     if len(cluster.members) < 2 or not any(change.undo_starts_members for change in changes_of(record)):
         return []
     return list(filter(None, each(new_cluster_risk, cluster.members)))

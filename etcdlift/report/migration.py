@@ -15,6 +15,7 @@ from etcdlift.operations.migration.source import Source
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.migration.wave import Wave
 from etcdlift.report.configs import diff_of, edit_json
+from etcdlift.report.keep_writes import way_back
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.spec.migration import Strategy
 from etcdlift.verification.verifier import RuleCount
@@ -38,6 +39,7 @@ def planned(move: PlannedMove) -> Outcome:
         outcome.data["raise_revision"] = asdict(move.raising)
     outcome.absorb(_leases(source, counts, granted={}, done=False))
     outcome.absorb(_wave(move.wave))
+    outcome.absorb(way_back(move))
     outcome.data["estimate"] = {"downtime_seconds": downtime, "total_seconds": total}
     outcome.data["client_changes"] = [edit_json(edit) for edit in edits]
     times = [

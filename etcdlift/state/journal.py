@@ -120,6 +120,11 @@ class RunRecord(BaseModel):
         return bool(self.target.get("discard_writes"))
 
     @property
+    def keeps_writes(self) -> bool:
+        """Whether this rollback was given --keep-writes."""
+        return bool(self.target.get("keep_writes"))
+
+    @property
     def restoring(self) -> str | None:
         """The id of the backup that this restore puts in place."""
         return self.target.get("id")
@@ -168,6 +173,7 @@ class Migration(BaseModel):
     skipped: list[Entry] = Field(default_factory=list)
     clients: dict[str, list[str]] | None = None  # the services that move with this wave, by host
     backup: str | None = None  # from before this wave
+    v2_overwritten: bool = False  # by a rollback that keeps writes, so v2 is no longer as at the cut-over
 
     @property
     def waves(self) -> "list[Migration]":
@@ -237,8 +243,10 @@ class Journal(BaseModel):
         others = [other for other in self.runs if other is not record]
         # However many routine runs and rollbacks follow, the runs that a rollback may undo are kept.
         jobs = [other for other in others if other.flow not in (*ROUTINE, "rollback")]
+        cut_overs = [job for job in jobs if any(change.kind == "cut-over" for change in job.standing)]
         since_open = dropwhile(lambda other: other not in self.open_runs, others)
         kept = [*others[-_RUNS_KEPT:], *self.open_runs, *jobs[-1:], *(r for r in since_open if r in jobs)]
+        kept += cut_overs[-len(self.moved_waves) :] if self.moved_waves else []
         self.runs = [other for other in others if other in kept] + [record]
 
     def run_of(self, change: JournalEntry) -> RunRecord:

@@ -66,6 +66,10 @@ class Change(JournalEntry):
         return False
 
 
+def _has_begun(rollback: RunRecord) -> bool:
+    return any(c.kind == "undo" or (rollback.keeps_writes and c.changes_cluster) for c in rollback.changes)
+
+
 class Run:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -103,7 +107,7 @@ class Run:
         self.cluster.hold(lock)
         self.record = RunRecord(flow=flow)
         for record in self.journal.open_runs:
-            if record.flow == "rollback" and not any(change.kind == "undo" for change in record.changes):
+            if record.flow == "rollback" and not _has_begun(record):
                 record.state = "superseded"  # it was given up in time, and its --discard-writes ends with it
             elif record.flow == flow and record.state == "open":
                 self.record = record

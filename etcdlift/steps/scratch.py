@@ -58,7 +58,7 @@ def scratch_etcd(
         for file in filter(Path.is_file, sorted(data.rglob("*"))):
             twin = f"{member.snap_dir}/{file.name}" if file.suffix == ".snap" else None
             files.write(host, f"{folder}/data/{file.relative_to(data)}", file, twin=twin)
-        if not (data / WAL).exists():
+        if not (prepare or (data / WAL).exists()):
             prepare = (
                 f"mv data/{DB} db; rm -r data; {restore_tool(member)} snapshot restore db --data-dir data"
             )
@@ -167,13 +167,18 @@ def _remove(member: Member, folder: str) -> None:
 def dump_v2(member: Member, data: Path, raft_index: int, into: Path, prepare: str = "") -> None:
     """Writes the whole v2 store in `data` as JSON, which takes an etcd that has replayed the log."""
     with scratch_etcd(member, data, {"snapshot-count": "1"}, prepare=prepare) as scratch:
+        write_v2_store(member, scratch, raft_index, into)
 
-        def read() -> None:
-            newest = snap.newest_snap(member.host, scratch.snap_dir)
-            if not newest or newest.index < raft_index:
-                scratch.api.v3.alarms(60)  # one more entry, which sets a snapshot off
-                raise Transient("the scratch etcd wrote no snapshot", host=member.name)
-            with into.open("wb") as file:
-                file.writelines(snap.store_in(newest.read(member.host)))
 
-        keep_trying(read, _START_LIMIT)
+def write_v2_store(member: Member, scratch: Scratch, raft_index: int, into: Path) -> None:
+    """Does the same with a scratch etcd that runs already, and has a snapshot-count of 1."""
+
+    def write() -> None:
+        newest = snap.newest_snap(member.host, scratch.snap_dir)
+        if not newest or newest.index < raft_index:
+            scratch.api.v3.alarms(60)  # one more entry, which sets a snapshot off
+            raise Transient("the scratch etcd wrote no snapshot", host=member.name)
+        with into.open("wb") as file:
+            file.writelines(snap.store_in(newest.read(member.host)))
+
+    keep_trying(write, _START_LIMIT)

@@ -61,7 +61,7 @@ def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
 def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) -> Audit:
     """Compares v3 with v2 or, once v2 is gone, with the recorded digest."""
     problems, mismatches, notes = list[str](), list[Mismatch](), list[str]()
-    if migration and migration.seal and (migration.v2_removed or not v2_served):
+    if migration and migration.seal and (migration.v2_removed or migration.v2_overwritten or not v2_served):
         problems, note = check_digest(cluster.members, migration.seal)
         notes.append(note)
     elif v2_served:

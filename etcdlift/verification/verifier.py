@@ -180,7 +180,7 @@ class Verifier:
                 self._leased.add(key)  # its time ran out
             elif kv.lease:
                 on_lease[kv.lease].append((key, want and want.expires, rule_ttl, kv.mod_revision))
-        readings = dict(zip(on_lease, _read_leases(v3, list(on_lease), clock), strict=True))
+        readings = dict(zip(on_lease, read_leases(v3, list(on_lease), clock), strict=True))
         moment = self._moment(v3, clock)
         for lease, keys in on_lease.items():
             for key, expires, rule_ttl, revision in keys:
@@ -235,7 +235,7 @@ def without_respelled(found: list[Mismatch], copied_to: int) -> list[Mismatch]:
     return [m for m in found if not (m.path in raw or (m.path in respelled and m.modified <= copied_to))]
 
 
-def _read_leases(v3: V3, leases: list[int], clock: ServerClock) -> Iterator[LeaseReading | None]:
+def read_leases(v3: V3, leases: list[int], clock: ServerClock) -> Iterator[LeaseReading | None]:
     for at in range(0, len(leases), 32):
         before = clock.now()
         replies = list(v3.leases_left(leases[at : at + 32]))

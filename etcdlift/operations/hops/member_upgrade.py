@@ -75,7 +75,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
 
     def undo(self, run: Run) -> None:
         changes = upgrades_in(run.journal.run_of(self))
-        if _needs_rewind(run, changes):
+        if needs_rewind(run, changes):
             _rewind(run, changes)
         else:
             self.restart_on_old_files(run)
@@ -83,7 +83,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
     def discards(self, run: Run) -> Count:
         """Returns the writes a rewind loses. Raises if old programs are gone, or a member is unfit."""
         changes = upgrades_in(run.journal.run_of(self))
-        if self is not changes[0] or not _needs_rewind(run, changes):
+        if self is not changes[0] or not needs_rewind(run, changes):
             return 0
         each(lambda change: change.require_kept(run.member(change.host)), changes)
         each(partial(stage_data.require_fit, staged=restore.is_swapping(run, self.backup)), run.members)
@@ -93,10 +93,10 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
         changes = upgrades_in(run.journal.run_of(self))
         if self is not changes[0]:
             return ""
-        if not _needs_rewind(run, changes):
+        if not needs_rewind(run, changes):
             return "The upgraded members are restarted on their old release, one at a time."
         text = f"The listed clients and all members stop at once, and go back to {self.backup}. "
-        if _with_old_programs(run.cluster, changes):
+        if with_old_programs(run.cluster, changes):
             return text + "That backup is staged first, so etcd is down for about as long as a restart takes."
         return text + "The old programs were not kept, so etcd is down while that backup is staged, too."
 
@@ -117,11 +117,11 @@ def upgrades_in(record: RunRecord, key: str | None = None) -> list[UpgradeEtcd]:
 
 def require_rewindable(run: Run, record: RunRecord) -> None:
     """Raises if undoing the run needs an encrypted backup that cannot be opened."""
-    if (changes := upgrades_in(record)) and _needs_rewind(run, changes):
+    if (changes := upgrades_in(record)) and needs_rewind(run, changes):
         restore.require_decryptable(run.cluster, changes[0].backup)
 
 
-def _needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
+def needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
     """Returns whether the cluster version has risen, or is about to since all members are newer."""
     if changes[0].rewinding is not None or run.record.find(StopEtcd, key=changes[0].backup):
         return True  # one has begun, so the members may have been stopped for it
@@ -135,7 +135,7 @@ def _needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
 def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
     first = changes[0]
     backup = restore.fetch(run.cluster, first.backup)
-    key, old_members = backup.manifest.id, _with_old_programs(run.cluster, changes)
+    key, old_members = backup.manifest.id, with_old_programs(run.cluster, changes)
     if old_members and not restore.is_swapping(run, key):
         restore.stage_on_members(run, old_members, backup, keep_peer_urls=True)
     if first.rewinding is None:
@@ -176,7 +176,7 @@ def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
     run.save()
 
 
-def _with_old_programs(cluster: Cluster, changes: Sequence[UpgradeEtcd]) -> list[Member] | None:
+def with_old_programs(cluster: Cluster, changes: Sequence[UpgradeEtcd]) -> list[Member] | None:
     """Returns the members as they would be with the kept programs, or None if a host has not kept its own."""
     members = []
     for member in cluster.members:

@@ -27,7 +27,7 @@ from etcdlift.steps.swap_data import SwapData
 
 _WAY_BACK = (
     "the cut-over is done, and the way back to v2 is `etcdlift rollback`, "
-    "with --discard-writes if a client has written to v3"
+    "with --keep-writes or --discard-writes if a client has written to v3"
 )
 
 

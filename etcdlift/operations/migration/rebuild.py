@@ -184,18 +184,23 @@ def _digest(cluster: Cluster) -> StoreDigest:
     return migration.seal
 
 
-def _last_v2(cluster: Cluster) -> bytes:
-    """Returns v2 as it was when etcd stopped, from the longest log, which has every acknowledged write."""
+def longest_log(cluster: Cluster, preferred: str = "") -> tuple[Member, tuple[int, int]]:
+    """Returns a stopped member whose log has every acknowledged write, and that log's last term and index."""
 
-    def progress(number: int) -> tuple[int, int, int]:
-        member = cluster.members[number]
+    def progress(member: Member) -> tuple[int, int]:
         snap = newest_snap(member.host, member.snap_dir)
         log = WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0)
         for _ in log.entries():
             pass
-        return log.last_term, log.last_index, number
+        return log.last_term, log.last_index
 
-    member = cluster.members[max(each(progress, range(len(cluster.members))))[2]]
+    logs = zip(cluster.members, each(progress, cluster.members), strict=True)
+    return max(logs, key=lambda log: (log[1], log[0].name == preferred))
+
+
+def _last_v2(cluster: Cluster) -> bytes:
+    """Returns v2 as it was when etcd stopped."""
+    member, _ = longest_log(cluster)
     with workspace(cluster) as folder:
         last = capture(member, folder, cluster.tick, v3=False, stopped=True)
         copy_db = f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"

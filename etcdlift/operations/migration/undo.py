@@ -40,6 +40,9 @@ class Copy(Change):
         migration, record = self._wave_to_undo(run), run.journal.run_of(self)
         if migration is None or migration.strategy != "online":
             return []
+        if migration.v2_overwritten:
+            what = "an earlier `rollback --keep-writes` has carried later writes to v2, and was not finished"
+            return [AtRisk(what, f"run that again, or use `etcdlift restore` with {migration.backup}")]
         if upgrades_in(record) and not all(on is True for on in attempt_each(serves_v2, run.members)):
             return []  # undoing the hops comes first, and turns v2 on again for the checks that follow
         return self._unsafe_in_v2(run.cluster, migration)
@@ -87,7 +90,7 @@ class Copy(Change):
         for _ in range(5):
             written, unproved = ownership.divide(others(by_lease := Counter[int]()), directories)
             if not (written or by_lease):
-                _revoke_unused(v3, our_leases)
+                revoke_unused(v3, our_leases)
                 return unproved
             copied = filter(ownership.is_as_copied, v3.scan(FIRST, PAST, 0, keys_only=True))
             delete_from_v3(v3, chain(written, copied), run.cluster.limits, partial(risks_of, written))
@@ -142,7 +145,7 @@ class Copy(Change):
         }
 
 
-def _revoke_unused(v3: V3, ours: set[int]) -> None:
+def revoke_unused(v3: V3, ours: set[int]) -> None:
     """Revokes those of the copy's leases that have no key left."""
     requests = (rpc.LeaseTimeToLiveRequest(ID=lease, keys=True) for lease in ours)
     replies = v3.pipeline_or_rejection("LeaseTimeToLive", requests, 32)

@@ -1,0 +1,78 @@
+"""Writes a difference to v2. Each write is conditional, so none replaces what it has not seen."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice
+from operator import methodcaller
+from typing import TypeVar
+
+from etcdlift.base import each, to_text
+from etcdlift.cluster.clock import ServerClock
+from etcdlift.etcd.v2 import V2
+from etcdlift.keyspace.back.difference import Comparison, Difference
+from etcdlift.keyspace.back.v3_view import Held
+from etcdlift.keyspace.mirror import Row, ancestors
+from etcdlift.spec.migration import FENCE
+
+T = TypeVar("T")
+_AT_ONCE = 32
+_BATCH = 500
+_FILLER = "/_etcdlift-index"  # it has a fence's value, so whatever reads v2 passes over it
+_KEPT_EVENTS = 1000  # by v2, for watches
+
+
+class Carrier:
+    def __init__(self, comparison: Comparison, tick: Callable[[], None]) -> None:
+        self.indexes: set[int] = set()  # the v2 indexes of its puts
+        self._comparison, self._mirror, self._tick = comparison, comparison.mirror, tick
+
+    def write(self, v2: V2, clock: ServerClock, due: Difference, rate: int | None) -> None:
+        """A write whose condition fails is left to the next look, which reads that key again."""
+        mirror, view, ends = self._mirror, self._comparison.view, self._comparison.ends
+
+        def put(pair: tuple[Held | None, Row | None]) -> None:
+            held, row = pair
+            assert held and held.path
+            fields: dict[str, object] = {"value": held.value}
+            if end := ends.get(held.lease):
+                fields["ttl"] = max(1, math.ceil(end.latest - clock.now()))
+            replaces = row and not (row.expires and row.expires <= clock.now())
+            fields |= {"prevIndex": row.modified} if row and replaces else {"prevExist": "false"}
+            self.indexes.add(v2.put_if(to_text(held.path), **fields))
+
+        rows = (row for row in map(mirror.row, due.deletes) if row)
+        self._each(lambda row: v2.delete(row.path, prevIndex=row.modified), rows, rate)
+        self.remove_fences(v2, [path for path, node in due.in_the_way.items() if not node.is_directory])
+        # v3 has no directories, so one that has lost its last key is gone there. The outermost stay.
+        emptied = {up for row in map(mirror.row, due.deletes) if row for up in self._inner_parents(row.path)}
+        emptied = {path for path in emptied if not view.first_under(path)}
+        self._remove_empty(v2, emptied | {path for path, node in due.in_the_way.items() if node.is_directory})
+        self._each(lambda path: v2.put_if(path, dir="true", prevExist="true"), due.expiring)
+        self._each(put, ((view.held(key), mirror.row(key)) for key in due.puts), rate)
+
+    def remove_fences(self, v2: V2, paths: Iterable[str]) -> None:
+        self._each(lambda path: v2.delete(path, prevValue=FENCE), paths)
+
+    def raise_index(self, v2: V2, revision: int, rate: int | None) -> None:
+        """Writes until v2 has forgotten the events up to `revision`, so a watch from there must list again."""
+        if (gap := revision + _KEPT_EVENTS + 1 - v2.index()) > 0:
+            self._each(lambda _: v2.put(_FILLER, value=FENCE), range(gap), rate)
+            v2.delete(_FILLER, prevValue=FENCE)
+
+    def _inner_parents(self, path: str) -> Iterator[str]:
+        root = self._comparison.view.claims.policies.root_of(path)
+        return (parent for parent in ancestors(path) if root and len(parent) > len(root))
+
+    def _remove_empty(self, v2: V2, directories: Iterable[str]) -> None:
+        depth = methodcaller("count", "/")
+        for _, level in groupby(sorted(directories, key=depth, reverse=True), depth):
+            self._each(lambda path: v2.delete(path, dir="true"), level)
+
+    def _each(self, work: Callable[[T], object], items: Iterable[T], rate: int | None = None) -> None:
+        remaining = iter(items)
+        while batch := list(islice(remaining, min(_BATCH, rate or _BATCH))):
+            began = time.monotonic()
+            each(work, batch, _AT_ONCE)
+            time.sleep(max(0, began + len(batch) / rate - time.monotonic()) if rate else 0)
+            self._tick()

@@ -1,0 +1,56 @@
+"""Takes a wave's keys out of v3, once v2 has them and the clients are back there."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from etcdlift.base import AtRisk, Transient
+from etcdlift.cluster import pick, serves_v2
+from etcdlift.cluster.member import advice_to_serve_v2
+from etcdlift.etcd.v3 import FIRST, PAST
+from etcdlift.keyspace.back.v2_form import CARRIED
+from etcdlift.keyspace.deletion import delete_from_v3
+from etcdlift.operations.migration.undo import revoke_unused
+from etcdlift.operations.way_back.carry import claims_of
+from etcdlift.operations.way_back.turn import Turn
+from etcdlift.steps.run import Change, Run
+
+_ROUNDS = 8  # a batch is skipped if one of its keys expires meanwhile
+
+
+class RemoveCopy(Change):
+    KIND = "remove-copy"
+
+
+@dataclass
+class Remains:
+    kept: list[bytes] = field(default_factory=list)  # in both stores, since another client may own them
+    late: list[bytes] = field(default_factory=list)  # written to v3 after the turn, so v2 lacks that
+
+
+def remove_copy(run: Run, turn: Turn) -> Remains:
+    """Deletes the wave's own keys that nobody has written since v2 was verified against them."""
+    claims = claims_of(run.cluster, turn.wave, turn.clients_in(run.cluster))
+    leases: set[int] = set()
+    with run.change(RemoveCopy(key=turn.key)):
+        for _ in range(_ROUNDS):
+            v3, remains, due = pick(run.members, leader=True).api.v3, Remains(), list[Any]()
+            for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
+                claim = claims.of(kv)
+                if kv.mod_revision > turn.revision:
+                    remains.late += [kv.key] if claim in CARRIED else []
+                elif claim == "unsure":
+                    remains.kept.append(kv.key)
+                elif claim != "other":
+                    due.append(kv)
+            if not due:
+                revoke_unused(v3, leases)
+                return remains
+            delete_from_v3(v3, due, run.cluster.limits, partial(_unless_v2_is_served, run))
+            leases |= {kv.lease for kv in due if kv.lease and kv.mod_revision <= claims.cut_at}
+        raise Transient("the keys in v3 keep changing: is a v3 client still running?")
+
+
+def _unless_v2_is_served(run: Run) -> list[AtRisk]:
+    what = "its v2 store is not served, so v3 has the only copy that clients can use"
+    return [AtRisk(what, advice_to_serve_v2(m), m.name) for m in run.members if not serves_v2(m)]

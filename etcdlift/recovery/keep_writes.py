@@ -1,0 +1,264 @@
+"""Plans a rollback that keeps what clients have written since, and keeps the journal straight around it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from etcdlift.base import LiftError, Refused, Release, Stopped, Transient, require_proof, some, to_text
+from etcdlift.cluster import Findings, pick, serves_v2
+from etcdlift.cluster.checks import check_cluster
+from etcdlift.cluster.member import advice_to_serve_v2
+from etcdlift.etcd.gates import ROLLING_DOWNGRADE
+from etcdlift.etcd.v3 import FIRST, PAST
+from etcdlift.keyspace.back.difference import Difference
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, needs_rewind, upgrades_in
+from etcdlift.operations.migration import rebuild
+from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
+from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.repair.purge import moved_wave
+from etcdlift.operations.way_back.carry import MOST_FILLERS, Carry, CarryBack
+from etcdlift.operations.way_back.checks import check_older_release, check_v2_is_guarded
+from etcdlift.operations.way_back.downgrade import old_members
+from etcdlift.operations.way_back.turn import Turn, renumber_waves
+from etcdlift.recovery import rollback
+from etcdlift.recovery.kinds import changes_of, loose_ends
+from etcdlift.state.journal import Journal, Migration, RunRecord
+from etcdlift.steps import stage_data
+from etcdlift.steps.client_api import ClientConfig
+from etcdlift.steps.edit_files import EditsFiles
+from etcdlift.steps.run import Change, Run
+from etcdlift.steps.stop_writers import Undo, WouldDiscard
+
+# These leave v3 as its clients have it, so there is nothing in them to undo.
+_PASSED_OVER = ("purge-v2", "reattach-ttls")
+_BOTH = "run `etcdlift rollback` with --keep-writes to carry them back, or with --discard-writes to lose them"
+_COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
+
+
+@dataclass
+class KeepPlan:
+    record: RunRecord
+    findings: Findings
+    changes: list[Change]  # to undo before the data goes back to v2, last first
+    wave: Migration | None  # to carry back
+    old_release: Release | None = None  # if hops are undone
+    by_snapshot: bool = False
+    carry: Carry | None = None
+    due: Difference | None = None  # None while v2 is not served
+    kept_edits: list[tuple[str, str]] = field(default_factory=list)
+
+
+def choose(run: Run, *, keep: bool, discard: bool, wave: int | None) -> None:
+    """Records the flags in the run. One that has begun goes on as it began."""
+    record = run.record
+    if keep and discard:
+        raise Refused("--keep-writes and --discard-writes contradict each other", advice="give one of them")
+    if wave is not None and not keep:
+        raise Refused("--wave works only with --keep-writes", advice="add --keep-writes, or leave out --wave")
+    if record.keeps_writes:
+        if discard or wave not in (None, record.target.get("wave")):
+            advice = "finish it with `etcdlift rollback`, or use `etcdlift restore`"
+            raise Refused(f"run {record.id} has begun to roll back with other flags", advice=advice)
+    elif keep and run.recorded:
+        advice = "finish it with `etcdlift rollback`; it backs up the writes that it discards"
+        raise Refused(f"run {record.id} has begun to roll back without --keep-writes", advice=advice)
+    elif keep or discard:
+        record.target |= {"keep_writes": True, "wave": wave} if keep else {"discard_writes": True}
+
+
+def run_to_undo(run: Run) -> RunRecord | None:
+    """Returns the run whose later writes are to be kept, or None if a plain rollback does the same."""
+    journal, target = run.journal, run.record.target
+    if not run.record.keeps_writes:
+        return None
+    if begun := next((record for record in journal.runs if record.id == target.get("run")), None):
+        return begun
+    if (number := target.get("wave")) is not None:
+        return _run_of_wave(journal, moved_wave(journal, number))
+    record = rollback.run_to_undo(journal, _PASSED_OVER)
+    return record if record and (upgrades_in(record) or _wave_of(journal, record)) else None
+
+
+def ends_to_settle(run: Run) -> list[Change]:
+    """Returns the unfinished changes of the run to undo, and those of an interrupted rollback."""
+    return [*rollback.ends_to_settle(run.journal), *loose_ends(run.record)]
+
+
+def interrupted_undos(run: Run, record: RunRecord) -> list[Change]:
+    """Returns the changes whose undo has begun. It may have left a member stopped."""
+    keys = {own.key for own in run.record.all_of(Undo) if own.state == "started"}
+    return [change for change in changes_of(record) if f"{change.number} {change.kind}" in keys]
+
+
+def plan(run: Run, record: RunRecord) -> KeepPlan:
+    """Raises Refused, with nothing stopped, if the data or a config cannot go back."""
+    cluster, findings = run.cluster, Findings(run.spec.waive)
+    if run.record.find(Turn, key=record.id):
+        return KeepPlan(record, findings, [], None)
+    check_cluster(cluster, findings, any_count=True)
+    findings.require_none()
+    changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
+    result = KeepPlan(
+        record, findings, [c for c in changes if not _moved_data(c)], _wave_of(run.journal, record)
+    )
+    edits = [c for c in record.all_of(EditsFiles) if c in result.changes or isinstance(c, ClientConfig)]
+    risks, result.kept_edits = rollback.look_at_files(cluster, edits)
+    restarts = rollback.unsafe_restarts(cluster, record) if result.changes else []
+    require_proof("roll back", lambda: risks + restarts)
+    if upgrades := [change for change in reversed(result.changes) if isinstance(change, UpgradeEtcd)]:
+        _check_hops(run, result, upgrades)
+    if result.wave:
+        _check_wave(run, result, result.wave, after_hops=bool(upgrades))
+    findings.require_none()
+    return result
+
+
+def begin(run: Run, record: RunRecord) -> None:
+    """Ties the rollback to this run, from its first change on."""
+    run.record.target["run"] = record.id
+
+
+def carry_for(run: Run, plan: KeepPlan) -> Carry:
+    """Returns the plan's own, unless hops have been undone since, which may have started a new log."""
+    if plan.old_release or not plan.carry:
+        plan.wave, plan.findings = _wave_of(run.journal, plan.record), Findings(run.spec.waive)
+        assert plan.wave
+        _check_wave(run, plan, plan.wave, after_hops=False)
+        plan.findings.require_none()
+    assert plan.carry
+    return plan.carry
+
+
+@contextmanager
+def giving_up_on_refusal(run: Run, record: RunRecord) -> Iterator[None]:
+    """Ends the rollback after a failure that left nothing half done, so the operator may keep the upgrade."""
+    try:
+        yield
+    except (Stopped, Transient):
+        raise
+    except LiftError:
+        own = run.record
+        half_done = [change for change in own.unfinished if change.changes_cluster]
+        if run.recorded and not own.find(Turn, key=record.id):
+            for change in [c for c in half_done if isinstance(c, CarryBack)]:
+                change.settle(run)
+            if all(change.state != "started" for change in half_done):
+                record.state = "open" if record.state == "rolling-back" else record.state
+                own.state = "superseded"
+                run.save()
+        raise
+
+
+def close(run: Run, record: RunRecord) -> None:
+    """Requires healthy, equal members, and ends both runs."""
+    rollback.require_equal(run)
+    only_a_wave = run.record.target.get("wave")
+    if turn := run.record.find(Turn, key=record.id):
+        for change in changes_of(record):
+            if _moved_data(change):
+                change.state = "undone"
+        renumber_waves(run, turn)
+    for later in run.journal.runs[run.journal.runs.index(record) + 1 :]:
+        # Their backups have this wave in v3, so no rollback may go back to them. A purge has lost its cause.
+        if turn and later.flow in (("upgrade", *_PASSED_OVER) if only_a_wave else _PASSED_OVER):
+            later.state = "superseded" if later.state != "rolled-back" else later.state
+    rollback.end(run, record)
+
+
+@contextmanager
+def offering_both(run: Run) -> Iterator[None]:
+    """Has a plain rollback's refusal name --keep-writes, wherever that would work."""
+    try:
+        yield
+    except Refused as refusal:
+        record = rollback.run_to_undo(run.journal, _PASSED_OVER)
+        if not record or record.flow != "upgrade":
+            if run.record.keeps_writes and isinstance(refusal, WouldDiscard):
+                refusal.advice = f"--keep-writes can undo only an upgrade; {refusal.advice}"
+        elif upgrades_in(record) or _wave_of(run.journal, record):
+            if isinstance(refusal, WouldDiscard):
+                refusal.advice = _BOTH
+            elif record is not rollback.run_to_undo(run.journal):
+                refusal.advice += f", or undo the upgrade {record.id} with `etcdlift rollback --keep-writes`"
+        elif isinstance(refusal, WouldDiscard):
+            finish = "finish the cut-over with `etcdlift upgrade`, and then roll back with --keep-writes"
+            refusal.advice = f"to keep them, {finish}; {refusal.advice}"
+        raise
+
+
+def _moved_data(change: Change) -> bool:
+    """Returns whether the change is a part of the migration, which carrying back undoes in its own way."""
+    return isinstance(change, Copy | MigrationDowntime | ClientConfig | CutOver) or change.key == rebuild.KEY
+
+
+def _wave_of(journal: Journal, record: RunRecord) -> Migration | None:
+    """Returns the wave that this run cut over, if it did."""
+    copy = next(iter(record.all_of(Copy)), None) if record.find(CutOver) else None
+    return next((wave for wave in journal.moved_waves if copy and wave.number == copy.wave), None)
+
+
+def _run_of_wave(journal: Journal, wave: Migration) -> RunRecord:
+    runs = (r for r in reversed(journal.runs) if r.state != "rolled-back" and _wave_of(journal, r) is wave)
+    if not (record := next(runs, None)):
+        advice = f"use `etcdlift restore` with {wave.backup or 'a backup from before it'}"
+        raise Refused(f"the journal no longer has the run that moved wave {wave.number}", advice=advice)
+    if other := next((r for r in journal.open_runs if r.flow == "upgrade" and r is not record), None):
+        advice = "finish it with `etcdlift upgrade`, or undo it with `etcdlift rollback`"
+        raise Refused(f"the upgrade {other.id} has not ended", advice=advice)
+    return record
+
+
+def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
+    findings, old = plan.findings, min(change.old for change in upgrades)
+    findings.attempt_each("programs", lambda change: change.require_kept(run.member(change.host)), upgrades)
+    plan.old_release = old
+    if not needs_rewind(run, upgrades):
+        return
+    findings.attempt("older-release", lambda: check_older_release(run.members, old, findings))
+    plan.by_snapshot = (old.major, old.minor + 1) < ROLLING_DOWNGRADE
+    if plan.by_snapshot:
+        findings.attempt("programs", lambda: old_members(run, upgrades))
+        findings.attempt_each("etcd", stage_data.require_fit, run.members)
+
+
+def _check_wave(run: Run, plan: KeepPlan, wave: Migration, *, after_hops: bool) -> None:
+    findings, v3 = plan.findings, pick(run.members, leader=True).api.v3
+    if not wave.seal or v3.revision() < wave.seal.revision:
+        advice = f"use `etcdlift restore` with {wave.backup or 'a backup from before the upgrade'}"
+        raise Refused(
+            "the journal lacks the cut-over's revision, or v3 has gone back behind it", advice=advice
+        )
+    off = [member for member in run.members if not serves_v2(member)]
+    if off and not after_hops:  # undoing the hops brings back the configs that served it
+        raise Refused("its v2 store is not served", host=off[0].name, advice=advice_to_serve_v2(off[0]))
+    plan.carry = carry = Carry(run, plan.record.id, wave)
+    due = carry.look(v2=not off)
+    if not off:
+        plan.due = due
+        findings.attempt("auth", lambda: check_v2_is_guarded(run.cluster, findings))
+        _check_revisions(run, carry, findings)
+    if unsure := carry.view.claimed_as("unsure"):
+        what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
+        findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
+    outside = [kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True)]
+    new = [
+        kv.key for kv in outside if kv.create_revision > carry.claims.cut_at and kv.key != _COMPACTION_NOTE
+    ]
+    scope, others = wave.scope, carry.view.claimed_as("other", carry.claims.cut_at)
+    if new := new + [key for key in others if to_text(key) in scope]:
+        what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(new)}"
+        findings.warn("ownership", what)
+
+
+def _check_revisions(run: Run, carry: Carry, findings: Findings) -> None:
+    """An API server's clients hold v3 revisions, and will use them as v2 indexes."""
+    if not any(client.profile.to_json for client in carry.clients):
+        return
+    api = pick(run.members, leader=True).api
+    gap = api.v3.revision() - api.v2.index()
+    carry.raises_index = gap <= MOST_FILLERS
+    if not carry.raises_index:
+        what = f"the v2 index is {gap:,} below the v3 revision, so a watch that resumes from one sees nothing"
+        findings.warn(
+            "revisions", what, advice="afterwards restart every kubelet, controller and other watcher"
+        )

@@ -1,0 +1,112 @@
+"""Words a rollback that keeps writes, and the way back that a migration's plan leaves."""
+
+from etcdlift.base import printable, some
+from etcdlift.cluster.client import Client, ConfigFile
+from etcdlift.etcd.gates import ROLLING_DOWNGRADE, name_of
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
+from etcdlift.operations.migration.survey import PlannedMove
+from etcdlift.operations.way_back.carry import Carry
+from etcdlift.operations.way_back.downgrade import DowngradeOutage
+from etcdlift.operations.way_back.remove_copy import Remains
+from etcdlift.operations.way_back.turn import ReturnDowntime
+from etcdlift.recovery.keep_writes import KeepPlan
+from etcdlift.report.findings import findings_outcome
+from etcdlift.report.outcome import Lines, Outcome
+
+
+def way_back(move: PlannedMove) -> Outcome:
+    """Says whether `rollback --keep-writes` will be able to return, which depends on the media type."""
+    servers = [client for client in move.wave.clients if client.profile.to_json]
+    protobuf = [client.name for client in servers if not _will_store_json(client)]
+    lines = ["`etcdlift rollback --keep-writes` returns to v2, with all that clients have written since"]
+    if protobuf:
+        lines = [
+            f"the API servers on {some(protobuf)} will store protobuf, which their v2 backend cannot read",
+            "so the way back is `etcdlift rollback --discard-writes`, which loses all that is written since",
+            "with `migration.keep_json: true` they store JSON, and `rollback --keep-writes` loses nothing",
+        ]
+    elif servers:
+        lines += [
+            "that holds while the API servers store JSON, which is larger and slower than protobuf",
+            "once you set their storage-media-type to protobuf, only `rollback --discard-writes` is left",
+        ]
+    return Outcome(data={"can_keep_writes": not protobuf}, parts=[Lines("The way back", lines)])
+
+
+def _will_store_json(client: Client) -> bool:
+    config, edits = client.config(), client.v3_edits()
+    if not (config and client.profile.to_json):
+        return True
+    text = edits[0].new if edits else config.text
+    return client.profile.to_json(ConfigFile(text, config.source)) == text
+
+
+def proposal(plan: KeepPlan) -> Outcome:
+    effects = []
+    if old := plan.old_release:
+        rolling = [
+            c for c in plan.changes if isinstance(c, UpgradeEtcd) and c.key >= name_of(ROLLING_DOWNGRADE)
+        ]
+        if rolling:
+            effects.append("etcd's rolling downgrade takes back each hop to 3.6 or later, with no outage.")
+            effects.append("That has not been run against real binaries: rehearse it on a copy.")
+        if plan.by_snapshot:
+            effects += [
+                f"A snapshot of both stores is proven on etcd {old}, and sent to the hosts, while etcd runs.",
+                "OUTAGE: the listed clients and all members then stop at once. The last writes are added to "
+                f"that snapshot, and the members start on it as etcd {old}.",
+                "The revision and its history stay. The cluster's id changes, and each lease starts again.",
+            ]
+        elif not rolling:
+            effects.append("The upgraded members are restarted on their old release, one at a time.")
+    if plan.wave:
+        due = plan.due
+        counted = f": {len(due.puts)} keys to put, and {len(due.deletes)} to delete" if due else ""
+        effects += [
+            f"While the clients run, v2 is made equal to v3{counted}.",
+            f"The clients of wave {plan.wave.number} stop for the last writes, and start on their old configs.",
+            "Their keys are then deleted from v3.",
+        ]
+    for host, path in plan.kept_edits:
+        effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
+    outcome = findings_outcome(plan.findings)
+    outcome.summary = f"Roll back the upgrade run {plan.record.id}, and keep the clients' writes."
+    outcome.parts.append(Lines("What happens", effects or ["The wave's keys are deleted from v3."]))
+    if plan.changes:
+        outcome.parts.append(Lines("To undo", list(map(str, plan.changes))))
+    return outcome
+
+
+def carried(carry: Carry, downtime: ReturnDowntime) -> Outcome:
+    data: dict[str, object] = {"carried_back": {"put": carry.put, "deleted": carry.deleted}}
+    lines = [f"{carry.put} puts and {carry.deleted} deletes were carried to v2, and verified"]
+    if downtime.stopped_at and downtime.restarted_at:
+        seconds = round(downtime.restarted_at - downtime.stopped_at, 2)
+        data["downtime"] = {"from": downtime.stopped_at, "to": downtime.restarted_at, "seconds": seconds}
+        lines.append(f"the clients were down for {seconds:.1f} s")
+    return Outcome(data=data, parts=[Lines("Back on v2", lines)])
+
+
+def downgraded(outage: DowngradeOutage) -> Outcome:
+    facts = {"revision": outage.revision, "keys": outage.keys, "outage_seconds": outage.etcd_seconds}
+    line = f"{outage.keys} v3 keys at revision {outage.revision}; etcd was down for {outage.etcd_seconds} s"
+    return Outcome(data={"downgrade": facts}, parts=[Lines("Back on the older etcd", [line])])
+
+
+def remaining(remains: Remains) -> Outcome:
+    outcome = Outcome(data={"kept_in_v3": list(map(printable, remains.kept[:100]))})
+    if remains.kept:
+        lines = [
+            f"these keys are in v2 now, and in v3 too, since another client may own them: {some(remains.kept)}",
+            "delete the migrated clients' with `etcdctl del`, or the next upgrade will find them in its way",
+        ]
+        outcome.parts.append(Lines("Left in v3", lines))
+    if remains.late:
+        outcome.ok, outcome.failure_status = False, 1
+        outcome.data["written_to_v3"] = list(map(printable, remains.late[:100]))
+        lines = [
+            f"a client has written these keys to v3 since the others left, and v2 lacks that: {some(remains.late)}",
+            "move that client to v2, copy what it wrote if that is wanted, and delete it from v3",
+        ]
+        outcome.parts.append(Lines("Next", lines))
+    return outcome

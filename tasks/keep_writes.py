@@ -1,0 +1,102 @@
+from contextlib import ExitStack
+
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
+from etcdlift.operations.way_back import rolling, turn
+from etcdlift.operations.way_back.carry import Carry
+from etcdlift.operations.way_back.downgrade import Downgrade
+from etcdlift.operations.way_back.remove_copy import remove_copy
+from etcdlift.operations.way_back.turn import ReturnDowntime, Turn
+from etcdlift.recovery import keep_writes
+from etcdlift.recovery.keep_writes import KeepPlan
+from etcdlift.report import keep_writes as words
+from etcdlift.report.findings import findings_outcome
+from etcdlift.report.recovery import rolled_back
+from etcdlift.state.journal import RunRecord
+from etcdlift.tasks.job import Job, step
+
+
+@step("Plan the way back")
+def plan_way_back(job: Job, record: RunRecord) -> KeepPlan:
+    """Refuses if a key has no v2 form, or the older etcd cannot hold the data."""
+    plan = keep_writes.plan(job.run, record)
+    job.note(f"{len(plan.findings.checked)} checks passed")
+    return plan
+
+
+@step("Restart {upgrade.host} on etcd {upgrade.old_release}")
+def step_down(job: Job, record: RunRecord, upgrade: UpgradeEtcd) -> None:
+    """Gives one member its old programs and config, while the others serve."""
+    rolling.step_down(job.run, record, upgrade)
+
+
+@step("Prove a snapshot on the older etcd")
+def prove_downgrade(job: Job, record: RunRecord) -> Downgrade:
+    """Starts the old release on a snapshot of both stores, and sends that to the hosts."""
+    downgrade = Downgrade(job.run, record)
+    job.note(f"{downgrade.prove().keys} v3 keys")
+    return downgrade
+
+
+@step("Stop everything, and start the older etcd", retry=False)
+def carry_out_downgrade(job: Job, downgrade: Downgrade) -> None:
+    """Adds the last writes to the snapshot, and restores it on every member."""
+    outage = downgrade.carry_out()
+    job.outcome.absorb(words.downgraded(outage))
+    job.note(f"etcd was down for {outage.etcd_seconds} s")
+
+
+@step("Carry v3 back to v2")
+def carry_back(job: Job, plan: KeepPlan) -> Carry:
+    """Makes v2 equal to v3 while the clients run."""
+    carry = keep_writes.carry_for(job.run, plan)
+    job.note(f"{carry.carry()} keys written or deleted")
+    return carry
+
+
+@step("Verify v2")
+def verify_ahead(job: Job, carry: Carry) -> None:
+    """Compares every key, value and expiry with v3, still while the clients run."""
+    job.note(f"{carry.verify_ahead()} keys")
+
+
+@step("Stop the clients", retry=False)
+def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) -> ReturnDowntime:
+    """They start again on v3 if `stack` ends with a failure before the turn."""
+    return stack.enter_context(turn.clients_down(carry, record))
+
+
+@step("Carry the last writes")
+def carry_rest(job: Job, carry: Carry) -> None:
+    """Carries what changed since the last pass, and removes the fences."""
+    job.note(f"{carry.carry(last=True)} keys written or deleted")
+
+
+@step("Verify the last writes")
+def verify_rest(job: Job, carry: Carry) -> None:
+    """Compares whatever changed in either store, and requires that v3 stays unwritten."""
+    job.note(f"{carry.verify_rest()} keys")
+
+
+@step("Start the clients on v2")
+def turn_back(job: Job, carry: Carry, record: RunRecord, downtime: ReturnDowntime) -> None:
+    """Records that v2 is the live store again, and puts the clients' old configs back."""
+    turn.turn_back(carry, record)
+    turn.end_downtime(job.run, downtime)
+    job.outcome.absorb(words.carried(carry, downtime))
+
+
+@step("Delete the wave's keys from v3")
+def delete_copy(job: Job, done: Turn) -> None:
+    """Deletes only keys that nobody has written since v2 was verified against them."""
+    job.outcome.absorb(words.remaining(remove_copy(job.run, done)))
+
+
+@step("Verify")
+def close_way_back(job: Job, plan: KeepPlan) -> None:
+    """Requires equal members, and records the rollback."""
+    keep_writes.close(job.run, plan.record)
+    result = rolled_back(plan.record.id)
+    job.outcome.absorb(findings_outcome(plan.findings))
+    job.outcome.absorb(result)
+    kept = "The clients' writes are kept." if job.outcome.ok else "But v3 has writes that v2 lacks."
+    job.outcome.summary = f"{result.summary} {kept}"
