@@ -62,20 +62,26 @@ def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:
         keeping.begin(job.run, record)
         if plan.wave or plan.by_snapshot:
             back_up(job, reuse=True)
-        for change in plan.changes:
-            if change.state == "undone":  # with an earlier one
-                continue
-            if not isinstance(change, UpgradeEtcd):
-                undo_change(job, record, change)
-            elif can_roll(job.run, upgrades_in(record, change.key)):
-                back.step_down(job, record, change)
-            else:
-                back.carry_out_downgrade(job, back.prove_downgrade(job, record))
+        if plan.old_release:  # first, since the newer etcd may not serve v2
+            _undo_changes(job, plan)
         if plan.wave:
             _return_to_v2(job, plan)
     if turn := job.run.record.find(Turn, key=record.id):
         back.delete_copy(job, turn)
+    _undo_changes(job, plan)
     back.close_way_back(job, plan)
+
+
+def _undo_changes(job: Job, plan: KeepPlan) -> None:
+    for change in plan.changes:
+        if change.state == "undone":
+            continue
+        if not isinstance(change, UpgradeEtcd):
+            undo_change(job, plan.record, change)
+        elif can_roll(job.run, upgrades_in(plan.record, change.key)):
+            back.step_down(job, plan.record, change)
+        else:
+            back.carry_out_downgrade(job, back.prove_downgrade(job, plan.record))
 
 
 def _return_to_v2(job: Job, plan: KeepPlan) -> None:

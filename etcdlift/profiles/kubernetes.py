@@ -75,7 +75,7 @@ def _with_flag(flag: str, value: str, config: ConfigFile) -> str:
         config.source,
         None,
         f"found neither --{flag} nor a place for it beside --etcd-servers",
-        advice=f"give the file with kube-apiserver's flags as `config`, and add --{flag}={_ON_V2[flag]} to it",
+        advice=f"give the file with kube-apiserver's flags as `config`, with --{flag}={_ON_V2[flag]} in it",
     )
 
 

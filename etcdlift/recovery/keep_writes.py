@@ -39,8 +39,8 @@ _COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
 class KeepPlan:
     record: RunRecord
     findings: Findings
-    changes: list[Change]  # to undo before the data goes back to v2, last first
-    wave: Migration | None  # to carry back
+    changes: list[Change]  # to undo, last first, apart from the migration's
+    wave: Migration | None = None  # to carry back
     old_release: Release | None = None  # if hops are undone
     by_snapshot: bool = False
     carry: Carry | None = None
@@ -93,14 +93,13 @@ def interrupted_undos(run: Run, record: RunRecord) -> list[Change]:
 def plan(run: Run, record: RunRecord) -> KeepPlan:
     """Raises Refused, with nothing stopped, if the data or a config cannot go back."""
     cluster, findings = run.cluster, Findings(run.spec.waive)
-    if run.record.find(Turn, key=record.id):
-        return KeepPlan(record, findings, [], None)
+    changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
+    result = KeepPlan(record, findings, [change for change in changes if not _moved_data(change)])
+    if run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
+        return result
     check_cluster(cluster, findings, any_count=True)
     findings.require_none()
-    changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
-    result = KeepPlan(
-        record, findings, [c for c in changes if not _moved_data(c)], _wave_of(run.journal, record)
-    )
+    result.wave = _wave_of(run.journal, record)
     edits = [c for c in record.all_of(EditsFiles) if c in result.changes or isinstance(c, ClientConfig)]
     risks, result.kept_edits = rollback.look_at_files(cluster, edits)
     restarts = rollback.unsafe_restarts(cluster, record) if result.changes else []

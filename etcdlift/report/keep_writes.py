@@ -64,7 +64,7 @@ def proposal(plan: KeepPlan) -> Outcome:
         counted = f": {len(due.puts)} keys to put, and {len(due.deletes)} to delete" if due else ""
         effects += [
             f"While the clients run, v2 is made equal to v3{counted}.",
-            f"The clients of wave {plan.wave.number} stop for the last writes, and start on their old configs.",
+            f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
             "Their keys are then deleted from v3.",
         ]
     for host, path in plan.kept_edits:
@@ -97,7 +97,7 @@ def remaining(remains: Remains) -> Outcome:
     outcome = Outcome(data={"kept_in_v3": list(map(printable, remains.kept[:100]))})
     if remains.kept:
         lines = [
-            f"these keys are in v2 now, and in v3 too, since another client may own them: {some(remains.kept)}",
+            f"v2 has these keys, and v3 keeps them, since they may be another client's: {some(remains.kept)}",
             "delete the migrated clients' with `etcdctl del`, or the next upgrade will find them in its way",
         ]
         outcome.parts.append(Lines("Left in v3", lines))
@@ -105,7 +105,7 @@ def remaining(remains: Remains) -> Outcome:
         outcome.ok, outcome.failure_status = False, 1
         outcome.data["written_to_v3"] = list(map(printable, remains.late[:100]))
         lines = [
-            f"a client has written these keys to v3 since the others left, and v2 lacks that: {some(remains.late)}",
+            f"a client has written to v3 since the others left, and v2 lacks that: {some(remains.late)}",
             "move that client to v2, copy what it wrote if that is wanted, and delete it from v3",
         ]
         outcome.parts.append(Lines("Next", lines))

@@ -148,6 +148,28 @@ def test_patroni_moves_to_v3_and_back_with_no_failover(make_lab, lift):
 
 
 @pytest.mark.timeout(900)
+def test_patroni_comes_back_past_a_hop_and_to_v2_with_its_changes_and_no_failover(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.4", profile="patroni", keys=0, tls=False)
+    lab.offer("3.5")
+    databases = primary, replica = Database(lab, "pg1"), Database(lab, "pg2")
+    before = [(db.identity(), db.config.read_text()) for db in databases]
+    with inserting(primary) as rows:
+        lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes")
+        dynamic = json.loads(v3_value(lab, "config")) | {"maximum_lag_on_failover": 12345}
+        lab.etcdctl("put", "/service/orders/config", json.dumps(dynamic))
+        result = lift("rollback", lab.cluster_file, "--keep-writes", "--yes", "--json").json
+        assert result["downgrade"] and result["downtime"] and not result["findings"]
+        assert json.loads(v2_value(lab, "config")) == dynamic and v2_value(lab, "leader") == "pg1"
+        assert v3_store(lab) == {}
+        lift("upgrade", lab.cluster_file, "--yes")
+        assert json.loads(v3_value(lab, "config")) == dynamic and v3_value(lab, "leader") == "pg1"
+        lift("rollback", lab.cluster_file, "--keep-writes", "--yes")
+    assert [(db.identity(), db.config.read_text()) for db in databases] == before
+    wait_for(lambda: replica.ask("select count(*) from orders") == (len(rows),), "the replica to catch up")
+    assert rows
+
+
+@pytest.mark.timeout(900)
 def test_patroni_is_paused_while_a_backup_replaces_its_store(make_lab, lift):
     lab = make_lab(members=1, etcd="3.4", profile="patroni", keys=0, tls=False)
     lab.offer("3.5")

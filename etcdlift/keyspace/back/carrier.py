@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Callable, Iterable
+from itertools import dropwhile, groupby, islice
 from operator import methodcaller
 from typing import TypeVar
 
@@ -55,14 +55,14 @@ class Carrier:
         self._each(lambda path: v2.delete(path, prevValue=FENCE), paths)
 
     def raise_index(self, v2: V2, revision: int, rate: int | None) -> None:
-        """Writes until v2 has forgotten the events up to `revision`, so a watch from there must list again."""
+        """Writes until v2 has forgotten the events up to `revision`, so a watch from there lists again."""
         if (gap := revision + _KEPT_EVENTS + 1 - v2.index()) > 0:
             self._each(lambda _: v2.put(_FILLER, value=FENCE), range(gap), rate)
             v2.delete(_FILLER, prevValue=FENCE)
 
-    def _inner_parents(self, path: str) -> Iterator[str]:
-        root = self._comparison.view.claims.policies.root_of(path)
-        return (parent for parent in ancestors(path) if root and len(parent) > len(root))
+    def _inner_parents(self, path: str) -> list[str]:
+        roots = self._comparison.view.claims.roots
+        return list(dropwhile(lambda parent: parent not in roots, ancestors(path)))[1:]
 
     def _remove_empty(self, v2: V2, directories: Iterable[str]) -> None:
         depth = methodcaller("count", "/")

@@ -9,6 +9,7 @@ from etcdlift.base import to_text
 from etcdlift.base.names import covers, is_utf8
 from etcdlift.base.path_set import PathSet
 from etcdlift.keyspace.ledger import Ledger
+from etcdlift.keyspace.mirror import ancestors
 from etcdlift.keyspace.policy import Policies
 from etcdlift.spec.migration import FENCE
 from etcdlift.state.journal import MOST_PATHS, Migration
@@ -33,7 +34,7 @@ class Claims:
         self.policies = policies.within(wave.scope & ~PathSet(wave.skipped))
         self._wave, self._ledger, self._shared = wave, Ledger(wave), set(wave.shared)
         self._scope, self._unscoped, self._prefixes = wave.scope, policies, prefixes
-        self._roots = set(wave.roots)
+        self.roots = set(wave.roots)  # the outermost directories that moved
 
     def of(self, kv: Any) -> Claim:
         """Needs only the key and its metadata, not its value."""
@@ -70,7 +71,7 @@ class Claims:
         return any(covers(prefix, key) for prefix in self._prefixes if prefix != "/")
 
     def _is_in_moved_directory(self, key: str) -> bool:
-        return self.policies.root_of(key) in self._roots or self._is_declared(key)
+        return not self.roots.isdisjoint(ancestors(key)) or self._is_declared(key)
 
 
 def why_unfit(path: str, value: bytes) -> str | None:

@@ -62,7 +62,7 @@ class ReturnDowntime(ClientsDown):
         return self.state == "started"
 
     def settle(self, run: Run) -> None:
-        """Ends the downtime after a kill: on v2 after the turn, unless the clients have used only v3 since."""
+        """Ends the downtime after a kill: on v2 after the turn, unless only v3 has been used since."""
         turn, pointed = run.record.find(Turn, key=self.key), run.record.find(PointBack, key=self.key)
         if turn and not (pointed and pointed.state == "done"):
             downtime = self.downtime(run)
