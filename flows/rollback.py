@@ -6,7 +6,7 @@ from etcdlift.operations.way_back.rolling import can_roll
 from etcdlift.operations.way_back.turn import Turn
 from etcdlift.recovery import keep_writes as keeping
 from etcdlift.recovery.keep_writes import KeepPlan
-from etcdlift.report.keep_writes import proposal
+from etcdlift.report.keep_writes import proposal, waves_on_v3
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.recovery import rollback_proposal, rolled_back
 from etcdlift.state.journal import RunRecord
@@ -31,15 +31,19 @@ def rollback(
         resume_interrupted(job, approved, keeping.ends_to_settle(job.run))
         if record := keeping.run_to_undo(job.run):
             _keep_writes(job, record, approved)
-            return job.outcome
-        with keeping.offering_both(job.run):
-            return _undo(job, approved)
+        else:
+            with keeping.offering_both(job.run):
+                _undo(job, approved)
+        if job.run.record.keeps_writes and job.cluster.journal.moved_waves:
+            job.outcome.parts.append(waves_on_v3(job.cluster.journal))
+        return job.outcome
 
 
-def _undo(job: Job, approved: bool) -> Outcome:
+def _undo(job: Job, approved: bool) -> None:
     plan = plan_rollback(job)
     if plan is None:
-        return rolled_back(None)
+        job.outcome = rolled_back(None)
+        return
     job.operator.approve(rollback_proposal(plan), approved)
     if plan.discards:
         back_up(job, reuse=True)
@@ -49,7 +53,6 @@ def _undo(job: Job, approved: bool) -> Outcome:
         for change in plan.changes:
             undo_change(job, plan.record, change)
     close_rollback(job, plan.record)
-    return job.outcome
 
 
 def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:

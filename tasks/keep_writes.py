@@ -10,8 +10,10 @@ from etcdlift.recovery import keep_writes
 from etcdlift.recovery.keep_writes import KeepPlan
 from etcdlift.report import keep_writes as words
 from etcdlift.report.findings import findings_outcome
+from etcdlift.report.outcome import Lines
 from etcdlift.report.recovery import rolled_back
 from etcdlift.state.journal import RunRecord
+from etcdlift.steps.swap_data import old_data_paths
 from etcdlift.tasks.job import Job, step
 
 
@@ -42,6 +44,7 @@ def carry_out_downgrade(job: Job, downgrade: Downgrade) -> None:
     """Adds the last writes to the snapshot, and restores it on every member."""
     outage = downgrade.carry_out()
     job.outcome.absorb(words.downgraded(outage))
+    job.outcome.parts.append(Lines("Old data", old_data_paths(job.run, outage.data_key)))
     job.note(f"etcd was down for {outage.etcd_seconds} s")
 
 

@@ -36,5 +36,5 @@ def require_may_run(members: Sequence[Member], release: Release) -> None:
     if seen and seen > release.series:
         raise Refused(
             f"will not put etcd {release} back: the cluster version has risen to {name_of(seen)}",
-            advice=f"the way back is to {way_back(seen)}",
+            advice=way_back(seen),
         )

@@ -87,6 +87,9 @@ def needed_to_leave(series: Series, *, auth_with_leases: bool) -> tuple[Release,
 
 def way_back(series: Series) -> str:
     """Returns advice on how to go back once the cluster version has risen to `series`."""
-    how = "by etcd's rolling downgrade" if series >= ROLLING_DOWNGRADE else "with a short outage"
-    keep = f"keep the later writes with `etcdlift rollback --keep-writes`, {how}"
-    return f"restore the backup taken before that hop, or to {keep}"
+    restore = "undo that upgrade with `etcdlift rollback --keep-writes`, or restore the backup from before it"
+    if series == (3, 5):
+        return f"{restore}, or downgrade by hand to 3.4.32 or later with --next-cluster-version-compatible"
+    if series >= (3, 6):
+        return f"{restore}, or downgrade by hand with `etcdctl downgrade`"
+    return restore

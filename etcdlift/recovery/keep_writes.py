@@ -4,20 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from etcdlift.base import LiftError, Refused, Release, Stopped, Transient, require_proof, some, to_text
+from etcdlift.base import LiftError, Refused, Release, Transient, require_proof
 from etcdlift.cluster import Findings, pick, serves_v2
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.member import advice_to_serve_v2
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
-from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.keyspace.back.difference import Difference
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, needs_rewind, upgrades_in
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import moved_wave
-from etcdlift.operations.way_back.carry import MOST_FILLERS, Carry, CarryBack
-from etcdlift.operations.way_back.checks import check_older_release, check_v2_is_guarded
+from etcdlift.operations.way_back import checks
+from etcdlift.operations.way_back.carry import Carry, CarryBack
 from etcdlift.operations.way_back.downgrade import old_members
 from etcdlift.operations.way_back.turn import Turn, renumber_waves
 from etcdlift.recovery import rollback
@@ -32,7 +31,6 @@ from etcdlift.steps.stop_writers import Undo, WouldDiscard
 # These leave v3 as its clients have it, so there is nothing in them to undo.
 _PASSED_OVER = ("purge-v2", "reattach-ttls")
 _BOTH = "run `etcdlift rollback` with --keep-writes to carry them back, or with --discard-writes to lose them"
-_COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
 
 
 @dataclass
@@ -81,7 +79,8 @@ def run_to_undo(run: Run) -> RunRecord | None:
 
 def ends_to_settle(run: Run) -> list[Change]:
     """Returns the unfinished changes of the run to undo, and those of an interrupted rollback."""
-    return [*rollback.ends_to_settle(run.journal), *loose_ends(run.record)]
+    own = loose_ends(run.record) if run.record.keeps_writes else []
+    return [*rollback.ends_to_settle(run.journal), *own]
 
 
 def interrupted_undos(run: Run, record: RunRecord) -> list[Change]:
@@ -118,8 +117,8 @@ def begin(run: Run, record: RunRecord) -> None:
 
 
 def carry_for(run: Run, plan: KeepPlan) -> Carry:
-    """Returns the plan's own, unless hops have been undone since, which may have started a new log."""
-    if plan.old_release or not plan.carry:
+    """Returns the plan's own. Where hops were to be undone first, it looks at both stores again."""
+    if not plan.carry:
         plan.wave, plan.findings = _wave_of(run.journal, plan.record), Findings(run.spec.waive)
         assert plan.wave
         _check_wave(run, plan, plan.wave, after_hops=False)
@@ -133,9 +132,9 @@ def giving_up_on_refusal(run: Run, record: RunRecord) -> Iterator[None]:
     """Ends the rollback after a failure that left nothing half done, so the operator may keep the upgrade."""
     try:
         yield
-    except (Stopped, Transient):
+    except Transient:
         raise
-    except LiftError:
+    except LiftError as error:
         own = run.record
         half_done = [change for change in own.unfinished if change.changes_cluster]
         if run.recorded and not own.find(Turn, key=record.id):
@@ -144,6 +143,7 @@ def giving_up_on_refusal(run: Run, record: RunRecord) -> Iterator[None]:
             if all(change.state != "started" for change in half_done):
                 record.state = "open" if record.state == "rolling-back" else record.state
                 own.state = "superseded"
+                error.advice = error.advice or "run `etcdlift rollback` with the same flags again"
                 run.save()
         raise
 
@@ -159,7 +159,7 @@ def close(run: Run, record: RunRecord) -> None:
         renumber_waves(run, turn)
     for later in run.journal.runs[run.journal.runs.index(record) + 1 :]:
         # Their backups have this wave in v3, so no rollback may go back to them. A purge has lost its cause.
-        if turn and later.flow in (("upgrade", *_PASSED_OVER) if only_a_wave else _PASSED_OVER):
+        if turn and later.flow in (("upgrade", "restore", *_PASSED_OVER) if only_a_wave else _PASSED_OVER):
             later.state = "superseded" if later.state != "rolled-back" else later.state
     rollback.end(run, record)
 
@@ -213,7 +213,7 @@ def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
     plan.old_release = old
     if not needs_rewind(run, upgrades):
         return
-    findings.attempt("older-release", lambda: check_older_release(run.members, old, findings))
+    findings.attempt("older-release", lambda: checks.check_older_release(run.members, old, findings))
     plan.by_snapshot = (old.major, old.minor + 1) < ROLLING_DOWNGRADE
     if plan.by_snapshot:
         findings.attempt("programs", lambda: old_members(run, upgrades))
@@ -221,43 +221,18 @@ def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
 
 
 def _check_wave(run: Run, plan: KeepPlan, wave: Migration, *, after_hops: bool) -> None:
-    findings, v3 = plan.findings, pick(run.members, leader=True).api.v3
-    if not wave.seal or v3.revision() < wave.seal.revision:
+    if not wave.seal or pick(run.members, leader=True).api.v3.revision() < wave.seal.revision:
         advice = f"use `etcdlift restore` with {wave.backup or 'a backup from before the upgrade'}"
-        raise Refused(
-            "the journal lacks the cut-over's revision, or v3 has gone back behind it", advice=advice
-        )
+        raise Refused("the cut-over's revision is not known, or v3 has gone back behind it", advice=advice)
     off = [member for member in run.members if not serves_v2(member)]
     if off and not after_hops:  # undoing the hops brings back the configs that served it
         raise Refused("its v2 store is not served", host=off[0].name, advice=advice_to_serve_v2(off[0]))
-    plan.carry = carry = Carry(run, plan.record.id, wave)
+    carry = Carry(run, plan.record.id, wave)
     due = carry.look(v2=not off)
+    checks.check_clients(carry, plan.findings)
+    checks.check_ownership(carry, plan.findings)
     if not off:
         plan.due = due
-        findings.attempt("auth", lambda: check_v2_is_guarded(run.cluster, findings))
-        _check_revisions(run, carry, findings)
-    if unsure := carry.view.claimed_as("unsure"):
-        what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
-        findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
-    outside = [kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True)]
-    new = [
-        kv.key for kv in outside if kv.create_revision > carry.claims.cut_at and kv.key != _COMPACTION_NOTE
-    ]
-    scope, others = wave.scope, carry.view.claimed_as("other", carry.claims.cut_at)
-    if new := new + [key for key in others if to_text(key) in scope]:
-        what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(new)}"
-        findings.warn("ownership", what)
-
-
-def _check_revisions(run: Run, carry: Carry, findings: Findings) -> None:
-    """An API server's clients hold v3 revisions, and will use them as v2 indexes."""
-    if not any(client.profile.to_json for client in carry.clients):
-        return
-    api = pick(run.members, leader=True).api
-    gap = api.v3.revision() - api.v2.index()
-    carry.raises_index = gap <= MOST_FILLERS
-    if not carry.raises_index:
-        what = f"the v2 index is {gap:,} below the v3 revision, so a watch that resumes from one sees nothing"
-        findings.warn(
-            "revisions", what, advice="afterwards restart every kubelet, controller and other watcher"
-        )
+        plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(run.cluster, plan.findings))
+        checks.check_revisions(carry, plan.findings)
+    plan.carry = None if after_hops else carry  # a restore begins a new log

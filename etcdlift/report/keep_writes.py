@@ -12,6 +12,7 @@ from etcdlift.operations.way_back.turn import ReturnDowntime
 from etcdlift.recovery.keep_writes import KeepPlan
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.state.journal import Journal
 
 
 def way_back(move: PlannedMove) -> Outcome:
@@ -67,6 +68,8 @@ def proposal(plan: KeepPlan) -> Outcome:
             f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
             "Their keys are then deleted from v3.",
         ]
+    if plan.carry and plan.carry.raises_index:
+        effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
     for host, path in plan.kept_edits:
         effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
     outcome = findings_outcome(plan.findings)
@@ -75,6 +78,11 @@ def proposal(plan: KeepPlan) -> Outcome:
     if plan.changes:
         outcome.parts.append(Lines("To undo", list(map(str, plan.changes))))
     return outcome
+
+
+def waves_on_v3(journal: Journal) -> Lines:
+    how = "is on v3, and `etcdlift rollback --keep-writes --wave {}` takes it back to v2"
+    return Lines("Still moved", [f"wave {w.number} {how.format(w.number)}" for w in journal.moved_waves])
 
 
 def carried(carry: Carry, downtime: ReturnDowntime) -> Outcome:

@@ -4,8 +4,13 @@ import time
 
 import pytest
 
+from etcdlift.cluster.clock import ServerClock
+from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.verification.back import BackVerifier
+from etcdlift.verification.expected import Expectations
 from tests.harness.applications import add_client, as_application
 from tests.harness.cluster_file import configure, editing, leave_on_v2
+from tests.harness.engine import open_cluster
 from tests.harness.stores import V2, assert_migrated, equal_v3, revision, v3_store
 from tests.harness.v3_churn import V3Churn, assert_carried_back, v3_state
 from tests.harness.writers import Churn
@@ -195,3 +200,34 @@ def test_a_transform_is_reversed(make_lab, lift):
     lift("rollback", lab.cluster_file, *KEEP)
     assert values(V2(lab).store()) == {"/secrets/core/.keyring": "AP8A", "/secrets/.core": "/wA="}
     assert v3_store(lab) == {}
+
+
+def test_the_verifier_finds_each_kind_of_damage_at_first_and_among_the_changes(make_lab):
+    lab = make_lab(members=1, tls=False, keys=0)
+    v2, held = V2(lab), lab.etcdctl("lease", "grant", "900").split()[1]
+    for name in ("right", "value", "missing", "mortal"):
+        lab.etcdctl("put", f"/a/{name}", "x")
+        v2.put(f"/a/{name}", "x")
+    for name in ("in-time", "early", "late", "permanent"):
+        lab.etcdctl("put", f"/a/{name}", "x", f"--lease={held}")
+        v2.put(f"/a/{name}", "x", ttl=900)
+    with open_cluster(lab.cluster_file) as cluster:
+        member = cluster.members[0]
+
+        def verifier():
+            in_v2 = Expectations(ChangeRecord(cluster.members), [], lambda: None)
+            return BackVerifier(in_v2, lambda _: True, 0, 128)
+
+        def found(by):
+            return {
+                mismatch.key.decode()[3:] for mismatch in by.check(member.api.v3, ServerClock(member.host))
+            }
+
+        assert found(running := verifier()) == set()
+        v2.put("/a/value", "other")
+        v2.send("DELETE", "/a/missing")
+        for name, ttl in (("mortal", 900), ("early", 800), ("late", 1000), ("permanent", ""), ("_extra", "")):
+            v2.put(f"/a/{name}", "x", ttl=ttl)
+        lab.etcdctl("put", "/a/new", "x")
+        damaged = {"value", "missing", "mortal", "early", "late", "permanent", "_extra", "new"}
+        assert found(running) == found(verifier()) == damaged

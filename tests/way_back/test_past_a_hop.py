@@ -3,7 +3,11 @@
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
+from etcdlift.etcd.v3 import Rejected
+from etcdlift.operations.way_back.rolling import VALIDATE, downgrade
+from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
+from tests.harness.engine import open_cluster
 from tests.harness.members import cluster_version, configs, running
 from tests.harness.releases import release
 from tests.harness.stores import V2, equal_v3, lease, revision
@@ -69,3 +73,62 @@ def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the
     assert running(lab) == [release("3.3")] and equal_v3(lab) == {}
     assert V2(lab).store() == before | {key: ("changed on 3.4", before[key][1])}
     assert lab.etcdctl("user", "list").split() == ["with"]
+
+
+def test_auth_stays_on_and_v2_is_not_left_open(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, etcd="3.3", keys=5, ttl_share=0, tls=False)
+    lab.offer("3.4")
+    file = configure(lab)
+    lift("upgrade", file, "--to", "3.4", "--yes")
+    for words in (("user", "add", ROOT), ("user", "grant-role", "root", "root"), ("auth", "enable")):
+        lab.etcdctl(*words)
+    lab.etcdctl("--user", ROOT, "put", "/lab/secret", "guarded")
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    assert "[auth] v3 auth guards these keys" in lift("rollback", file, *KEEP, expect=2).json["error"]
+
+    for words in (
+        ("user", "add", ROOT),
+        ("auth", "enable"),
+        ("role", "revoke", "guest", "--path=/*", "--rw"),
+    ):
+        lab.etcdctl("--username", ROOT, *words, api=2)
+    lift("rollback", file, *KEEP)
+    assert lab.etcdctl("--username", ROOT, "get", "/lab/secret", api=2) == "guarded\n"
+    assert (
+        lab.etcdctl("get", "/lab/secret", api=2, check=False)
+        == lab.etcdctl("user", "list", check=False)
+        == ""
+    )
+    assert lab.etcdctl("--user", ROOT, "user", "list") == "root\n"
+
+
+def test_a_write_to_members_that_were_started_by_hand_in_the_outage_is_kept(make_lab, lift, killer):
+    lab = make_lab(etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    lift("upgrade", configure(lab), "--to", "3.4", "--yes")
+    killer.kill("rollback", lab.cluster_file, "--keep-writes", "--yes", at=("put-programs-back", 1, "before"))
+    for host in lab.hosts:
+        host.start()
+    lab.wait_healthy()
+    lab.etcdctl("put", "/meanwhile", "x")
+    lift("rollback", lab.cluster_file, "--yes")
+    assert running(lab) == [release("3.3")] * 3 and list(equal_v3(lab)) == ["/meanwhile"]
+
+
+def test_an_unfinished_hop_goes_back_one_member_at_a_time(make_lab, lift, killer):
+    lab = make_lab(etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    killer.kill("upgrade", configure(lab), "--to", "3.4", "--yes", at=("upgrade-etcd", 2, "after"))
+    lab.etcdctl("put", "/meanwhile", "x")
+    killer.kill("rollback", lab.cluster_file, "--keep-writes", "--yes", at=("step-down", 1, "during"))
+    assert "downgrade" not in lift("rollback", lab.cluster_file, "--yes", "--json").json
+    assert running(lab) == [release("3.3")] * 3 and list(equal_v3(lab)) == ["/meanwhile"]
+
+
+def test_etcd_understands_the_downgrade_request(make_lab):
+    lab = make_lab(members=1, etcd="3.5", keys=0, tls=False)
+    with open_cluster(lab.cluster_file) as cluster:
+        v3 = cluster.members[0].api.v3
+        downgrade(v3, VALIDATE, (3, 4))
+        with pytest.raises(Rejected, match="invalid downgrade target version"):
+            downgrade(v3, VALIDATE, (3, 3))

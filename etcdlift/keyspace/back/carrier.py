@@ -12,7 +12,7 @@ from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.v2 import V2
 from etcdlift.keyspace.back.difference import Comparison, Difference
 from etcdlift.keyspace.back.v3_view import Held
-from etcdlift.keyspace.mirror import Row, ancestors
+from etcdlift.keyspace.mirror import Row, Stored, ancestors
 from etcdlift.spec.migration import FENCE
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Carrier:
 
         rows = (row for row in map(mirror.row, due.deletes) if row)
         self._each(lambda row: v2.delete(row.path, prevIndex=row.modified), rows, rate)
-        self.remove_fences(v2, [path for path, node in due.in_the_way.items() if not node.is_directory])
+        self._remove_keys(v2, [node for node in due.in_the_way.values() if not node.is_directory])
         # v3 has no directories, so one that has lost its last key is gone there. The outermost stay.
         emptied = {up for row in map(mirror.row, due.deletes) if row for up in self._inner_parents(row.path)}
         emptied = {path for path in emptied if not view.first_under(path)}
@@ -51,14 +51,18 @@ class Carrier:
         self._each(lambda path: v2.put_if(path, dir="true", prevExist="true"), due.expiring)
         self._each(put, ((view.held(key), mirror.row(key)) for key in due.puts), rate)
 
-    def remove_fences(self, v2: V2, paths: Iterable[str]) -> None:
-        self._each(lambda path: v2.delete(path, prevValue=FENCE), paths)
+    def remove_fences(self, v2: V2) -> None:
+        """Removes those that stood in no key's way. Call it straight after a look."""
+        self._remove_keys(v2, list(self._mirror.stored("fence")))
 
     def raise_index(self, v2: V2, revision: int, rate: int | None) -> None:
         """Writes until v2 has forgotten the events up to `revision`, so a watch from there lists again."""
-        if (gap := revision + _KEPT_EVENTS + 1 - v2.index()) > 0:
-            self._each(lambda _: v2.put(_FILLER, value=FENCE), range(gap), rate)
-            v2.delete(_FILLER, prevValue=FENCE)
+        gap = revision + _KEPT_EVENTS + 1 - v2.index()
+        self._each(lambda _: v2.put(_FILLER, value=FENCE), range(gap), rate)
+        v2.delete(_FILLER, prevValue=FENCE)
+
+    def _remove_keys(self, v2: V2, nodes: Iterable[Stored]) -> None:
+        self._each(lambda node: v2.delete(node.path, prevIndex=node.modified), nodes)
 
     def _inner_parents(self, path: str) -> list[str]:
         roots = self._comparison.view.claims.roots

@@ -24,7 +24,6 @@ from etcdlift.verification.expected import Expectations
 from etcdlift.verification.verifier import Mismatch
 
 V2_WRITTEN = "v2-written"  # a check that can be waived
-MOST_FILLERS = 500_000  # writes, by which the v2 index is raised
 _ROUNDS = 8
 _SHORT_ROUND = 2  # seconds
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
@@ -109,6 +108,9 @@ class Carry:
         """Makes one pass, and returns how many keys it wrote or deleted. `last` is one in the downtime."""
         run, wave, before = self.run, self.wave, self.put + self.deleted
         rate = None if last else run.spec.migration.rate_limit
+        if failed := run.unfinished(CarryBack, key=self.key):  # some of its puts may have had no answer
+            failed.settle(run)
+            self._copied_to = wave.v2_index
         due = self.look()
         wave.v2_overwritten, wave.fenced = True, False
         with run.change(CarryBack(key=self.key, wave=wave.number)):
@@ -124,7 +126,7 @@ class Carry:
                 self.require_quiet()
                 raise Transient(f"these keys keep changing: {some([*due.puts, *due.deletes])}")
             if last:
-                self._carrier.remove_fences(v2, list(self._comparison.mirror.paths("fence")))
+                self._carrier.remove_fences(v2)
             if self.raises_index:
                 self._carrier.raise_index(v2, leader.api.v3.revision(), rate)
             _note_v2(run.cluster, wave)

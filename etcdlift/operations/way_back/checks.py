@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from etcdlift.base import Release, some
+from etcdlift.base import Release, some, to_text
 from etcdlift.cluster import Cluster, Findings, Member, pick
 from etcdlift.etcd import member_list
-from etcdlift.etcd.v3 import V3, rpc
+from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
 from etcdlift.operations.migration.auth import read_v2_auth
+from etcdlift.operations.way_back.carry import Carry
 
+_COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
+_MOST_FILLERS = 500_000  # writes, by which the v2 index is raised
 _NO_PASSWORD = b"\x22\x02\x08\x01"  # authpb.User.options, with no_password set
 
 
@@ -44,6 +47,42 @@ def check_v2_is_guarded(cluster: Cluster, findings: Findings) -> None:
         )
         advice = "make v2 users and roles, restrict the role guest, and turn v2 auth on"
         findings.fail("auth", what, advice=advice, waivable=True)
+
+
+def check_clients(carry: Carry, findings: Findings) -> None:
+    if not carry.clients:
+        what = "this wave has no listed client: stop its clients first, and start them on v2 after"
+        findings.warn("clients", what)
+    for client in carry.clients:
+        if client.moved_by_hand:
+            what = "its services will stay stopped, since nothing moves them to v2"
+            findings.warn("clients", what, client.name, "move and start them yourself then")
+
+
+def check_ownership(carry: Carry, findings: Findings) -> None:
+    """Names the keys that go back although they may be another client's, and the new ones that do not."""
+    if unsure := carry.view.claimed_as("unsure"):
+        what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
+        findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
+    v3, cut_at, scope = pick(carry.run.members, leader=True).api.v3, carry.claims.cut_at, carry.wave.scope
+    no_paths = (kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True))
+    staying = [kv.key for kv in no_paths if kv.create_revision > cut_at and kv.key != _COMPACTION_NOTE]
+    if staying := staying + [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]:
+        what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
+        findings.warn("ownership", what)
+
+
+def check_revisions(carry: Carry, findings: Findings) -> None:
+    """Decides whether to raise the v2 index. An API server's clients take v3 revisions for v2 indexes."""
+    if not any(client.profile.to_json for client in carry.clients):
+        return
+    api = pick(carry.run.members, leader=True).api
+    gap = api.v3.revision() - api.v2.index()
+    carry.raises_index = gap <= _MOST_FILLERS
+    if not carry.raises_index:
+        what = f"the v2 index is {gap:,} below the v3 revision, so a watch that resumes from one sees nothing"
+        advice = "afterwards restart every kubelet, controller and other watcher"
+        findings.warn("revisions", what, advice=advice)
 
 
 def _field(number: int, text: str) -> bytes:

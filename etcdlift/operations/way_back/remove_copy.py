@@ -1,13 +1,15 @@
 """Takes a wave's keys out of v3, once v2 has them and the clients are back there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from etcdlift.base import AtRisk, Transient
 from etcdlift.cluster import pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2
-from etcdlift.etcd.v3 import FIRST, PAST
+from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.keyspace.back.v2_form import CARRIED
 from etcdlift.keyspace.deletion import delete_from_v3
 from etcdlift.operations.migration.undo import revoke_unused
@@ -31,23 +33,27 @@ class Remains:
 def remove_copy(run: Run, turn: Turn) -> Remains:
     """Deletes the wave's own keys that nobody has written since v2 was verified against them."""
     claims = claims_of(run.cluster, turn.wave, turn.clients_in(run.cluster))
-    leases: set[int] = set()
+    leases: set[int] = set()  # the copy's; a client's own runs out by itself
+
+    def due(v3: V3, remains: Remains) -> Iterator[Any]:
+        for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
+            claim = claims.of(kv)
+            if kv.mod_revision > turn.revision:
+                remains.late += [kv.key] if claim in CARRIED else []
+            elif claim == "unsure":
+                remains.kept.append(kv.key)
+            elif claim != "other":
+                leases.update([kv.lease] if kv.lease and kv.mod_revision <= claims.cut_at else [])
+                yield kv
+
     with run.change(RemoveCopy(key=turn.key)):
         for _ in range(_ROUNDS):
-            v3, remains, due = pick(run.members, leader=True).api.v3, Remains(), list[Any]()
-            for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
-                claim = claims.of(kv)
-                if kv.mod_revision > turn.revision:
-                    remains.late += [kv.key] if claim in CARRIED else []
-                elif claim == "unsure":
-                    remains.kept.append(kv.key)
-                elif claim != "other":
-                    due.append(kv)
-            if not due:
+            v3 = pick(run.members, leader=True).api.v3
+            kvs = due(v3, remains := Remains())
+            if (first := next(kvs, None)) is None:
                 revoke_unused(v3, leases)
                 return remains
-            delete_from_v3(v3, due, run.cluster.limits, partial(_unless_v2_is_served, run))
-            leases |= {kv.lease for kv in due if kv.lease and kv.mod_revision <= claims.cut_at}
+            delete_from_v3(v3, chain([first], kvs), run.cluster.limits, partial(_unless_v2_is_served, run))
         raise Transient("the keys in v3 keep changing: is a v3 client still running?")
 
 
