@@ -12,6 +12,7 @@ from etcdlift.report.recovery import rollback_proposal, rolled_back
 from etcdlift.state.journal import RunRecord
 from etcdlift.tasks import keep_writes as back
 from etcdlift.tasks.backup import back_up, back_up_later_writes
+from etcdlift.tasks.hops import renew_leases
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.rollback import close_rollback, plan_rollback, undo_change
@@ -85,6 +86,8 @@ def _undo_changes(job: Job, plan: KeepPlan) -> None:
             back.step_down(job, plan.record, change)
         else:
             back.carry_out_downgrade(job, back.prove_downgrade(job, plan.record))
+    if keeping.leases_are_due(job.run, plan.record):
+        renew_leases(job)
 
 
 def _return_to_v2(job: Job, plan: KeepPlan) -> None:

@@ -70,7 +70,7 @@ def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) ->
 
 @step("Carry the last writes")
 def carry_rest(job: Job, carry: Carry) -> None:
-    """Carries what changed since the last pass, and removes the fences."""
+    """Carries what changed since the last pass."""
     job.note(f"{carry.carry(last=True)} keys written or deleted")
 
 
@@ -82,7 +82,7 @@ def verify_rest(job: Job, carry: Carry) -> None:
 
 @step("Start the clients on v2")
 def turn_back(job: Job, carry: Carry, record: RunRecord, downtime: ReturnDowntime) -> None:
-    """Records that v2 is the live store again, and puts the clients' old configs back."""
+    """Records that v2 is the live store again, takes the fences down, and puts the old configs back."""
     turn.turn_back(carry, record)
     turn.end_downtime(job.run, downtime)
     job.outcome.absorb(words.carried(carry, downtime))

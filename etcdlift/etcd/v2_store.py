@@ -28,12 +28,6 @@ def spliced(membership: bytes, content: Iterable[bytes]) -> Iterator[bytes]:
     yield from rest
 
 
-def index_of(store: bytes) -> int:
-    if not (current := _CURRENT_INDEX.search(store)):
-        raise LiftError(_UNKNOWN_FORM)
-    return int(current[1])
-
-
 @dataclass
 class _Node:
     head: bytes  # its JSON, up to the value of "Children"

@@ -15,6 +15,7 @@ from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import moved_wave
+from etcdlift.operations.upgrade.late_leases import RenewLeases
 from etcdlift.operations.way_back import checks
 from etcdlift.operations.way_back.carry import Carry, CarryBack
 from etcdlift.operations.way_back.downgrade import old_members
@@ -25,6 +26,7 @@ from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps import stage_data
 from etcdlift.steps.client_api import ClientConfig
 from etcdlift.steps.edit_files import EditsFiles
+from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.stop_writers import Undo, WouldDiscard
 
@@ -94,7 +96,8 @@ def plan(run: Run, record: RunRecord) -> KeepPlan:
     cluster, findings = run.cluster, Findings(run.spec.waive)
     changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
     result = KeepPlan(record, findings, [change for change in changes if not _moved_data(change)])
-    if run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
+    if turn := run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
+        checks.check_watchers(turn.clients_in(cluster), turn.revision - turn.wave.v2_index, findings)
         return result
     check_cluster(cluster, findings, any_count=True)
     findings.require_none()
@@ -125,6 +128,13 @@ def carry_for(run: Run, plan: KeepPlan) -> Carry:
         plan.findings.require_none()
     assert plan.carry
     return plan.carry
+
+
+def leases_are_due(run: Run, record: RunRecord) -> bool:
+    """Returns whether undoing a restart has started the migrated keys' leases again."""
+    restarted = any(isinstance(change, Restart) and change.state == "undone" for change in record.changes)
+    renewed = any(change.state == "done" for change in run.record.all_of(RenewLeases))
+    return bool(run.journal.moved_waves) and restarted and not renewed
 
 
 @contextmanager
@@ -227,7 +237,7 @@ def _check_wave(run: Run, plan: KeepPlan, wave: Migration, *, after_hops: bool) 
     off = [member for member in run.members if not serves_v2(member)]
     if off and not after_hops:  # undoing the hops brings back the configs that served it
         raise Refused("its v2 store is not served", host=off[0].name, advice=advice_to_serve_v2(off[0]))
-    carry = Carry(run, plan.record.id, wave)
+    carry = Carry(run, plan.record, wave)
     due = carry.look(v2=not off)
     checks.check_clients(carry, plan.findings)
     checks.check_ownership(carry, plan.findings)

@@ -6,6 +6,7 @@ from etcdlift.etcd.gates import ROLLING_DOWNGRADE, name_of
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.way_back.carry import Carry
+from etcdlift.operations.way_back.checks import MOST_FILLERS
 from etcdlift.operations.way_back.downgrade import DowngradeOutage
 from etcdlift.operations.way_back.remove_copy import Remains
 from etcdlift.operations.way_back.turn import ReturnDowntime
@@ -30,6 +31,7 @@ def way_back(move: PlannedMove) -> Outcome:
         lines += [
             "that holds while the API servers store JSON, which is larger and slower than protobuf",
             "once you set their storage-media-type to protobuf, only `rollback --discard-writes` is left",
+            f"after a revision jump or {MOST_FILLERS:,} writes, going back also needs every watcher restarted",
         ]
     return Outcome(data={"can_keep_writes": not protobuf}, parts=[Lines("The way back", lines)])
 

@@ -32,12 +32,19 @@ def judge_expiry(
 
 class BackVerifier:
     def __init__(
-        self, in_v2: Expectations, goes_back: Callable[[Any], bool], cut_at: int, at_once: int
+        self,
+        in_v2: Expectations,
+        goes_back: Callable[[Any], bool],
+        untouched: Callable[[int], bool],
+        at_once: int,
     ) -> None:
-        """`goes_back` tells a key-value that v2 must have from another client's."""
+        """`goes_back` tells a key-value that v2 must have from another client's.
+
+        `untouched` says whether a key of that revision is still as the copy made it.
+        """
         self.checked = 0  # keys, in the last call
         self.revision = 0  # at which that call began
-        self._in_v2, self._goes_back, self._cut_at, self._at_once = in_v2, goes_back, cut_at, at_once
+        self._in_v2, self._goes_back, self._untouched, self._at_once = in_v2, goes_back, untouched, at_once
         self._recheck: set[bytes] | None = None  # None for all
         self._leased: dict[int, dict[bytes, tuple[float | None, bool]]] = {}  # the arguments of judge_expiry
         self._lease_of: dict[bytes, int] = {}
@@ -103,6 +110,6 @@ class BackVerifier:
         if not kv.lease:
             return None if node else "is missing from v2"
         self._lease_of[kv.key] = kv.lease
-        facts = (node.expires if node else None, kv.mod_revision <= self._cut_at)
+        facts = (node.expires if node else None, self._untouched(kv.mod_revision))
         self._leased.setdefault(kv.lease, {})[kv.key] = facts
         return None

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from etcdlift.spec.migration import FENCES
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files
 from tests.harness.scenarios import SCENARIOS, releases, set_up
@@ -41,6 +42,7 @@ def upgraded(make_lab, killer, scenario):
             for host in lab.hosts:
                 store = V2(lab, host).store()
                 assert [w.key for w in writes if store.get(w.key, (None,))[0] != w.value] == []
+                assert [key for key, (value, _) in store.items() if value in FENCES] == []
         states = {run["state"] for run in killer.run("status", lab.cluster_file).json["runs"]}
         assert states.isdisjoint(["open", "rolling-back"])
     for host in lab.hosts:
@@ -48,7 +50,7 @@ def upgraded(make_lab, killer, scenario):
 
 
 @pytest.mark.timeout(7200)
-@pytest.mark.parametrize("scenario", ["rebuild", "hop"])
+@pytest.mark.parametrize("scenario", ["online", "rebuild", "hop"])
 def test_a_killed_rollback_resumes_and_keeps_every_write(make_lab, killer, scenario):
     with upgraded(make_lab, killer, scenario) as lab:
         points = killer.run("rollback", lab.cluster_file, *KEEP).points

@@ -216,7 +216,7 @@ def test_the_verifier_finds_each_kind_of_damage_at_first_and_among_the_changes(m
 
         def verifier():
             in_v2 = Expectations(ChangeRecord(cluster.members), [], lambda: None)
-            return BackVerifier(in_v2, lambda _: True, 0, 128)
+            return BackVerifier(in_v2, lambda _: True, lambda _: False, 128)
 
         def found(by):
             return {

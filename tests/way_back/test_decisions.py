@@ -14,12 +14,12 @@ from etcdlift.keyspace.mirror import Row
 from etcdlift.keyspace.policy import Policies
 from etcdlift.operations.way_back.turn import without_wave
 from etcdlift.profiles import load_profile
-from etcdlift.spec.migration import FENCE, MigrationSpec, PrefixPolicy
+from etcdlift.spec.migration import FENCE, FENCE_OBJECT, MigrationSpec, PrefixPolicy
 from etcdlift.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
 from etcdlift.verification.back import judge_expiry
 from etcdlift.verification.expected import LeaseReading
 
-CUT = 100
+CUT, RENEWED = 100, 110
 
 
 def claims(**facts):
@@ -31,7 +31,7 @@ def claims(**facts):
     )
     wave = Migration(
         strategy="online",
-        revisions=[(50, CUT)],
+        revisions=[(50, CUT), (RENEWED, RENEWED)],
         seal=StoreDigest(revision=CUT, keys=0, digest=""),
         roots=["/app", "/mixed", "/vault"],
         shared=["/mixed", "/calico"],
@@ -101,6 +101,7 @@ def test_the_vault_transform_and_its_reverse_give_the_key_back():
         ("/a", b"{" * 4_000_000, "too large"),
         ("/a", b"x" * 4_000_000, None),
         ("/a", FENCE.encode(), "fence"),
+        ("/a", FENCE_OBJECT.encode(), "fence"),
     ],
     ids=lambda value: repr(value)[:20],
 )
@@ -136,11 +137,12 @@ END = LeaseEnd(1000, 1001, 1000)
         (row(expires=1010), held(7), END, "put"),
         (row(expires=995), held(7), END, "put"),
         (row(expires=995), held(7, CUT), END, None),
+        (row(expires=995), held(7, RENEWED), END, None),
         (row(expires=900), held(7, CUT), END, "put"),
     ],
 )
 def test_the_write_for_one_key(in_v2, in_v3, end, write):
-    assert decide(in_v2, in_v3, b"v", end, 0, CUT) == write
+    assert decide(in_v2, in_v3, b"v", end, 0, claims().is_untouched) == write
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import dropwhile, groupby, islice
 from operator import methodcaller
 from typing import TypeVar
@@ -51,9 +51,9 @@ class Carrier:
         self._each(lambda path: v2.put_if(path, dir="true", prevExist="true"), due.expiring)
         self._each(put, ((view.held(key), mirror.row(key)) for key in due.puts), rate)
 
-    def remove_fences(self, v2: V2) -> None:
+    def remove_fences(self, v2: V2, but: Collection[str]) -> None:
         """Removes those that stood in no key's way. Call it straight after a look."""
-        self._remove_keys(v2, list(self._mirror.stored("fence")))
+        self._remove_keys(v2, [node for node in self._mirror.stored("fence") if node.path not in but])
 
     def raise_index(self, v2: V2, revision: int, rate: int | None) -> None:
         """Writes until v2 has forgotten the events up to `revision`, so a watch from there lists again."""

@@ -1,7 +1,7 @@
 """What v2 lacks of the live v3 store: the keys to put, the keys to delete, and what stands in the way."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -26,7 +26,12 @@ class LeaseEnd(NamedTuple):
 
 
 def decide(
-    row: Row | None, held: Held | None, value: bytes | None, end: LeaseEnd | None, now: float, cut_at: int
+    row: Row | None,
+    held: Held | None,
+    value: bytes | None,
+    end: LeaseEnd | None,
+    now: float,
+    untouched: Callable[[int], bool],
 ) -> Literal["put", "delete"] | None:
     """Chooses the write for one key. `value` is v3's, in the form in which `row` has v2's."""
     in_v2 = row is not None and (row.expires is None or row.expires > now)
@@ -39,7 +44,7 @@ def decide(
     if end is None or row.expires is None:
         return None
     # The copy rounded a v2 expiry up to a lease's end, so for a key that is untouched the old one is right.
-    earliest = end.latest if held.revision > cut_at else end.earliest - max(2, end.granted / 100)
+    earliest = end.earliest - max(2, end.granted / 100) if untouched(held.revision) else end.latest
     return None if earliest <= row.expires <= end.latest + 2 else "put"
 
 
@@ -68,7 +73,7 @@ class Comparison:
         found, now, known = Difference(), clock.now(), dict[str, Stored | None]()
         for row, held in self._pairs(now):
             end = self.ends.get(held.lease) if held else None
-            write = decide(row, held, held and self._as_mirrored(held), end, now, view.claims.cut_at)
+            write = decide(row, held, held and self._as_mirrored(held), end, now, view.claims.is_untouched)
             if write and row:
                 found.overwritten[row.modified] = row.path
             if write == "delete" and row:

@@ -11,7 +11,7 @@ from etcdlift.base.path_set import PathSet
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.mirror import ancestors
 from etcdlift.keyspace.policy import Policies
-from etcdlift.spec.migration import FENCE
+from etcdlift.spec.migration import FENCES
 from etcdlift.state.journal import MOST_PATHS, Migration
 
 # own: it moves to v2. unsure: it may be another v3 client's, so v2 gets it and v3 keeps it too.
@@ -20,6 +20,7 @@ Claim = Literal["own", "unsure", "lock", "other"]
 CARRIED = ("own", "unsure")
 PROTOBUF = "is a Kubernetes object in protobuf, and the v2 backend reads only JSON"
 
+_FENCES = [fence.encode() for fence in FENCES]
 _DEEPEST = 4900  # segments; at 5,000 etcd cannot read its own snapshot
 _LONGEST_NAME = 300_000  # escaped, it must fit into the megabyte that Go allows a request's head
 _LARGEST_FORM = (10 << 20) - 1000  # Go reads no larger form
@@ -50,14 +51,18 @@ class Claims:
             if self._wave.strategy == "rebuild" or self._ledger.owns(kv.create_revision):
                 return "own"
             # It was in v3 before the copy, and may have been in v2 as well.
-            may_be_missed = kv.mod_revision > self.cut_at or self._wave.v2_removed
+            may_be_missed = not self.is_untouched(kv.mod_revision) or self._wave.v2_removed
             return "unsure" if may_be_missed and self._is_in_moved_directory(key) else "other"
         shared = f"/{key.split('/')[1]}" in self._shared or len(self._shared) >= MOST_PATHS
         return "own" if not shared and self._is_in_moved_directory(key) else "unsure"
 
+    def is_untouched(self, revision: int) -> bool:
+        """Returns whether a key of this revision is as at the cut-over, but for a lease that we renewed."""
+        return revision <= self.cut_at or self._ledger.owns(revision)
+
     def is_in_v2_already(self, kv: Any) -> bool:
         """Returns whether the key is still the copy of one that v2 has kept."""
-        return bool(kv.mod_revision <= self.cut_at and not self._wave.v2_removed)
+        return self.is_untouched(kv.mod_revision) and not self._wave.v2_removed
 
     def form(self, kv: Any) -> tuple[str, bytes]:
         """Returns the v2 path and value, with the prefix's transform reversed."""
@@ -91,4 +96,4 @@ def why_unfit(path: str, value: bytes) -> str | None:
         return "has a name that is too long for v2"
     if len(value) * 3 > _LARGEST_FORM and len(quote_plus(value)) > _LARGEST_FORM:
         return "has a value that is too large for a v2 request"
-    return "has the value that marks a fence in v2" if value == FENCE.encode() else None
+    return "has the value that marks a fence in v2" if value in _FENCES else None

@@ -17,7 +17,8 @@ from etcdlift.keyspace.back.v3_view import V3View
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.policy import read_policies
-from etcdlift.state.journal import Migration
+from etcdlift.operations.migration import fences
+from etcdlift.state.journal import Migration, RunRecord
 from etcdlift.steps.run import Change, Run
 from etcdlift.verification.back import BackVerifier
 from etcdlift.verification.expected import Expectations
@@ -77,10 +78,10 @@ def require_fit(unfit: Mapping[bytes, str]) -> None:
 
 
 class Carry:
-    def __init__(self, run: Run, key: str, wave: Migration) -> None:
+    def __init__(self, run: Run, moved_by: RunRecord, wave: Migration) -> None:
         """Nothing is read until `look`, and nothing is changed until `carry`."""
         cluster = run.cluster
-        self.run, self.key, self.wave = run, key, wave
+        self.run, self.key, self.wave = run, moved_by.id, wave
         self.clients = clients_of_wave(cluster, wave)
         self.claims = claims = claims_of(cluster, wave, self.clients)
         self.view = V3View(claims, cluster.tick)
@@ -90,8 +91,9 @@ class Carry:
         self._comparison = Comparison(self.view, Mirror(record, claims.policies, cluster.tick))
         self._carrier = Carrier(self._comparison, cluster.tick)
         in_v2 = Expectations(record, claims.policies.prefixes, cluster.tick)
-        self.verifier = BackVerifier(in_v2, self._goes_back, claims.cut_at, cluster.limits.txn_ops)
+        self.verifier = BackVerifier(in_v2, self._goes_back, claims.is_untouched, cluster.limits.txn_ops)
         self._copied_to = wave.v2_index  # any later v2 write is ours, or a stray one
+        self._online_fences = fences.paths_in(moved_by)  # they stay up until the turn
         self._quiet = (0, 0.0)  # the revision at which the quiet period began, and the time when it ends
 
     def look(self, *, v2: bool = True) -> Difference:
@@ -126,7 +128,7 @@ class Carry:
                 self.require_quiet()
                 raise Transient(f"these keys keep changing: {some([*due.puts, *due.deletes])}")
             if last:
-                self._carrier.remove_fences(v2)
+                self._carrier.remove_fences(v2, self._online_fences)
             if self.raises_index:
                 self._carrier.raise_index(v2, leader.api.v3.revision(), rate)
             _note_v2(run.cluster, wave)

@@ -19,7 +19,6 @@ from etcdlift.cluster import Member, pick
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.readiness import passing
-from etcdlift.etcd import v2_store
 from etcdlift.etcd.v3 import Compacted, rpc
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in, with_old_programs
 from etcdlift.operations.migration.rebuild import longest_log
@@ -30,7 +29,7 @@ from etcdlift.steps.all_members import MinorityMissing, StopEtcd
 from etcdlift.steps.downtime import ClientsDown, Downtime
 from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Change, Run
-from etcdlift.steps.scratch import DB, Scratch, read_v2_store, scratch_etcd
+from etcdlift.steps.scratch import DB, Scratch, scratch_etcd, write_v2_store
 from etcdlift.steps.stage_data import MemberRecord, StageData
 from etcdlift.steps.swap_data import SwapData, swap
 
@@ -99,22 +98,22 @@ class Downgrade:
         outage.saved_index = min(each(lambda m: m.api.v3.settled_status().raft_index, run.members))
         if missing := [member.name for member in run.members if member.name not in outage.records]:
             raise LiftError("the member stopped answering", host=missing[0])
-        index = capture(source, data, run.cluster.tick)
+        index, v2 = capture(source, data, run.cluster.tick), self._folder / "v2.json"
         with scratch_etcd(source, data, _DUMPING) as scratch:
             revision = scratch.api.v3.revision()  # leases may run out here, so all is compared at this one
             save_v3(scratch.api.v3.snapshot(), self._folder / "db", run.cluster.tick)
-            v2 = read_v2_store(source, scratch, index)
+            v2_index = scratch.api.v2.index()
+            write_v2_store(source, scratch, index, v2)
             wanted = _content(scratch, revision)
-        key = _TRIAL
         run.cluster.closing.callback(stage_data.discard_sent, run)
-        stage_data.stage(run, self._old, key, self._folder / "db", outage.records)
+        stage_data.stage(run, self._old, _TRIAL, self._folder / "db", outage.records)
         try:
             stage_data.graft_v2(self._old, lambda _: v2)
             old = next(member for member in self._old if member.name == source.name)
             found, found_index = self._on_old_release(old, revision)
         finally:
-            _discard_staged(run, key)
-        if found != wanted or found_index < v2_store.index_of(v2):
+            _discard_staged(run, _TRIAL)
+        if found != wanted or found_index < v2_index:
             raise Refused(
                 f"etcd {old.launch.installed} starts on the data, but does not show all of it",
                 advice="stay on this release, or use `etcdlift rollback` with --discard-writes",
@@ -163,13 +162,13 @@ def _stage_last(run: Run, outage: DowngradeOutage, sent: Path | None) -> None:
     if log_end == outage.log_end:
         return
     with workspace(run.cluster) as folder:
-        data, db = folder / "data", folder / "db"
+        data, db, v2 = folder / "data", folder / "db", folder / "v2.json"
         index = capture(source, data, run.cluster.tick, v3=False, stopped=True, v3_after=outage.saved_index)
         copy_db = f"mkdir -p data/member/snap; cp {quote(source.snap_dir)}/db data/{DB}"
         with scratch_etcd(source, data, _DUMPING, prepare=copy_db) as scratch:
             revision, keys = scratch.api.v3.count_now()
             save_v3(scratch.api.v3.snapshot(), db, run.cluster.tick)
-            v2 = read_v2_store(source, scratch, index)
+            write_v2_store(source, scratch, index, v2)
         old = old_members(run, upgrades_in(undone_run(run, outage)))
         stage_data.stage(run, old, outage.data_key, db, outage.records, sent=sent)
         stage_data.graft_v2(old, lambda _: v2)

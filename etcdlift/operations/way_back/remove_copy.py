@@ -43,7 +43,7 @@ def remove_copy(run: Run, turn: Turn) -> Remains:
             elif claim == "unsure":
                 remains.kept.append(kv.key)
             elif claim != "other":
-                leases.update([kv.lease] if kv.lease and kv.mod_revision <= claims.cut_at else [])
+                leases.update([kv.lease] if kv.lease and claims.is_untouched(kv.mod_revision) else [])
                 yield kv
 
     with run.change(RemoveCopy(key=turn.key)):

@@ -16,6 +16,7 @@ from etcdlift.cluster import Client, Cluster
 from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.write_counts import v2_writes_since, v3_writes_since
+from etcdlift.operations.migration import fences
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.way_back.carry import Carry
@@ -68,7 +69,7 @@ class ReturnDowntime(ClientsDown):
             downtime = self.downtime(run)
             with suppress(Transient):
                 downtime.stop()  # a reboot may have started a client on either config
-            if turn.state != "done" or _only_v3_was_written(run.cluster, turn):
+            if turn.state != "done" or _only_v3_was_written(run, turn):
                 if pointed:
                     edits = [edit for client in downtime.clients for edit in client.v3_edits()]
                     point_clients(run, downtime.clients, "v3", edits, key=f"again {turn.number}")
@@ -142,6 +143,7 @@ def end_downtime(run: Run, change: ReturnDowntime) -> None:
         run.mark_undone(change)
         return
     run.save()  # a majority must know of the turn, even if the attempt to record it failed
+    fences.take_down(run, record)
     configs, pointed = record.find(ClientConfig), run.record.find(PointBack, key=change.key)
     if configs and not (pointed and pointed.state == "done"):
         try:
@@ -178,11 +180,12 @@ def _has_turned(run: Run, key: str) -> bool:
     return any(turn.key == key and turn.state == "done" for turn in run.record.all_of(Turn))
 
 
-def _only_v3_was_written(cluster: Cluster, turn: Turn) -> bool:
-    wave, scope = turn.wave, turn.wave.scope
+def _only_v3_was_written(run: Run, turn: Turn) -> bool:
+    cluster, wave, scope = run.cluster, turn.wave, turn.wave.scope
+    ours = fences.paths_in(undone_run(run, turn))
 
     def is_in_wave(key: bytes) -> bool:
-        return key.startswith(b"/") and to_text(key) in scope
+        return key.startswith(b"/") and to_text(key) in scope and to_text(key) not in ours
 
     in_v3 = v3_writes_since(cluster, turn.revision, is_in_wave)
     return bool(in_v3) and not v2_writes_since(cluster, wave.raft_index, wave.v2_index, is_in_wave)
