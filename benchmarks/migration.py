@@ -30,9 +30,12 @@ from tests.harness.lab import Lab, LabHost
 
 # `default` is what the openshift profile does unasked, and `distant` that with 50 ms of round trip on SSH.
 # `online` finds the revision raised already, so it costs what it does for any other profile.
-WAYS = ("stock", "default", "online", "rebuild", "distant")
+# `back` is `rollback --keep-writes` after `default`, once clients have changed a thousand more keys.
+WAYS = ("stock", "default", "online", "rebuild", "distant", "back")
 ONCE = ("rebuild", "distant")
 LARGEST = 1_000_000
+CHANGED = 1000
+_COMMANDS = {"rebuild": ["upgrade", "--strategy", "rebuild"], "back": ["rollback", "--keep-writes"]}
 
 
 class Figures(NamedTuple):
@@ -110,26 +113,30 @@ def etcdlift(lab: Lab, *words: object) -> "subprocess.Popen[bytes]":
 
 def measure(lab: Lab, way: str, show_steps: bool, *, then_others: bool = False) -> Figures:
     reset(lab, raised=way == "online")
+    if way == "back":
+        _move_and_change(lab)
+    from_api, to_api = (3, 2) if way == "back" else (2, 3)
     memory, began, copy = Memory(lab), time.monotonic(), 0.0
     memory.start()
     if way == "stock":
         stock.migrate(lab)
     else:
         with Link(lab, round_trip=0.05) if way == "distant" else contextlib.nullcontext(lab) as route:
-            strategy = ["--strategy", way] if way == "rebuild" else []
-            run = etcdlift(lab, "upgrade", route.cluster_file, "--yes", *strategy)
+            command, *flags = _COMMANDS.get(way, ["upgrade"])
+            run = etcdlift(lab, command, route.cluster_file, "--yes", *flags)
             memory.our_pid = run.pid
             status, output = run.wait(), (lab.folder / "output").read_text()
         if status:
             sys.exit(output)
         if show_steps:
             print(*re.findall(r"^(?:ok|no)  .*", output, re.MULTILINE), sep="\n", file=sys.stderr)
-        copy = float(re.search(r"ok  Copy v2 to v3.*\(([\d.]+) s\)", output)[1])
+        copy = float(re.search(r"ok  (?:Copy v2 to v3|Carry v3 back).*\(([\d.]+) s\)", output)[1])
     total = time.monotonic() - began
-    wait_for(lambda: all(host.writes()[-1].api == 3 for host in lab.hosts), "writes on v3", timeout=120)
+    _await_api(lab, to_api)
     memory.over.set()
     stall = 0 if way == "stock" else stall_in_jump(lab)
-    figures = Figures(max(map(downtime_seen, lab.hosts)), total, copy, memory.ours, memory.etcd, stall)
+    downtime = max(downtime_seen(host, from_api) for host in lab.hosts)
+    figures = Figures(downtime, total, copy, memory.ours, memory.etcd, stall)
     if then_others:
         print(f"Our peak in other commands: {', '.join(other_commands(lab))}\n", file=sys.stderr, flush=True)
     stock.stop_masters(lab)
@@ -137,9 +144,28 @@ def measure(lab: Lab, way: str, show_steps: bool, *, then_others: bool = False) 
     return figures
 
 
-def downtime_seen(host: LabHost) -> float:
+def _move_and_change(lab: Lab) -> None:
+    """Of each four keys that it touches, two are changed, one is created and one is deleted."""
+
+    def request(number: int) -> str:
+        key = f"/kubernetes.io/configmaps/{'new' if number % 4 == 2 else 'item'}-{5 * number + 1}"
+        return f"del {key}" if number % 4 == 3 else f"put {key} {os.urandom(512).hex()}"
+
+    if etcdlift(lab, "upgrade", lab.cluster_file, "--yes").wait():
+        sys.exit((lab.folder / "output").read_text())
+    _await_api(lab, 3)
+    for at in range(0, CHANGED, 100):
+        lab.etcdctl("txn", stdin="\n{}\n\n\n".format("\n".join(map(request, range(at, at + 100)))).encode())
+
+
+def _await_api(lab: Lab, api: int) -> None:
+    wait_for(lambda: all(h.writes()[-1].api == api for h in lab.hosts), f"writes on v{api}", timeout=120)
+
+
+def downtime_seen(host: LabHost, from_api: int) -> float:
     writes = host.writes()
-    return min(w.time for w in writes if w.api == 3) - max(w.time for w in writes if w.api == 2)
+    last = max(write.time for write in writes if write.api == from_api)
+    return min(write.time for write in writes if write.time > last) - last
 
 
 def stall_in_jump(lab: Lab) -> float:
@@ -203,7 +229,7 @@ def main() -> None:
 
 
 def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
-    left_out = {"distant": keys != 100_000, "online": keys >= LARGEST}
+    left_out = {"distant": keys != 100_000, "online": keys >= LARGEST, "back": keys >= LARGEST}
     runs: dict[str, list[Figures]] = {way: [] for way in args.only if not left_out.get(way)}
     # In turns, so that a machine whose speed drifts treats all ways alike.
     for turn, way in product(range(1 if keys >= LARGEST else args.runs), runs):
@@ -211,13 +237,12 @@ def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
             others = way == "default" and keys == max(args.keys) and not turn
             runs[way].append(measure(lab, way, args.steps, then_others=others))
             print(keys, way, *(f"{figure:.1f}" for figure in runs[way][-1]), file=sys.stderr)
-    base = None
+    medians = {way: Figures(*map(statistics.median, zip(*runs[way], strict=True))) for way in runs}
     for way, figures in runs.items():
-        median = Figures(*map(statistics.median, zip(*figures, strict=True)))
-        base = median if way == "stock" else base
-        cells = [f"{keys:,}", way]
-        cells += [f"{median.downtime:.1f} s", f"{median.downtime / base.downtime:.2f}" if base else ""]
-        cells += [f"{median.total:.1f} s", f"{median.total / base.total:.2f}" if base else ""]
+        median, base = medians[way], medians.get("default" if way == "back" else "stock")
+        cells, of = [f"{keys:,}", way], " of default" if way == "back" else ""
+        cells += [f"{median.downtime:.1f} s", f"{median.downtime / base.downtime:.2f}{of}" if base else ""]
+        cells += [f"{median.total:.1f} s", f"{median.total / base.total:.2f}{of}" if base else ""]
         cells += [f"{median.copy:.1f} s", f"{median.our_mb:.0f} MB"] if way != "stock" else ["", ""]
         stall = max(one.stall for one in figures)
         cells += [f"{median.etcd_mb:.0f} MB", f"{stall:.1f} s" if stall else ""]
