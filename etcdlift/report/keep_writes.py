@@ -31,7 +31,7 @@ def way_back(move: PlannedMove) -> Outcome:
         lines += [
             "that holds while the API servers store JSON, which is larger and slower than protobuf",
             "once you set their storage-media-type to protobuf, only `rollback --discard-writes` is left",
-            f"after a revision jump or {MOST_FILLERS:,} writes, going back also needs every watcher restarted",
+            f"after a revision jump or {MOST_FILLERS:,} writes, you must also restart every watcher then",
         ]
     return Outcome(data={"can_keep_writes": not protobuf}, parts=[Lines("The way back", lines)])
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.harness.cluster_file import set_in_cluster_file
 from tests.harness.prefect_api import Api, eventually
+from tests.harness.stores import V2
 
 pytestmark = pytest.mark.slow
 
@@ -94,3 +95,22 @@ def test_two_clusters_upgrade_side_by_side_and_one_outlives_its_worker(make_lab,
     api.await_state(again, "COMPLETED")
     for lab in names:
         assert in_v3(lab) == {entry.key for entry in lab.seeded() if entry.value is not None}
+
+
+@pytest.mark.timeout(900)
+def test_the_rollback_deployment_keeps_writes_once_it_is_approved(make_lab, lift, api, start_worker):
+    from etcdlift.blocks import EtcdCluster
+
+    lab, name = make_lab(members=1, tls=False, keys=5, ttl_share=0), f"t-{uuid4().hex[:8]}"
+    set_in_cluster_file(lab, {("name",): name})
+    lift("upgrade", lab.cluster_file, "--yes")
+    lab.etcdctl("put", "/lab/new", "on v3")
+    EtcdCluster.from_file(lab.cluster_file).save(name)
+    start_worker()
+    run = api.start("etcdlift-rollback/fleet", cluster=name, keep_writes=True)
+    api.await_state(run, "PAUSED")
+    assert "/lab/new" not in V2(lab).store()
+
+    api.post(f"/flow_runs/{run}/resume")
+    api.await_state(run, "COMPLETED")
+    assert V2(lab).store()["/lab/new"][0] == "on v3" and not in_v3(lab)

@@ -222,18 +222,21 @@ def test_an_api_server_with_an_old_config_fails_loudly_until_the_move_is_rolled_
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("keep_json", [True, False])
-def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, lift, keep_json):
-    lab, port = make_lab(members=1, etcd="3.2", profile="kubernetes", keys=0, tls=False), free_port()
-    config = write_config(lab, port, "")
+@pytest.mark.parametrize(("keep_json", "raised_by"), [(True, "writes"), (False, "jump")])
+def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, lift, keep_json, raised_by):
+    options = {"keys": 0, "tls": False, "etcd_settings": {"snapshot-count": "100"}}
+    lab, port = make_lab(members=1, etcd="3.2", profile="kubernetes", **options), free_port()
+    host, config = lab.hosts[0], write_config(lab, port, "")
     on_v2, program = config.read_text(), conda_prefix("kubernetes==1.9.8") / "bin/kube-apiserver"
     add_client(lab, "kube-apiserver", f". {config}\nexec {program} $KUBE_API_ARGS", config)
     for last in ("/api/v1/namespaces/kube-public", "/api/v1/namespaces/default/services/kubernetes"):
         wait_for(lambda path=last: serves(port) and request(port, "GET", path)[0] == 200, last, 180)
     for name in ("changed", "deleted"):
         assert request(port, "POST", MAPS, {"metadata": {"name": name}})[0] == 201
-    file = configure(lab, migration={"keep_json": keep_json})
+    file = configure(lab, migration={"keep_json": keep_json, "raise_revision": raised_by})
     assert lift("plan", file, "--json").json["can_keep_writes"] == keep_json
+    said = "while the API servers store JSON" if keep_json else "with `migration.keep_json: true` they store"
+    assert said in " ".join(lift("plan", file).out.split())
     lift("upgrade", file, "--yes")
 
     paths = create_objects(port)
@@ -242,18 +245,35 @@ def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, l
     assert request(port, "DELETE", f"{MAPS}/deleted")[0] == 200
     before, listed = objects(port, paths), request(port, "GET", MAPS)[1]["metadata"]["resourceVersion"]
     if not keep_json:
-        pid = lab.hosts[0].pid("kube-apiserver")
+        pid = host.pid("kube-apiserver")
         refused = lift("rollback", file, "--keep-writes", "--yes", "--json", expect=2).json
         assert "/registry/pods/default/made-0" in refused["keys"] and "protobuf" in refused["error"]
-        assert lab.hosts[0].pid("kube-apiserver") == pid
-        return
+        assert host.pid("kube-apiserver") == pid
 
-    lift("rollback", file, "--keep-writes", "--yes")
+        # The remedy that the refusal gives.
+        host.stop("kube-apiserver")
+        flag = "--storage-media-type=application/json --cert-dir"
+        config.write_text(config.read_text().replace("--cert-dir", flag))
+        on_v2 = on_v2.replace("--cert-dir", flag)
+        host.start("kube-apiserver")
+        wait_for(lambda: serves(port), "kube-apiserver", 180)
+        for item in (item for path in paths for item in request(port, "GET", path)[1]["items"]):
+            assert request(port, "PUT", item["metadata"]["selfLink"], item)[0] == 200
+        before = objects(port, paths)
+
+    result = lift("rollback", file, "--keep-writes", "--yes", "--json").json
     assert config.read_text() == on_v2 and not any(key.startswith("/") for key in v3_store(lab))
     assert objects(port, paths) == before and len(before) > 35
     assert lab.get_json("/v2/keys/registry/events/default/made-0")["node"]["ttl"] > 3000
+    assert not [key for key in V2(lab).store() if "etcdlift" in key]
 
-    # A watcher that resumes from a v3 revision is not left blind.
+    # A watcher that resumes from a v3 revision is told to list again, or else the operator is told.
     assert request(port, "POST", MAPS, {"metadata": {"name": "later"}})[0] == 201
-    event = request(port, "GET", f"{MAPS}?watch=true&resourceVersion={listed}")[1]
-    assert (event["type"], event["object"].get("code")) == ("ERROR", 410)
+    assert [f["check"] for f in result["findings"]].count("revisions") == (raised_by == "jump")
+    if raised_by == "writes":
+        event = request(port, "GET", f"{MAPS}?watch=true&resourceVersion={listed}")[1]
+        assert (event["type"], event["object"].get("code")) == ("ERROR", 410)
+
+    before = objects(port, paths)
+    lift("upgrade", file, "--yes")
+    assert objects(port, paths) == before and "/registry/configmaps/default/later" in v3_store(lab)

@@ -147,6 +147,26 @@ def test_a_writer_that_is_not_listed_sends_the_clients_back_to_v3(make_lab, lift
     assert values(V2(lab).store()) == wanted and v3_store(lab) == {} and apis(lab)[-1] == "v2"
 
 
+def test_an_online_moves_fences_stay_until_the_turn_and_are_never_carried(make_lab, lift, killer):
+    lab = make_lab(members=1, tls=False, keys=0, profile="kubernetes")
+    file = configure(lab)
+    V2(lab).put("/registry/pods/default/old", "{}")
+
+    def fences():
+        return [key for key in V2(lab).store() if key.endswith("/etcdlift-fence")]
+
+    lift("upgrade", file, "--yes")
+    assert "/registry/pods/etcdlift-fence" in (standing := fences())
+    frozen = killer.freeze("rollback", file, "--keep-writes", "--yes", at=("carry-back", 3, "after"))
+    lab.etcdctl("put", "/registry/pods/default/late", "{}")
+    frozen.go_on().wait(1)
+    assert fences() == standing
+
+    state = values(v3_state(lab))
+    lift("rollback", file, *KEEP)
+    assert values(V2(lab).store()) == state and v3_store(lab) == {}
+
+
 def test_one_wave_goes_back_and_the_others_are_not_touched(make_lab, lift):
     lab = shop(make_lab)
     file, names = lab.cluster_file, ("shop", "mail", "wiki")

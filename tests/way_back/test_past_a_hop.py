@@ -37,6 +37,7 @@ def test_no_acknowledged_write_is_lost_and_the_revision_does_not_fall(make_lab, 
 
     assert (running(lab), cluster_version(lab)) == ([release(way[0])] * 3, {f"{way[0]}.0"})
     assert configs(lab) == before
+    lift("verify", file)
     store = equal_v3(lab)
     assert len(writer.acknowledged) > 100 and len(v2_writer.acknowledged) > 50
     for host in lab.hosts:
@@ -73,6 +74,16 @@ def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the
     assert running(lab) == [release("3.3")] and equal_v3(lab) == {}
     assert V2(lab).store() == before | {key: ("changed on 3.4", before[key][1])}
     assert lab.etcdctl("user", "list").split() == ["with"]
+
+
+def test_a_migrated_key_keeps_its_deadline_through_the_outage(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    V2(lab).put("/lab/event", "x", ttl=300)
+    _, expires = V2(lab).store()["/lab/event"]
+    lift("upgrade", configure(lab), "--to", "3.4", "--yes")
+    assert lift("rollback", lab.cluster_file, *KEEP).json["renewed_leases"]["keys"] == 1
+    assert expires <= V2(lab).store()["/lab/event"][1] <= expires + 6 and equal_v3(lab) == {}
 
 
 def test_auth_stays_on_and_v2_is_not_left_open(make_lab, lift, monkeypatch):
