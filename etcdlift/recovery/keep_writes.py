@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from etcdlift.base import LiftError, Refused, Release, Transient, require_proof
 from etcdlift.cluster import Findings, pick, serves_v2
@@ -219,7 +220,8 @@ def _run_of_wave(journal: Journal, wave: Migration) -> RunRecord:
 
 def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
     findings, old = plan.findings, min(change.old for change in upgrades)
-    findings.attempt_each("programs", lambda change: change.require_kept(run.member(change.host)), upgrades)
+    for change in upgrades:
+        findings.attempt("programs", partial(change.require_kept, run.member(change.host)))
     plan.old_release = old
     if not needs_rewind(run, upgrades):
         return

@@ -252,13 +252,13 @@ def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, l
 
         # The remedy that the refusal gives.
         host.stop("kube-apiserver")
-        flag = "--storage-media-type=application/json --cert-dir"
-        config.write_text(config.read_text().replace("--cert-dir", flag))
-        on_v2 = on_v2.replace("--cert-dir", flag)
+        on_v3 = config.read_text()
+        config.write_text(on_v3.replace("--cert-dir", "--storage-media-type=application/json --cert-dir"))
         host.start("kube-apiserver")
         wait_for(lambda: serves(port), "kube-apiserver", 180)
         for item in (item for path in paths for item in request(port, "GET", path)[1]["items"]):
             assert request(port, "PUT", item["metadata"]["selfLink"], item)[0] == 200
+        config.write_text(on_v3)
         before = objects(port, paths)
 
     result = lift("rollback", file, "--keep-writes", "--yes", "--json").json

@@ -32,6 +32,7 @@ _OR_LEAVE = "give its prefix the policy `leave`, which keeps it in v3 and out of
 _TO_JSON = (
     "for Kubernetes objects, set --storage-media-type=application/json, restart the API servers, and write "
     "each object again, as with `kubectl get KIND --all-namespaces -o json | kubectl replace -f -`; "
+    "then take that edit out of their configs again, with no restart; for other keys, "
 )
 
 
