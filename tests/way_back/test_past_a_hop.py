@@ -1,5 +1,7 @@
 """`rollback --keep-writes` once the cluster version has risen."""
 
+import subprocess
+
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
@@ -33,7 +35,6 @@ def test_no_acknowledged_write_is_lost_and_the_revision_does_not_fall(make_lab, 
         risen = revision(lab)
         assert "--keep-writes" in lift("rollback", file, "--yes", expect=2).err
         result = lift("rollback", file, *KEEP).json
-    print(result["downgrade"], len(writer.acknowledged), len(v2_writer.acknowledged))
 
     assert (running(lab), cluster_version(lab)) == ([release(way[0])] * 3, {f"{way[0]}.0"})
     assert configs(lab) == before
@@ -62,7 +63,8 @@ def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the
     key = next(iter(before))
     lab.etcdctl("put", key, "changed on 3.4")
     lab.etcdctl("user", "add", "with:password")
-    lab.etcdctl("user", "add", "by-certificate", "--no-password")
+    newer = [lab.hosts[0].binary.with_name("etcdctl"), f"--endpoints={lab.hosts[0].client_url}"]
+    subprocess.run([*newer, "user", "add", "by-certificate", "--no-password"], env={}, check=True)
     lab.etcdctl("role", "add", "reader")
     lab.etcdctl("user", "grant-role", "by-certificate", "reader")
     pid = lab.hosts[0].pid()
