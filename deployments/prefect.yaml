@@ -38,6 +38,8 @@ deployments:
   - <<: *fleet
     entrypoint: etcdlift.flows.reattach_ttls.reattach_ttls
   - <<: *fleet
+    entrypoint: etcdlift.flows.rehearse.rehearse
+  - <<: *fleet
     entrypoint: etcdlift.flows.remove_member.remove_member
   - <<: *fleet
     entrypoint: etcdlift.flows.renew_certs.renew_certs

@@ -56,6 +56,7 @@ def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
         "config": (wanted.config, {"apply": False}),
         "defrag": (wanted.defrag, {"above": wanted.defrag_above, "approved": True}),
         "preflight": (wanted.preflight, target),
+        "rehearse": (wanted.rehearse, target | {"backup": "latest"}),
     }
     schedules = {
         name: Schedule(

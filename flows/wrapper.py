@@ -30,6 +30,7 @@ from etcdlift.state.lock import Locked
 from etcdlift.tasks.checks import require_success
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.recorder import Recorder, recording
+from etcdlift.tasks.rehearsal import CopyOperator
 
 P = ParamSpec("P")
 _LOCK_WAIT = 1800  # seconds; schedules can fall due together
@@ -150,9 +151,8 @@ def _final_state(recorder: Recorder, result: Outcome | LiftError) -> State[Any]:
 @contextmanager
 def looking_at(cluster: str) -> Iterator[Job]:
     """Yields a job without the lock. It can change nothing until `job.run.begin`."""
-    spec, credentials = resolve_cluster(cluster)
     operator = current_operator.get() or Operator()
-    job = Job(Cluster(spec, load_profile, credentials, operator), operator)
+    job = Job(_open(cluster, operator), operator)
     with job.cluster, _stopping_on_signal(job):
         if isinstance(job.operator, Recorder):
             job.operator.job = job
@@ -164,11 +164,18 @@ def looking_at(cluster: str) -> Iterator[Job]:
             raise
 
 
+def _open(cluster: str, operator: Operator) -> Cluster:
+    if isinstance(operator, CopyOperator):  # a rehearsal runs the flows on its copy, and on nothing else
+        return operator.copy.open(operator)
+    spec, credentials = resolve_cluster(cluster)
+    return Cluster(spec, load_profile, credentials, operator)
+
+
 @contextmanager
 def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
     """Yields a job that holds the lock. `flow` is the command's name, and `target` is kept for a resume."""
     with looking_at(cluster) as job:
-        _begin(job, flow, target)
+        take_lock(job, flow, target)
         if flow != "backup":  # which is meant to run with public keys alone
             for finding in check_identity(job.cluster, Findings()).all:
                 job.operator.say(f"Warning: {finding}")
@@ -177,7 +184,7 @@ def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
             require_success(job)
 
 
-def _begin(job: Job, flow: str, target: dict[str, Any]) -> None:
+def take_lock(job: Job, flow: str, target: dict[str, Any]) -> None:
     """Takes the lock. A scheduled run waits for it, apart from a health pass, which soon comes again."""
     scheduled = isinstance(job.operator, Recorder) and job.operator.flow_run.auto_scheduled
     deadline = time.monotonic() + (_LOCK_WAIT if scheduled and flow != "health" else 0)

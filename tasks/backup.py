@@ -40,10 +40,10 @@ def back_up_later_writes(job: Job) -> None:
 
 
 @step("Back up")
-def back_up_alone(job: Job) -> Manifest:
+def back_up_alone(job: Job, reason: str = "backup") -> Manifest:
     """Takes and proves a backup without recording a run, since there is nothing to roll back."""
     take.record_identity(job.run)
-    return _show(job, take_backup(job.cluster, "backup"))
+    return _show(job, take_backup(job.cluster, reason))
 
 
 @step("Apply retention")

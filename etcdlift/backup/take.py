@@ -12,6 +12,7 @@ from etcdlift.backup.capture import capture, create, save_v3
 from etcdlift.backup.catalogue import read_catalogue
 from etcdlift.backup.encryption import encrypt
 from etcdlift.backup.manifest import Manifest, StoredFile
+from etcdlift.backup.member_settings import save_settings
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.workspace import workspace
 from etcdlift.base import LiftError, Refused, Transient, attempt_each
@@ -147,13 +148,17 @@ def _save_configs(cluster: Cluster, folder: Path, manifest: Manifest) -> None:
                 with create(folder / config_name(host.name, path)) as file:
                     file.write(content)
 
+    def save_member(member: Member) -> None:
+        save(member.host, member.launch.config_files)
+        save_settings(member, folder)
+
     def save_client(client: Client) -> None:
         if path := client.config_path:
             save(client.host, client.config_parts or [path])
             manifest.client_configs[client.name] = path
 
     (folder / "configs").mkdir(mode=0o700)
-    results = attempt_each(lambda member: save(member.host, member.launch.config_files), cluster.members)
+    results = attempt_each(save_member, cluster.members)
     results += attempt_each(save_client, cluster.clients)
     results += attempt_each(lambda node: save(cluster.host(node), [node.config]), cluster.spec.node_hosts)
     for error in filter(None, results):

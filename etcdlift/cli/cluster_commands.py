@@ -41,6 +41,10 @@ def plan(args: Namespace) -> Outcome:
         return plan_outcome(make_plan(cluster, args.to, args.strategy))
 
 
+def rehearse(args: Namespace) -> Outcome:
+    return run_flow("rehearse", args.cluster, to=args.to, strategy=args.strategy, backup=args.backup)
+
+
 def status(args: Namespace) -> Outcome:
     with read_only(args.cluster) as cluster:
         return status_outcome(read_status(cluster))

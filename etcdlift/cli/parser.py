@@ -54,13 +54,17 @@ def _changing(commands: Any, name: str, summary: str, handler: str = _FLOW) -> a
 
 
 def _upgrading(commands: Any) -> None:
+    trial = "try the upgrade and its rollback on a private copy of the cluster"
     for parser in (
         _looking(commands, "preflight", "run every check of an upgrade, and change nothing"),
         _looking(commands, "plan", "show what an upgrade would do, and how long it would take"),
         _changing(commands, "upgrade", "migrate and upgrade the cluster, or resume that"),
+        rehearse := _changing(commands, "rehearse", trial, "cluster_commands:rehearse"),
     ):
         parser.add_argument("--to", metavar="V", help="the etcd to end on: a minor such as 3.4, or a release")
         parser.add_argument("--strategy", choices=("online", "rebuild"), help="by default online")
+    stored = "copy this backup and take no new one: an id, `latest`, or a backup's folder or URL"
+    rehearse.add_argument("--backup", metavar="ID", help=stored)
     _looking(commands, "status", "show the members, the lock and the last runs")
     _looking(commands, "verify", "compare v3 with v2, and the members with each other")
     summary = "show who still uses v2, and whether it can be switched off"

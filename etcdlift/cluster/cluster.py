@@ -53,8 +53,7 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self.closing.close()
-        if self.safe_points.lock:
-            self.safe_points.lock.release()
+        self.let_go()
         for member in self._all_members:
             member.close()
         for host in self._hosts.values():
@@ -109,6 +108,14 @@ class Cluster:
         for host in self._hosts.values():
             host.fence = lock.fence
         vars(self).pop("journal", None)  # whatever was read before the lock may be stale
+
+    def let_go(self) -> None:
+        """Releases the lock before the cluster is closed. No host can be changed after that."""
+        if lock := self.safe_points.lock:
+            self.safe_points.lock = None
+            for host in self._hosts.values():
+                host.fence = None
+            lock.release()
 
     def require_hosts(self) -> None:
         """Raises Refused if there is no etcd host, or one is listed twice."""

@@ -22,10 +22,15 @@ def spliced(membership: bytes, content: Iterable[bytes]) -> Iterator[bytes]:
     rest, head = iter(content), b""
     while _KEYS_BEGIN not in head and (more := next(rest, None)) is not None:
         head += more
-    if _KEYS_BEGIN not in membership or _KEYS_BEGIN not in head:
-        raise LiftError(_UNKNOWN_FORM)
-    yield membership[: membership.index(_KEYS_BEGIN)] + head[head.index(_KEYS_BEGIN) :]
+    yield split_membership(membership)[0] + split_membership(head)[1]
     yield from rest
+
+
+def split_membership(store: bytes) -> tuple[bytes, bytes]:
+    """Returns the part of a store that holds its members, and the rest, which holds keys and auth."""
+    if (at := store.find(_KEYS_BEGIN)) < 0:
+        raise LiftError(_UNKNOWN_FORM)
+    return store[:at], store[at:]
 
 
 @dataclass

@@ -201,15 +201,15 @@ class Lab:
             for host in self.all_hosts:
                 host.boot(guard.fileno())
             for host in self.all_hosts:
-                _await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
+                await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
             for host in self.hosts:
-                _await_service(host, host.etcd_service, serves_v3)
+                await_service(host, host.etcd_service, serves_v3)
             if self.options.keys:
                 self.load(self.seeded(), self.options.keys)
                 self.wait_healthy()  # a linearizable read, so each member has applied every key
             if self.options.openshift and self.options.writer_rate:
                 for host in self.hosts:
-                    _await_service(host, host.master_services[0], has_written)
+                    await_service(host, host.master_services[0], has_written)
             if not self.options.tied_to_parent:
                 for host in self.all_hosts:
                     (host.root / "run/detached").touch()  # host_init.py then outlives this process
@@ -237,7 +237,7 @@ def reserve_block() -> socket.socket:
     raise Refused(f"there is no block of {_BLOCK} free ports on {ADDRESS}", advice=advice)
 
 
-def _await_service(host: LabHost, service: str, ready: Callable[[LabHost], object]) -> None:
+def await_service(host: LabHost, service: str, ready: Callable[[LabHost], object]) -> None:
     def ready_or_dead() -> object:
         if not host.booted or f"exited: {service} " in host.log("supervisord"):
             raise _ended(host, service)

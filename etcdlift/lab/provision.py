@@ -107,10 +107,14 @@ def install_etcd(site: Site, host: LabHost) -> dict[str, str]:
             if host == site.hosts[0]:  # where OpenShift's installer keeps the CA
                 write(folder / "ca/ca.crt", ca.cert)
                 write(folder / "ca/ca.key", ca.key, 0o600)
+    return etcd_service(host)
+
+
+def etcd_service(host: LabHost) -> dict[str, str]:
     return {"etcd": f"set -a\n. {shlex.quote(str(host.etcd_config))}\nexec {shlex.quote(str(host.binary))}"}
 
 
-def install_supervisor(host: LabHost, services: dict[str, str]) -> None:
+def install_supervisor(host: LabHost, services: dict[str, str], *, start_etcd: bool = True) -> None:
     package = importlib.util.find_spec("supervisor")
     if not package or not package.origin:
         raise Refused("the lab needs supervisor", advice=NEEDS_EXTRA)
@@ -119,7 +123,9 @@ def install_supervisor(host: LabHost, services: dict[str, str]) -> None:
     config = _SUPERVISORD
     for name, script in services.items():
         write(host.launcher(name), script + "\n")
-        config += _PROGRAM.format(name=name, autostart=name != "etcd" or host.role == "member")
+        config += _PROGRAM.format(
+            name=name, autostart=name != "etcd" or (start_etcd and host.role == "member")
+        )
     write(host.root / "etc/supervisord.conf", config)
     client = Path(__file__).with_name("supervisorctl.py")
     command = [sys.executable, "-IS", str(client), str(Path(package.origin).parents[1])]

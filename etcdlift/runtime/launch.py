@@ -105,6 +105,15 @@ class Launch:
         return container.image if container else None
 
     @property
+    def next_start(self) -> dict[str, str]:
+        """The settings of the next start, with those that only the running process shows."""
+        # Without a unit, the process may have further settings from its manager. A shell works out a "$".
+        settings = {} if self.startup.command else dict(self.settings)
+        for flag, value in self.configured.items():
+            settings[flag] = self.settings.get(flag, value) if "$" in value or "`" in value else value
+        return settings
+
+    @property
     def forces_new_cluster(self) -> bool:
         return is_true(self.configured.get("force-new-cluster"))
 

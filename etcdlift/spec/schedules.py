@@ -79,7 +79,7 @@ class UpgradeWindow(Section):
     not_after: Moment
     """The window's end. No downtime and no restart begins after it."""
     to: str | None = Field(default=None, pattern=r"^v?\d+\.\d+(\.\d+)?$")
-    """The etcd to end on. The scheduled preflight checks for it too."""
+    """The etcd to end on. The scheduled preflight and rehearsal take it too."""
     strategy: Strategy | None = None
     """By default that of `migration`, then `online`."""
     approved: bool = False
@@ -105,6 +105,8 @@ class Schedules(Section):
     """The percentage of a database that must be free for that."""
     preflight: When = "30 6 * * *"
     """The upgrade's checks."""
+    rehearse: When = OFF
+    """A restore drill: a rehearsal on a private copy of the newest backup."""
     upgrade: UpgradeWindow | None = None
     """One upgrade, at a set time."""
 

@@ -37,11 +37,7 @@ def certificate_files(
 
 def read_member(member: Member, peer_urls: Sequence[str]) -> MemberTls:
     """Returns the TLS settings and files that the member's next start will have."""
-    launch, startup = member.launch, member.launch.startup
-    # Without a unit, the process may have further settings from its manager. A shell works out a "$".
-    settings = {} if startup.command else dict(launch.settings)
-    for flag, value in launch.configured.items():
-        settings[flag] = launch.settings.get(flag, value) if "$" in value or "`" in value else value
+    launch, startup, settings = member.launch, member.launch.startup, member.launch.next_start
     paths = {flag: startup.on_host(settings[flag]) for flag in FILE_FLAGS if flag in settings}
     found = certificate_files(member.name, paths, partial(files.read, member.host))
     return MemberTls(

@@ -1,0 +1,82 @@
+from pathlib import Path
+
+from etcdlift.backup.age_identity import find_identity
+from etcdlift.flows.rollback import rollback
+from etcdlift.flows.upgrade import upgrade
+from etcdlift.flows.verify import verify
+from etcdlift.flows.wrapper import cluster_flow, looking_at, take_lock
+from etcdlift.operations.hops import planner
+from etcdlift.rehearsal import resume
+from etcdlift.rehearsal.place import private_folder
+from etcdlift.rehearsal.private_copy import require_copyable, running_hosts
+from etcdlift.rehearsal.result import Rehearsal
+from etcdlift.rehearsal.resume import Target
+from etcdlift.report.outcome import Outcome
+from etcdlift.report.rehearsal import rehearsal_outcome
+from etcdlift.spec.migration import Strategy
+from etcdlift.tasks import rehearsal
+from etcdlift.tasks.backup import back_up_alone
+from etcdlift.tasks.job import Job
+from etcdlift.tasks.rehearsal import CopyOperator, add_failure, run_on_copy, stage
+
+
+@cluster_flow
+def rehearse(
+    cluster: str, to: str | None = None, strategy: Strategy | None = None, backup: str | None = None
+) -> Outcome:
+    """Runs the upgrade, its verification and its rollback on a private copy, made from a backup."""
+    if to is not None:
+        planner.Target.parse(to)
+    target = Target(to=to, strategy=strategy)
+    with looking_at(cluster) as job, private_folder(job.cluster.spec) as place:
+        require_copyable(job.cluster)
+        job.run.record.flow = "rehearse"
+        if backup:
+            return _rehearse(job, backup, target, place)
+        if earlier := resume.interrupted(job.cluster):
+            job.operator.say(f"Going on with the interrupted rehearsal, from its backup {earlier.backup}.")
+            backup, target = earlier.backup, target.completed_from(earlier.target)
+        else:
+            backup = _back_up(job)
+        resume.note_begun(job.cluster, backup, target)
+        outcome = _rehearse(job, backup, target, place)
+        resume.note_ended(job.cluster)
+        return outcome
+
+
+def _back_up(job: Job) -> str:
+    """Holds the cluster's lock for the backup alone, so that a long rehearsal keeps no repair waiting."""
+    if recipients := job.cluster.spec.backup.recipients:
+        find_identity(job.cluster.credentials, recipients, "the backup for the copy")
+    own = job.run.record
+    try:
+        take_lock(job, "backup", {})
+        return back_up_alone(job, "rehearsal").id
+    finally:
+        job.cluster.let_go()
+        job.run.record = own
+
+
+def _rehearse(job: Job, name: str, target: Target, place: Path) -> Outcome:
+    backup = rehearsal.open_backup(job, name, place)
+    result = Rehearsal(backup.manifest.id)
+    programs = rehearsal.find_programs(job, result, backup, target.to, place)
+    with running_hosts(job.cluster, backup, programs, place) as copy:
+        operator, upgraded = CopyOperator(job, copy), None
+        with stage(job, result, "restore"):
+            rehearsal.load_copy(job, copy)
+            before = copy.state()
+        if not result.faults:
+            with stage(job, result, "upgrade"):
+                upgraded = run_on_copy(operator, upgrade, **result.target_for_copy(target), approved=True)
+                add_failure(result, "upgrade", upgraded)
+        plan = operator.plan  # there is none if the upgrade was refused, or had nothing to do
+        if not result.faults:
+            with stage(job, result, "verify"):
+                add_failure(result, "verify", run_on_copy(operator, verify))
+        if plan:
+            with stage(job, result, "rollback"):
+                # The only writes to the copy are those by which its leases end.
+                run_on_copy(operator, rollback, discard_writes=True, approved=True)
+                rehearsal.require_as_before(job, copy, before)
+        return rehearsal_outcome(result, copy, plan, upgraded, job.outcome)

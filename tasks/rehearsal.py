@@ -1,0 +1,115 @@
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow
+
+from etcdlift.backup.restore import Fetched
+from etcdlift.base import LiftError, Release, Stopped, Transient, some
+from etcdlift.rehearsal import programs, source
+from etcdlift.rehearsal.private_copy import PrivateCopy
+from etcdlift.rehearsal.programs import NotToBeHad, Programs
+from etcdlift.rehearsal.result import Fault, Rehearsal, Stage
+from etcdlift.report.operator import Operator, current_operator
+from etcdlift.report.outcome import Outcome, Step
+from etcdlift.report.rehearsal import as_on_hosts
+from etcdlift.tasks.job import Job, step
+
+
+class CopyOperator(Operator):
+    """Approves whatever is done to the copy, and passes its steps on to the rehearsal's own operator."""
+
+    def __init__(self, job: Job, copy: PrivateCopy) -> None:
+        self.copy = copy
+        self.plan: Outcome | None = None
+        self._job = job
+
+    def begin(self, title: str) -> None:
+        self._job.operator.begin(f"Copy: {title}")
+
+    def end(self, title: str, note: str, seconds: float, ok: bool) -> None:
+        title, note, now = f"Copy: {title}", as_on_hosts(note, self.copy), time.time()
+        self._job.steps.append(Step(title, now - seconds, now, note, ok))
+        self._job.operator.end(title, note, seconds, ok)
+
+    def say(self, text: str) -> None:
+        self._job.operator.say(f"Copy: {as_on_hosts(text, self.copy)}")
+
+    def progress(self, done: int, total: int) -> None:
+        self._job.operator.progress(done, total)
+
+    def wants_stop(self) -> bool:
+        return self._job.cluster.safe_points.stop_requested or self._job.operator.wants_stop()
+
+    def approve(self, plan: Outcome, in_advance: bool) -> None:
+        self.plan = self.plan or plan
+
+
+@step("Open the backup")
+def open_backup(job: Job, name: str, place: Path) -> Fetched:
+    """Checks every byte, and takes the real members' addresses out of the copy of its data."""
+    store, manifest = source.find_backup(job.cluster, name)
+    job.note(f"{manifest.id}, taken {manifest.when}")
+    return source.open_backup(job.cluster, store, manifest, place)
+
+
+@step("Find the programs")
+def find_programs(job: Job, result: Rehearsal, backup: Fetched, to: str | None, place: Path) -> Programs:
+    """Returns those to start on. A release on the way that cannot be unpacked is a fault of the upgrade."""
+    offered, start = job.cluster.spec.binaries, Release.parse(backup.manifest.release)
+    result.programs = [programs.obtain(offered, start, place / "programs")]
+    try:
+        result.programs += programs.offer(offered, start, to, place)
+    except (NotToBeHad, Stopped, Transient):
+        raise
+    except LiftError as error:
+        result.add_error("upgrade", error)
+    job.note(", ".join(str(found.used) for found in result.programs))
+    return result.programs[0]
+
+
+@step("Start the copy on the backup", retry=False)
+def load_copy(job: Job, copy: PrivateCopy) -> None:
+    """Restores the backup on every member of the copy, and compares them with its manifest."""
+    copy.load(CopyOperator(job, copy))
+    job.note(f"{len(copy.hosts)} members of etcd {copy.release}")
+
+
+@step("Compare the copy with how it began")
+def require_as_before(job: Job, copy: PrivateCopy, before: dict[str, object]) -> None:
+    """Requires the releases and configs that the copy had before the upgrade."""
+    if differing := [name for name, now in copy.state().items() if now != before[name]]:
+        raise LiftError(f"the rollback did not bring these back: {some(differing)}")
+
+
+@contextmanager
+def stage(job: Job, result: Rehearsal, name: Stage) -> Iterator[None]:
+    """Times the block, and takes an error in it for a fault that the rehearsal has found."""
+    began = time.monotonic()
+    try:
+        yield
+    except Stopped:
+        job.cluster.safe_points.stop_requested = True
+        raise Stopped("stopped, as asked", advice="run it again to rehearse on the same backup") from None
+    except LiftError as error:
+        result.add_error(name, error)
+    finally:
+        result.seconds[name] = time.monotonic() - began
+
+
+def run_on_copy(operator: CopyOperator, flow: Flow[..., Outcome], **parameters: Any) -> Outcome:
+    """Runs a flow's steps within this flow run, so that a failure on the copy is no failed upgrade."""
+    work: Callable[..., Outcome] = inspect.unwrap(flow.fn)
+    token = current_operator.set(operator)
+    try:
+        return work("the copy", **parameters)
+    finally:
+        current_operator.reset(token)
+
+
+def add_failure(result: Rehearsal, name: Stage, outcome: Outcome) -> None:
+    if not outcome.ok:
+        result.faults.append(Fault(name, outcome.summary))
