@@ -54,7 +54,7 @@ def test_a_copy_is_migrated_upgraded_verified_and_rolled_back_and_the_cluster_is
     result = ran.json
     assert result["rehearsal"]["stages"] == PASSED and result["rehearsal"]["members"] == 3
     assert [found["used"] for found in result["rehearsal"]["releases"]] == ["3.2.21", "3.3.15"]
-    assert result["release"] == "3.3.15" and result["migration"]["hidden_keys"] == 1
+    assert result["release"] == "3.3.15" and result["migration"] == planned["migration"]
     assert result["client_changes"] == planned["client_changes"] != []
     for own, expected in zip(result["leases"], planned["leases"], strict=True):
         assert own | {"leased": None} == expected and own["leased"] == own["must_expire"]
