@@ -14,7 +14,9 @@ from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.healthy import require_one_cluster, require_writes
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import probe
+from etcdlift.cluster.too_old import TooOld, refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems, membership_problems
+from etcdlift.etcd.gates import OLDEST
 from etcdlift.etcd.v3 import Status
 from etcdlift.remote import Host, files
 
@@ -92,11 +94,13 @@ def _require_tools(host: Host) -> None:
 
 def _probe_or_explain(member: Member) -> Status:
     try:
-        member.api.v3.status()
+        if (release := member.api.v3.status().release) < OLDEST:
+            raise TooOld(release, member.name)
         return keep_trying(lambda: probe(member), _ELECTION)
     except Refused:
         raise
     except LiftError as error:
+        refuse_if_too_old(member)
         if any(expiry <= datetime.now(UTC) for expiry in certificate_expiries(member).values()):
             what = "etcd cannot be asked, since a certificate has expired"
             raise Refused(what, host=member.name, advice=RENEW) from None

@@ -5,15 +5,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
-from etcdlift.base import Refused, attempt_each, lazy
+from etcdlift.base import Refused, attempt_each, each, lazy
 from etcdlift.base.credentials import Credentials
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.profile import Profile
 from etcdlift.cluster.safe_points import Observer, SafePoints
+from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
+from etcdlift.etcd.gates import OLDEST
 from etcdlift.etcd.limits import Limits
+from etcdlift.etcd.v3 import Status
 from etcdlift.remote import Host
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.hosts import EtcdHost, HostSpec
@@ -92,8 +95,11 @@ class Cluster:
     @lazy
     def journal(self) -> Journal:
         self.require_hosts()
-        answers = attempt_each(lambda member: member.api.v3.status().cluster_id, self.members)
-        journal = self.copies.load({answer for answer in answers if isinstance(answer, str)})
+        answers = attempt_each(lambda member: member.api.v3.status(), self.members)
+        statuses = [answer for answer in answers if isinstance(answer, Status)]
+        journal = self.copies.load({status.cluster_id for status in statuses})
+        if not statuses or any(status.release < OLDEST for status in statuses):
+            each(refuse_if_too_old, self.members)  # here, since every command that changes reads the journal
         for place in self.copies.distrusted:
             self.observer.say(f"The journal {place} is damaged or another cluster's, and is not used.")
         return journal

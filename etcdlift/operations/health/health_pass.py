@@ -8,6 +8,7 @@ from functools import partial
 from etcdlift.base import LiftError, Refused, each, keep_trying
 from etcdlift.cluster import Cluster, Member, probe
 from etcdlift.cluster.nodes import node_service
+from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, size_problems
 from etcdlift.operations.health.history import Group, History, HistoryStore, Observation, advance
 from etcdlift.operations.health.policy import Verdict, judge
@@ -83,6 +84,10 @@ def run_pass(cluster: Cluster) -> HealthPass:
         raise Refused("\n".join(size_problems(cluster.spec)), advice=DO_THAT)
     everyone = targets(cluster)
     observations, now = each(observe_target, everyone), time.time()
+    running = (
+        seen.name for seen in observations if seen.group == "member" and seen.running and not seen.is_ready
+    )
+    each(refuse_if_too_old, map(cluster.member, running))  # no restart or replacement would mend that
     members = {seen.name: seen.ready for seen in observations if seen.group == "member"}
     store = HistoryStore(cluster, [m.host for m in cluster.members if members[m.name] != "Unknown"])
     known = store.load()
