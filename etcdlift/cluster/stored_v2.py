@@ -38,6 +38,13 @@ def stored_v2(member: Member) -> StoredV2:
     return v2_data_in(snap.read(member.host) if snap else (), log.entries())
 
 
+def replays_v2_requests(member: Member) -> bool:
+    """Returns whether the log has any v2 request after the newest snapshot, even one that stores no data."""
+    snap = newest_snap(member.host, member.snap_dir)
+    log = WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0)
+    return any(records.v2_request(entry) is not None for entry in log.entries())
+
+
 def v2_data_in(snapshot: Iterable[bytes], entries: Iterable[Any]) -> StoredV2:
     """Returns what a .snap file, given in pieces, and the log entries after it hold of v2."""
     found = StoredV2({root[0] for root in map(_ROOT.match, stored_paths(snapshot)) if root})

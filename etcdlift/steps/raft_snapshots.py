@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from etcdlift.base import LiftError, Refused, each
 from etcdlift.cluster import Member, pick, probe
-from etcdlift.cluster.stored_v2 import PURGE, stored_v2
+from etcdlift.cluster.stored_v2 import PURGE, replays_v2_requests, stored_v2
 from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v3 import rpc
 
@@ -54,3 +54,21 @@ def leave_v2_behind(members: Sequence[Member]) -> None:
         if found:
             what = "v2 requests still reach the log, and etcd 3.6 does not start on them"
             raise Refused(what, host=member.name, advice=_TURN_V2_OFF)
+
+
+def leave_v2_entries_behind(members: Sequence[Member]) -> bool:
+    """Forces a snapshot if a member would replay a v2 request at its start. Returns whether it had to.
+
+    3.5 logs its members' attributes and the cluster version in that form. 3.6 reads those, and 3.7 panics.
+    """
+    if not any(each(replays_v2_requests, members)):
+        return False
+    force_snapshots(members, probe(pick(members, leader=True)).raft_index)
+    for member, replays in zip(members, each(replays_v2_requests, members), strict=True):
+        if replays:
+            raise Refused(
+                "its log has entries from etcd 3.5 after its newest snapshot, and etcd 3.7 panics on those",
+                host=member.name,
+                advice="lower its snapshot-count, run `etcdlift restart`, and run this again",
+            )
+    return True

@@ -13,7 +13,7 @@ from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import ReplacesPrograms
 from etcdlift.remote import files
 from etcdlift.steps.member_restart import ConfigureEtcd, restart_member
-from etcdlift.steps.raft_snapshots import leave_v2_behind
+from etcdlift.steps.raft_snapshots import leave_v2_behind, leave_v2_entries_behind
 from etcdlift.steps.run import Change, Run
 
 _FIRST_KEY = b"/etcdlift/first-v3-write"
@@ -65,6 +65,9 @@ def prepare(run: Run, hop: Hop) -> str:
                 restart_member(run, ConfigureEtcd(host=member.name, key="v2-off"), edits)
         leave_v2_behind([run.member(name) for name in hop.hosts])
         return "no member's snapshot or log holds v2 data"
+    if hop.arrives_at((3, 7)):
+        forced = leave_v2_entries_behind([run.member(name) for name in hop.hosts])
+        return "no member replays a log entry from 3.5" + (", after a forced snapshot" if forced else "")
     return "this release demands nothing of the data"
 
 
