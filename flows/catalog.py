@@ -49,7 +49,7 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
 def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
     """Returns the schedules by flow. Their parameters hold only for their own runs, not for one by hand."""
     window = wanted.upgrade
-    target = {"to": window.to, "strategy": window.strategy} if window else {}
+    target = window.model_dump(include={"to", "strategy", "purge_v2"}) if window else {}
     repeating: dict[str, tuple[str, dict[str, Any]]] = {
         "health": (wanted.health, {"remediate": wanted.remediate, "approved": wanted.remediate}),
         "backup": (wanted.backup, {}),

@@ -6,7 +6,9 @@ from etcdlift.tasks.checks import check_upgrade
 
 
 @cluster_flow
-def preflight(cluster: str, to: str | None = None, strategy: Strategy | None = None) -> Outcome:
+def preflight(
+    cluster: str, to: str | None = None, strategy: Strategy | None = None, purge_v2: bool = False
+) -> Outcome:
     """Runs every check of an upgrade, and fails if one does. It changes nothing."""
     with looking_at(cluster) as job:
-        return findings_outcome(check_upgrade(job, to, strategy).findings)
+        return findings_outcome(check_upgrade(job, to, strategy, purge_v2).findings)

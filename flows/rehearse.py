@@ -22,12 +22,16 @@ from etcdlift.tasks.rehearsal import CopyOperator, add_failure, run_on_copy, sta
 
 @cluster_flow
 def rehearse(
-    cluster: str, to: str | None = None, strategy: Strategy | None = None, backup: str | None = None
+    cluster: str,
+    to: str | None = None,
+    strategy: Strategy | None = None,
+    purge_v2: bool = False,
+    backup: str | None = None,
 ) -> Outcome:
     """Runs the upgrade, its verification and its rollback on a private copy, made from a backup."""
     if to is not None:
         planner.Target.parse(to)
-    target = Target(to=to, strategy=strategy)
+    target = Target(to=to, strategy=strategy, purge_v2=purge_v2)
     with looking_at(cluster) as job, private_folder(job.cluster.spec) as place:
         require_copyable(job.cluster)
         job.run.record.flow = "rehearse"
@@ -74,7 +78,7 @@ def _rehearse(job: Job, name: str, target: Target, place: Path) -> Outcome:
         if not result.faults:
             with stage(job, result, "verify"):
                 add_failure(result, "verify", run_on_copy(operator, verify))
-        if plan:
+        if plan and not copy.has_purged():
             with stage(job, result, "rollback"):
                 # The only writes to the copy are those by which its leases end.
                 run_on_copy(operator, rollback, discard_writes=True, approved=True)

@@ -7,8 +7,11 @@ from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
+from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.upgrade import late_leases
+from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
 from etcdlift.report.outcome import Outcome
+from etcdlift.report.repair import undo_outcome
 from etcdlift.report.upgrade import plan_outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.steps.swap_data import SwapData
@@ -18,6 +21,7 @@ from etcdlift.tasks.checks import plan_upgrade
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.hops import hold_running_program, renew_leases, stage_binaries, take_hop
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.repair import plan_purge, purge_keys
 from etcdlift.tasks.resume import resume_interrupted
 
 
@@ -28,10 +32,13 @@ def upgrade(
     strategy: Strategy | None = None,
     not_after: AwareDatetime | None = None,
     approved: bool = False,
+    purge_v2: bool = False,
 ) -> Outcome:
     """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
-    with changing(cluster, "upgrade", to=to, strategy=strategy) as job:
+    with changing(cluster, "upgrade", to=to, strategy=strategy, purge_v2=purge_v2 or None) as job:
         job.run.not_after = not_after
+        if to and not purge_v2:  # a new target must ask for the purge again
+            job.run.record.target.pop("purge_v2", None)
         resume_interrupted(job, approved)
         plan = plan_upgrade(job)
         planned = plan.migration.move
@@ -62,7 +69,14 @@ def upgrade(
             migration.put_up_fences(job, fence)
         converge_etcd(job)
         converge_nodes(job)
-        for hop in plan.hops:
+        for hop in plan.hops_with_v2:
+            take_hop(job, hop)
+        if plan.purge:
+            migration.verify_cluster(job, move)  # the clients must be ready on v3 before v2 goes
+            _purge(job, cluster, plan.purge)
+            move = None  # it would take the purge's deletes for a client's writes
+        for hop in plan.hops_without_v2:
+            go_on_after_purge(job.run)
             take_hop(job, hop)
         if late_leases.are_due(job.run):
             renew_leases(job)
@@ -74,6 +88,16 @@ def _move_for(job: Job, planned: PlannedMove) -> Move:
     if planned.strategy == "rebuild":
         return rebuild.Rebuild(job.run, planned.source)
     return (RaisingMove if planned.raising else Move)(job.run, planned.source)
+
+
+def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
+    purge = plan_purge(job, users=planned.users)
+    if purge.plan.due or job.run.unfinished(PurgeV2):
+        job.run.require_window("the purge")
+        back_up(job, "before purge-v2")
+        purge_keys(job, purge)
+    if (change := job.run.record.find(PurgeV2)) and change.backup:
+        job.outcome.absorb(undo_outcome(cluster, change.backup, purge.plan, leaves_3_5=planned.users))
 
 
 def _cut_over_online(job: Job, move: Move) -> None:

@@ -41,6 +41,7 @@ PARAMETERS = {
     "approved": "Carry out the plan without pausing for approval.",
     "to": "The etcd to end on, as a minor such as 3.4 or an exact release. Empty keeps the present one.",
     "strategy": "How v2 data moves to v3. Empty means online.",
+    "purge_v2": "Also delete the migrated data from v2, as etcd 3.6 demands. No rollback undoes that.",
     "not_after": "The end of the maintenance window. No downtime and no restart begins after it.",
     "watch": "How long to watch for v2 clients, such as 10m. Empty watches only while v2 is read.",
     "fence": "Leave keys in v2 that make a client with an old config fail loudly.",

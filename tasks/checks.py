@@ -31,7 +31,8 @@ def check_members(job: Job, *, any_count: bool = False) -> dict[str, Status]:
 @step("Preflight")
 def plan_upgrade(job: Job) -> Plan:
     """Runs every check, and refuses with all findings at once."""
-    plan = make_plan(job.cluster, job.run.record.target.get("to"), job.run.record.target.get("strategy"))
+    target = job.run.record.target
+    plan = make_plan(job.cluster, target.get("to"), target.get("strategy"), bool(target.get("purge_v2")))
     plan.findings.require_none()
     job.note(f"{len(plan.findings.checked)} checks passed")
     job.outcome.absorb(findings_outcome(plan.findings))
@@ -44,8 +45,8 @@ def check_drift(job: Job) -> Outcome:
 
 
 @step("Preflight")
-def check_upgrade(job: Job, to: str | None, strategy: Strategy | None) -> Plan:
-    return make_plan(job.cluster, to, strategy)
+def check_upgrade(job: Job, to: str | None, strategy: Strategy | None, purge_v2: bool) -> Plan:
+    return make_plan(job.cluster, to, strategy, purge_v2)
 
 
 @step("Read the status")

@@ -23,10 +23,10 @@ def attach_leases(job: Job, repair: reattach.Repair) -> None:
 
 
 @step("Verify that v2 can go")
-def plan_purge(job: Job) -> Purge:
+def plan_purge(job: Job, *, users: bool = False) -> Purge:
     """Refuses unless every key to delete has a verified copy in v3."""
     target, findings = job.run.record.target, Findings(job.cluster.spec.waive)
-    fence, users = bool(target.get("fence")), bool(target.get("users"))
+    fence, users = bool(target.get("fence")), users or bool(target.get("users"))
     purge = Purge(job.run, fence=fence, users=users, wave=target.get("wave"))
     purge.check(findings)
     findings.require_none()

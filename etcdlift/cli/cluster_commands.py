@@ -33,16 +33,17 @@ from etcdlift.verification.audit import audit
 
 def preflight(args: Namespace) -> Outcome:
     with read_only(args.cluster) as cluster:
-        return findings_outcome(make_plan(cluster, args.to, args.strategy).findings)
+        return findings_outcome(make_plan(cluster, args.to, args.strategy, args.purge_v2).findings)
 
 
 def plan(args: Namespace) -> Outcome:
     with read_only(args.cluster) as cluster:
-        return plan_outcome(make_plan(cluster, args.to, args.strategy))
+        return plan_outcome(make_plan(cluster, args.to, args.strategy, args.purge_v2))
 
 
 def rehearse(args: Namespace) -> Outcome:
-    return run_flow("rehearse", args.cluster, to=args.to, strategy=args.strategy, backup=args.backup)
+    target = {"to": args.to, "strategy": args.strategy, "purge_v2": args.purge_v2}
+    return run_flow("rehearse", args.cluster, backup=args.backup, **target)
 
 
 def status(args: Namespace) -> Outcome:

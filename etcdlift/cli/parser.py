@@ -63,6 +63,8 @@ def _upgrading(commands: Any) -> None:
     ):
         parser.add_argument("--to", metavar="V", help="the etcd to end on: a minor such as 3.4, or a release")
         parser.add_argument("--strategy", choices=("online", "rebuild"), help="by default online")
+        purging = "also delete the migrated data from v2, as etcd 3.6 demands"
+        parser.add_argument("--purge-v2", action="store_true", help=purging)
     stored = "copy this backup and take no new one: an id, `latest`, or a backup's folder or URL"
     rehearse.add_argument("--backup", metavar="ID", help=stored)
     _looking(commands, "status", "show the members, the lock and the last runs")

@@ -24,6 +24,7 @@ from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost
 from etcdlift.lab.lab import await_service, reserve_block
 from etcdlift.lab.options import MAX_HOSTS
 from etcdlift.lab.ssh import install_launcher, install_ssh
+from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.rehearsal.programs import Programs
 from etcdlift.rehearsal.settings import settings_of_copy
 from etcdlift.rehearsal.stand_ins import offline_profile, stand_in
@@ -83,7 +84,7 @@ class PrivateCopy:
             run.begin("restore")
             stage_data.stage(run, members, manifest.id, data / DB, records)
             if manifest.raft_index:
-                v2 = dump_v2(members[0], data, manifest.raft_index)
+                dump_v2(members[0], data, manifest.raft_index, v2 := self.place / "v2.json")
                 stage_data.graft_v2(members, lambda _: v2)
             else:
                 prove(members[0], data, manifest)
@@ -106,6 +107,11 @@ class PrivateCopy:
                 found[f"the config of {client.application.name} on {client.name}"] = client.config()
             found["the waves that are cut over"] = len(cluster.journal.moved_waves)
         return found
+
+    def has_purged(self) -> bool:
+        """Returns whether the upgrade has come to its purge, which no rollback undoes."""
+        with self.open(Observer()) as cluster:
+            return any(record.find(PurgeV2) for record in cluster.journal.runs)
 
     def _configure(self, host: LabHost, real: dict[str, str]) -> None:
         settings = settings_of_copy(real, self.release, host, list(self.hosts.values()))

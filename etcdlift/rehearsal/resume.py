@@ -19,9 +19,12 @@ class Target(BaseModel):
 
     to: str | None = None
     strategy: Strategy | None = None
+    purge_v2: bool = False
 
     def completed_from(self, earlier: "Target") -> "Target":
-        return earlier.model_copy(update=self.model_dump(exclude_defaults=True))
+        """As in an upgrade, a new `to` must ask for the purge again."""
+        given = self.model_dump(exclude_defaults=True)
+        return earlier.model_copy(update=given | ({"purge_v2": self.purge_v2} if self.to else {}))
 
 
 class Interrupted(BaseModel):

@@ -18,7 +18,7 @@ _STAGES: dict[Stage, str] = {
     "rollback": "Rollback",
 }
 _FROM_THE_PLAN = ("findings", "migration", "leases", "actions", "client_changes", "config_drift", "hops")
-_FROM_THE_UPGRADE = ("findings", "migration", "leases", "downtime", "release")
+_FROM_THE_UPGRADE = ("findings", "migration", "leases", "downtime", "release", "purge")
 _NEVER_SHOWN = (
     "your hosts' units, containers, certificates, disks and network, and nodes; `etcdlift plan` checks those",
     "your applications: no client ran, so none was paused, started on v3 or asked whether it is ready",
@@ -81,7 +81,8 @@ def _summary(result: Rehearsal, had_work: bool) -> str:
         first, more = _lines(faults[0])[0], f" (and {len(faults) - 1} more)" if faults[1:] else ""
         summary = f"The rehearsal on a copy of {result.backup} failed{more}. {first.rstrip(':.')}."
     elif had_work:
-        summary = f"The rehearsal on a copy of {result.backup} passed: upgraded, verified and rolled back."
+        back = "rolled back" if "rollback" in result.seconds else "purged, which no rollback undoes"
+        summary = f"The rehearsal on a copy of {result.backup} passed: upgraded, verified and {back}."
     else:
         summary = f"The backup {result.backup} was restored and verified. An upgrade has nothing to do."
     if others := [f"{p.used} for {p.wanted}" for p in result.programs if p.used != p.wanted]:

@@ -33,7 +33,7 @@ def purge_outcome(plan: PurgePlan) -> Outcome:
     )
 
 
-def undo_outcome(cluster: str, backup: str, plan: PurgePlan) -> Outcome:
+def undo_outcome(cluster: str, backup: str, plan: PurgePlan, *, leaves_3_5: bool = False) -> Outcome:
     """Gives the commands that undo a purge. `cluster` is as the operator named it."""
 
     def restore(name: str) -> str:
@@ -55,6 +55,8 @@ def undo_outcome(cluster: str, backup: str, plan: PurgePlan) -> Outcome:
         "A restore restarts etcd and every listed client, and loses every application's writes since its "
         "backup, in v3 too."
     )
+    if leaves_3_5:
+        lines.append("Either needs etcd 3.5, to which `etcdlift rollback` goes back first.")
     return Outcome(data={"undo": undo}, parts=[Lines("Undo", lines)])
 
 

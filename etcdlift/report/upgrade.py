@@ -10,6 +10,7 @@ from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.preview import HopPreview
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.upgrade.plan import Plan
+from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
 from etcdlift.report import migration
 from etcdlift.report.configs import diff_of, drift_actions, drift_diffs, edit_json
 from etcdlift.report.findings import findings_outcome
@@ -18,7 +19,7 @@ from etcdlift.steps.run import Run
 
 
 def plan_outcome(plan: Plan) -> Outcome:
-    outcome, actions = findings_outcome(plan.findings), _actions(plan)
+    outcome, actions, points = findings_outcome(plan.findings), _actions(plan), _points_of_no_return(plan)
     if outcome.ok:
         if plan.migration.move:
             outcome.absorb(migration.planned(plan.migration.move))
@@ -28,10 +29,15 @@ def plan_outcome(plan: Plan) -> Outcome:
         outcome.absorb(_hops_outcome(plan.previews))
         outcome.summary = "Nothing to do."
         if actions:
-            steps = [f"{number}. {action}" for number, action in enumerate(["Back up", *actions], 1)]
+            steps = [
+                f"{number}. {action}"
+                + (f". POINT OF NO RETURN: {points[action]}" if action in points else "")
+                for number, action in enumerate(["Back up", *actions], 1)
+            ]
             outcome.parts.append(Lines("Steps", steps))
             outcome.summary = f"The plan has {len(steps)} steps."
     outcome.data["actions"] = actions
+    outcome.data["points_of_no_return"] = [{"action": a, "after": points[a]} for a in actions if a in points]
     return outcome
 
 
@@ -48,7 +54,30 @@ def _actions(plan: Plan) -> list[str]:
             actions.append(f"Raise the v3 revision above the v2 index, by about {move.raising.gap:,} writes")
         actions.append(f"Move {move.source.keys} keys to v3 ({how}), stopping {stops}")
     actions += drift_actions(plan.drift)
-    return actions + [f"Upgrade etcd {hop}, one member at a time" for hop in plan.hops]
+    actions += map(_hop_action, plan.hops_with_v2)
+    actions += [_purge_action(plan.purge)] if plan.purge else []
+    return [*actions, *map(_hop_action, plan.hops_without_v2)]
+
+
+def _hop_action(hop: Hop) -> str:
+    return f"Upgrade etcd {hop}, one member at a time"
+
+
+def _purge_action(purge: PlannedPurge) -> str:
+    users = ", with v2's users and roles" if purge.users else ""
+    return f"Pass the gates of purge-v2, back up, and delete the migrated data from v2{users}"
+
+
+def _points_of_no_return(plan: Plan) -> dict[str, str]:
+    """Returns, by action, what can no longer be done after it."""
+    points = {
+        _hop_action(hop): f"{gates.name_of(hop.source.series)} no longer starts on this data"
+        for hop in plan.hops
+        if hop.raises_cluster_version
+    }
+    if plan.purge:
+        points[_purge_action(plan.purge)] = "`etcdlift rollback` undoes neither this nor any step before it"
+    return points
 
 
 def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[str]) -> None:
@@ -57,6 +86,8 @@ def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[
     facts = [f"etcd {' and '.join(sorted(set(releases)))} is healthy on {len(releases)} members"]
     if "migration" in outcome.data:
         facts.insert(0, f"{outcome.data['migration']['keys']} keys copied to v3 and verified")
+    if "purge" in outcome.data:
+        facts.insert(-1, "v2 is purged")
     if "downtime" in outcome.data:
         facts.append(f"the clients' downtime was {outcome.data['downtime']['seconds']:.1f} s")
     if run.recorded:

@@ -82,6 +82,8 @@ class UpgradeWindow(Section):
     """The etcd to end on. The scheduled preflight and rehearsal take it too."""
     strategy: Strategy | None = None
     """By default that of `migration`, then `online`."""
+    purge_v2: bool = False
+    """Whether it also deletes the migrated data from v2, as etcd 3.6 demands."""
     approved: bool = False
     """Whether it goes ahead by itself. If not, it pauses until someone approves its plan."""
 

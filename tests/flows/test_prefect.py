@@ -83,7 +83,7 @@ class TestCatalog:
         assert schedules["upgrade"].parameters["not_after"] == "2030-01-12T04:00:00+01:00"
         assert "backup" not in schedules_of(Schedules(backup="off"))
         drill = schedules_of(Schedules(rehearse="0 4 * * 0", upgrade=window))["rehearse"].parameters
-        assert drill == {"backup": "latest", "to": "3.4", "strategy": None}
+        assert drill == {"backup": "latest", "to": "3.4", "strategy": None, "purge_v2": False}
         assert set(drill) <= set(all_flows()["rehearse"].parameters.properties)
 
 

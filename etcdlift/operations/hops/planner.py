@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from etcdlift.base import Refused, Release
+from etcdlift.cluster.too_old import TooOld
 from etcdlift.etcd import gates
 from etcdlift.etcd.gates import Series, name_of
 
@@ -36,6 +37,7 @@ class Situation:
     v2_stored: bool = False  # v2 keys, users or roles exist, migrated or not
     v2_stays: bool = False  # a prefix or a fence stays on v2
     waived: Collection[str] = ()
+    purges: bool = False  # the run purges v2 before it leaves 3.5
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def plan(situation: Situation, target: Target | None, available: Collection[Rele
     _check_target(target, newest)
     _check_v2(situation, target, oldest)
 
-    keep_v2 = situation.v2_served and (situation.v2_stays or situation.v2_stored)
+    keep_v2 = situation.v2_served and (situation.v2_stays or situation.v2_stored or situation.purges)
     hops = []
     for minor in range(oldest.minor, target.series[1] + 1):
         choice = _choose((3, minor), replace(situation, running=running), target, available)
@@ -92,11 +94,7 @@ def plan(situation: Situation, target: Target | None, available: Collection[Rele
 def _check_running(running: Mapping[str, Release]) -> None:
     for host, release in running.items():
         if release < gates.OLDEST:
-            raise Refused(
-                f"etcd {release} is older than {name_of(gates.OLDEST)}, where etcdlift starts",
-                host=host,
-                advice=_way_to_oldest(release),
-            )
+            raise TooOld(release, host)
         if release.series > gates.NEWEST:
             raise Refused(
                 f"etcd {release} is newer than {name_of(gates.NEWEST)}, the last minor that etcdlift knows",
@@ -109,18 +107,6 @@ def _check_running(running: Mapping[str, Release]) -> None:
             f"the members are more than one minor apart: {listing}",
             advice="put the newest members back, so that no more than two neighbouring minors run",
         )
-
-
-def _way_to_oldest(release: Release) -> str:
-    steps = [f"2.{minor}" for minor in range(release.minor + 1, 4)] if release.major == 2 else []
-    if release < (2, 0):
-        steps = ["2.0 (by its own migration tool)", "2.1", "2.2", "2.3"]
-    if release < (3, 0):
-        steps.append("3.0 (not 3.0.0)")
-    return (
-        f"upgrade by hand, one member at a time, to {', then '.join([*steps, '3.1'])}; "
-        "write one v3 key while on 3.0, so that member/snap/db exists; then run this again"
-    )
 
 
 def _check_target(target: Target, newest: Release) -> None:
@@ -150,10 +136,11 @@ def _check_v2(situation: Situation, target: Target, oldest: Release) -> None:
             advice="go `--to 3.5`, move the last v2 client and its prefix, run `etcdlift purge-v2`, "
             f"then go `--to {target}`",
         )
-    if situation.v2_stored:
+    if situation.v2_stored and not situation.purges:
         raise Refused(
             "etcd 3.6 does not start on stored v2 data, and this cluster has some",
-            advice="go `--to 3.5`, which migrates it first; run `etcdlift purge-v2`; "
+            advice="add --purge-v2 to delete it on the way, once it has moved to v3. Or, to keep it a while: "
+            "go `--to 3.5`, which migrates it first; run `etcdlift purge-v2`; "
             f"then go `--to {target}`",
         )
 
@@ -223,7 +210,7 @@ def _warnings(oldest: Release, release: Release, auth: bool) -> tuple[str, ...]:
         found.append("auth is on while 3.4 and 3.5 are mixed: change no user or role until this hop is done")
     if release.series > gates.NEWEST_TESTED:
         found.append(
-            f"etcdlift has never been run against {name_of(release.series)} binaries: its rules for this hop "
-            "come from etcd's source and upgrade guide, so rehearse on a copy first"
+            f"etcdlift has never been run against {name_of(release.series)} as upstream builds it, only as "
+            "built from its source, so run `etcdlift rehearse` first"
         )
     return tuple(found)

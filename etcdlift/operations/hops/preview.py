@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from etcdlift.base import Refused, Release, each
-from etcdlift.cluster import Cluster, FileEdit, Findings, Member
+from etcdlift.cluster import Cluster, FileEdit, Findings, Member, serves_v2
 from etcdlift.cluster.converge import etcd_edits, running_release
 from etcdlift.cluster.stored_v2 import PURGE, remaining_v2
 from etcdlift.etcd import gates
@@ -17,7 +17,12 @@ from etcdlift.operations.hops.planner import Hop, Situation, Target
 
 
 def plan_hops(
-    cluster: Cluster, to: str | None, running: Mapping[str, Release], v2_stays: bool, v2_stored: bool
+    cluster: Cluster,
+    to: str | None,
+    running: Mapping[str, Release],
+    v2_stays: bool,
+    v2_stored: bool,
+    purges: bool = False,
 ) -> list[Hop]:
     target = Target.parse(to) if to is not None else None
     if target is None and len({release.series for release in running.values()}) == 1:
@@ -25,9 +30,10 @@ def plan_hops(
     # An emulated v2 API counts too: it also needs enable-v2 from 3.4 on.
     served = any(each(lambda member: member.api.v2.enabled(), cluster.members))
     auth = cluster.members[0].api.v3.auth_enabled()
-    situation = Situation(running, auth, served, v2_stored, v2_stays, cluster.spec.waive)
+    situation = Situation(running, auth, served, v2_stored, v2_stays, cluster.spec.waive, purges)
     hops = planner.plan(situation, target, sources.available(cluster.spec.binaries))
-    if any(hop.arrives_at(gates.V2_GONE) for hop in hops):
+    can_purge = purges and all(each(serves_v2, cluster.members))
+    if any(hop.arrives_at(gates.V2_GONE) for hop in hops) and not can_purge:
         each(_require_no_v2, cluster.members)
     return _unconfirmed(cluster, running) + hops
 
@@ -50,7 +56,7 @@ def _require_no_v2(member: Member) -> None:
     found = remaining_v2(member)
     if found.roots:
         what = f"etcd 3.6 does not start on the v2 data in this member's snapshot and log: {found.names}"
-        raise Refused(what, host=member.name, advice=PURGE)
+        raise Refused(what, host=member.name, advice=f"{PURGE}, or `etcdlift upgrade` with --purge-v2")
 
 
 @dataclasses.dataclass(frozen=True)

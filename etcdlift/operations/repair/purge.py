@@ -33,6 +33,8 @@ class PurgeV2(Change):
     KIND = "purge-v2"
     can_be_undone = False
 
+    backup: str | None = None  # from just before the first delete
+
 
 @dataclass
 class PurgePlan:
@@ -104,7 +106,7 @@ class Purge:
         self._look()
         if not self.plan.due:
             return
-        if open_runs := [record for record in run.journal.open_runs if record.flow == "upgrade"]:
+        if open_runs := [r for r in run.journal.open_runs if r.flow == "upgrade" and r is not run.record]:
             findings.fail("cut-over", f"the upgrade {open_runs[0].id} has not ended", advice=_UPGRADE)
         for edits in findings.attempt_each("clients", self._edits_if_affected, run.clients).values():
             for edit in edits:
@@ -143,7 +145,7 @@ class Purge:
             if not any(True for _ in v2.walk(to_bytes(path))):
                 v2.put(path, value=FENCE, prevExist="false")
 
-        with run.change(PurgeV2()):
+        with run.change(PurgeV2(backup=next(reversed(run.record.backups), None))):
             deletion.run(v2, planned.delete, run.cluster.tick)
             each(fence, planned.fence, 8)
             if self._users:

@@ -8,11 +8,13 @@ from etcdlift.cluster import Cluster, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
+from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.hops import preview
 from etcdlift.operations.hops.checks import check_certificates, check_hosts, check_programs
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.migration.survey import Survey, survey
+from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, plan_purge
 from etcdlift.spec.migration import Strategy
 
 
@@ -25,18 +27,28 @@ class Plan:
     hops: list[Hop] = field(default_factory=list)
     previews: list[preview.HopPreview] = field(default_factory=list)
     replaced_on_disk: list[Member] = field(default_factory=list)  # their program is not the one that runs
+    purge: PlannedPurge | None = None  # it comes between the hops with v2 and those without
 
     @property
     def has_work(self) -> bool:
-        return bool(self.migration.move or self.drift.etcd or self.drift.nodes or self.hops)
+        return bool(self.migration.move or self.drift.etcd or self.drift.nodes or self.hops or self.purge)
+
+    @property
+    def hops_with_v2(self) -> list[Hop]:
+        return [hop for hop in self.hops if hop.release < V2_GONE]
+
+    @property
+    def hops_without_v2(self) -> list[Hop]:
+        return [hop for hop in self.hops if hop.release >= V2_GONE]
 
 
-def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None) -> Plan:
+def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge_v2: bool = False) -> Plan:
     findings = Findings(cluster.spec.waive)
     plan = Plan(findings, check_cluster(cluster, findings))
     if plan.statuses and (journal := findings.attempt("journal", lambda: cluster.journal)):
         # A resume needs no flags, so neither does its plan.
         target = next((record.target for record in journal.open_runs if record.flow == "upgrade"), {})
+        purge_v2 = purge_v2 or (not to and bool(target.get("purge_v2")))
         to, strategy = to or target.get("to"), strategy or target.get("strategy")
     if len(plan.statuses) < len(cluster.members):
         return plan
@@ -44,16 +56,21 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None) -> Pl
     plan.drift = find_drift(cluster, findings)
     for host, why in hold_back_replaced(plan.drift).items():
         findings.warn("config", why, host)
-    _plan_hops(cluster, plan, to)
+    _plan_hops(cluster, plan, to, purge_v2)
+    if purge_v2 and not findings.errors:
+        plan.purge = findings.attempt(
+            "purge", lambda: plan_purge(cluster, plan.migration, plan.hops, findings)
+        )
     if plan.has_work:
         check_identity(cluster, findings)
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
 
 
-def _plan_hops(cluster: Cluster, plan: Plan, to: str | None) -> None:
+def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> None:
     findings, running = plan.findings, {host: status.release for host, status in plan.statuses.items()}
-    look = partial(preview.plan_hops, cluster, to, running, plan.migration.v2_stays, plan.migration.v2_stored)
+    v2 = plan.migration
+    look = partial(preview.plan_hops, cluster, to, running, v2.v2_stays, v2.v2_stored, purges)
     plan.hops = findings.attempt("versions", look) or []
     plan.replaced_on_disk = check_programs(cluster, findings, running, plan.hops)
     check_hosts(cluster.members, plan.hops, findings)
