@@ -89,7 +89,7 @@ def _printed(answer: Answer) -> Release | None:
 
 def node_config(text: str, source: str, version: Release) -> str:
     """Returns the config that a fresh node of this version would have, keeping the operator's values."""
-    document = read_yaml(text, source)
+    document = read_yaml(text, source, last_wins=True)
     if not isinstance(document, dict) or document.get("kind", "NodeConfig") != "NodeConfig":
         advice = "set the node's `config` to its node-config.yaml"
         raise BadFile(source, 1, "this is not a node config", advice=advice)

@@ -54,7 +54,7 @@ def outline(text: str) -> list[Span]:
     """
     if looks_like_yaml(text):
         with suppress(BadFile):
-            return list(_yaml(parse_tree(text, ""), text, "", None))
+            return list(_yaml(parse_tree(text, "", last_wins=True), text, "", None))
     elif _UNIT_START.match(text):
         return list(_unit(text))
     else:

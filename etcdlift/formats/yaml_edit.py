@@ -46,7 +46,7 @@ class _Document:
         self.bom = BOM if text.startswith(BOM) else ""
         self.text = text.removeprefix(BOM)
         self.newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
-        self.root = parse_tree(text, source)
+        self.root = parse_tree(text, source, last_wins=True)
 
     def lookup(self, path: KeyPath) -> Any:
         value = self.root.value
@@ -165,7 +165,7 @@ class _Document:
     def _checked(self, text: str, expected: object, path: KeyPath) -> str:
         """Returns the edited text if it parses to `expected`. Raises BadFile if not."""
         with suppress(BadFile):
-            if _same(read_yaml(text, self.source), expected):
+            if _same(read_yaml(text, self.source, last_wins=True), expected):
                 return self.bom + text
         raise self._cannot_edit(path)
 
@@ -174,7 +174,7 @@ class _Document:
             self.source,
             self._walk(path)[-1].line,
             f"{'.'.join(path)} cannot be changed without changing other values",
-            advice="write this part out as plain `key: value` lines, without anchors or aliases",
+            advice="write this part as plain `key: value` lines, each key once, without anchors or aliases",
         )
 
 

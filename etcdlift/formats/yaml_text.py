@@ -68,18 +68,23 @@ def resolve(text: str) -> object:
     return text
 
 
-def read_yaml(text: str, source: str) -> Any:
+def read_yaml(text: str, source: str, *, last_wins: bool = False) -> Any:
     """Returns plain dicts, lists and scalars. Keys are always strings. An empty file is None."""
-    return parse_tree(text, source).value
+    return parse_tree(text, source, last_wins=last_wins).value
 
 
-def parse_tree(text: str, source: str, scalar: Callable[[str], object] = resolve) -> Node:
-    """Returns the root node, or raises BadFile. `scalar` gives the value of each unquoted scalar."""
+def parse_tree(
+    text: str, source: str, scalar: Callable[[str], object] = resolve, *, last_wins: bool = False
+) -> Node:
+    """Returns the root node, or raises BadFile. `scalar` gives the value of each unquoted scalar.
+
+    With `last_wins`, a repeated key has its last value, as it has for OpenShift and Patroni.
+    """
     check_size(len(text), source)
     text = text.removeprefix(BOM)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _Builder(limited_events(text, source), source, scalar).document()
+            return _Builder(limited_events(text, source), source, scalar, last_wins).document()
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except ReaderError as error:
@@ -108,6 +113,7 @@ class _Builder:
     _stream: Iterator[Any]
     _source: str
     _scalar: Callable[[str], object]
+    _last_wins: bool
     _anchors: dict[str, Node] = field(default_factory=dict)
 
     def document(self) -> Node:
@@ -156,6 +162,8 @@ class _Builder:
     def _add_pair(self, node: Node, key: Node, value: Node) -> None:
         if isinstance(key.value, dict | list):
             raise BadFile(self._source, key.line, "a key must be plain text: quote anything in {{ }}")
+        if self._last_wins and key.text != "<<":
+            node.pairs.pop(key.text, None)  # so that the pairs stay in the order of the text
         if key.text in node.pairs:
             first = node.pairs[key.text][0].line
             may_be_value = node.style == "flow" and value.start == value.end  # the `b` of `{password: a,b}`

@@ -83,7 +83,7 @@ class YamlConfig:
 
     def __init__(self, config: ConfigFile | None) -> None:
         self._source = config.source if config else None
-        self._root = parse_tree(config.text if config else "{}", self._source or "")
+        self._root = parse_tree(config.text if config else "{}", self._source or "", last_wins=True)
         if not isinstance(self._root.value, dict):
             raise BadFile(self._source or "", None, "the file must be a mapping of keys to values")
 

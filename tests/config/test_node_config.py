@@ -56,7 +56,8 @@ def test_values_that_the_operator_set_stay():
     ("text", "cause"),
     [
         ("", "line 1: this is not a node config"),
-        (SAMPLE + "kind: NodeConfig\n", "line 11: the key 'kind' is also"),
+        (SAMPLE + "kind: MasterConfig\n", "line 1: this is not a node config"),  # the last one counts
+        (SAMPLE + "\tkind: NodeConfig\n", "line 11: .*tab"),
     ],
 )
 def test_a_bad_config_is_named_with_its_line(text, cause):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from etcdlift.base import BadFile
+from etcdlift.config.diff import config_diff
 from etcdlift.formats.yaml_edit import remove_key, rename_key, set_values
 from etcdlift.formats.yaml_text import read_yaml
 
@@ -93,3 +94,14 @@ def test_any_value_reads_back_through_another_loader(first, second):
     expected = read_yaml(MASTER, "m")
     expected[BACKEND[0]][BACKEND[1]] = {BACKEND[2]: second}
     assert YAML(typ="safe", pure=True).load(text) == expected
+
+
+def test_of_a_repeated_key_the_last_is_read_and_edited_and_the_first_never_comes_to_light():
+    text = "a:\n  kept: 1\n  b: hunter2\nc: 1\na:\n  d: 2\n"
+    assert read_yaml(text, "m", last_wins=True) == {"a": {"d": 2}, "c": 1}
+    edited = set_values(text, "m", {("a", "b"): 3})
+    assert edited == f"{text}  b: 3\n"
+    assert "hunter2" not in config_diff("m", text, "")
+    for edit in (lambda: remove_key(text, "m", ("a",)), lambda: rename_key(text, "m", ("a",), "z")):
+        with pytest.raises(BadFile, match="each key once"):
+            edit()

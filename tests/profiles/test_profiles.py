@@ -229,3 +229,14 @@ def test_a_hash_inside_a_quoted_flag_hides_no_later_flag():
     text = 'ARGS=--etcd-servers=http://a:2379 --note "a #b" --storage-backend=etcd2  # was etcd2\n'
     moved = load_profile("kubernetes").to_v3(ConfigFile(text, "apiserver"))
     assert moved == text.replace("backend=etcd2", "backend=etcd3")
+
+
+def test_a_master_config_with_a_repeated_key_is_read_as_the_master_reads_it():
+    text = (Path(__file__).parents[1] / "samples/master-config-repeated-key.yaml").read_text()
+    text += "".join(f"etcdStorageConfig: {{kubernetesStoragePrefix: {name}}}\n" for name in ("old", "k8s"))
+    assert [entry.prefix for entry in layout("openshift", text).prefixes] == ["/k8s", "/openshift.io"]
+    moved = load_profile("openshift").to_v3(ConfigFile(text, "host:config"))
+    assert read_yaml(moved, "m", last_wins=True)["kubernetesMasterConfig"]["apiServerArguments"][
+        "storage-backend"
+    ] == ["etcd3"]
+    assert [line for line in moved.splitlines() if not line.startswith("    ")] == text.splitlines()

@@ -48,7 +48,7 @@ class AddEtcdUrls(EditsFiles):
 
 
 def master_section(config: ConfigFile, name: str) -> dict[str, Any]:
-    document = read_yaml(config.text, config.source)
+    document = read_yaml(config.text, config.source, last_wins=True)
     section = (document.get(name) or {}) if isinstance(document, dict) else None
     if not isinstance(section, dict):
         raise BadFile(config.source, None, f"{name} must be a mapping of keys to values")
