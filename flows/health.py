@@ -1,7 +1,8 @@
 from etcdlift.base import Refused
 from etcdlift.flows.replace_member import carry_out
 from etcdlift.flows.wrapper import cluster_flow, looking_at
-from etcdlift.operations.health.policy import choose, under_policy
+from etcdlift.operations.health.manifest import apply_policy
+from etcdlift.operations.health.policy import choose
 from etcdlift.operations.health.remediate import lock_for_remediation
 from etcdlift.report.health import remediation_proposal
 from etcdlift.report.outcome import Outcome
@@ -17,7 +18,7 @@ def health(
 ) -> Outcome:
     """One pass over members, masters and nodes. With `remediate`, it mends at most one of them."""
     with looking_at(cluster) as job:
-        job.cluster.spec = under_policy(job.cluster.spec, policy)
+        apply_policy(job.cluster, policy)
         seen = run_pass(job)
         if not (remediate and choose(seen.verdicts)):
             return report(job, seen, [])

@@ -12,7 +12,7 @@ from etcdlift.cli.running import run_flow, run_own_flow
 from etcdlift.cluster.drift import inspect_configs
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.health_pass import run_pass
-from etcdlift.operations.health.policy import policy_from, under_policy
+from etcdlift.operations.health.manifest import apply_policy, policy_from
 from etcdlift.operations.health.readings import take_readings
 from etcdlift.operations.upgrade.plan import make_plan
 from etcdlift.operations.upgrade.status import status as read_status
@@ -72,7 +72,7 @@ def config(args: Namespace) -> Outcome:
 def health(args: Namespace) -> Outcome:
     if not args.remediate:
         with read_only(args.cluster) as cluster:
-            cluster.spec = under_policy(cluster.spec, args.policy)
+            apply_policy(cluster, args.policy)
             return health_outcome(diagnose(cluster, run_pass(cluster)))
     if args.policy:
         policy_from(Path(args.policy), HealthPolicy())  # a bad file is refused before Prefect starts

@@ -21,12 +21,16 @@ def _unquoted_false(value: object) -> object:
     return "False" if str(value) in ("false", "False", "FALSE") else value
 
 
+NotReady = Annotated[Literal["False", "Unknown"], BeforeValidator(_unquoted_false)]
+MostUnhealthy = Annotated[int | str | None, BeforeValidator(_count_or_share)]
+
+
 class Condition(Section):
     """A state that makes a target unhealthy once it has lasted."""
 
     type: Literal["Ready"] = "Ready"
     """The only condition that etcdlift observes."""
-    status: Annotated[Literal["False", "Unknown"], BeforeValidator(_unquoted_false)]
+    status: NotReady
     """False: the target is down or unwell. Unknown: its host cannot be reached."""
     timeout: Duration
     """How long the state may last."""
@@ -41,7 +45,7 @@ class Thresholds(Section):
         default=[Condition(status="False", timeout=300), Condition(status="Unknown", timeout=300)]
     )
     """Any one of these makes a target unhealthy."""
-    maxUnhealthy: Annotated[int | str | None, BeforeValidator(_count_or_share)] = None
+    maxUnhealthy: MostUnhealthy = None
     """A number or a percentage of a group. With more targets not Ready, none is remediated.
     By default what quorum tolerates for members, and 100% for other hosts."""
 

@@ -9,7 +9,7 @@ from etcdlift.config.convert import convert_yaml
 from etcdlift.config.rules import Target
 from etcdlift.formats.spelling import from_yaml
 from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.operations.health.policy import policy_from
+from etcdlift.operations.health.manifest import policy_from
 from etcdlift.operations.inventory.prepare import prepare_yaml
 from etcdlift.operations.inventory.reader import read_inventory
 from etcdlift.profiles import load_profile

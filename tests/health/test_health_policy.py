@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from etcdlift.base import BadFile
 from etcdlift.operations.health.history import Observation, advance, merge
-from etcdlift.operations.health.policy import choose, judge, most_unhealthy, policy_from
+from etcdlift.operations.health.manifest import policy_from
+from etcdlift.operations.health.policy import choose, judge, most_unhealthy
 from etcdlift.spec.health import HealthPolicy
 from etcdlift.spec.load import load_cluster
 
@@ -149,6 +150,9 @@ def test_a_manifest_replaces_the_thresholds_and_survives_a_saved_block(tmp_path)
         ("Ready, status: Unknown", "DiskPressure, status: Unknown", r"spec.unhealthyConditions\[1\].type"),
         ("nodeStartupTimeout", "nodeStartUpTimeout", "did you mean 'nodeStartupTimeout'"),
         ("MachineHealthCheck", "Pod", "kind"),
+        ("spec:", "spec:\n  unhealthyRange: '[3-5]'", "a range of unhealthy hosts"),
+        ("spec:", "spec:\n  checks: {nodeStartupTimeoutSeconds: 0}", "nodeStartupTimeout is also given"),
+        ("spec:", "spec:\n  checks: {nodeStartupTimeoutSeconds: x}", "checks.nodeStartupTimeoutSeconds"),
     ],
 )
 def test_a_bad_duration_or_percentage_names_its_field(tmp_path, old, new, field):
@@ -156,6 +160,27 @@ def test_a_bad_duration_or_percentage_names_its_field(tmp_path, old, new, field)
     path.write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(BadFile, match=field):
         policy_from(path, HealthPolicy())
+
+
+@pytest.mark.parametrize(
+    ("sample", "more", "thresholds", "named"),
+    [
+        ("template", "", {}, ["remediationTemplate"]),
+        ("v1beta2", "", {"nodeStartupTimeout": 900}, ["clusterName"]),
+        (
+            "v1beta2",
+            "  remediation: {templateRef: {name: a}, triggerIf: {unhealthyLessThanOrEqualTo: 0}}\n",
+            {"nodeStartupTimeout": 900, "maxUnhealthy": 0},
+            ["clusterName", "remediation.templateRef"],
+        ),
+    ],
+)
+def test_a_manifest_is_read_and_what_does_not_apply_is_named(tmp_path, sample, more, thresholds, named):
+    path, said = tmp_path / "check.yaml", []
+    path.write_text(SAMPLE.with_name(f"health-check-{sample}.yaml").read_text() + more)
+    expected = HealthPolicy(unhealthyConditions=[{"status": "False", "timeout": 120}], **thresholds)
+    assert policy_from(path, HealthPolicy(), said.append) == expected
+    assert [line.split()[0] for line in said] == [f"spec.{name}" for name in named]
 
 
 def test_a_bad_percentage_in_the_cluster_file_names_its_field(tmp_path):

@@ -1,41 +1,14 @@
-"""The health policy: reading it from a MachineHealthCheck, and judging what was observed by it."""
+"""Judges what was observed by the health policy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal
 
-from pydantic import BaseModel
-
-from etcdlift.formats.yaml_model import read_tree, validate_tree
 from etcdlift.operations.health.history import Group, History, Observation
 from etcdlift.spec.base import format_duration
-from etcdlift.spec.cluster import ClusterSpec
-from etcdlift.spec.health import HealthPolicy, Thresholds
+from etcdlift.spec.health import HealthPolicy
 
 _STARTUP = "nodeStartupTimeout"
-
-
-class _Spec(Thresholds):
-    # These pick machines in Kubernetes. Here the cluster file's hosts are the targets.
-    selector: Any = None
-    clusterName: Any = None
-
-
-class _Manifest(BaseModel):
-    kind: Literal["MachineHealthCheck"]
-    spec: _Spec
-
-
-def policy_from(manifest: Path, own: HealthPolicy) -> HealthPolicy:
-    """Returns `own` with all of its thresholds replaced by the manifest's."""
-    spec = validate_tree(_Manifest, read_tree(manifest), str(manifest)).spec
-    return own.model_copy(update={name: getattr(spec, name) for name in Thresholds.model_fields})
-
-
-def under_policy(spec: ClusterSpec, manifest: str | None) -> ClusterSpec:
-    return spec.model_copy(update={"health": policy_from(Path(manifest), spec.health)}) if manifest else spec
 
 
 @dataclass(frozen=True)
