@@ -11,16 +11,26 @@ _REKEY_BYTES = 32 << 30  # OpenSSH's own default for AES is 64 GiB
 
 
 class Transport(paramiko.Transport):
-    def __init__(self, host_key_types: Collection[str], *arguments: Any, **options: Any) -> None:
-        """Asks the host first for a key of these types."""
+    def __init__(
+        self, host_key_types: Collection[str], certified: bool, *arguments: Any, **options: Any
+    ) -> None:
+        """Asks the host first for a key of these types. With `certified`, certificates come first."""
+        self._host_key_types, self._certified = host_key_types, certified
         super().__init__(*arguments, **options)
         # paramiko renews its keys every 512 MiB, and hangs if a channel closes meanwhile. A renewal that
         # sshd starts is safe, since sshd then sends nothing else.
         self.packetizer.REKEY_BYTES = _REKEY_BYTES
         self.default_max_packet_size = 1 << 17  # each packet that we receive costs Python's time
         security = self.get_security_options()
-        security.key_types = sorted(security.key_types, key=lambda name: name not in host_key_types)
         security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)  # twice as fast
+
+    @property
+    def preferred_keys(self) -> list[str]:
+        def rank(name: str) -> tuple[bool, bool]:
+            plain = name.removesuffix("-cert-v01@openssh.com")
+            return plain not in self._host_key_types, (plain != name) != self._certified
+
+        return sorted(super().preferred_keys, key=rank)
 
     def open_channel(self, *arguments: Any, **options: Any) -> paramiko.Channel:
         channel: Any = super().open_channel(*arguments, **options)

@@ -1,5 +1,7 @@
 """The hops to a host, as `ssh -G` gives them. Nothing here connects."""
 
+from pathlib import Path
+
 import pytest
 
 from etcdlift.remote.ssh_config import hops_to
@@ -39,6 +41,11 @@ def hops(tmp_path):
 )
 def test_the_route(hops, config, ssh, expected):
     assert " ".join(f"{hop.host}:{hop.port}" for hop in hops(config, **ssh)) == expected
+
+
+def test_a_config_with_comments_a_bastion_and_rhel_s_final_match(hops):
+    config = (Path(__file__).parents[1] / "samples/ssh-config").read_text()
+    assert [(hop.host, hop.port) for hop in hops(config)] == [("bastion", 22), ("192.0.2.11", 2222)]
 
 
 def test_an_include_holds_only_inside_its_block(hops, tmp_path):
