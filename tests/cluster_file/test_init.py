@@ -97,3 +97,32 @@ def test_what_ansible_rejects_is_reported_without_its_quotation(init, tmp_path):
     (tmp_path / "group_vars/all.yml").write_text("ansible_password: 'top-secret\n")
     status, report, _ = init("[etcd]\na\n")
     assert status == 2 and "group_vars" in report["error"]
+
+
+KUBESPRAY = """\
+all:
+  children:
+    kube-master:
+      hosts:
+        cp[1:3].example.com:
+    etcd:
+      children:
+        kube-master:
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "profile", "stem"),
+    [
+        ((SAMPLES / "hosts-patroni.ini").read_text(), "patroni", "db"),
+        ((SAMPLES / "hosts-kubernetes.ini").read_text(), "kubernetes", "cp"),
+        (KUBESPRAY, "kubernetes", "cp"),
+    ],
+    ids=["autobase", "kubespray", "kubespray's old names in YAML"],
+)
+@pytest.mark.slow
+def test_the_profile_and_its_clients_come_from_the_groups(init, text, profile, stem):
+    status, _, path = init(text)
+    spec, names = load_cluster(path), [f"{stem}{n}.example.com" for n in (1, 2, 3)]
+    assert (status, spec.profile, [host.name for host in spec.etcd_hosts]) == (0, profile, names)
+    assert [host.name for host in (*spec.masters.hosts, *spec.clients.hosts)] == names
