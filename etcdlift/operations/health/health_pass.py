@@ -84,9 +84,7 @@ def run_pass(cluster: Cluster) -> HealthPass:
         raise Refused("\n".join(size_problems(cluster.spec)), advice=DO_THAT)
     everyone = targets(cluster)
     observations, now = each(observe_target, everyone), time.time()
-    running = (
-        seen.name for seen in observations if seen.group == "member" and seen.running and not seen.is_ready
-    )
+    running = (seen.name for seen in observations if seen.group == "member" and seen.running)
     each(refuse_if_too_old, map(cluster.member, running))  # no restart or replacement would mend that
     members = {seen.name: seen.ready for seen in observations if seen.group == "member"}
     store = HistoryStore(cluster, [m.host for m in cluster.members if members[m.name] != "Unknown"])
