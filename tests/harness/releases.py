@@ -1,13 +1,23 @@
 """Offers and installs etcd releases, real or scripted."""
 
+import os
 import shlex
 import shutil
+
+import pytest
 
 from etcdlift.lab.binaries import etcd_folder, release_in
 
 
 def release(version):
     return str(release_in(etcd_folder(version)))
+
+
+def later_releases():
+    """Folders with the programs of 3.5.32 or later, 3.6 and perhaps 3.7, oldest first. Skips without them."""
+    if not (folders := list(filter(None, os.environ.get("ETCDLIFT_TEST_LATER_ETCD", "").split(":")))):
+        pytest.skip("ETCDLIFT_TEST_LATER_ETCD is not set, so etcd 3.6 and 3.7 are not run")
+    return sorted(folders, key=lambda folder: release_in(etcd_folder(folder)))
 
 
 def offer_script(lab, version, script, name=None):

@@ -194,3 +194,16 @@ def test_hops_past_3_5_say_that_they_were_never_run():
 def test_leaving_a_corrupting_release_or_mixing_under_auth_is_warned_of():
     assert "3.5.1, which runs now, can lose" in hops("3.5.1", "3.5")[0].warnings[0]
     assert "auth is on" in hops("3.4.16 3.5.32", None, auth=True)[0].warnings[0]
+
+
+def test_with_a_purge_on_the_way_v2_is_served_until_3_6():
+    facts = {"v2_served": True, "v2_stored": True}
+    assert "add --purge-v2" in refusal("3.3.15", "3.7", **facts)
+    found = hops("3.3.15", "3.7", purges=True, **facts)
+    assert [(hop.minor, hop.keep_v2) for hop in found] == [
+        ("3.4", True),
+        ("3.5", True),
+        ("3.6", False),
+        ("3.7", False),
+    ]
+    assert "stays on v2" in refusal("3.3.15", "3.7", purges=True, v2_stays=True, **facts)

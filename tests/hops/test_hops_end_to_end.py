@@ -1,21 +1,16 @@
 """Whole upgrades of three members: under a writer, killed, and rolled back."""
 
-import os
 import subprocess
 import sys
 
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
-from etcdlift.lab.binaries import etcd_folder, release_in
 from etcdlift.lab.host import wait_for
 from tests.harness.members import cluster_version, configs, pids, running
-from tests.harness.releases import offer_script, release
+from tests.harness.releases import later_releases, offer_script, release
 
 pytestmark = pytest.mark.slow
-
-# Folders with etcd and etcdctl: 3.5.32 or later, 3.6, and perhaps 3.7. Without them the way ends at 3.5.
-LATER = [folder for folder in os.environ.get("ETCDLIFT_TEST_LATER_ETCD", "").split(":") if folder]
 
 
 @pytest.mark.timeout(900)
@@ -41,12 +36,17 @@ def test_one_command_goes_from_3_1_with_v2_data_to_3_5_with_v3_data_and_loses_no
     lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes")
     assert (pids(lab), configs(lab)) == before
 
-    if LATER:
-        lab.offer(*LATER)
-        last = str(max(release_in(etcd_folder(folder)) for folder in LATER))
-        lift("purge-v2", lab.cluster_file, "--yes")
-        lift("upgrade", lab.cluster_file, "--to", last, "--yes")
-        assert running(lab) == [last] * 3 and writer.lost_on(host) == []
+
+@pytest.mark.timeout(900)
+def test_after_a_purge_of_its_own_the_way_goes_on_to_the_newest_release(make_lab, lift):
+    later = later_releases()
+    lab = make_lab(members=1, etcd="3.5", keys=10, ttl_share=0)
+    lab.offer(*later)
+    for words in (["upgrade"], ["purge-v2"], ["upgrade", "--to", release(later[-1])]):
+        lift(words[0], lab.cluster_file, *words[1:], "--yes")
+    stored = lab.etcdctl("get", "--prefix", "/")
+    assert running(lab) == [release(later[-1])]
+    assert all(f"{entry.key}\n{entry.value}\n" in stored for entry in lab.seeded() if entry.value)
 
 
 def kill_upgrade_when(lab, moment, *words):

@@ -3,7 +3,7 @@
 import pytest
 
 from etcdlift.base import Refused, Release
-from etcdlift.cluster.stored_v2 import remaining_v2, stored_v2
+from etcdlift.cluster.stored_v2 import remaining_v2, replays_v2_requests, stored_v2
 from etcdlift.operations.hops.hop import prepare
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.steps.raft_snapshots import leave_v2_behind
@@ -37,6 +37,17 @@ def test_v2_data_is_found_in_log_and_snapshot_and_is_gone_after_a_purge(make_lab
     host.stop()
     host.etcd_config.write_text(host.etcd_config.read_text() + "ETCD_V2_DEPRECATION=write-only\n")
     assert lab.start_member(host)
+
+
+@pytest.mark.slow
+def test_before_3_7_a_snapshot_is_forced_over_the_entries_that_3_5_wrote(make_lab):
+    lab = make_lab(members=1, etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "500"})
+    hop = Hop(Release(3, 6, 13), Release(3, 7, 1), ("etcd1",), keep_v2=False, reason="")
+    with open_run(lab.cluster_file) as run:
+        run.begin("upgrade")
+        assert replays_v2_requests(run.members[0])  # its own attributes, and the cluster version
+        assert prepare(run, hop).endswith("after a forced snapshot")
+        assert not replays_v2_requests(run.members[0]) and "forced" not in prepare(run, hop)
 
 
 def test_3_6_is_refused_for_v2_data_that_is_stored_while_v2_is_off(make_lab, lift):

@@ -1,0 +1,70 @@
+"""`upgrade --purge-v2`. The way beyond 3.5 needs the releases that ETCDLIFT_TEST_LATER_ETCD names."""
+
+import pytest
+
+from benchmarks.retrying_writer import RetryingWriter
+from tests.harness.cluster_file import configure
+from tests.harness.members import config_files, pids, running
+from tests.harness.releases import later_releases, release
+from tests.harness.stores import V2, v3_store
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def holds_the_seed(lab):
+    stored, lasting = v3_store(lab), [entry for entry in lab.seeded() if entry.value and not entry.ttl]
+    return lasting and all(stored[entry.key]["value"].decode() == entry.value for entry in lasting)
+
+
+@pytest.mark.parametrize("strategy", ["online", "rebuild"])
+def test_one_run_moves_hops_and_purges_and_is_resumed_without_its_flags(make_lab, lift, killer, strategy):
+    lab = make_lab(members=1, tls=False, etcd="3.4", profile="openshift", keys=30, ttl_share=0, writer_rate=0)
+    cluster, words = configure(lab), ("--to", "3.5", "--purge-v2", "--strategy", strategy)
+    lab.offer("3.5")
+    assert "add --purge-v2" in lift("upgrade", cluster, "--to", "3.7", "--yes", expect=2).err
+    plan = lift("plan", cluster, *words, "--json").json
+    assert [point["action"] for point in plan["points_of_no_return"]] == plan["actions"][-2:]
+    assert "delete the migrated data from v2" in plan["actions"][-1]
+
+    killer.kill("upgrade", cluster, *words, "--yes", at=["cut-over", 1, "after"])
+    killer.kill("upgrade", cluster, "--yes", at=["purge-v2", 1, "before"])
+    assert V2(lab).store() and running(lab) == [release("3.5")]
+    killer.kill("upgrade", cluster, "--yes", at=["purge-v2", 1, "after"])
+    result = killer.run("upgrade", cluster, "--yes").json
+    assert "v2 is purged" in result["summary"] and "etcdlift restore" in str(result["undo"])
+    assert V2(lab).store() == {} and holds_the_seed(lab)
+    killer.run("verify", cluster)
+
+    before = pids(lab), config_files(lab)
+    assert killer.run("upgrade", cluster, *words, "--yes").json["changed"] is False
+    assert "purge" in killer.run("rollback", cluster, "--yes", expect=2).out
+    assert (pids(lab), config_files(lab)) == before
+
+
+def test_the_purge_stops_at_the_gates_of_purge_v2_and_a_rehearsal_goes_through_it(make_lab, lift):
+    lab = make_lab(members=1, tls=False, etcd="3.4", keys=10, ttl_share=0)
+    cluster, before = configure(lab, waive=["v2-readers"]), V2(lab).store()
+    rehearsed = lift("rehearse", cluster, "--purge-v2", "--json").json
+    assert rehearsed["purge"]["keys"] == len(before) and "purged, which no rollback" in rehearsed["summary"]
+
+    watcher = lab.connect()
+    watcher.request("GET", "/v2/keys/anything?wait=true")
+    watcher.getresponse()
+    failed = lift("upgrade", cluster, "--purge-v2", "--yes", expect=1).err
+    assert "[watched]" in failed and V2(lab).store() == before and holds_the_seed(lab)
+    watcher.close()
+    assert lift("upgrade", cluster, "--yes", "--json").json["purge"]["keys"] == len(before)
+    assert V2(lab).store() == {}
+
+
+def test_one_run_goes_from_v2_data_to_the_newest_release_and_loses_no_write(make_lab, lift, killer):
+    later = later_releases()
+    lab = make_lab(etcd="3.4", keys=30, ttl_share=0, etcd_settings={"snapshot-count": "5000"})
+    cluster, last = configure(lab), release(later[-1])
+    lab.offer(*later)
+    with RetryingWriter(lab, pause=0.2) as writer:
+        killer.kill("upgrade", cluster, "--to", last, "--purge-v2", "--yes", at=["upgrade-etcd", 5, "after"])
+        lift("upgrade", cluster, "--yes")
+    assert running(lab) == [last] * 3 and holds_the_seed(lab)
+    assert writer.acknowledged and [writer.lost_on(host) for host in lab.hosts] == [[]] * 3
+    lift("verify", cluster)
