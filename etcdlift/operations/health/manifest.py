@@ -62,12 +62,11 @@ def policy_from(manifest: Path, own: HealthPolicy, say: Callable[[str], None] | 
     if spec.unhealthyRange or trigger.unhealthyInRange:  # ignoring it would remediate where it forbids that
         advice = "give maxUnhealthy, or in v1beta2 unhealthyLessThanOrEqualTo, in its place"
         raise BadFile(str(manifest), None, "a range of unhealthy hosts is not supported", advice=advice)
-    conditions = checks.unhealthyNodeConditions and [
-        Condition(status=each.status, timeout=each.timeoutSeconds) for each in checks.unhealthyNodeConditions
-    ]
+    listed = checks.unhealthyNodeConditions
+    conditions = [Condition(status=each.status, timeout=each.timeoutSeconds) for each in listed or ()]
     newer = {
         "nodeStartupTimeout": checks.nodeStartupTimeoutSeconds,
-        "unhealthyConditions": conditions,
+        "unhealthyConditions": None if listed is None else conditions,
         "maxUnhealthy": trigger.unhealthyLessThanOrEqualTo,
     }
     given = {name: value for name, value in newer.items() if value is not None}
