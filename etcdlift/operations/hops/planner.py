@@ -210,7 +210,7 @@ def _warnings(oldest: Release, release: Release, auth: bool) -> tuple[str, ...]:
         found.append("auth is on while 3.4 and 3.5 are mixed: change no user or role until this hop is done")
     if release.series > gates.NEWEST_TESTED:
         found.append(
-            f"etcdlift has never been run against {name_of(release.series)} as upstream builds it, only as "
-            "built from its source, so run `etcdlift rehearse` first"
+            f"etcdlift has never been run against {name_of(release.series)} binaries as upstream builds "
+            "them, so run `etcdlift rehearse` first"
         )
     return tuple(found)
