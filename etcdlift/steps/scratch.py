@@ -17,6 +17,7 @@ from etcdlift.etcd import snap
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.formats.certificates import Authority
+from etcdlift.formats.etcd_log import LINES_TO_READ, cause_or_tail
 from etcdlift.remote import files
 from etcdlift.runtime.interface import without_secrets
 
@@ -124,7 +125,7 @@ def _watchdog(folder: str, command: str) -> str:
     return f"""cd {quote(folder)} || exit 1; exec 8<.; flock -s 8
 chmod 700 data data/member data/member/* 2>/dev/null  # some releases insist on it
 ({command} </dev/null >log 2>&1 & echo $! >pid; wait; : >pid
- grep -v '^\\s' log | tail -n 12; echo; echo ended) &
+ grep -v '^\\s' log | tail -n {LINES_TO_READ}; echo; echo ended) &
 finish() {{
   trap '' HUP TERM PIPE; test -e pid || sleep 1; kill -9 "$(cat pid)"; wait; rm -rf {quote(folder)}
 }}
@@ -140,7 +141,8 @@ def _require_ready(member: Member, api: Api, channel: paramiko.Channel) -> None:
         while not output.endswith(b"ended\n") and (more := channel.recv(65536)):
             output += more
         log = without_secrets(output.decode(errors="replace").removesuffix("ended\n").strip())
-        raise LiftError(f"a scratch etcd did not start on the copied data:\n{log}", host=member.name)
+        what = f"a scratch etcd did not start on the copied data:\n{cause_or_tail(log)}"
+        raise LiftError(what, host=member.name)
     if api.v3.status().leader_id == 0 or api.v2.get_json("/version")["etcdcluster"] == "not_decided":
         raise Transient("the scratch etcd is not ready", host=member.name)
     api.v3.alarms(2)

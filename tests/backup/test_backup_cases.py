@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.cluster_file import configure
+from tests.harness.releases import offer_script
 from tests.harness.stores import V2, v3_store
 
 pytestmark = pytest.mark.slow
@@ -88,3 +89,12 @@ def test_compactions_do_not_fail_a_backup(make_lab, lift):
     assert backup["v3_keys"] == backup["v3_revision"] - 1  # each revision has added one key
     lift("restore", lab.cluster_file, "latest", "--yes")
     assert len(v3_store(lab)) >= backup["v3_keys"] > 0
+
+
+def test_a_scratch_etcd_that_dies_is_quoted_by_its_panic(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=1)
+    broken = offer_script(lab, "3.2", "echo 'panic: the cause'; seq -f 'stack frame %g' 40; exit 2") / "etcd"
+    broken.chmod(0o755)
+    broken.replace(lab.hosts[0].binary)
+    said = lift("backup", lab.cluster_file, expect=None).err
+    assert "panic: the cause" in said and "stack frame" not in said
