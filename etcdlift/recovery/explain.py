@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from etcdlift.base import LiftError, attempt_each
 from etcdlift.base.errors import WHEN_MENDED
 from etcdlift.cluster import Client, Member, has_quorum
-from etcdlift.steps.run import Run
+from etcdlift.steps.run import Change, Run
 
 
 def explain(run: Run, error: LiftError) -> None:
@@ -23,7 +23,8 @@ def explain(run: Run, error: LiftError) -> None:
             facts.append("unfinished: " + ", ".join(map(str, record.unfinished)))
         facts.append(f"run {record.id} is open")
         way_on = f"run `etcdlift {record.flow}` again to resume"
-        if record.flow != "rollback":
+        is_final = any(isinstance(change, Change) and not change.can_be_undone for change in record.standing)
+        if record.flow != "rollback" and not is_final:
             way_on += ", or `etcdlift rollback` to undo it"
         error.advice = f"{error.advice}. Otherwise {way_on}" if error.advice else way_on
         error.details["run"] = record.id

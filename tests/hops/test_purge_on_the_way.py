@@ -1,5 +1,7 @@
 """`upgrade --purge-v2`. The way beyond 3.5 needs the releases that ETCDLIFT_TEST_LATER_ETCD names."""
 
+from signal import SIGTERM
+
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
@@ -12,7 +14,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def holds_the_seed(lab):
-    stored, lasting = v3_store(lab), [entry for entry in lab.seeded() if entry.value and not entry.ttl]
+    """Leaves out the keys that expire, by their own TTL or by the profile's rules for leases."""
+    stored = v3_store(lab)
+    lasting = [
+        entry for entry in lab.seeded() if entry.value and not entry.ttl and "leases/" not in entry.key
+    ]
     return lasting and all(stored[entry.key]["value"].decode() == entry.value for entry in lasting)
 
 
@@ -29,6 +35,8 @@ def test_one_run_moves_hops_and_purges_and_is_resumed_without_its_flags(make_lab
     killer.kill("upgrade", cluster, *words, "--yes", at=["cut-over", 1, "after"])
     killer.kill("upgrade", cluster, "--yes", at=["purge-v2", 1, "before"])
     assert V2(lab).store() and running(lab) == [release("3.5")]
+    stopped = killer.run("upgrade", cluster, "--yes", at=["purge-v2", 1, "before"], send=SIGTERM, expect=None)
+    assert stopped.json["next"].endswith("again to resume")  # and offers no rollback
     killer.kill("upgrade", cluster, "--yes", at=["purge-v2", 1, "after"])
     result = killer.run("upgrade", cluster, "--yes").json
     assert "v2 is purged" in result["summary"] and "etcdlift restore" in str(result["undo"])
@@ -68,3 +76,15 @@ def test_one_run_goes_from_v2_data_to_the_newest_release_and_loses_no_write(make
     assert running(lab) == [last] * 3 and holds_the_seed(lab)
     assert writer.acknowledged and [writer.lost_on(host) for host in lab.hosts] == [[]] * 3
     lift("verify", cluster)
+
+
+def test_on_the_way_to_the_newest_release_a_rollback_goes_back_as_far_as_the_purge(make_lab, lift):
+    later = later_releases()
+    lab = make_lab(members=1, etcd="3.5", keys=10, ttl_share=0, etcd_settings={"snapshot-count": "5000"})
+    cluster, last = configure(lab), release(later[-1])
+    lab.offer(*later)
+    assert lift("rehearse", cluster, "--to", last, "--purge-v2", "--json").json["release"] == last
+    assert "v2 is purged" in lift("upgrade", cluster, "--to", last, "--purge-v2", "--yes").out
+    lift("rollback", cluster, "--yes")
+    assert running(lab) == [release(later[0])] and holds_the_seed(lab)
+    assert "purge" in lift("rollback", cluster, "--yes", expect=2).err
