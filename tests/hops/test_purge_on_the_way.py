@@ -87,4 +87,4 @@ def test_on_the_way_to_the_newest_release_a_rollback_goes_back_as_far_as_the_pur
     assert "v2 is purged" in lift("upgrade", cluster, "--to", last, "--purge-v2", "--yes").out
     lift("rollback", cluster, "--yes")
     assert running(lab) == [release(later[0])] and holds_the_seed(lab)
-    assert "purge" in lift("rollback", cluster, "--yes", expect=2).err
+    assert "no run to roll back" in lift("rollback", cluster, "--yes").out
