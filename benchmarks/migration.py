@@ -32,7 +32,7 @@ from tests.harness.lab import Lab, LabHost
 # `online` finds the revision raised already, so it costs what it does for any other profile.
 # `back` is `rollback --keep-writes` after `default`, once clients have changed a thousand more keys.
 WAYS = ("stock", "default", "online", "rebuild", "distant", "back")
-ONCE = ("rebuild", "distant")
+ONCE = ("rebuild", "distant", "back")
 LARGEST = 1_000_000
 CHANGED = 1000
 _COMMANDS = {"rebuild": ["upgrade", "--strategy", "rebuild"], "back": ["rollback", "--keep-writes"]}
@@ -229,7 +229,7 @@ def main() -> None:
 
 
 def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
-    left_out = {"distant": keys != 100_000, "online": keys >= LARGEST, "back": keys >= LARGEST}
+    left_out = {"distant": keys != 100_000, "online": keys >= LARGEST, "back": keys != 100_000}
     runs: dict[str, list[Figures]] = {way: [] for way in args.only if not left_out.get(way)}
     # In turns, so that a machine whose speed drifts treats all ways alike.
     for turn, way in product(range(1 if keys >= LARGEST else args.runs), runs):
