@@ -52,7 +52,7 @@ def proposal(plan: KeepPlan) -> Outcome:
         ]
         if rolling:
             effects.append("etcd's rolling downgrade takes back each hop to 3.6 or later, with no outage.")
-            effects.append("That has not been run against real binaries: rehearse it on a copy.")
+            effects.append("That has been run only on builds from source, and not on upstream's binaries.")
         if plan.by_snapshot:
             effects += [
                 f"A snapshot of both stores is proven on etcd {old}, and sent to the hosts, while etcd runs.",

@@ -11,7 +11,7 @@ from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
 from tests.harness.members import cluster_version, configs, running
-from tests.harness.releases import release
+from tests.harness.releases import later_releases, release
 from tests.harness.stores import V2, equal_v3, lease, revision
 from tests.harness.writers import writing_to_v2
 
@@ -53,6 +53,22 @@ def test_no_acknowledged_write_is_lost_and_the_revision_does_not_fall(make_lab, 
         lift("upgrade", file, "--to", "3.5", "--yes")
         lift("restart", file, "--yes")
         assert equal_v3(lab) == store
+
+
+def test_from_the_newest_release_the_members_go_back_one_at_a_time(make_lab, lift):
+    later = later_releases()
+    lab = make_lab(etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "5000"})
+    lab.offer(*later)
+    file = configure(lab)
+    lift("upgrade", file, "--to", release(later[0]), "--purge-v2", "--yes")
+    with RetryingWriter(lab, pause=0.1) as writer:
+        lift("upgrade", file, "--to", release(later[-1]), "--yes")
+        risen = revision(lab)
+        result = lift("rollback", file, *KEEP).json
+
+    assert (running(lab), cluster_version(lab)) == ([release(later[0])] * 3, {"3.5.0"})
+    assert not result.get("downgrade") and revision(lab) > risen  # no snapshot, and so no outage
+    assert writer.acknowledged and [writer.lost_on(host) for host in lab.hosts] == [[]] * 3
 
 
 def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the_users(make_lab, lift):

@@ -12,7 +12,7 @@ from etcdlift.state.journal import RunRecord
 from etcdlift.steps.run import Change, Run
 
 VALIDATE, ENABLE, CANCEL = range(3)  # DowngradeRequest.action
-_STORAGE_WAIT = 300  # seconds
+_STORAGE_WAIT, _END_WAIT = 300, 60  # seconds
 
 
 class EnableDowngrade(Change):
@@ -44,14 +44,21 @@ def can_roll(run: Run, hop: list[UpgradeEtcd]) -> bool:
 def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
     """Restarts one member on its old release. Before the hop's first, etcd lowers the cluster version."""
     hop, key = upgrades_in(record, upgrade.key), f"{record.id} {upgrade.key}"
-    if needs_rewind(run, hop) or run.unfinished(EnableDowngrade, key=key):
-        _enable(run, key, upgrade.old.series)
-    record.state = "rolling-back"
-    with run.change(StepDown(host=upgrade.host, key=key, run_id=record.id, upgrade=upgrade.number)) as change:
-        change.settle(run)
-    if len(hop) == 1 and run.record.find(EnableDowngrade, key=key):
-        with suppress(Rejected):  # etcd has ended it by itself
-            downgrade(pick(run.members, leader=True).api.v3, CANCEL, upgrade.old.series)
+    if upgrade.state != "undone":  # as it is when this step is tried again
+        if needs_rewind(run, hop) or run.unfinished(EnableDowngrade, key=key):
+            _enable(run, key, upgrade.old.series)
+        record.state = "rolling-back"
+        change = StepDown(host=upgrade.host, key=key, run_id=record.id, upgrade=upgrade.number)
+        with run.change(change) as change:
+            change.settle(run)
+    if not upgrades_in(record, upgrade.key) and run.record.find(EnableDowngrade, key=key):
+        keep_trying(lambda: _end(run, upgrade.old.series), _END_WAIT)
+
+
+def _end(run: Run, series: Series) -> None:
+    """3.5 carries out the request but never answers it. The next is told that no downgrade is under way."""
+    with suppress(Rejected):
+        downgrade(pick(run.members, leader=True).api.v3, CANCEL, series)
 
 
 def downgrade(v3: V3, action: int, series: Series) -> None:
