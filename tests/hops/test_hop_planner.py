@@ -42,7 +42,7 @@ def test_every_pair_goes_through_the_newest_patch_of_each_minor(start, end):
 @pytest.mark.parametrize(("start", "end"), [pair for pair in PAIRS if pair[0] > pair[1]])
 def test_every_way_down_is_refused_with_a_way_back(start, end):
     text = refusal(EARLY[start], f"3.{end}")
-    assert "older binaries no longer start: restore the backup" in text
+    assert "no longer start: undo that upgrade with `etcdlift rollback --keep-writes`, or restore" in text
     assert ("downgrade by hand" in text) == (start >= 5)
 
 
