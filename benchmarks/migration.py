@@ -210,7 +210,7 @@ def seconds_of(lab: Lab, *words: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keys", type=int, nargs="+", default=[10_000, 100_000, LARGEST])
-    parser.add_argument("--runs", type=int, default=3, help="for each size but the largest, which gets one")
+    parser.add_argument("--runs", type=int, default=3, help="at 100,000 keys; other sizes get one")
     parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--steps", action="store_true", help="print each run's steps on stderr")
     args = parser.parse_args()
@@ -232,7 +232,7 @@ def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
     left_out = {"distant": keys != 100_000, "online": keys >= LARGEST, "back": keys != 100_000}
     runs: dict[str, list[Figures]] = {way: [] for way in args.only if not left_out.get(way)}
     # In turns, so that a machine whose speed drifts treats all ways alike.
-    for turn, way in product(range(1 if keys >= LARGEST else args.runs), runs):
+    for turn, way in product(range(args.runs if keys == 100_000 else 1), runs):
         if way not in ONCE or not turn:
             others = way == "default" and keys == max(args.keys) and not turn
             runs[way].append(measure(lab, way, args.steps, then_others=others))

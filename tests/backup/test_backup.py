@@ -35,7 +35,7 @@ def test_after_every_data_directory_is_destroyed_a_restore_brings_back_both_stor
     assert not [path for host in lab.hosts for path in host.state_dir.glob("scratch/*")]
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
-    assert len(files) == 7  # three configs, the v2 snapshot, the log, the v3 file and the manifest
+    assert len(files) == 10  # each member's config and settings, the v2 snapshot, log, v3 file and manifest
     pids = [host.pid() for host in lab.hosts]
     for path in files:
         sound = path.read_bytes()

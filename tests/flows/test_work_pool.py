@@ -114,3 +114,18 @@ def test_the_rollback_deployment_keeps_writes_once_it_is_approved(make_lab, lift
     api.post(f"/flow_runs/{run}/resume")
     api.await_state(run, "COMPLETED")
     assert V2(lab).store()["/lab/new"][0] == "on v3" and not in_v3(lab)
+
+
+@pytest.mark.timeout(900)
+def test_the_rehearsal_deployment_moves_a_copy_and_not_the_cluster(make_lab, api, start_worker):
+    from etcdlift.blocks import EtcdCluster
+
+    lab, name = make_lab(members=1, tls=False, keys=5, ttl_share=0), f"t-{uuid4().hex[:8]}"
+    set_in_cluster_file(lab, {("name",): name})
+    EtcdCluster.from_file(lab.cluster_file).save(name)
+    before = V2(lab).store()
+    start_worker()
+    run = api.start("etcdlift-rehearse/fleet", cluster=name)
+    api.await_state(run, "COMPLETED")
+    assert "rolled back" in api.get(f"/flow_runs/{run}")["state"]["message"]
+    assert V2(lab).store() == before and not in_v3(lab)
