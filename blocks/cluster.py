@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 from prefect.blocks.core import Block
+from prefect.client.schemas.objects import BlockDocument
 from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, Field, ValidationError, field_serializer, model_validator
 
-from etcdlift.base import Refused
+from etcdlift.base import Refused, some
 from etcdlift.base.credentials import Credentials
+from etcdlift.blocks import form
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import is_block_name, load_cluster, ssh_blocks
-from etcdlift.spec.overrides import groups_as_given, list_overrides
+from etcdlift.spec.overrides import groups_as_given, list_overrides, looks_filled_in
 
 B = TypeVar("B", bound=Block)
 
@@ -29,8 +31,8 @@ class EtcdCluster(Block, ClusterSpec):
 
     overrides: list[str] = Field(
         default_factory=list,
-        description="Settings that win over the group's even where they are empty or equal the default, "
-        "such as etcd/hosts/etcd3/ssh/sudo.",
+        description="Only for a host that spells out every field: its settings that win over the group's "
+        "although they equal the default, such as etcd/hosts/etcd3/ssh/sudo.",
     )
 
     @model_validator(mode="after")
@@ -41,6 +43,32 @@ class EtcdCluster(Block, ClusterSpec):
     @field_serializer("overrides")
     def _list_overrides(self, _: list[str]) -> list[str]:
         return list_overrides(self)
+
+    @classmethod
+    def model_json_schema(cls, *args: Any, **options: Any) -> dict[str, Any]:
+        return form.flattened(super().model_json_schema(*args, **options))
+
+    def _to_block_document(self, *args: Any, **options: Any) -> BlockDocument:
+        """Stores of each section only what was given, as a cluster file does."""
+        document = super()._to_block_document(*args, **options)
+        given = self.model_dump(mode="json", exclude_unset=True)
+        document.data |= {
+            name: given.get(name, [] if name == "applications" else {}) for name in form.SECTIONS
+        }
+        document.data["overrides"] = list_overrides(self) if looks_filled_in(self) else []
+        return document
+
+    @classmethod
+    def _from_block_document(cls, block_document: BlockDocument) -> Self:
+        schema, data = block_document.block_schema, block_document.data
+        is_from_this_form = schema and "definitions" not in schema.fields and "overrides" in data
+        if is_from_this_form and (lost := [name for name in form.SECTIONS if name not in data]):
+            raise Refused(
+                f"the block {block_document.name!r} has lost {some(lost)}: "
+                "Prefect's form drops a section that is empty or not valid JSON",
+                advice="edit the block, and give that section again, or {} for none",
+            )
+        return super()._from_block_document(block_document)
 
     @classmethod
     def from_spec(cls, spec: ClusterSpec) -> Self:

@@ -26,6 +26,7 @@ def all_flows() -> dict[str, Flow[..., Outcome]]:
 
 
 def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
+    """Returns one for each flow, named like its runs: `prod upgrade`."""
     try:
         schedules = schedules_of(spec.schedules)
     except ValueError as error:
@@ -33,7 +34,7 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
         raise Refused(f"Prefect refuses a schedule of {spec.name}: {error}", advice=advice) from None
     made = [
         flow.to_deployment(
-            block,
+            f"{block} {name.replace('_', '-')}",
             parameters={"cluster": block},
             schedules=[schedules[name]] if name in schedules else [],
             paused=False,
@@ -44,6 +45,14 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
         for name, flow in all_flows().items()
     ]
     return cast(list[RunnerDeployment], made)
+
+
+def under_short_name(deployment: RunnerDeployment) -> RunnerDeployment:
+    """Returns the deployment as `etcdlift-upgrade/prod`, for scripts, and without its schedule."""
+    same = f"The same as `{deployment.name}`, under the name that scripts use."
+    return deployment.model_copy(
+        update={"name": deployment.name.split()[0], "schedules": [], "description": same}
+    )
 
 
 def schedules_of(wanted: Schedules) -> dict[str, Schedule]:

@@ -53,7 +53,7 @@ def _undo(job: Job, approved: bool) -> None:
     with job.run.uninterrupted():
         for change in plan.changes:
             undo_change(job, plan.record, change)
-    close_rollback(job, plan.record)
+        close_rollback(job, plan.record)
 
 
 def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from etcdlift.base import counted
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.hops import hop as engine
@@ -55,5 +56,5 @@ def _confirm(job: Job, hop: Hop) -> None:
 def renew_leases(job: Job) -> None:
     """Moves them off the leases that the restarts' elections have started again. A client's write wins."""
     done = late_leases.renew(job.run)
-    job.note(f"{done.keys} keys have new leases, and {done.expired} were past their deadline")
+    job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
     job.outcome.data["renewed_leases"] = asdict(done)

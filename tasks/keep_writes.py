@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 
+from etcdlift.base import counted
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.way_back import rolling, turn
 from etcdlift.operations.way_back.carry import Carry
@@ -21,7 +22,7 @@ from etcdlift.tasks.job import Job, step
 def plan_way_back(job: Job, record: RunRecord) -> KeepPlan:
     """Refuses if a key has no v2 form, or the older etcd cannot hold the data."""
     plan = keep_writes.plan(job.run, record)
-    job.note(f"{len(plan.findings.checked)} checks passed")
+    job.note(f"{counted(len(plan.findings.checked), 'check')} passed")
     return plan
 
 
@@ -35,7 +36,7 @@ def step_down(job: Job, record: RunRecord, upgrade: UpgradeEtcd) -> None:
 def prove_downgrade(job: Job, record: RunRecord) -> Downgrade:
     """Starts the old release on a snapshot of both stores, and sends that to the hosts."""
     downgrade = Downgrade(job.run, record)
-    job.note(f"{downgrade.prove().keys} v3 keys")
+    job.note(f"{counted(downgrade.prove().keys, 'v3 key')}")
     return downgrade
 
 
@@ -44,7 +45,7 @@ def carry_out_downgrade(job: Job, downgrade: Downgrade) -> None:
     """Adds the last writes to the snapshot, and restores it on every member."""
     outage = downgrade.carry_out()
     job.outcome.absorb(words.downgraded(outage))
-    job.outcome.parts.append(Lines("Old data", old_data_paths(job.run, outage.data_key)))
+    job.outcome.parts.append(Lines("Old data", old_data_paths(job.run, outage.data_key), verbatim=True))
     job.note(f"etcd was down for {outage.etcd_seconds} s")
 
 
@@ -52,14 +53,14 @@ def carry_out_downgrade(job: Job, downgrade: Downgrade) -> None:
 def carry_back(job: Job, plan: KeepPlan) -> Carry:
     """Makes v2 equal to v3 while the clients run."""
     carry = keep_writes.carry_for(job.run, plan)
-    job.note(f"{carry.carry()} keys written or deleted")
+    job.note(f"{counted(carry.carry(), 'key')} written or deleted")
     return carry
 
 
 @step("Verify v2")
 def verify_ahead(job: Job, carry: Carry) -> None:
     """Compares every key, value and expiry with v3, still while the clients run."""
-    job.note(f"{carry.verify_ahead()} keys")
+    job.note(f"{counted(carry.verify_ahead(), 'key')}")
 
 
 @step("Stop the clients", retry=False)
@@ -71,13 +72,13 @@ def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) ->
 @step("Carry the last writes")
 def carry_rest(job: Job, carry: Carry) -> None:
     """Carries what changed since the last pass."""
-    job.note(f"{carry.carry(last=True)} keys written or deleted")
+    job.note(f"{counted(carry.carry(last=True), 'key')} written or deleted")
 
 
 @step("Verify the last writes")
 def verify_rest(job: Job, carry: Carry) -> None:
     """Compares whatever changed in either store, and requires that v3 stays unwritten."""
-    job.note(f"{carry.verify_rest()} keys")
+    job.note(f"{counted(carry.verify_rest(), 'key')}")
 
 
 @step("Start the clients on v2")

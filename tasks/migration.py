@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from etcdlift.base import counted
 from etcdlift.cluster.write_counts import LoggedWrites
 from etcdlift.operations.migration import cutover, fences, jump, rebuild
 from etcdlift.operations.migration.cutover import MigrationDowntime
@@ -36,15 +37,15 @@ def copy_keys(job: Job, move: Move) -> None:
     if isinstance(move, Rebuild):
         move.seed()
         move.copy()
-        job.note(f"{move.source.keys} keys in a scratch etcd")
+        job.note(f"{counted(move.source.keys, 'key')} in a scratch etcd")
     else:
-        job.note(f"{move.copy()} keys written")
+        job.note(f"{counted(move.copy(), 'key')} written")
 
 
 @step("Verify the copy")
 def verify_copy(job: Job, move: Move) -> None:
     """Compares every key, value and lease with v2, still while the clients run."""
-    job.note(f"{move.verify_ahead()} keys")
+    job.note(f"{counted(move.verify_ahead(), 'key')}")
 
 
 @contextmanager
@@ -60,7 +61,7 @@ def clients_stopped(job: Job, move: Move) -> Iterator[None]:
 @step("Stop the clients")
 def _stop_clients(job: Job, move: Move, change: MigrationDowntime) -> None:
     cutover.stop_on_v2(job.run, change, move.quiet)
-    job.note(f"{sum(map(len, change.running.values()))} services")
+    job.note(f"{counted(sum(map(len, change.running.values())), 'service')}")
 
 
 @step("Start the clients on v3")
@@ -81,13 +82,13 @@ def _bring_clients_back(job: Job, change: MigrationDowntime) -> None:
 @step("Copy the difference and renew short leases")
 def copy_difference(job: Job, move: Move) -> None:
     """Copies what changed since the last pass."""
-    job.note(f"{move.copy(last=True)} keys written")
+    job.note(f"{counted(move.copy(last=True), 'key')} written")
 
 
 @step("Verify the difference")
 def verify_difference(job: Job, move: Move) -> None:
     """Compares whatever changed in either store since the last check. Any mismatch fails the run."""
-    job.note(f"{move.verify_rest()} keys")
+    job.note(f"{counted(move.verify_rest(), 'key')}")
 
 
 @step("Stage the rebuilt data")
@@ -100,7 +101,7 @@ def stage_rebuilt(job: Job, move: Rebuild) -> None:
 def swap_rebuilt(job: Job, move: Rebuild, logs: LoggedWrites) -> None:
     """Stops all members, sets their data aside, and puts the new in its place."""
     move.swap(logs)
-    job.outcome.parts.append(Lines("Old data", swap_data.old_data_paths(job.run, rebuild.KEY)))
+    job.outcome.parts.append(Lines("Old data", swap_data.old_data_paths(job.run, rebuild.KEY), verbatim=True))
 
 
 @step("Read the members' logs")
@@ -114,7 +115,7 @@ def rewrite_client_configs(job: Job) -> None:
     """Rewrites each client's config, keeping its comments and order."""
     edits = cutover.rewrite_configs(job.run)
     add_edits(job.outcome, edits)
-    job.note(f"{len(edits)} configs" if edits else "nothing to change")
+    job.note(f"{counted(len(edits), 'config')}" if edits else "nothing to change")
 
 
 @step("Wait out the quiet period")
@@ -137,7 +138,7 @@ def cut_over(job: Job, move: Move) -> None:
 def put_up_fences(job: Job, fence: fences.Fence) -> None:
     """Adds keys to v2 on which an API server with an old config fails loudly."""
     fences.put_up(job.run, fence)
-    job.note(f"{len(fence.paths)} directories")
+    job.note(f"{counted(len(fence.paths), 'directory', 'directories')}")
 
 
 @step("Verify the rebuilt members")

@@ -4,32 +4,29 @@ Prefect is a view of the run, so a server that has gone away fails nothing here 
 """
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from uuid import UUID, uuid4
+from contextlib import contextmanager
+from uuid import uuid4
 
-import httpx
-from prefect import get_client, get_run_logger
+from prefect import get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
-from prefect.exceptions import PrefectException
-from prefect.states import Paused
+from prefect.states import Paused, Running
 
 from etcdlift.base import LiftError, Refused, Stopped, printable
-from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.operator import Operator, current_operator
-from etcdlift.report.outcome import Diff, Outcome, Part
-from etcdlift.spec.load import slug
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.steps.run import Change
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
 
 APPROVAL_TIMEOUT = 3600
+_STOPPING = "Stopping"  # the name of the state of a run that Prefect has given up, and that is still at work
 _POLL = 2.0
-_SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
+_WINDING_DOWN = "It stops at the next safe point, once what it has stopped runs again."
 
 
 class Recorder(Operator):
@@ -37,16 +34,21 @@ class Recorder(Operator):
         context = FlowRunContext.get()
         assert context and context.flow_run
         self.flow_run = context.flow_run
+        self.page = RunPage(client, self.flow_run, self.say)
         self.job: Job | None = None
+        self.plan: Outcome | None = None  # the last that was shown
         self.cancelled = False
+        self.was_given_up = False  # by Prefect, which has set a final state while the work went on
         self._client = client
         self._attended = terminal is not None
         self._terminal = terminal or Operator()
         self._log = get_run_logger()
         self._step = ""
-        self._progress: dict[str, float] = {}  # by step: the percentage that is yet to be sent
-        self._bars: dict[str, UUID] = {}
-        self._answering = True
+        self._progress: tuple[str, float] | None = (
+            None  # the latest step that told of any, and its percentage
+        )
+        self._approved = False
+        self._showing = threading.Lock()
 
     def begin(self, title: str) -> None:
         self._step = title
@@ -54,8 +56,8 @@ class Recorder(Operator):
 
     def end(self, title: str, note: str, seconds: float, ok: bool) -> None:
         self._terminal.end(title, note, seconds, ok)
-        if ok and (title in self._bars or title in self._progress):
-            self._progress[title] = 100
+        if ok and self._progress and self._progress[0] == title:
+            self._progress = title, 100
         line = printable(f"{title}{note and ': '}{note} ({seconds:.1f} s)")
         (self._log.info if ok else self._log.error)("%s", line)
 
@@ -65,49 +67,68 @@ class Recorder(Operator):
 
     def progress(self, done: int, total: int) -> None:
         self._terminal.progress(done, total)
-        self._progress[self._step] = min(100 * done / total, 100) if total else 100
+        self._progress = self._step, min(100 * done / total, 100) if total else 100
 
     def wants_stop(self) -> bool:
         return self.cancelled or self._terminal.wants_stop()
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
-        self._publish("Plan", "markdown", outcome_markdown(plan))
-        if in_advance or self._attended or not self.flow_run.deployment_id:
-            self._terminal.approve(plan, in_advance)
-        else:
-            self.say(f"{plan.summary} The plan is under Artifacts. Resume approves it; Cancel refuses it.")
+        self.plan, self._approved = plan, False
+        paused = not (in_advance or self._attended) and self.flow_run.deployment_id
+        choice = "Resume approves this plan, and Cancel refuses it." if paused else ""
+        asked = " ".join(
+            filter(None, (plan.summary, plan.stakes * (plan.stakes not in plan.summary), choice))
+        )
+        with self._showing:
+            self.page.show("Waiting for approval", Outcome(asked, parts=plan.parts))
+        if paused:
+            self.say(f"{asked} It is in the summary, under Artifacts.")
             try:
-                self._await_resume()
-            except _SERVER_FAULTS as error:
+                self._await_resume(asked)
+            except SERVER_FAULTS as error:
                 raise Refused(
                     f"lost the Prefect server while waiting for approval: {error}",
                     advice="bring the server back and retry the run, or run the command from a terminal",
                 ) from None
+        else:
+            self._terminal.approve(plan, in_advance)
+        self._approved = True
         self._log.info("The plan is approved%s.", " in advance" if in_advance else "")
 
     def conclude(self, result: Outcome | LiftError) -> None:
         self._terminal.conclude(result)
 
-    def publish(self, outcome: Outcome) -> None:
-        """Makes an artifact for each title, and one for all diffs, of which a large cluster has hundreds."""
-        groups: dict[str, list[Part]] = {}
-        for part in outcome.parts:
-            groups.setdefault("Config diffs" if isinstance(part, Diff) else part.title, []).append(part)
-        for title, parts in groups.items():
-            self._publish(title, "markdown", outcome_markdown(Outcome(parts=parts)))
-
     def watch(self, over: threading.Event) -> None:
-        """Polls for a cancel and sends progress. It runs in a thread, so a slow server holds up no step."""
+        """Polls for a cancel, and keeps the page true. It runs in a thread, so that it holds up no step."""
+        sent, shown = None, None
         while not over.wait(_POLL):
-            with suppress(*_SERVER_FAULTS):
-                state = self._client.read_flow_run(self.flow_run.id).state
-                self.cancelled |= bool(state and (state.is_cancelling() or state.is_cancelled()))
-            self._send_progress()
-        self._send_progress()
+            if state := self.page.state():
+                self.cancelled |= state.is_cancelling() or state.is_cancelled()
+                if self.cancelled and state.is_final():
+                    self.was_given_up = True
+                    self.page.force(Running(name=_STOPPING, message=_WINDING_DOWN))
+            with self._showing:
+                if self._approved and not over.is_set() and (now := self._present()) != shown:
+                    self.page.show(*(shown := now), plan=self.plan)
+            if self._progress and self._progress != sent:
+                self.page.progress(*(sent := self._progress))
+        if self._progress and self._progress != sent:
+            self.page.progress(*self._progress)
 
-    def _await_resume(self) -> None:
+    def _present(self) -> tuple[str, Outcome]:
+        """Returns what the page says meanwhile, which stays there if this machine dies."""
+        record = self.job.run.record if self.job else None
+        down = record and any(change.keeps_clients_down(record) for change in record.all_of(Change))
+        lines = ["THE CLIENTS ARE STOPPED."] if down else []
+        lines += [f"The run is cancelled. {_WINDING_DOWN}"] if self.cancelled else []
+        lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")
+        present = Outcome(f"{self._step}.", parts=[Lines("State", lines, "lead")])
+        return _STOPPING if self.cancelled else "Running", present
+
+    def _await_resume(self, asked: str) -> None:
         # Not pause_flow_run: it sleeps through a cancel, and the lock would be held all that time.
         pause: State[None] = Paused(timeout_seconds=APPROVAL_TIMEOUT, reschedule=False, pause_key=uuid4().hex)
+        pause.message = printable(asked)
         state = self._client.set_flow_run_state(self.flow_run.id, pause).state
         paused = bool(state and state.is_paused())
         deadline = time.monotonic() + APPROVAL_TIMEOUT
@@ -116,37 +137,12 @@ class Recorder(Operator):
             if self.job:
                 self.job.run.checkpoint()
             state = self._client.read_flow_run(self.flow_run.id).state
-        if state and (state.is_cancelling() or state.is_cancelled()):
+        if self.cancelled or (state and (state.is_cancelling() or state.is_cancelled())):
             self.cancelled = True
             raise Stopped("the plan was refused")
         if not (paused and state and state.is_running()):
             advice = f"retry the run, and resume it within {APPROVAL_TIMEOUT // 60} minutes"
             raise Refused("the plan was not approved", advice=advice)
-
-    def _send_progress(self) -> None:
-        for title in list(self._progress):
-            percent = round(self._progress.pop(title), 1)
-            if title in self._bars:
-                with suppress(*_SERVER_FAULTS):
-                    self._client.update_artifact(self._bars[title], ArtifactUpdate(data=percent))
-            elif bar := self._publish(f"{title}, progress", "progress", percent):
-                self._bars[title] = bar
-
-    def _publish(self, title: str, kind: str, data: str | float) -> UUID | None:
-        subject = re.split(r" \(| in \S*/", title)[0]  # with no aside and no path
-        artifact = ArtifactCreate(
-            key=slug(f"{self.flow_run.name} {subject}")[:200],
-            type=kind,
-            data=data,
-            description=escaped(title),
-            flow_run_id=self.flow_run.id,
-        )
-        try:
-            return self._client.create_artifact(artifact).id if self._answering else None
-        except _SERVER_FAULTS as error:
-            self._answering = not isinstance(error, httpx.TransportError)  # each further try would wait long
-            self.say(f"Prefect did not take the artifact {title!r}: {error}")
-            return None
 
 
 def _is_no_expected_error(record: logging.LogRecord) -> bool:
@@ -155,17 +151,16 @@ def _is_no_expected_error(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def recording() -> Iterator[Recorder]:
+def recording(client: SyncPrefectClient) -> Iterator[Recorder]:
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
         logging.getLogger(name).addFilter(_is_no_expected_error)
-    with get_client(sync_client=True) as client:
-        recorder, over = Recorder(client, current_operator.get()), threading.Event()
-        watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)
-        watcher.start()
-        token = current_operator.set(recorder)
-        try:
-            yield recorder
-        finally:
-            current_operator.reset(token)
-            over.set()
-            watcher.join(5)
+    recorder, over = Recorder(client, current_operator.get()), threading.Event()
+    watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)
+    watcher.start()
+    token = current_operator.set(recorder)
+    try:
+        yield recorder
+    finally:
+        current_operator.reset(token)
+        over.set()
+        watcher.join(5)

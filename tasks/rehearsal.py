@@ -8,7 +8,7 @@ from typing import Any
 from prefect import Flow
 
 from etcdlift.backup.restore import Fetched
-from etcdlift.base import LiftError, Release, Stopped, Transient, some
+from etcdlift.base import LiftError, Release, Stopped, Transient, counted, some
 from etcdlift.rehearsal import programs, source
 from etcdlift.rehearsal.private_copy import PrivateCopy
 from etcdlift.rehearsal.programs import NotToBeHad, Programs
@@ -42,7 +42,7 @@ class CopyOperator(Operator):
         self._job.operator.progress(done, total)
 
     def wants_stop(self) -> bool:
-        return self._job.cluster.safe_points.stop_requested or self._job.operator.wants_stop()
+        return self._job.cluster.safe_points.asked_to_stop
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
         self.plan = self.plan or plan
@@ -75,7 +75,7 @@ def find_programs(job: Job, result: Rehearsal, backup: Fetched, to: str | None, 
 def load_copy(job: Job, copy: PrivateCopy) -> None:
     """Restores the backup on every member of the copy, and compares them with its manifest."""
     copy.load(CopyOperator(job, copy))
-    job.note(f"{len(copy.hosts)} members of etcd {copy.release}")
+    job.note(f"{counted(len(copy.hosts), 'member')} of etcd {copy.release}")
 
 
 @step("Compare the copy with how it began")

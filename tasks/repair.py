@@ -1,3 +1,4 @@
+from etcdlift.base import counted
 from etcdlift.cluster import Findings
 from etcdlift.operations.repair import reattach
 from etcdlift.operations.repair.purge import Purge
@@ -10,7 +11,7 @@ from etcdlift.tasks.job import Job, step
 def find_unleased(job: Job) -> reattach.Repair:
     """Compares v3 with what v2 still knows, and with the TTL rules."""
     repair = reattach.Repair(job.cluster)
-    job.note(f"{repair.counts.due} of {repair.counts.matched.total()} keys")
+    job.note(f"{repair.counts.due} of {counted(repair.counts.matched.total(), 'key')}")
     return repair
 
 
@@ -19,7 +20,7 @@ def attach_leases(job: Job, repair: reattach.Repair) -> None:
     """Puts each key again with a lease, unless a client has written it meanwhile."""
     with job.run.change(reattach.ReattachTtls()):
         repair.attach()
-    job.note(f"{repair.leased} keys")
+    job.note(f"{counted(repair.leased, 'key')}")
 
 
 @step("Verify that v2 can go")

@@ -26,7 +26,9 @@ def stage_backup(job: Job, backup: Fetched) -> None:
 def replace_data(job: Job, backup: Fetched) -> None:
     """Stops the clients and all members, sets the data aside, and starts the members on the backup."""
     restore.replace_data(job.run, backup)
-    job.outcome.parts.append(Lines("Old data", swap_data.old_data_paths(job.run, backup.manifest.id)))
+    job.outcome.parts.append(
+        Lines("Old data", swap_data.old_data_paths(job.run, backup.manifest.id), verbatim=True)
+    )
 
 
 @step("Verify")

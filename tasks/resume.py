@@ -1,5 +1,6 @@
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.recovery import kinds, stranded_wal
+from etcdlift.report.changes import in_words
 from etcdlift.report.migration import downtime_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.steps.run import Change
@@ -13,7 +14,7 @@ def resume_interrupted(job: Job, approved: bool, ends: list[Change] | None = Non
     ends = kinds.loose_ends(job.run.record) if ends is None else ends
     if ends:
         summary = f"Pick up the interrupted run {job.cluster.journal.run_of(ends[0]).id}."
-        half_done = Lines("Left half done", list(map(str, ends)))
+        half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
         job.operator.approve(Outcome(summary, parts=[half_done]), approved)
         _settle(job, ends, before_undo)
 

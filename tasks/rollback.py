@@ -1,3 +1,4 @@
+from etcdlift.base import counted
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.recovery import rollback
 from etcdlift.recovery.rollback import Rollback
@@ -12,7 +13,7 @@ from etcdlift.tasks.job import Job, step
 def plan_rollback(job: Job) -> Rollback | None:
     """Refuses if a change cannot be undone, or if writes would be lost without --discard-writes."""
     plan = rollback.plan(job.run)
-    job.note(f"{len(plan.changes)} changes to undo" if plan else "there is no run to undo")
+    job.note(f"{counted(len(plan.changes), 'change')} to undo" if plan else "there is no run to undo")
     return plan
 
 

@@ -48,6 +48,7 @@ def pytest_configure(config):
     """Keeps the developer's own Prefect server and database out of it, before Prefect is imported."""
     for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_PROFILE"):
         os.environ.pop(name, None)
+    os.environ.pop("COLUMNS", None)  # so that no output is wrapped
     home = tempfile.TemporaryDirectory(prefix="prefect-")
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name

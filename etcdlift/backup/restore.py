@@ -13,7 +13,7 @@ from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import prove
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import LiftError, Refused, Release, each
+from etcdlift.base import LiftError, Refused, Release, counted, each
 from etcdlift.cluster import Cluster, Member, differences, serves_v2
 from etcdlift.cluster.stored_v2 import v2_data_in
 from etcdlift.cluster.write_counts import Count, v2_writes_since, v3_writes_since
@@ -149,7 +149,7 @@ def require_restored(cluster: Cluster, manifest: Manifest) -> None:
         else:
             with suppress(Compacted):  # by the bump, or by clients that were started during an interruption
                 if (keys := v3.count(revision=manifest.v3_revision)) != manifest.v3_keys:
-                    problems.append(f"{member.name} has {keys} v3 keys, not {manifest.v3_keys}")
+                    problems.append(f"{member.name} has {counted(keys, 'v3 key')}, not {manifest.v3_keys}")
         if manifest.v2_index and serves_v2(member) and v2.index() < manifest.v2_index:
             problems.append(f"{member.name} is at v2 index {v2.index()}, below {manifest.v2_index}")
     if problems:

@@ -15,7 +15,7 @@ from etcdlift.backup.manifest import Manifest, StoredFile
 from etcdlift.backup.member_settings import save_settings
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import LiftError, Refused, Transient, attempt_each
+from etcdlift.base import LiftError, Refused, Transient, attempt_each, counted
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.etcd.v3 import V3, Compacted
 from etcdlift.remote import Host, files
@@ -74,7 +74,7 @@ def prove(member: Member, data: Path, manifest: Manifest, source: Member | None 
         v3_keys = v3.count(revision=manifest.v3_revision)
     if (v2_index or 0) < (manifest.v2_index or 0) or v3_keys != manifest.v3_keys:
         raise LiftError(
-            f"the backup starts, but with v2 index {v2_index} and {v3_keys} v3 keys, "
+            f"the backup starts, but with v2 index {v2_index} and {counted(v3_keys, 'v3 key')}, "
             f"where the cluster had {manifest.v2_index} and {manifest.v3_keys}",
             host=member.name,
         )

@@ -13,6 +13,7 @@ class LiftError(Exception):
         self.state = state
         self.advice = advice
         self.changed = False  # set by the flow once the run has changed something
+        self.outage = False  # set by the flow if clients are stopped or quorum is lost
         self.details: dict[str, object] = {}  # extra fields for --json
 
     @property

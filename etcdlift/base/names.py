@@ -60,6 +60,11 @@ def printable(value: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def counted(number: object, one: str, many: str = "") -> str:
+    """Returns "1 key" or "2 keys". `many` is needed where the plural takes more than an s."""
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
 def some(names: Collection[object], total: int | None = None) -> str:
     """Returns the first ten names, sorted and joined, and how many more there are."""
     shown = sorted(map(printable, names))[:10]

@@ -9,11 +9,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from etcdlift.base import LiftError, Refused, printable
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.report.terminal import open_console, plain, show
+from etcdlift.report.terminal import open_console, plain, say, show
 
 
 class TerminalOperator(Operator):
-    def __init__(self) -> None:
+    def __init__(self, *, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._console = open_console(stderr=True)
         self._bar: Progress | None = None
         self.result: Outcome | LiftError | None = None
@@ -43,23 +44,21 @@ class TerminalOperator(Operator):
 
     def say(self, text: str) -> None:
         with suppress(OSError):
-            self._console.print(plain(text), soft_wrap=True)
+            say(self._console, text)
 
     def conclude(self, result: Outcome | LiftError) -> None:
         self.result = result
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
         if in_advance:
+            words = [part for part in plan.parts if isinstance(part, Lines) and part.weight != "detail"]
             with suppress(OSError):  # the tables and diffs come with the result
-                show(
-                    self._console,
-                    Outcome(plan.summary, parts=[p for p in plan.parts if isinstance(p, Lines)]),
-                )
+                show(self._console, Outcome(plan.summary, parts=[*words]))
             return
-        show(self._console, plan)
+        show(self._console, plan, verbose=self._verbose)
         if not (sys.stdin and sys.stdin.isatty()):
             raise Refused("there is no terminal to ask on", advice="add --yes to carry out this plan")
-        self._console.print("Go ahead? [y/N] ", end="", markup=False)
+        say(self._console, f"{plan.stakes} Go ahead? [y/N]".lstrip(), end=" ")
         if _answer().strip().lower() not in ("y", "yes"):
             raise Refused("you said no", advice="run the command again when you are ready")
 

@@ -14,6 +14,7 @@ from etcdlift.cli.running import run_flow
 from etcdlift.lab import Lab, LabOptions
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.load import load_cluster
 
 _LAB = LabOptions(profile="openshift", keys=3000, controller_lease_ttl=0, tied_to_parent=True)
 
@@ -37,9 +38,12 @@ def demo(args: Namespace) -> Outcome:
         if ui:
             from etcdlift.cli.serving import serve
 
-            return serve([str(lab.cluster_file)], "Run etcdlift-upgrade, and Resume it to approve its plan. ")
+            outcome = serve([str(lab.cluster_file)], "Run `lab upgrade`, and Resume it to approve its plan. ")
+            for report in sorted(load_cluster(lab.cluster_file).local_dir.glob("reports/*")):
+                outcome.summary += _keep_report({"report": report}, "\nA report of the lab is now {}")
+            return outcome
         try:
-            outcome = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True)
+            outcome = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True, verbose=args.verbose)
         except LiftError as error:
             error.advice = "the lab is gone; `etcdlift lab up DIR` makes one that stays"
             error.advice += _keep_report(error.details, ". The report is now {}")

@@ -5,7 +5,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from etcdlift.base import Refused
+from etcdlift.base import Refused, counted
 from etcdlift.cluster.topology import repeated_hosts, size_problems
 from etcdlift.operations.inventory.cluster_file import ClusterFile
 from etcdlift.operations.inventory.reader import read_inventory
@@ -39,10 +39,11 @@ def init(args: Namespace) -> Outcome:
         )
         error.details.update(data)
         raise error
-    clients = f", {len(hosts['clients'])} clients" if hosts["clients"] else ""
+    clients = f", {counted(len(hosts['clients']), 'client')}" if hosts["clients"] else ""
     return Outcome(
-        f"Wrote {args.output}: {len(hosts['etcd'])} etcd hosts{clients}, {len(hosts['masters'])} masters and "
-        f"{len(hosts['nodes'])} nodes. Next: etcdlift preflight {shlex.quote(str(args.output))}",
+        f"Wrote {args.output}: {counted(len(hosts['etcd']), 'etcd host')}{clients}, "
+        f"{counted(len(hosts['masters']), 'master')} and {counted(len(hosts['nodes']), 'node')}. "
+        f"Next: etcdlift preflight {shlex.quote(str(args.output))}",
         data=data,
         parts=[Lines("Notes", made.notes)] if made.notes else [],
     )

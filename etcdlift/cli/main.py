@@ -45,13 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LiftError as error:
         return _fail(error, as_json)
     try:
-        _show(outcome, as_json)
+        _show(outcome, as_json, args.verbose)
     except BrokenPipeError:  # as in `etcdlift plan ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0 if outcome.ok else outcome.failure_status
 
 
-def _show(outcome: Outcome, as_json: bool) -> None:
+def _show(outcome: Outcome, as_json: bool, verbose: bool) -> None:
     if as_json:
         print(json.dumps(outcome.to_json()), flush=True)
         return
@@ -60,13 +60,13 @@ def _show(outcome: Outcome, as_json: bool) -> None:
     if outcome.stdout is not None:
         sys.stdout.buffer.write(outcome.stdout.encode())  # a file's content, whatever the locale
         sys.stdout.flush()
-    show(open_console(stderr=outcome.stdout is not None), outcome)
+    show(open_console(stderr=outcome.stdout is not None), outcome, verbose=verbose)
 
 
 def _fail(error: LiftError, as_json: bool) -> int:
-    from etcdlift.report.terminal import open_console, plain
+    from etcdlift.report.terminal import open_console, say
 
-    open_console(stderr=True).print(plain(f"Error: {error}", "red"), soft_wrap=True)
+    say(open_console(stderr=True), f"Error: {error}", "red")
     if as_json:
         fields = {"error": error.what, "host": error.host, "state": error.state, "next": error.advice}
         print(json.dumps({"ok": False, **fields, **error.details}), flush=True)

@@ -35,9 +35,10 @@ def _add(
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=summary, allow_abbrev=False
     )
-    parser.set_defaults(command=name, handler=handler)
+    parser.set_defaults(command=name, handler=handler, verbose=False)
     if json:
         parser.add_argument("--json", action="store_true", help="print one JSON object on stdout")
+        parser.add_argument("--verbose", "-v", action="store_true", help="leave out no detail")
     return parser
 
 

@@ -17,6 +17,9 @@ from queue import SimpleQueue
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from etcdlift.base import SERVED_REPORTS
+from etcdlift.cli.prefect_routes import with_our_routes
+
 _BUSY = 503
 _TRIES = 50
 
@@ -92,7 +95,8 @@ def _serve(listener: int, ui: bool) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             await super().main_loop()
 
-    config = uvicorn.Config(retrying(create_app(ephemeral=not ui)), log_level="error")
+    app = with_our_routes(retrying(create_app(ephemeral=not ui)), Path(os.environ[SERVED_REPORTS]))
+    config = uvicorn.Config(app, log_level="error")
     Server(config).run([socket.socket(fileno=listener)])
 
 

@@ -17,10 +17,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from etcdlift.base import Refused
+from etcdlift.base import SERVED_REPORTS, Refused
 
 _PROCESS = "etcdlift.cli.prefect_process"
 _UI_PORT = 4200
+_REPORTS = "etcdlift-reports"
 _ADVICE = "point PREFECT_HOME at a folder that you can write to, or PREFECT_API_URL at a server"
 
 
@@ -59,7 +60,7 @@ def prefect_api(
                     stack.enter_context(_announcing(address_file, url))
         except OSError as error:
             raise Refused(f"could not start a Prefect server: {error}", advice=_ADVICE) from None
-        stack.enter_context(_pointing_at(url, password))
+        stack.enter_context(_pointing_at(url, password, home))
         yield password_file
 
 
@@ -132,6 +133,7 @@ class _Server(subprocess.Popen[bytes]):
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "etcdlift-ui"),  # site-packages may be read-only
         }
         settings = {name: os.environ.get(name, value) for name, value in defaults.items()}
+        settings[SERVED_REPORTS] = str(home / _REPORTS)
         order = json.dumps(settings | {"PREFECT_SERVER_API_AUTH_STRING": password})
         with suppress(BrokenPipeError):  # its output says why
             os.write(self.stdin.fileno(), f"{order}\n".encode())
@@ -151,13 +153,14 @@ def _listen(port: int) -> socket.socket:
 
 
 @contextmanager
-def _pointing_at(url: str, password: str) -> Iterator[None]:
+def _pointing_at(url: str, password: str, home: Path) -> Iterator[None]:
     """Makes Prefect use this server, through the environment, which served runs inherit."""
     import prefect.context
 
     direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
     ours = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "no_proxy": direct}
     ours["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # a server on loopback that is gone stays gone
+    ours[SERVED_REPORTS] = str(home / _REPORTS)
     before = {name: os.environ[name] for name in ours if name in os.environ}
     os.environ.update(ours)
     prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()

@@ -15,12 +15,12 @@ from etcdlift.spec.load import is_block_name, load_cluster
 
 def run_own_flow(args: Namespace) -> Outcome:
     """Runs the flow of the command's name, with the command's arguments as its parameters."""
-    ours = ("command", "handler", "json", "yes")
+    ours = ("command", "handler", "json", "yes")  # `verbose` goes on to `run_flow`
     parameters = {name: value for name, value in vars(args).items() if name not in ours}
     return run_flow(args.command.replace("-", "_"), approved=args.yes, **parameters)
 
 
-def run_flow(name: str, cluster: str, **parameters: Any) -> Outcome:
+def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: Any) -> Outcome:
     """Runs the flow `name` of the module `etcdlift.flows.name`."""
     if not is_block_name(cluster):
         load_cluster(Path(cluster))  # a bad file is refused before Prefect takes its seconds to start
@@ -31,7 +31,7 @@ def run_flow(name: str, cluster: str, **parameters: Any) -> Outcome:
         from etcdlift.cli.console import TerminalOperator
         from etcdlift.report.operator import current_operator
 
-        operator = TerminalOperator()
+        operator = TerminalOperator(verbose=verbose)
         stack.callback(current_operator.reset, current_operator.set(operator))
         flow = getattr(load(), name)
         try:

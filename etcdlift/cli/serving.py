@@ -2,26 +2,34 @@
 
 import asyncio
 import signal
+import threading
 import time
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, cast
 
+from prefect import get_client
+from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterName
+from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
+from pydantic import BaseModel
 
-from etcdlift.base import Refused
+from etcdlift.base import LiftError, Refused
 from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCredentials
 from etcdlift.blocks.cluster import load_cluster_block
 from etcdlift.cli.metrics_server import MetricsServer
 from etcdlift.cli.prefect_server import prefect_api
-from etcdlift.flows.catalog import deployments
+from etcdlift.flows.catalog import deployments, under_short_name
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.terminal import open_console, show
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import is_block_name, load_cluster, slug
+from etcdlift.tasks.run_page import SERVER_FAULTS
 
 _RUNS_A_CLUSTER = 4  # after an outage, the runs that are late must not all start at once
+_EDIT_POLL = 10  # seconds
 
 
 def serve_clusters(args: Namespace) -> Outcome:
@@ -50,8 +58,9 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
             if cluster in files:
                 EtcdCluster.from_spec(files[cluster]).save(name, overwrite=True)
         runner = Runner("etcdlift", limit=_RUNS_A_CLUSTER * len(specs), pause_on_shutdown=True)
-        for deployment in served:
+        for deployment in [*served, *_short_names(served, own_server=bool(password_file))]:
             runner.add_deployment(deployment)
+        threading.Thread(target=_follow_schedules, args=[dict(specs)], daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, runner.handle_sigterm)
         if metrics:
@@ -61,7 +70,45 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
     return Outcome("Serving has ended, and its schedules are paused.")
 
 
-def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | None, hint: str) -> Outcome:
+def _short_names(served: list[RunnerDeployment], *, own_server: bool) -> list[RunnerDeployment]:
+    """Our own server finds a deployment by its short name too, unless it has another of that name."""
+    short = list(map(under_short_name, served))
+    if not own_server:
+        return short
+    names = DeploymentFilter(name=DeploymentFilterName(any_=sorted({each.name for each in short})))
+    with get_client(sync_client=True) as client:
+        taken = {each.name for each in client.read_deployments(deployment_filter=names)}
+    return [each for each in short if each.name in taken]
+
+
+def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
+    """Puts to use the schedules of a block that has been edited."""
+    console, refusals = open_console(), dict.fromkeys(specs, "")
+    while True:
+        time.sleep(_EDIT_POLL)
+        for name, spec in specs.items():
+            try:
+                if (edited := load_cluster_block(name)).schedules != spec.schedules:
+                    for old, new in zip(deployments(name, spec), deployments(name, edited), strict=True):
+                        if _timing(old) != _timing(new):
+                            new.apply()
+                    specs[name] = edited
+                    said = f"The block {name} has new schedules. Put them in its file too, if it has one."
+                    show(console, Outcome(said, parts=[_schedules({name: edited})]))
+                refusals[name] = ""
+            except (LiftError, *SERVER_FAULTS) as error:
+                if refusals[name] != (refusal := f"The schedules of {name} stay as they were: {error}"):
+                    show(console, Outcome(refusal, ok=False))
+                refusals[name] = refusal
+
+
+def _timing(deployment: RunnerDeployment) -> list[dict[str, Any]]:
+    """An interval is anchored at the moment when it is made, which is no change."""
+    dumps = [cast(BaseModel, schedule) for schedule in deployment.schedules or ()]
+    return [schedule.model_dump(exclude={"schedule": {"anchor_date"}}) for schedule in dumps]
+
+
+def _schedules(specs: dict[str, ClusterSpec]) -> Table:
     rows = []
     for name, spec in specs.items():
         wanted, upgrade = spec.schedules, "off"
@@ -72,9 +119,13 @@ def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | No
         health = f"{wanted.health}, remediating" if wanted.remediate else wanted.health
         rows.append((name, health, wanted.backup, wanted.config, wanted.preflight, upgrade, wanted.timezone))
     columns = ("Cluster", "Health", "Backup", "Config", "Preflight", "Upgrade", "Time zone")
+    return Table("Schedules", columns, rows)
+
+
+def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | None, hint: str) -> Outcome:
     lines = [f"UI: {get_current_settings().ui_url}"]
     lines += [f"Its password is in {password_file}"] if password_file else []
     return Outcome(
         f"Serving {count} deployments. {hint}Ctrl-C ends it.",
-        parts=[Table("Schedules", columns, rows), Lines("Prefect", lines)],
+        parts=[_schedules(specs), Lines("Prefect", lines)],
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from etcdlift.base import each, some
+from etcdlift.base import counted, each, some
 from etcdlift.base.names import REPLACEMENT, readable_parent
 from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.member import Member, serves_v2
@@ -52,7 +52,8 @@ def _v3_differences(members: Sequence[Member]) -> list[str]:
         return _v3_differences_by_key(members)
     return [
         f"{member.name} differs from {members[0].name} at v3 revision {revision}: "
-        f"{other.keys} keys with digest {other.digest[:8]}, against {first.keys} with {first.digest[:8]}"
+        f"{counted(other.keys, 'key')} with digest {other.digest[:8]}, "
+        f"against {first.keys} with {first.digest[:8]}"
         for member, other in zip(members[1:], others, strict=True)
         if other != first
     ]

@@ -28,6 +28,8 @@ class Profile(ClientProfile):
     # Run around the clients' stop, and safe to repeat. The readiness checks follow `after_start`.
     before_stop: Callable[[ClusterView], None] | None = None
     after_start: Callable[[ClusterView], None] | None = None
+    # What a plan says of `before_stop`.
+    pause_note: str = ""
     # Run before the clients start on replaced data, and told whether `before_stop` had paused them.
     after_restore: Callable[[ClusterView, bool], None] | None = None
     # What the operator must do for clients that etcdlift does not reconfigure.

@@ -30,9 +30,13 @@ class SafePoints:
         self._postponed = 0
         self._last_tick = 0.0
 
+    @property
+    def asked_to_stop(self) -> bool:
+        return self.stop_requested or self._observer.wants_stop()
+
     def check(self) -> None:
         """Raises Stopped if the command has been asked to stop, or has lost its lock."""
-        if not self._postponed and (self.stop_requested or self._observer.wants_stop()):
+        if not self._postponed and self.asked_to_stop:
             raise Stopped("stopped at a safe point, as asked")
         if self.lock:
             self.lock.check()

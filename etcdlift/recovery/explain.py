@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
-from etcdlift.base import LiftError, attempt_each
+from etcdlift.base import LiftError, attempt_each, counted
 from etcdlift.base.errors import WHEN_MENDED
 from etcdlift.cluster import Client, Member, has_quorum
 from etcdlift.steps.run import Change, Run
+from etcdlift.steps.stop_writers import discarded
+
+_NO_QUORUM = "NO MEMBER SHOWS QUORUM"
+_STOPPED = "THESE CLIENTS ARE STOPPED"
+_UNKNOWN = "THE CLIENTS' STATE IS NOT KNOWN"
 
 
 def explain(run: Run, error: LiftError) -> None:
@@ -18,6 +23,9 @@ def explain(run: Run, error: LiftError) -> None:
         facts.append("nothing was changed")
     if begun or run.changed or half_done:
         facts += [*_members_state(run.members), *_clients_state(run)]
+        error.outage = any(fact.startswith((_NO_QUORUM, _STOPPED, _UNKNOWN)) for fact in facts)
+    if record.flow == "rollback" and run.changed and (lost := discarded(record)):
+        facts.append(f"the rollback discards {counted(lost, 'revision')} that clients wrote")
     if begun and record.state == "open":
         if record.unfinished:
             facts.append("unfinished: " + ", ".join(map(str, record.unfinished)))
@@ -40,7 +48,7 @@ def _members_state(members: Sequence[Member]) -> list[str]:
     facts = [f"etcd does not answer on {', '.join(member.name for member in silent)}"] if silent else []
     if members:
         quorum = has_quorum([member for member in members if member not in silent])
-        facts.append("the cluster has quorum" if quorum else "NO MEMBER SHOWS QUORUM")
+        facts.append("the cluster has quorum" if quorum else _NO_QUORUM)
     return facts
 
 
@@ -55,9 +63,9 @@ def _clients_state(run: Run) -> list[str]:
     known = {client.name: found for client, found in seen.items() if isinstance(found, tuple)}
     facts = []
     if stopped := [service for services, _ in known.values() for service in services]:
-        facts.append(f"THESE CLIENTS ARE STOPPED: {', '.join(stopped)}")
+        facts.append(f"{_STOPPED}: {', '.join(stopped)}")
     if unknown := [client.name for client, found in seen.items() if isinstance(found, LiftError)]:
-        facts.append(f"THE CLIENTS' STATE IS NOT KNOWN on {', '.join(unknown)}")
+        facts.append(f"{_UNKNOWN} on {', '.join(unknown)}")
     apis = {name: api for name, (_, api) in known.items() if api}
     if len(set(apis.values())) > 1:
         facts.append("the configs name " + ", ".join(f"{api} on {name}" for name, api in apis.items()))

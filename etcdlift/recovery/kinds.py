@@ -75,3 +75,15 @@ def settle(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:
             if change.state == "started":
                 run.changed = True
                 (change.settle_before_undo if before_undo else change.settle)(run)
+
+
+def wind_down(run: Run, since: float = 0) -> bool:
+    """Settles this run's own changes that began after `since`. Returns whether there were any.
+
+    Half a restore, or half a rollback that discards writes, can only be finished.
+    """
+    if run.record.flow == "restore" or (run.record.flow == "rollback" and not run.record.keeps_writes):
+        return False
+    ends = [change for change in loose_ends(run.record) if change.started >= since]
+    settle(run, ends)
+    return bool(ends)

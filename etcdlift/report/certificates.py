@@ -22,7 +22,7 @@ def renewal_proposal(plan: Renewal) -> Outcome:
         if plan.expired:
             steps.append("Writes may pause meanwhile, since a member cannot join peers that have expired")
     steps.append("See what each member serves, and restart one that has not taken up its new certificate")
-    parts = [*findings_outcome(plan.findings).parts, _table(plan.replacements), Lines("Steps", steps)]
+    parts = [*findings_outcome(plan.findings).parts, _table(plan.replacements), Lines("Steps", steps, "lead")]
     return Outcome("Renew the certificates.", parts=parts)
 
 

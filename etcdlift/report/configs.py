@@ -28,8 +28,8 @@ def drift_diffs(drift: Drift) -> Outcome:
 
 
 def drift_proposal(drift: Drift) -> Outcome:
-    steps = Lines("Steps", drift_actions(drift))
-    return Outcome("Converge the configs.", parts=[*drift_diffs(drift).parts, steps])
+    steps = Lines("Steps", drift_actions(drift), "lead")
+    return Outcome("Converge the configs.", parts=[steps, *drift_diffs(drift).parts])
 
 
 def drift_outcome(drift: Drift, findings: Findings) -> Outcome:
@@ -54,7 +54,7 @@ def changed_note(hosts: list[str]) -> str:
 
 def diff_of(edit: FileEdit) -> Diff:
     lines = [config_diff(edit.path, edit.old or "", edit.new), *(f"# {note}" for note in edit.notes)]
-    return Diff(f"{edit.host.name}: {edit.path}", "\n".join(lines))
+    return Diff(edit.host.name, edit.path, "\n".join(lines))
 
 
 def edit_json(edit: FileEdit) -> dict[str, Any]:

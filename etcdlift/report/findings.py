@@ -1,4 +1,4 @@
-"""The findings of a preflight, as a table."""
+"""The findings of a preflight."""
 
 from typing import Any
 
@@ -9,18 +9,19 @@ from etcdlift.report.outcome import Lines, Outcome, Part, Table
 
 def findings_outcome(findings: Findings) -> Outcome:
     failed = {finding.check for finding in findings.errors}
-    rows: list[list[object]] = [
-        [f.check, f.level, f.host, f.message + (f" ({f.advice})" if f.advice else "")] for f in findings.all
-    ]
-    if passed := [check for check in findings.checked if check not in failed]:
-        rows.append(["", "passed", None, ", ".join(passed)])
-    parts: list[Part] = [Table("Preflight", ("Check", "Result", "Host", "Finding"), rows)]
+    lesser = [f"{f}{' This is waived.' * (f.level == 'waived')}" for f in findings.all if f.level != "error"]
+    passed = [check for check in findings.checked if check not in failed]
+    listings = (
+        Lines("Refused", list(map(str, findings.errors)), "lead"),
+        Lines("Warnings", lesser),
+        Lines("Checks that passed", [", ".join(passed)] if passed else [], "detail"),
+    )
+    parts: list[Part] = [listing for listing in listings if listing.lines]
     if auth := findings.details.get("auth"):
         parts += _v2_users(auth)
     if answers := findings.details.get("readiness"):
-        parts.append(
-            Table("Readiness", ("Host", "Check", "Now", "Afterwards"), list(map(_readiness, answers)))
-        )
+        rows = list(map(_readiness, answers))
+        parts.append(Table("Readiness checks", ("Host", "Check", "Now", "Afterwards"), rows, "detail"))
     summary = f"Preflight failed: {', '.join(sorted(failed))}." if failed else "Preflight passed."
     return Outcome(summary, ok=not failed, data=findings.to_json(), parts=parts, failure_status=2)
 
@@ -41,5 +42,5 @@ def _v2_users(auth: dict[str, Any]) -> list[Part]:
         return []
     return [
         Table("v2 users and roles", ("Kind", "Name", "Has"), rows),
-        Lines("Their match in v3 (each `user add` asks for a password)", auth["v3_commands"]),
+        Lines("Their match in v3 (each `user add` asks for a password)", auth["v3_commands"], verbatim=True),
     ]

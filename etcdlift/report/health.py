@@ -13,15 +13,17 @@ def health_outcome(found: Diagnosis, actions: Sequence[str] = (), held: str = ""
     """`actions` says what was remediated. `held` is a reason for which nothing at all may be."""
     targets = [_target_json(verdict, held) for verdict in found.verdicts]
     members = [_member_json(one, found.metrics) for one in found.metrics]
-    columns = ("Group", "Host", "Ready", "Since", "Reason", "Outlook")
+    columns = ("Host", "Group", "Ready", "Since", "Outlook")
     parts: list[Part] = [Table("Targets", columns, [*map(_target_row, found.verdicts)])]
     if members:
         headings = ("Host", "Role", "Raft lag", "Quota used", "Certificates until")
         parts.append(Table("Members", headings, [*map(_member_row, members)]))
     left = [f"{each['group']} {each['name']}: {each['held']}" for each in targets if each["held"]]
-    listings = {"Problems": found.problems, "Remediated": actions, "Left alone": left}
-    parts += [Lines(title, lines) for title, lines in listings.items() if lines]
-    ready = sum(verdict.observation.is_ready for verdict in found.verdicts)
+    seen = [verdict.observation for verdict in found.verdicts]
+    unready = [f"{one.group} {one.name}: {one.reason}" for one in seen if not one.is_ready]
+    listings = {"Not Ready": unready, "Problems": found.problems, "Remediated": actions, "Left alone": left}
+    parts += [Lines(title, lines, "lead") for title, lines in listings.items() if lines]
+    ready = len(seen) - len(unready)
     summary = f"{ready} of {len(targets)} targets are Ready"
     summary += ", and there are problems." if found.problems else "."
     data = {
@@ -39,7 +41,7 @@ def remediation_proposal(verdict: Verdict) -> Outcome:
     steps = [f"restart {target.name}: {target.reason}; {_outlook(verdict)}"]
     if target.group == "member":
         steps.append("if it fails to run because its data is damaged, take a backup and replace the member")
-    return Outcome(f"Remediate the {target.group} {target.name}.", parts=[Lines("Plan", steps)])
+    return Outcome(f"Remediate the {target.group} {target.name}.", parts=[Lines("Plan", steps, "lead")])
 
 
 def _outlook(verdict: Verdict) -> str:
@@ -53,7 +55,7 @@ def _outlook(verdict: Verdict) -> str:
 
 def _target_row(verdict: Verdict) -> tuple[str, ...]:
     seen = verdict.observation
-    return seen.group, seen.name, seen.ready, utc_time(verdict.history.since), seen.reason, _outlook(verdict)
+    return seen.name, seen.group, seen.ready, utc_time(verdict.history.since), _outlook(verdict)
 
 
 def _target_json(verdict: Verdict, held: str) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from etcdlift import __version__
-from etcdlift.base import LiftError, Stopped
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.base import LiftError
+from etcdlift.report import layout
+from etcdlift.report.changes import in_words
 from etcdlift.report.outcome import Diff, Outcome, Step, cell_text
+from etcdlift.report.summary import downtime, verdict
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.state.journal import ROUTINE, RunRecord, new_id
 
@@ -53,12 +55,13 @@ def render_report(
     attempt: Attempt, cluster: str, result: Outcome | LiftError, began: float, ended: float
 ) -> str:
     outcome = result if isinstance(result, Outcome) else attempt.outcome
-    record = attempt.record
+    record, parts = attempt.record, layout.grouped(outcome.parts)
+    down = downtime(attempt.outcome, record, ended)
     hosts: dict[str, list[Span]] = {}
     for change in record.changes:
         if change.started >= began or (change.ended or 0) >= began:
             span = Span(
-                str(change), change.state, change.started, change.ended or ended, change.state == "done"
+                in_words(change), change.state, change.started, change.ended or ended, change.state == "done"
             )
             for host in [change.host] if change.host else getattr(change, "files", None) or ["whole cluster"]:
                 hosts.setdefault(host, []).append(span)
@@ -77,46 +80,25 @@ def render_report(
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else cell_text(value),
     )
-    environment.filters |= {"place": place, "utc": _utc, "quoted": shlex.quote}
+    environment.filters |= {"place": place, "utc": _utc, "quoted": shlex.quote, "in_words": in_words}
     template = resources.files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         version=__version__,
         spec=attempt.spec,
         cluster=cluster,
         run=record,
-        verdict=_verdict(result),
+        verdict=verdict(result),
         message=result.summary.removeprefix("Done: ") if isinstance(result, Outcome) else str(result),
         began=began,
         ended=ended,
         steps=[Span(s.title, s.note, s.started, s.ended or ended, s.ok) for s in attempt.steps],
         hosts=dict(sorted(hosts.items())),
-        downtime=_downtime(attempt, ended),
-        parts=[(type(part).__name__, part) for part in outcome.parts if not isinstance(part, Diff)],
-        diffs=[part for part in outcome.parts if isinstance(part, Diff)],
+        downtime=down and Span("Clients down", down.note, down.began, down.ended),
+        parts=[(type(part).__name__, part) for part in parts if not isinstance(part, Diff)],
+        diffs=[part for part in parts if isinstance(part, Diff)],
         undoable=record.flow not in ("rollback", *ROUTINE)
         and any(c.changes_cluster for c in record.standing),
     )
-
-
-def _downtime(attempt: Attempt, ended: float) -> Span | None:
-    """Returns the clients' downtime. A run that failed with them stopped has it only in its journal."""
-    if down := attempt.outcome.data.get("downtime"):
-        return Span("Clients down", f"{down['seconds']:.1f} s", down["from"], down["to"])
-    for change in reversed(attempt.record.changes):
-        if isinstance(change, MigrationDowntime) and change.stopped_at:
-            back = change.restarted_at or change.ended
-            suffix = "" if back else " so far"
-            since, until = change.stopped_at, back or ended
-            return Span("Clients down", f"{until - since:.1f} s{suffix}", since, until)
-    return None
-
-
-def _verdict(result: Outcome | LiftError) -> str:
-    if isinstance(result, Outcome):
-        return "Done" if result.ok else "Failed"
-    if isinstance(result, Stopped):
-        return "Stopped"
-    return "Failed" if result.changed else "Refused"
 
 
 def _utc(moment: float) -> str:

@@ -1,6 +1,6 @@
 """Words a rollback that keeps writes, and the way back that a migration's plan leaves."""
 
-from etcdlift.base import printable, some
+from etcdlift.base import counted, printable, some
 from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE, name_of
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
@@ -11,29 +11,29 @@ from etcdlift.operations.way_back.downgrade import DowngradeOutage
 from etcdlift.operations.way_back.remove_copy import Remains
 from etcdlift.operations.way_back.turn import ReturnDowntime
 from etcdlift.recovery.keep_writes import KeepPlan
+from etcdlift.report.changes import in_words
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.state.journal import Journal
 
 
-def way_back(move: PlannedMove) -> Outcome:
-    """Says whether `rollback --keep-writes` will be able to return, which depends on the media type."""
+def way_back(move: PlannedMove) -> tuple[bool, list[str]]:
+    """Returns whether `rollback --keep-writes` will be able to return to v2, and that in words."""
     servers = [client for client in move.wave.clients if client.profile.to_json]
     protobuf = [client.name for client in servers if not _will_store_json(client)]
-    lines = ["`etcdlift rollback --keep-writes` returns to v2, with all that clients have written since"]
+    lines = ["After the cut-over, `etcdlift rollback --keep-writes` returns to v2 and loses no write."]
     if protobuf:
         lines = [
-            f"the API servers on {some(protobuf)} will store protobuf, which their v2 backend cannot read",
-            "so the way back is `etcdlift rollback --discard-writes`, which loses all that is written since",
-            "with `migration.keep_json: true` they store JSON, and `rollback --keep-writes` loses nothing",
+            f"After the cut-over, the API servers on {some(protobuf)} store protobuf, which their v2 backend "
+            "cannot read. The way back is then `etcdlift rollback --discard-writes`, which loses all later "
+            "writes. To keep a way back without loss, set `migration.keep_json: true`."
         ]
     elif servers:
         lines += [
-            "that holds while the API servers store JSON, which is larger and slower than protobuf",
-            "once you set their storage-media-type to protobuf, only `rollback --discard-writes` is left",
-            f"after a revision jump or {MOST_FILLERS:,} writes, you must also restart every watcher then",
+            "That holds while the API servers store JSON, which is larger and slower than protobuf. After a "
+            f"revision jump or {MOST_FILLERS:,} writes, you must also restart every watcher then."
         ]
-    return Outcome(data={"can_keep_writes": not protobuf}, parts=[Lines("The way back", lines)])
+    return not protobuf, lines
 
 
 def _will_store_json(client: Client) -> bool:
@@ -64,9 +64,9 @@ def proposal(plan: KeepPlan) -> Outcome:
             effects.append("The upgraded members are restarted on their old release, one at a time.")
     if plan.wave:
         due = plan.due
-        counted = f": {len(due.puts)} keys to put, and {len(due.deletes)} to delete" if due else ""
+        amount = f": {counted(len(due.puts), 'key')} to put, and {len(due.deletes)} to delete" if due else ""
         effects += [
-            f"While the clients run, v2 is made equal to v3{counted}.",
+            f"While the clients run, v2 is made equal to v3{amount}.",
             f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
             "Their keys are then deleted from v3.",
         ]
@@ -76,9 +76,13 @@ def proposal(plan: KeepPlan) -> Outcome:
         effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
     outcome = findings_outcome(plan.findings)
     outcome.summary = f"Roll back the upgrade run {plan.record.id}, and keep the clients' writes."
-    outcome.parts.append(Lines("What happens", effects or ["The wave's keys are deleted from v3."]))
+    outcome.parts.insert(
+        0, Lines("What happens", effects or ["The wave's keys are deleted from v3."], "lead")
+    )
+    if plan.by_snapshot or plan.wave:
+        outcome.stakes = "The clients and etcd will stop." if plan.by_snapshot else "The clients will stop."
     if plan.changes:
-        outcome.parts.append(Lines("To undo", list(map(str, plan.changes))))
+        outcome.parts.append(Lines("To undo", list(map(in_words, plan.changes))))
     return outcome
 
 
@@ -89,7 +93,9 @@ def waves_on_v3(journal: Journal) -> Lines:
 
 def carried(carry: Carry, downtime: ReturnDowntime) -> Outcome:
     data: dict[str, object] = {"carried_back": {"put": carry.put, "deleted": carry.deleted}}
-    lines = [f"{carry.put} puts and {carry.deleted} deletes were carried to v2, and verified"]
+    lines = [
+        f"{counted(carry.put, 'put')} and {counted(carry.deleted, 'delete')} were carried to v2, and verified"
+    ]
     if downtime.stopped_at and downtime.restarted_at:
         seconds = round(downtime.restarted_at - downtime.stopped_at, 2)
         data["downtime"] = {"from": downtime.stopped_at, "to": downtime.restarted_at, "seconds": seconds}
@@ -99,7 +105,8 @@ def carried(carry: Carry, downtime: ReturnDowntime) -> Outcome:
 
 def downgraded(outage: DowngradeOutage) -> Outcome:
     facts = {"revision": outage.revision, "keys": outage.keys, "outage_seconds": outage.etcd_seconds}
-    line = f"{outage.keys} v3 keys at revision {outage.revision}; etcd was down for {outage.etcd_seconds} s"
+    keys = counted(outage.keys, "v3 key")
+    line = f"{keys} at revision {outage.revision}; etcd was down for {outage.etcd_seconds} s"
     return Outcome(data={"downgrade": facts}, parts=[Lines("Back on the older etcd", [line])])
 
 
@@ -118,5 +125,5 @@ def remaining(remains: Remains) -> Outcome:
             f"a client has written to v3 since the others left, and v2 lacks that: {some(remains.late)}",
             "move that client to v2, copy what it wrote if that is wanted, and delete it from v3",
         ]
-        outcome.parts.append(Lines("Next", lines))
+        outcome.parts.append(Lines("Next", lines, "lead"))
     return outcome

@@ -4,32 +4,48 @@ import re
 from collections.abc import Sequence
 
 from etcdlift.base import printable
-from etcdlift.report.outcome import Diff, Outcome, Part, Table, cell_text
+from etcdlift.report import layout
+from etcdlift.report.outcome import Diff, Lines, Outcome, Part, cell_text
 
 MOST_LINES = 500  # of one part; Prefect's database is no place for more
+_WIDTH = 80  # characters, beyond which the UI prints a table's cells over each other
 
 
 def escaped(value: object) -> str:
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", cell_text(value))
+    def word(text: str) -> str:
+        is_link = re.search(r"://|www\.|@", text)  # the UI would make it one, escaped or not
+        return f"`{text}`" if is_link else re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+
+    return "".join(map(word, re.split(r"([ `|])", cell_text(value))))
 
 
 def outcome_markdown(outcome: Outcome) -> str:
     summary = [escaped(line) for line in outcome.summary.splitlines()]
-    return "\n\n".join([*summary, *map(_part, outcome.parts)])
+    return "\n\n".join([*summary, *map(_part, layout.grouped(outcome.parts))])
 
 
 def _part(part: Part) -> str:
-    if isinstance(part, Table):
-        head = [_row(part.columns), "|---" * len(part.columns) + "|"]
-        body, count = "\n".join([*head, *map(_row, part.rows[:MOST_LINES])]), len(part.rows)
+    if isinstance(part, Diff):
+        body, count = _fenced(lines := part.text.split("\n"), "diff"), len(lines)
+    elif isinstance(part, Lines):
+        body, count = _fenced(part.lines, "text") if part.verbatim else _listed(part.lines), len(part.lines)
+    elif layout.fits(rows := layout.cells(part)[: MOST_LINES + 1], _WIDTH):
+        head, *rest = ("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+        body, count = "\n".join([head, "|---" * len(rows[0]) + "|", *rest]), len(part.rows)
     else:
-        lines = part.text.split("\n") if isinstance(part, Diff) else part.lines
-        text = "\n".join(map(printable, lines[:MOST_LINES]))
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        body, count = f"{fence}{'diff' if isinstance(part, Diff) else 'text'}\n{text}\n{fence}", len(lines)
-    rest = f"\n\n{count - MOST_LINES} more lines are left out." if count > MOST_LINES else ""
-    return f"### {escaped(part.title)}\n\n{body}{rest}"
+        body, count = _listed(layout.records(rows)), len(part.rows)
+    more = f"\n\n{count - MOST_LINES} more lines are left out." if count > MOST_LINES else ""
+    return f"### {escaped(part.title)}\n\n{body}{more}"
 
 
-def _row(cells: Sequence[object]) -> str:
-    return "| " + " | ".join(map(escaped, cells)) + " |"
+def _listed(lines: Sequence[str]) -> str:
+    shown = [line.strip(" ") for line in lines[:MOST_LINES]]
+    if all(line.startswith(f"{number}. ") for number, line in enumerate(shown, 1)):
+        return "\n".join(f"1. {escaped(line.partition(' ')[2])}" for line in shown)
+    return "\n".join(f"- {escaped(line)}" for line in shown)
+
+
+def _fenced(lines: Sequence[str], language: str) -> str:
+    text = "\n".join(map(printable, lines[:MOST_LINES]))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

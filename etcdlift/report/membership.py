@@ -26,7 +26,7 @@ def scale_up_proposal(plan: ScaleUpPlan) -> Outcome:
     steps += [f"{edit.host.name}: add the new URLs to {edit.path}, and restart" for edit in plan.client_edits]
     steps.append("move the new hosts to `etcd.hosts` in the cluster file")
     summary = f"Grow the cluster from {plan.present_size} to {plan.size} members."
-    return Outcome(summary, parts=[Lines("Plan", steps), *map(diff_of, plan.client_edits)])
+    return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *map(diff_of, plan.client_edits)])
 
 
 def replacement_proposal(plan: ReplacementPlan) -> Outcome:
@@ -36,7 +36,7 @@ def replacement_proposal(plan: ReplacementPlan) -> Outcome:
     steps.append(f"stop {plan.member.name}, remove it from the cluster, and set its data aside")
     steps.append("add it again, start it, and compare its content with the cluster's")
     summary = f"Replace the member on {plan.member.name}."
-    return Outcome(summary, parts=[Lines("Plan", steps), *map(diff_of, plan.edits)])
+    return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *map(diff_of, plan.edits)])
 
 
 def externalize_proposal(plan: ExternalizePlan) -> Outcome:
@@ -48,7 +48,7 @@ def externalize_proposal(plan: ExternalizePlan) -> Outcome:
         f"point {master} at it, set the old data aside, and start {master}",
     ]
     summary = f"Move etcd from {master} to {host}. The master is down meanwhile."
-    return Outcome(summary, parts=[Lines("Plan", steps), diff_of(plan.edit)])
+    return Outcome(summary, parts=[Lines("Plan", steps, "lead"), diff_of(plan.edit)])
 
 
 def _install_step(plan: InstallPlan) -> str:
@@ -68,7 +68,7 @@ def _install_step(plan: InstallPlan) -> str:
 def urls_to_add_by_hand(plan: ScaleUpPlan) -> Outcome:
     whom = ", ".join(plan.by_hand) or "etcd's clients"
     todo = f"add {', '.join(plan.client_urls)} to the etcd endpoints of {whom}"
-    return Outcome(data={"left_to_you": [todo]}, parts=[Lines("Left to you", [todo])])
+    return Outcome(data={"left_to_you": [todo]}, parts=[Lines("Left to you", [todo], "lead")])
 
 
 def members_outcome(listed: Sequence[ListedMember], changed: bool) -> Outcome:

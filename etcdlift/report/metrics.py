@@ -148,5 +148,5 @@ def publish(readings: Readings, file: Path | None) -> Outcome:
     else:
         outcome.stdout = text
     if readings.failures:
-        outcome.parts.append(Lines("Not read, and so left out", unread(readings)))
+        outcome.parts.append(Lines("Not read, and so left out", unread(readings), "lead"))
     return outcome

@@ -15,13 +15,11 @@ from etcdlift.operations.migration.source import Source
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.migration.wave import Wave
 from etcdlift.report.configs import diff_of, edit_json
-from etcdlift.report.keep_writes import way_back
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.spec.migration import Strategy
 from etcdlift.verification.verifier import RuleCount
 
 _LISTED = 50
-_COLUMNS = ("Prefix", "Configured", "Read from", "Clamped", "Granted", "Matched", "Must expire", "Leased")
 
 
 def planned(move: PlannedMove) -> Outcome:
@@ -39,16 +37,11 @@ def planned(move: PlannedMove) -> Outcome:
         outcome.data["raise_revision"] = asdict(move.raising)
     outcome.absorb(_leases(source, counts, granted={}, done=False))
     outcome.absorb(_wave(move.wave))
-    outcome.absorb(way_back(move))
     outcome.data["estimate"] = {"downtime_seconds": downtime, "total_seconds": total}
     outcome.data["client_changes"] = [edit_json(edit) for edit in edits]
-    times = [
-        f"downtime: about {downtime} s, plus what the clients take to stop and to become ready",
-        f"in all: about {total} s",
-    ]
-    outcome.parts += [*map(diff_of, edits), Lines("Estimate, for hosts like the benchmark's", times)]
+    outcome.parts += map(diff_of, edits)
     if advice := {application.profile.advice for application in move.wave.applications} - {""}:
-        outcome.parts.append(Lines("For you to do", sorted(advice)))
+        outcome.parts.append(Lines("For you to do", sorted(advice), "lead"))
     return outcome
 
 
@@ -105,12 +98,12 @@ def _keys(source: Source, strategy: Strategy, keys: int, verb: str) -> Outcome:
         "left on v2, with directories": left,
         "empty directories, which have no v3 form": len(empty),
     }
-    rows = [(verb, keys), *((what, count) for what, count in others.items() if count)]
-    parts: list[Part] = [Table(f"Keys ({strategy})", ("What", "Count"), rows)]
+    counts = [f"{verb}: {keys}", *(f"{what}: {count}" for what, count in others.items() if count)]
+    parts: list[Part] = [Lines(f"Keys ({strategy})", ["; ".join(counts)])]
     if empty:
         parts.append(_first_of("Empty directories", empty, len(empty)))
     if tally["skip"]:
-        parts.append(_first_of("Skipped", map(spelled_out, mirror.paths("skip")), tally["skip"]))
+        parts.append(_first_of("Skipped keys", map(spelled_out, mirror.paths("skip")), tally["skip"]))
     fields: dict[str, object] = {
         "strategy": strategy,
         "keys": keys,
@@ -123,7 +116,7 @@ def _keys(source: Source, strategy: Strategy, keys: int, verb: str) -> Outcome:
 
 def _first_of(title: str, paths: Iterable[str], count: int) -> Lines:
     more = [f"and {count - _LISTED} more"] if count > _LISTED else []
-    return Lines(title, [*islice(paths, _LISTED), *more])
+    return Lines(title, [*islice(paths, _LISTED), *more], "detail", verbatim=True)
 
 
 def _leases(
@@ -137,15 +130,23 @@ def _leases(
             "leased": count.leased if done else None,
         }
 
-    rules, rows = [], list[list[object]]()
+    def keys(prefix: str) -> list[int]:
+        count = counts.get(prefix, RuleCount())
+        return [count.matched, count.leased if done else count.expiring]
+
+    rules, rows, origins = [], list[list[object]](), []
     for rule in source.policies.rules:
         prefix, clamped = rule.spec.prefix, clamp(rule.spec)
         ttl = granted.get(clamped, max(clamped, source.limits.shortest_lease))
         origin = {"prefix": prefix, "configured": rule.configured, "source": rule.source}
         rules.append({**origin, "clamped": clamped, "granted": ttl, **numbers(prefix)})
-        configured = "absent" if rule.configured is None else f"{rule.configured:.10g}"
-        raised = f"{ttl} s (etcd's minimum)" if ttl > clamped else f"{ttl} s"
-        rows.append([prefix, configured, rule.source, f"{clamped} s", raised, *numbers(prefix).values()])
-    rows.append(["(no rule)", None, None, None, None, *numbers("").values()])
-    title = "Leases (a key with a v2 TTL keeps its remaining life; a rule's TTL is for those without)"
-    return Outcome(data={"leases": rules}, parts=[Table(title, _COLUMNS, rows)])
+        configured = "absent" if rule.configured is None else f"{rule.configured:.10g} s"
+        rows.append([prefix, configured, f"{ttl} s", *keys(prefix)])
+        limited = f"; clamped to {clamped} s" if rule.configured not in (None, clamped) else ""
+        raised = f"; raised to etcd's minimum, {ttl} s" if ttl > clamped else ""
+        origins.append(f"{prefix}: {rule.source}{limited}{raised}")
+    rows.append(["(no rule)", None, None, *keys("")])
+    columns = ("Prefix", "Configured", "Granted", "Keys", "Leased" if done else "Expiring")
+    parts: list[Part] = [Table("Leases (a key with a v2 TTL keeps its remaining life)", columns, rows)]
+    parts += [Lines("Where each TTL comes from", origins, "detail")] if origins else []
+    return Outcome(data={"leases": rules}, parts=parts)

@@ -5,9 +5,12 @@ Every string here is plain text. Escaping is the business of whatever shows it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from etcdlift.base import printable
+
+# A `lead` part is in a run's message and heads its summary. A terminal shows `detail` only with --verbose.
+Weight = Literal["lead", "plain", "detail"]
 
 
 @dataclass(frozen=True)
@@ -15,18 +18,27 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+    weight: Weight = "plain"
 
 
 @dataclass(frozen=True)
 class Lines:
     title: str
     lines: Sequence[str]
+    weight: Weight = "plain"
+    verbatim: bool = False  # commands, paths or keys, which are neither wrapped nor reworded
 
 
 @dataclass(frozen=True)
 class Diff:
-    title: str
+    hosts: str
+    path: str
     text: str
+    weight: Weight = "plain"
+
+    @property
+    def title(self) -> str:
+        return f"{self.hosts}: {self.path}"
 
 
 Part = Table | Lines | Diff
@@ -51,6 +63,7 @@ class Outcome:
     parts: list[Part] = field(default_factory=list)
     failure_status: int = 3  # the exit status when not ok
     stdout: str | None = None  # printed as it is; the parts then go to stderr
+    stakes: str = ""  # what a plan stops or loses, which the question repeats
 
     def absorb(self, other: "Outcome") -> None:
         self.ok = self.ok and other.ok

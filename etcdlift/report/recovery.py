@@ -1,10 +1,11 @@
 """The plans and the results of a restore and of a rollback."""
 
 from etcdlift.backup.catalogue import OWNER_WORDS
-from etcdlift.base import some
+from etcdlift.base import counted, some
 from etcdlift.cluster.write_counts import Count, to_json
 from etcdlift.recovery.restore import RestorePlan
 from etcdlift.recovery.rollback import Rollback
+from etcdlift.report.changes import in_words
 from etcdlift.report.configs import diff_of
 from etcdlift.report.outcome import Lines, Outcome, Part
 
@@ -22,7 +23,8 @@ def restore_proposal(plan: RestorePlan) -> Outcome:
         effects.append(f"the backup is {OWNER_WORDS[plan.owner]}: it was {manifest.origin}")
         effects.append("these hosts get its data, but stay a cluster of their own, with their own backups")
     summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
-    return Outcome(summary, parts=[Lines("What happens", effects), *map(diff_of, plan.client_edits)])
+    parts: list[Part] = [Lines("What happens", effects, "lead"), *map(diff_of, plan.client_edits)]
+    return Outcome(summary, parts=parts, stakes="The clients and etcd will stop, and later writes be lost.")
 
 
 def restored(backup: str, bumped: bool) -> Outcome:
@@ -37,13 +39,15 @@ def _revision_note(bumped: bool) -> str:
 
 
 def rollback_proposal(plan: Rollback) -> Outcome:
-    lost = f" Clients' writes will be lost: {plan.discards} revisions." if plan.discards else ""
+    lost = f" Clients' writes will be lost: {counted(plan.discards, 'revision')}." if plan.discards else ""
     effects = list(plan.outages)
     for host, path in plan.kept_edits:
         effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
-    parts: list[Part] = [Lines("What happens", effects)] if effects else []
-    parts.append(Lines("To undo", list(map(str, plan.changes))))
-    return Outcome(f"Roll back the {plan.record.flow} run {plan.record.id}.{lost}", parts=parts)
+    effects.append("Once the first change is being undone, a cancel or Ctrl-C lets the rollback finish.")
+    undone = list(dict.fromkeys(map(in_words, plan.changes)))
+    parts: list[Part] = [Lines("What happens", effects, "lead"), Lines("To undo", undone)]
+    summary = f"Roll back the {plan.record.flow} run {plan.record.id}.{lost}"
+    return Outcome(summary, parts=parts, stakes=lost.strip())
 
 
 def left_in_v3(keys: list[str], count: int) -> Outcome:
@@ -57,5 +61,5 @@ def left_in_v3(keys: list[str], count: int) -> Outcome:
 def rolled_back(run: str | None, lost: Count = 0) -> Outcome:
     summary = f"Run {run} is rolled back." if run else "There is no run to roll back."
     if lost:
-        summary += f" It discarded {lost} revisions."
+        summary += f" It discarded {counted(lost, 'revision')}."
     return Outcome(summary, data={"rolled_back": run, "discarded_writes": to_json(lost)})

@@ -53,13 +53,13 @@ def rehearsal_outcome(
     data = {name: planned.data[name] for name in _FROM_THE_PLAN if name in planned.data}
     data |= {name: done.data[name] for name in _FROM_THE_UPGRADE if name in done.data}
     # The result's tables have the leases that were granted, and the plan's diffs include the hops'.
-    tables = [part for part in (upgraded or planned).parts if isinstance(part, Table)]
-    parts: list[Part] = [table for table in tables if table.title.startswith(("Preflight", "Keys", "Leases"))]
+    titles = ("Warnings", "Keys", "Leases", "Where each TTL")
+    parts: list[Part] = [part for part in (upgraded or planned).parts if part.title.startswith(titles)]
     parts += [part for part in planned.parts if isinstance(part, Diff) or part.title == "Steps"]
     limits, downtime = _limits(result, copy), data.get("downtime", {}).get("seconds")
     parts += [_releases(result), _times(result, downtime), Lines("What a copy cannot show", limits)]
     if result.faults:
-        parts.append(Lines("What would fail", [line for f in result.faults for line in _lines(f)]))
+        parts.append(Lines("What would fail", [line for f in result.faults for line in _lines(f)], "lead"))
     data["rehearsal"] = {
         "backup": result.backup,
         "members": len(copy.hosts),

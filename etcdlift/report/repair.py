@@ -2,7 +2,7 @@
 
 import shlex
 
-from etcdlift.base import some
+from etcdlift.base import counted, some
 from etcdlift.base.names import spelled_out
 from etcdlift.keyspace.policy import clamp
 from etcdlift.operations.repair.purge import PurgePlan
@@ -15,7 +15,7 @@ def purge_outcome(plan: PurgePlan) -> Outcome:
     users, roles = (sorted(auth.users), sorted(auth.roles)) if plan.removes_users else ([], [])
     kept = [] if plan.removes_users else [*auth.users, *auth.roles]
     listed = {
-        f"Delete, with all under them ({plan.keys} moved keys)": plan.delete,
+        f"Delete, with all under them ({counted(plan.keys, 'moved key')})": plan.delete,
         "Fence": plan.fence,
         "Leave on v2": plan.left,
         "Remove v2 users": users,
@@ -46,11 +46,11 @@ def undo_outcome(cluster: str, backup: str, plan: PurgePlan, *, leaves_3_5: bool
     }
     lines = [
         "`etcdlift rollback` can undo neither this purge nor a wave before it.",
-        f"To get the v2 keys back, with the clients staying on v3: {undo['restore_v2']}",
+        f"To get the v2 keys back, with the clients staying on v3: `{undo['restore_v2']}`",
     ]
     if first and first.backup:
         whose = f"the clients of wave {first.number} and later" if first.previous else "the clients"
-        lines.append(f"To put {whose} on v2 again, as before their move: {undo['return_to_v2']}")
+        lines.append(f"To put {whose} on v2 again, as before their move: `{undo['return_to_v2']}`")
     lines.append(
         "A restore restarts etcd and every listed client, and loses every application's writes since its "
         "backup, in v3 too."
@@ -71,7 +71,11 @@ def reattach_outcome(repair: Repair, *, done: bool) -> Outcome:
     ]
     columns = [name.replace("_", " ").capitalize() for name in entries[0]]
     rows = [[entry["prefix"] or "(no rule)", *list(entry.values())[1:]] for entry in entries]
-    summary = f"Leased {repair.leased} keys." if done else f"Lease {counts.due} keys, which will then expire."
+    summary = (
+        f"Leased {counted(repair.leased, 'key')}."
+        if done
+        else f"Lease {counted(counts.due, 'key')}, which will then expire."
+    )
     outcome = Outcome(
         summary if counts.due else "Nothing to do: no key lacks a lease.",
         data={"leases": entries, "leased": repair.leased},

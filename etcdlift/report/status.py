@@ -4,33 +4,45 @@ import time
 from dataclasses import asdict, astuple, replace
 
 from etcdlift.base.names import spelled_out
-from etcdlift.operations.upgrade.status import ClusterStatus
+from etcdlift.operations.upgrade.status import ClusterStatus, MemberStatus
+from etcdlift.report.changes import in_words
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
-from etcdlift.state.journal import Migration
+from etcdlift.state.journal import Migration, RunRecord
+from etcdlift.steps.run import Change
 from etcdlift.verification.audit import Audit
 
-_COLUMNS = ("Host", "Healthy", "etcd", "Leader", "Raft index", "v3 revision", "v3 bytes", "v2 on", "Problem")
+_COLUMNS = ("Host", "Health", "etcd", "Role", "v2 API", "v3 revision", "v3 MB", "Raft index")
+_RESULTS = {
+    "open": "not finished",
+    "done": "finished",
+    "rolling-back": "half rolled back",
+    "rolled-back": "rolled back",
+    "superseded": "given up",
+}
 _LISTED = 100
 
 
 def status_outcome(status: ClusterStatus) -> Outcome:
     journal, holder = status.journal, status.lock_holder
     stage, description = _stage(journal.migration)
-    lines = [f"migration: {description}", f"lock: {holder or 'free'}"]
-    if not holder:
-        lines += [
-            f"run {r.id} is not finished: resume it with `etcdlift {r.resumed_by}`" for r in journal.open_runs
-        ]
-    parts: list[Part] = [Table("Members", _COLUMNS, list(map(astuple, status.members)))]
-    parts.append(Lines("State", lines))
+    lines = [
+        description,
+        f"The cluster is in use by {holder}." if holder else "No etcdlift is at work on it.",
+    ]
+    lines += [] if holder else map(_interrupted, journal.open_runs)
+    lines += [f"{member.host}: {member.problem}" for member in status.members if member.problem]
+    parts: list[Part] = [
+        Lines("State", lines, "lead"),
+        Table("Members", _COLUMNS, [*map(_row, status.members)]),
+    ]
     prefixes = [replace(entry, prefix=spelled_out(entry.prefix)) for entry in status.prefixes]
     if prefixes:
         shown = [astuple(entry) for entry in prefixes[:_LISTED]]
         more = [(f"and {len(prefixes) - _LISTED} more", None, None)] if len(prefixes) > _LISTED else []
         parts.append(Table("Prefixes", ("Prefix", "State", "Wave"), [*shown, *more]))
-    if rows := [[r.id, r.flow, r.state, ", ".join(map(str, r.unfinished))] for r in journal.runs]:
-        parts.append(Table("Runs", ("Run", "Command", "State", "Unfinished"), rows))
+    if rows := [[_utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
+        parts.append(Table("Last runs", ("Began (UTC)", "Command", "Result", "Run"), rows))
     runs = [
         {"id": record.id, "flow": record.flow, "state": record.state, "backups": record.backups}
         | {"unfinished": [str(change) for change in record.unfinished]}
@@ -44,16 +56,34 @@ def status_outcome(status: ClusterStatus) -> Outcome:
     return Outcome(summary, ok=not unhealthy, data=data, parts=parts)
 
 
+def _row(member: MemberStatus) -> list[object]:
+    if not member.release:
+        return [member.host, "down", *[None] * (len(_COLUMNS) - 2)]
+    role, v2 = "leader" if member.leader else "follower", "on" if member.v2 else "off"
+    numbers = member.revision, f"{(member.db_bytes or 0) / 1e6:.1f}", member.raft_index
+    return [member.host, "healthy" if member.healthy else "alarm", member.release, role, v2, *numbers]
+
+
+def _interrupted(record: RunRecord) -> str:
+    during = " and ".join(dict.fromkeys(map(in_words, record.unfinished)))
+    stopped = f"The {record.resumed_by} was interrupted" + (f" during {during}" if during else "")
+    if any(change.keeps_clients_down(record) for change in record.all_of(Change)):
+        stopped += ", so THE CLIENTS MAY BE STOPPED"
+    return f"{stopped}. Run `etcdlift {record.resumed_by}` again to finish it."
+
+
 def _stage(migration: Migration | None) -> tuple[str, str]:
-    """Returns the migration's stage as a word for --json, and as a phrase."""
+    """Returns the migration's stage as a word for --json, and as a sentence."""
     if migration is None:
-        return "none", "none by etcdlift"
-    wave = f"wave {migration.number} " if migration.previous else ""
+        return "none", "etcdlift has moved no data to v3."
+    whose = f"The clients of wave {migration.number}" if migration.previous else "The clients"
     if not migration.cut_over_at:
-        store = "its live store" if wave else "the live store"
-        return "copying", f"{wave}begun ({migration.strategy}); v2 is still {store}"
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(migration.cut_over_at))
-    return "cut-over", f"{wave}cut over to v3 at {when} ({migration.strategy})"
+        return "copying", f"{whose} are still on v2. The copy to v3 ({migration.strategy}) has begun."
+    return "cut-over", f"{whose} are on v3 since {_utc(migration.cut_over_at)} UTC ({migration.strategy})."
+
+
+def _utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(moment))
 
 
 def audit_outcome(audit: Audit) -> Outcome:
@@ -68,5 +98,5 @@ def audit_outcome(audit: Audit) -> Outcome:
     outcome.data = {"mismatch_count": audit.count, "problems": audit.problems, "notes": audit.notes}
     outcome.data["mismatches"] = [mismatch.to_json() for mismatch in listed]
     if audit.count:
-        outcome.parts.append(Lines("Mismatches", [*audit.problems, *map(str, listed)]))
+        outcome.parts.append(Lines("Mismatches", [*audit.problems, *map(str, listed)], "lead"))
     return outcome

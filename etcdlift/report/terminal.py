@@ -1,20 +1,28 @@
 """Outcomes as Rich output. All text goes through `Text`, so none of it is read as markup."""
 
-from rich import box
+import os
+import re
+from collections.abc import Iterator
+
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table as RichTable
 from rich.text import Text
 
 from etcdlift.base import printable
-from etcdlift.report.outcome import Diff, Outcome, Part, Table, cell_text
+from etcdlift.report import layout
+from etcdlift.report.outcome import Diff, Lines, Outcome, Part
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_INDENT = " " * layout.GAP
+_NO_EDGE = 10_000
+# A word with the spaces before it. A command, and a number with its unit, count as one word.
+_WORD = re.compile(r" *(?:`[^`]*`|(?<=: )etcdlift .*|(?<=\d) (?:s|[KMG]i?B)\b|[^ ])+")
 
 
 def open_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, highlight=False)
-    if not console.is_terminal:
-        console.width = 200  # a log file has no edge to fold keys at
+    console = Console(stderr=stderr, highlight=False, soft_wrap=True)
+    if not (console.is_terminal or os.environ.get("COLUMNS")):
+        console.width = _NO_EDGE
     return console
 
 
@@ -22,26 +30,54 @@ def plain(text: object, style: str = "") -> Text:
     return Text("\n".join(printable(line) for line in str(text).split("\n")), style=style)
 
 
-def show(console: Console, outcome: Outcome) -> None:
-    for part in outcome.parts:
-        _show_part(console, part)
+def say(console: Console, text: object, style: str = "", indent: str = "", end: str = "\n") -> None:
+    """Prints text that is wrapped between words, so that an id, a path or a command can be copied whole."""
+    lines = (f"{indent}{printable(line)}" for line in str(text).split("\n"))
+    wrapped = "\n".join(row for line in lines for row in _wrapped(line, console.width))
+    console.print(Text(wrapped, style=style), soft_wrap=True, end=end)
+
+
+def _wrapped(line: str, width: int) -> Iterator[str]:
+    hanging = " " * (len(line) - len(line.lstrip(" "))) + _INDENT
+    row, *words = _WORD.findall(line.rstrip(" ")) or [""]
+    for word in words:
+        if cell_len(row + word) > width:
+            yield row
+            row, word = hanging, word.lstrip(" ")
+        row += word
+    yield row
+
+
+def show(console: Console, outcome: Outcome, *, verbose: bool = False) -> None:
+    hidden = [part for part in outcome.parts if part.weight == "detail" and not verbose]
+    for part in layout.grouped((p for p in outcome.parts if p not in hidden), line_numbers=verbose):
+        say(console, part.title, "bold")
+        _show_body(console, part)
+        console.print()
+    if hidden:
+        titles = dict.fromkeys(part.title[:1].lower() + part.title[1:] for part in hidden)
+        say(console, f"--verbose adds: {'; '.join(titles)}.", "dim")
     if outcome.summary:
-        console.print(plain(outcome.summary, "bold green" if outcome.ok else "bold red"), soft_wrap=True)
+        say(console, outcome.summary, "bold green" if outcome.ok else "bold red")
 
 
-def _show_part(console: Console, part: Part) -> None:
-    console.print(plain(part.title, "bold"), soft_wrap=True)
-    if isinstance(part, Table):
-        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
-        for column in part.columns:
-            table.add_column(Text(column), overflow="fold")
-        for row in part.rows:
-            table.add_row(*(Text(cell_text(cell)) for cell in row))
-        console.print(table)
-    elif isinstance(part, Diff):
+def _show_body(console: Console, part: Part) -> None:
+    def as_it_is(line: str, style: str = "") -> None:
+        console.print(Text(_INDENT + printable(line), style=style), soft_wrap=True)
+
+    def wrapped(line: str) -> None:
+        say(console, printable(line), indent=_INDENT)
+
+    if isinstance(part, Diff):
         for line in part.text.split("\n"):
-            console.print(plain(f"  {line}", _DIFF_STYLES.get(line[:1], "")), soft_wrap=True)
-    else:
+            wrapped(line) if line.startswith("# ") else as_it_is(line, _DIFF_STYLES.get(line[:1], ""))
+    elif isinstance(part, Lines):
         for line in part.lines:
-            console.print(Text(f"  {printable(line)}"), soft_wrap=True)
-    console.print()
+            as_it_is(line) if part.verbatim else wrapped(line)
+    elif layout.fits(rows := layout.cells(part), min(console.width, 200)):
+        widths = layout.widths(rows)
+        for row in rows:
+            as_it_is(_INDENT.join(map(set_cell_size, row, widths)).rstrip(), "dim" if row is rows[0] else "")
+    else:
+        for line in layout.records(rows):
+            wrapped(line)

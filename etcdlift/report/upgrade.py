@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from etcdlift.base import some
+from etcdlift.base import counted, some
 from etcdlift.etcd import gates
 from etcdlift.keyspace.stray_writes import ADVICE
 from etcdlift.operations.hops.planner import Hop
@@ -14,7 +14,9 @@ from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
 from etcdlift.report import migration
 from etcdlift.report.configs import diff_of, drift_actions, drift_diffs, edit_json
 from etcdlift.report.findings import findings_outcome
+from etcdlift.report.keep_writes import way_back
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
+from etcdlift.report.stops import what_stops
 from etcdlift.steps.run import Run
 
 
@@ -29,13 +31,11 @@ def plan_outcome(plan: Plan) -> Outcome:
         outcome.absorb(_hops_outcome(plan.previews))
         outcome.summary = "Nothing to do."
         if actions:
-            steps = [
-                f"{number}. {action}"
-                + (f". POINT OF NO RETURN: {points[action]}" if action in points else "")
-                for number, action in enumerate(["Back up", *actions], 1)
-            ]
-            outcome.parts.append(Lines("Steps", steps))
-            outcome.summary = f"The plan has {len(steps)} steps."
+            steps = [f"{number}. {action}" for number, action in enumerate(["Back up", *actions], 1)]
+            stops = what_stops(plan, outcome.data.get("estimate", {}))
+            outcome.parts[:0] = [*stops.parts, _no_return(plan, outcome), Lines("Steps", steps, "lead")]
+            outcome.data |= stops.data
+            outcome.summary, outcome.stakes = f"The plan has {counted(len(steps), 'step')}.", stops.stakes
     outcome.data["actions"] = actions
     outcome.data["points_of_no_return"] = [{"action": a, "after": points[a]} for a in actions if a in points]
     return outcome
@@ -52,7 +52,7 @@ def _actions(plan: Plan) -> list[str]:
             actions.append("Raise the v3 revision above the v2 index, restarting one member at a time")
         elif move.raising and move.raising.gap:
             actions.append(f"Raise the v3 revision above the v2 index, by about {move.raising.gap:,} writes")
-        actions.append(f"Move {move.source.keys} keys to v3 ({how}), stopping {stops}")
+        actions.append(f"Move {counted(move.source.keys, 'key')} to v3 ({how}), stopping {stops}")
     actions += drift_actions(plan.drift)
     actions += map(_hop_action, plan.hops_with_v2)
     actions += [_purge_action(plan.purge)] if plan.purge else []
@@ -80,12 +80,24 @@ def _points_of_no_return(plan: Plan) -> dict[str, str]:
     return points
 
 
+def _no_return(plan: Plan, outcome: Outcome) -> Lines:
+    """Words each point of no return. Adds to `outcome` whether there is a way back to v2 without loss."""
+    lines = []
+    if plan.migration.move:
+        outcome.data["can_keep_writes"], lines = way_back(plan.migration.move)
+    steps, points = ["Back up", *_actions(plan)], _points_of_no_return(plan)
+    lines += [f"After step {n}, {points[step]}." for n, step in enumerate(steps, 1) if step in points]
+    return Lines(
+        "The point of no return", lines or ["There is none: `etcdlift rollback` undoes all."], "lead"
+    )
+
+
 def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[str]) -> None:
     """Sums up what the steps have put into `outcome`."""
     outcome.data |= {"changed": run.recorded, "release": max(releases)}
-    facts = [f"etcd {' and '.join(sorted(set(releases)))} is healthy on {len(releases)} members"]
+    facts = [f"etcd {' and '.join(sorted(set(releases)))} is healthy on {counted(len(releases), 'member')}"]
     if "migration" in outcome.data:
-        facts.insert(0, f"{outcome.data['migration']['keys']} keys copied to v3 and verified")
+        facts.insert(0, f"{counted(outcome.data['migration']['keys'], 'key')} copied to v3 and verified")
     if "purge" in outcome.data:
         facts.insert(-1, "v2 is purged")
     if "downtime" in outcome.data:
@@ -96,17 +108,20 @@ def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[
         outcome.summary = "Nothing to do." if strays else "Nothing to do: the cluster is as it should be."
     if strays:
         outcome.summary += f" But a client has written to v2 since, and v3 lacks that: {some(strays)}."
-        outcome.parts.append(Lines("Next", [f"{ADVICE}; `etcdlift verify` lists its keys"]))
+        outcome.parts.append(Lines("Next", [f"{ADVICE}; `etcdlift verify` lists its keys"], "lead"))
         if run.record.find(MigrationDowntime):  # a later run only names them
             outcome.ok, outcome.failure_status = False, 1
+    elif run.recorded:
+        outcome.parts.append(Lines("Next", ["Try your applications, and run `etcdlift verify`."], "lead"))
 
 
 def _hops_outcome(previews: Sequence[HopPreview]) -> Outcome:
     parts: list[Part] = []
     if rows := [_hop_row(preview.hop) for preview in previews]:
-        parts.append(Table("Version hops", ("Hop", "Members", "v2", "Why"), rows))
+        parts.append(Table("Version hops", ("Hop", "Members", "v2", "Why"), rows, "detail"))
+        parts.append(Lines("The way back from each hop", [_way_back(p.hop) for p in previews], "detail"))
     for preview in previews:
-        parts.append(Lines(f"Hop {preview.hop}", [_way_back(preview.hop), *preview.hop.warnings]))
+        parts += [Lines(f"Hop {preview.hop}", preview.hop.warnings)] if preview.hop.warnings else []
         parts += map(diff_of, preview.edits)
     return Outcome(data={"hops": [_hop_json(preview) for preview in previews]}, parts=parts)
 

@@ -19,7 +19,7 @@ def restart_proposal(plan: RestartPlan) -> Outcome:
     steps = ["take a backup"]
     steps += [f"restart {member.name}, and wait until the cluster is healthy" for member in plan.members]
     steps += restart_costs(plan.cluster_size)
-    parts = [Lines("Plan", steps), *warnings_of(plan.findings)]
+    parts = [Lines("Plan", steps, "lead"), *warnings_of(plan.findings)]
     return Outcome("Restart the members one at a time, the leader last.", parts=parts)
 
 
@@ -37,7 +37,7 @@ def warnings_of(findings: Findings) -> list[Part]:
 
 def still_full() -> Outcome:
     """Returns the notice for a run that did its own work on a cluster that is out of space."""
-    notice = Lines("Still out of space", [f"etcd takes no v3 writes: {MORE_SPACE}"])
+    notice = Lines("Still out of space", [f"etcd takes no v3 writes: {MORE_SPACE}"], "lead")
     return Outcome(data={"out_of_space": True}, parts=[notice])
 
 
@@ -63,7 +63,7 @@ def defrag_proposal(plan: DefragPlan) -> Outcome:
     ]
     parts: list[Part] = [
         Table("Databases", ("Host", "Size", "Free within", "Quota"), rows),
-        Lines("Plan", steps),
+        Lines("Plan", steps, "lead"),
     ]
     diffs = [diff_of(edit) for edits in plan.quota_edits.values() for edit in edits]
     summary = "Make room in the databases, one member at a time and the leader last."
@@ -119,7 +119,7 @@ def removal_proposal(plan: RemovalPlan) -> Outcome:
     spare = plan.size - len(plan.down) - (plan.size // 2 + 1)
     summary = f"Remove {plan.name}. That leaves a cluster of {plan.size}, of which {spare} more may fail."
     diffs = [diff_of(planned.edit) for planned in changed]
-    return Outcome(summary, parts=[Lines("Plan", steps), *warnings_of(plan.findings), *diffs])
+    return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *warnings_of(plan.findings), *diffs])
 
 
 def removal_outcome(plan: RemovalPlan, unlisted: bool) -> Outcome:
@@ -144,4 +144,4 @@ def removal_outcome(plan: RemovalPlan, unlisted: bool) -> Outcome:
 
 
 def _left_to_you(todo: list[str]) -> Outcome:
-    return Outcome(data={"left_to_you": todo}, parts=[Lines("Left to you", todo)] if todo else [])
+    return Outcome(data={"left_to_you": todo}, parts=[Lines("Left to you", todo, "lead")] if todo else [])

@@ -1,7 +1,7 @@
 """Keeps what hosts and groups override through a saved block.
 
-Prefect stores every field of a block, and its form fills in defaults, so a stored default does not show that
-somebody chose it. The block therefore lists what was chosen, as paths such as `etcd/hosts/etcd3/ssh/sudo`.
+A block that an earlier release saved has every field, so a stored default does not show that somebody chose
+it. Such a block therefore lists what was chosen, as paths such as `etcd/hosts/etcd3/ssh/sudo`.
 """
 
 from collections.abc import Collection, Iterator
@@ -38,6 +38,12 @@ def groups_as_given(spec: ClusterSpec, overrides: Collection[str]) -> dict[str, 
         groups[name] = type(group).model_validate(fields)
     applications = [groups.pop(name) for name in list(groups) if name not in _GROUPS]
     return groups | {"applications": applications}
+
+
+def looks_filled_in(spec: ClusterSpec) -> bool:
+    """Returns whether a host or a group gives so much that it needs the list."""
+    groups = _groups(spec).values()
+    return any(map(_is_filled_in, [*groups, *(host for group in groups for _, host in _hosts(group))]))
 
 
 def _groups(spec: ClusterSpec) -> dict[str, HostSettings]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from etcdlift.base import LiftError, Refused, Stopped, each
+from etcdlift.base import LiftError, Refused, Stopped, counted, each
 from etcdlift.cluster import Cluster, has_quorum, pick
 from etcdlift.cluster.clients import Services
 from etcdlift.cluster.write_counts import Count, LoggedWrites, Unknown, count_logged, most, to_json
@@ -16,9 +16,11 @@ from etcdlift.steps.run import Change, Run
 
 class WouldDiscard(Refused):
     def __init__(self, writes: Count) -> None:
-        what = f"clients have written since: going back would lose {writes} revisions"
+        what = f"clients have written since: going back would lose {counted(writes, 'revision')}"
         if isinstance(writes, Unknown):
-            what = f"going back may lose {writes} revisions that clients wrote, since {writes.cause}"
+            what = (
+                f"going back may lose {counted(writes, 'revision')} that clients wrote, since {writes.cause}"
+            )
         super().__init__(what, advice="to lose them, run `etcdlift rollback` with --discard-writes")
         self.details["discarded_writes"] = to_json(writes)
 
@@ -82,12 +84,12 @@ def _stop_everything(run: Run, downtime: Downtime, count: Callable[[], Count], k
     if stop or not has_quorum(members):
         downtime.stop()
         logs = LoggedWrites(members, stop.after if stop else 0)
-        counted = discarded(run.record) if stop else 0
+        lost = discarded(run.record) if stop else 0
     else:
         logs = LoggedWrites.from_now(members)
         _stop_clients(run.cluster, downtime)
         logs.after = pick(members, leader=True).api.v3.settled_status().raft_index
-        require_allowed(run, counted := count())
+        require_allowed(run, lost := count())
     stop = all_members.stop(run, key, after=logs.after)
-    require_allowed(run, counted + count_logged(logs))
+    require_allowed(run, lost + count_logged(logs))
     stop.counted = True

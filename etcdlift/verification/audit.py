@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from etcdlift.base import some, to_bytes
+from etcdlift.base import counted, some, to_bytes
 from etcdlift.cluster import Cluster, Findings, Member, differences, pick, serves_v2
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.clock import ServerClock
@@ -36,7 +36,11 @@ class Audit:
     def failure(self) -> str | None:
         if self.blocked_by:
             return "Not verified: every member must answer"
-        return f"Verification failed with {self.count} mismatches" if self.count else None
+        return (
+            f"Verification failed with {counted(self.count, 'mismatch', 'mismatches')}"
+            if self.count
+            else None
+        )
 
 
 def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
@@ -78,7 +82,9 @@ def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) 
         mismatches += [Mismatch(to_bytes(path), _AFTER_CUT_OVER, path=path) for path in others]
         if digest := migration.seal:
             later = cluster.members[0].api.v3.revision() - digest.revision
-            notes.append(f"the {later} revisions after the cut-over's ({digest.revision}) are clients' own")
+            after = f"after the cut-over's ({digest.revision})"
+            own = counted(later, f"revision {after} is a client's", f"revisions {after} are clients'")
+            notes.append(f"the {own} own")
     return Audit(problems, mismatches, notes)
 
 
@@ -102,11 +108,12 @@ def check_digest(members: list[Member], digest: StoreDigest) -> tuple[list[str],
             note = "the cut-over's revision has been compacted, so only the members can be compared"
             return differences(members, v2=False), note
     problems = [
-        f"{member.name} does not hold what was verified at revision {revision} ({own.keys} keys)"
+        f"{member.name} does not hold what was verified at revision {revision} ({counted(own.keys, 'key')})"
         for member, own in zip(members, found, strict=True)
         if own != digest
     ]
-    note = f"{digest.keys} keys at revision {revision} were compared with their digest on each member"
+    keys = counted(digest.keys, f"key at revision {revision} was", f"keys at revision {revision} were")
+    note = f"{keys} compared with their digest on each member"
     return problems, note
 
 
@@ -128,9 +135,11 @@ def _against_v2(cluster: Cluster, recorded: Migration | None, notes: list[str]) 
         gone = [m for m in found if not (m.host or m.revision or m.modified > migration.v2_index)]
         found = [m for m in found if m.host or 0 < m.revision <= cut_at or m.modified > migration.v2_index]
         notes.append(
-            f"the cut-over's revision has been compacted: {len(gone)} keys are taken as deleted since"
+            "the cut-over's revision has been compacted: "
+            f"{counted(len(gone), 'key is', 'keys are')} taken as deleted since"
         )
-    notes.append(f"{verifier.checked} keys, with values and leases, were compared with v2 on each member")
+    keys = counted(verifier.checked, "key, with value and lease, was", "keys, with values and leases, were")
+    notes.append(f"{keys} compared with v2 on each member")
     if not recorded:
         notes.append("etcdlift has not migrated this cluster")
         return found

@@ -11,7 +11,7 @@ from etcdlift.spec.load import load_cluster
 from tests.cluster_file import reference
 
 ROOT = Path(__file__).parents[2]
-PAGES = "".join((ROOT / "docs" / name).read_text() for name in ("cluster-file.md", "prefect.md"))
+PAGES = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md")))
 EXAMPLES = [
     *re.findall(r"```yaml\n(name: .*?)```", PAGES, re.DOTALL),
     *(path.read_text() for path in sorted(ROOT.glob("deployments/*.yaml")) if path.name != "prefect.yaml"),

@@ -12,6 +12,7 @@ from tests.containers.engines import MANIFESTS, publish, start_kubelet, wait_on
 from tests.containers.images import etcd_image
 from tests.containers.installs import contents, etcdctl, put_manifest, releases
 from tests.harness.releases import release
+from tests.harness.walkthrough import Walkthrough
 
 pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("long")]
 
@@ -54,17 +55,18 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
             master.run(f"ctr -n k8s.io images pull --plain-http {etcd_image(version)}")
         create(master, "on-v2")
         before = contents(machines, MANIFESTS)
-        kubernetes = {"profile": "kubernetes", "masters": {"hosts": [master.address]}}
+        walk = Walkthrough("walkthrough-kubeadm.md", lift.run)
+        kubernetes = {"profile": walk.files[0]["profile"], "masters": {"hosts": [master.address]}}
         file = installs.cluster_file(site, **kubernetes)
 
-        assert etcd_image("3.5") in lift.run("plan", file, "--to", "3.5").out
+        assert etcd_image("3.5") in walk.next(file, "status", "plan").out
         assert not any(m.ok(f"test -e /var/lib/etcdlift -o -e {MANIFESTS}.etcdlift") for m in machines)
 
         lift.kill("upgrade", file, "--to", "3.5", "--yes", at=["client-config", 1, "after"])
         assert not master.ok(f"test -e {MANIFESTS}/kube-apiserver.yaml || pgrep kube-apiserver")
         lift.kill("upgrade", file, "--yes", at=["upgrade-etcd", 5, "during"])
         assert releases(site, machines) == {release("3.3"), release("3.4")}
-        lift.run("upgrade", file, "--yes")
+        walk.next(file, "upgrade", "verify")
 
         assert releases(site, machines) == {release("3.5")}
         create(master, "on-v3")
@@ -74,7 +76,7 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
         text = machines[1].run(f"cat {MANIFESTS}/etcd.yaml")
         assert text.startswith("# Made by") and "\n    - --trusted-ca-file=/certs/ca.crt\n" in text
 
-        lift.run("rollback", file, "--yes", "--discard-writes")
+        walk.next(file, "rollback")
         assert releases(site, machines) == {release("3.2")}
         assert contents(machines, MANIFESTS) == before
         assert listed(master) == {"on-v2"}
@@ -94,4 +96,5 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
         assert sum(machine.ok(f"test -e {MANIFESTS}/etcd.yaml") for machine in machines) == 2
         lift.run("upgrade", file, "--yes")
         assert all(installs.revision(site, machine) > 10**8 for machine in machines)
-        assert listed(master) == {"on-v2"}
+        walk.next(file, "purge-v2")
+        assert listed(master) == {"on-v2"} and not walk.left

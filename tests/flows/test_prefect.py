@@ -192,7 +192,10 @@ class TestRuns:
         drift = run_flow("config", str(lab.cluster_file))
         run = last_run(api, lab, "config")
         assert not drift.ok and (run["state_type"], run["state"]["message"]) == ("FAILED", drift.summary)
-        assert any(key.endswith("-config-diffs") for key in api.artifacts(run["id"]))
+        (summary,) = api.artifacts(run["id"]).values()
+        assert "```diff" in summary["data"]
+        assert not run_flow("plan", str(lab.cluster_file), to="3.3").ok
+        assert "Refused: [versions] " in last_run(api, lab, "plan")["state"]["message"]
 
     def test_a_script_that_gives_no_approval_is_refused(self, lab, api):
         from etcdlift.flows.upgrade import upgrade
@@ -254,5 +257,8 @@ class TestRuns:
         assert "etcdlift rollback" in Path(done["report"]).read_text()
         run = last_run(api, lab, "upgrade")
         assert run["state_type"] == "COMPLETED"
-        assert {"Plan", "Config diffs"} <= {a["description"] for a in api.artifacts(run["id"]).values()}
+        (summary,) = [
+            each["data"] for each in api.artifacts(run["id"]).values() if each["type"] == "markdown"
+        ]
+        assert summary.startswith("## Done") and "## The plan" in summary and "```diff" in summary
         assert run_flow("verify", str(lab.cluster_file)).ok

@@ -21,7 +21,7 @@ MARKUP = [HOSTILE, "```\\", "![x](y) *a* _b_ &amp; [/red]", "{{ 7 * 7 }}", "# a 
 
 
 def everywhere(text):
-    parts = [Table(text, [text, "b"], [[text, None]]), Lines(text, [text]), Diff(text, f"+{text}")]
+    parts = [Table(text, [text, "b"], [[text, "c"]]), Lines(text, [text]), Diff("host", text, f"+{text}")]
     return Outcome(text, parts=parts)
 
 
@@ -39,7 +39,7 @@ def visible(page):
 
 
 def as_terminal(outcome):
-    console = Console(file=io.StringIO(), width=200)
+    console = Console(file=io.StringIO(), width=400)
     show(console, outcome)
     return console.file.getvalue()
 
@@ -63,6 +63,11 @@ class TestText:
         assert r"a\x1b[2J\n\u202eb" in text
 
 
+def test_an_address_in_a_key_becomes_no_link_in_an_artifact():
+    text = outcome_markdown(Outcome(parts=[Lines("Keys", ["see http://a.example/x or a@b.example"])]))
+    assert "see `http://a.example/x` or `a@b.example`" in text
+
+
 def test_an_artifact_says_how_much_it_leaves_out():
     text = outcome_markdown(Outcome(parts=[Lines("Keys", [f"k{n}" for n in range(MOST_LINES + 7)])]))
     assert "7 more lines" in text and f"k{MOST_LINES}" not in text
@@ -80,7 +85,10 @@ def test_the_timeline_places_steps_hosts_and_downtime():
     page = report(attempt)
     assert 'class="bar" style="left:10.00%;width:20.00%" title="Copy"' in page
     assert 'class="down" style="left:50.00%;width:25.00%"' in page
-    assert 'class="bar bad" style="left:80.00%;width:20.00%" title="configure-etcd on etcd2"' in page
+    assert (
+        'class="bar bad" style="left:80.00%;width:20.00%" title="the change of etcd&#39;s config on etcd2"'
+        in page
+    )
     assert 'title="earlier' not in page and "earlier" in visible(page)
     assert HOSTILE in visible(page) and "25.0 s" in page
 

@@ -1,105 +1,104 @@
 """`serve` with its own Prefect server, used as an operator would: in a browser, and by its schedules."""
 
 import http.server
-import os
+import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from etcdlift.spec.load import load_cluster
-from etcdlift.spec.overrides import list_overrides
 from tests.harness.prefect_api import HOSTILE, Api, eventually
+from tests.harness.served import ARTIFACT, ROOT, browsing, choose, open_summary, serving, shows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-ROOT = Path(__file__).parents[2]
 WINDOW = (datetime.now(UTC) + timedelta(days=2)).replace(microsecond=0)
-PATIENCE = 120_000
-RENDERED = "th, td, pre code"  # an artifact as it is shown, and not its source or the run's message
+BLOCK = "/block_types/slug/etcdlift-cluster/block_documents/name/lab"
 
 
 @pytest.fixture(scope="module")
 def served(make_module_lab, tmp_path_factory):
-    lab, home = make_module_lab(members=1, tls=False), tmp_path_factory.mktemp("prefect")
+    lab = make_module_lab(members=1, tls=False, profile="openshift", writer_rate=1)
     with lab.cluster_file.open("a") as file:
         file.write(
             "schedules: {health: 20s, backup: 'off', config: 'off', preflight: 'off', "
             f"upgrade: {{at: '{WINDOW}', not_after: '{WINDOW + timedelta(hours=2)}'}}}}\n"
         )
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
-    env |= {"PREFECT_HOME": str(home), "PYTHONPATH": str(ROOT), "PREFECT_RUNNER_POLL_FREQUENCY": "2"}
-    log = home / "serve.log"
-    with log.open("w") as out:
-        command = [sys.executable, "-m", "etcdlift", "serve", lab.cluster_file, "--metrics", "0"]
-        process = subprocess.Popen(command, env=env, stdout=out, stderr=out, cwd=home)
-    try:
-        eventually(lambda: "Serving" in log.read_text() or process.poll() is not None, "serve to start")
-        assert process.poll() is None, log.read_text()
-        url, password = (
-            re.search(r"UI: (\S+)", log.read_text())[1],
-            (home / "etcdlift-password").read_text().strip(),
-        )
-        api = Api(f"{url}/api", password)
-        yield SimpleNamespace(
-            lab=lab, home=home, env=env, log=log, process=process, url=url, password=password, api=api
-        )
-    finally:
-        process.terminate()
-        process.wait(120)
+    with serving(lab, tmp_path_factory.mktemp("prefect"), "--metrics", "0") as served:
+        yield served
 
 
 @pytest.fixture(scope="module")
 def page(served):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
-        page.set_default_timeout(PATIENCE)
-        page.on("dialog", lambda dialog: pytest.fail("a script ran"))
-        page.goto(served.url)
-        page.locator("input[type=password]").fill(served.password)
-        page.keyboard.press("Enter")
-        page.wait_for_url("**/dashboard*")
+    with browsing(served) as page:
         yield page
-        browser.close()
 
 
-def shows(page, text, picture, within="body"):
-    expect(page.locator(within).filter(has_text=text, visible=True).first).to_be_visible(timeout=PATIENCE)
-    if folder := os.environ.get("ETCDLIFT_TEST_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{picture}.png")
+def edit_section(served, page, title, text):
+    page.goto(f"{served.url}/v2/blocks/block/{served.api.get(BLOCK)['id']}/edit")
+    section = page.locator("form .group").filter(has=page.get_by_text(f"{title} (Optional)", exact=True))
+    section.locator(".cm-content").fill(text)
+    with page.expect_response(lambda response: response.request.method == "PATCH"):
+        page.get_by_role("button", name="Save").click()
 
 
-def open_artifact(served, page, run, key):
-    page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
-    page.get_by_role("heading", name=key, exact=True).first.click()
-    page.wait_for_url("**/artifacts/**")
+def test_scheduled_health_names_what_is_down_and_says_when_it_is_back(served):
+    def newest(state):
+        ended = [run for run in served.api.runs("lab health") if run["state_type"] in ("COMPLETED", "FAILED")]
+        return ended and ended[0]["state_type"] == state and ended[0]
 
+    def on_top():
+        return served.api.get("/artifacts/lab-health-summary/latest")["description"]
 
-def choose(served, page, run, action):
-    page.goto(f"{served.url}/v2/runs/flow-run/{run}")
-    page.get_by_role("button", name="Open menu").first.click()
-    page.get_by_role("menuitem", name=action).click()
-    with page.expect_response(re.compile("set_state|resume")):
-        page.locator("[role=dialog], [role=alertdialog]").get_by_role("button", name=action).last.click()
-
-
-def test_a_schedule_fires_the_health_flow(served):
-    def fired():
-        return [run for run in served.api.runs("lab health") if run["auto_scheduled"]]
-
-    run = eventually(fired, "a scheduled health pass")[0]
-    served.api.await_state(run["id"], "COMPLETED")
-    served.api.http.post(f"/deployments/{run['deployment_id']}/pause_deployment").raise_for_status()
+    host = served.lab.hosts[0]
+    host.stop("origin-node")
+    try:
+        failed = eventually(lambda: newest("FAILED"), "a scheduled health pass to fail")
+    finally:
+        host.start("origin-node")
+    assert failed["auto_scheduled"] and re.search("node etcd1: .*origin-node", failed["state"]["message"])
+    assert on_top().startswith("Failed")
+    eventually(lambda: newest("COMPLETED"), "one to pass")
+    assert on_top().startswith("Done")
     assert not (served.lab.folder / "state/reports").exists()
+
+
+def test_the_blocks_form_is_short_and_its_schedules_take_effect(served, page):
+    from etcdlift.blocks import EtcdCluster
+
+    def schedules(flow):
+        deployment = served.api.get(f"/deployments/name/etcdlift-{flow}/lab {flow}")
+        return [each["schedule"].get("cron") for each in deployment["schedules"]]
+
+    page.goto(f"{served.url}/v2/blocks/block/{served.api.get(BLOCK)['id']}/edit")
+    shows(page, "identity_file", "block")
+    assert page.locator("form").bounding_box()["height"] < 6000
+    assert not re.search(r"\bField\b|Maxunhealthy", page.locator("form").inner_text())
+
+    wanted = served.api.get(BLOCK)["data"]["schedules"] | {"health": "off", "backup": "7 3 1 1 *"}
+    edit_section(served, page, "Schedules", json.dumps(wanted)[:-1])
+    refused = served.api.await_state(served.api.start("etcdlift-status/lab"), "FAILED")
+    assert "has lost schedules" in refused["message"]
+
+    edit_section(served, page, "Schedules", json.dumps(wanted))
+    eventually(lambda: (schedules("health"), schedules("backup")) == ([], ["7 3 1 1 *"]), "the edit", 60)
+    edited, file = EtcdCluster(**served.api.get(BLOCK)["data"]), load_cluster(served.lab.cluster_file)
+    assert (edited.etcd_hosts, edited.client_hosts) == (file.etcd_hosts, file.client_hosts)
+
+
+def test_each_deployment_has_a_title_of_its_own_and_is_found_by_its_short_name(served, page):
+    names = [deployment["name"] for deployment in served.api.post("/deployments/filter")]
+    assert len(set(names)) == len(names) and "lab purge-v2" in names
+    assert served.api.get("/deployments/name/etcdlift-purge-v2/lab")["name"] == "lab purge-v2"
+    assert served.api.http.get("/deployments/name/etcdlift-purge-v2/other").status_code == 404
+    page.goto(f"{served.url}/v2/deployments")
+    shows(page, "lab backup", "deployments")
 
 
 def test_metrics_are_served_on_loopback(served):
@@ -141,9 +140,8 @@ def test_the_manuals_automation_alerts_on_drift(served):
         login = {"PREFECT_API_URL": f"{served.url}/api", "PREFECT_API_AUTH_STRING": served.password}
         subprocess.run([sys.executable, "-c", script], env=served.env | login, check=True)
         served.api.await_state(served.api.start("etcdlift-config/lab"), "FAILED")
-        assert (
-            "lab config failed: Configs have drifted on etcd1" in eventually(lambda: alerts, "the alert")[0]
-        )
+        (alert,) = eventually(lambda: alerts, "the alert")
+    assert "lab config failed: Configs have drifted on etcd1. Add the parameter `apply`" in alert
 
 
 def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
@@ -157,24 +155,10 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
     page.goto(Path(re.search("Report: (.*)", refused.stderr)[1]).as_uri())
     shows(page, HOSTILE, "refused-report")
     run = served.api.runs("lab upgrade")[0]["id"]
-    open_artifact(served, page, run, "lab-upgrade-error")
-    shows(page, HOSTILE, "refused-artifact", RENDERED)
+    open_summary(served, page, run)
+    shows(page, HOSTILE, "refused-summary", ARTIFACT)
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Logs")
     shows(page, HOSTILE, "refused-log")
-
-
-def test_the_cluster_block_can_be_edited_in_the_ui(served, page):
-    from etcdlift.blocks import EtcdCluster
-
-    path = "/block_types/slug/etcdlift-cluster/block_documents/name/lab"
-    page.goto(f"{served.url}/v2/blocks/block/{served.api.get(path)['id']}/edit")
-    shows(page, "Lock Timeout", "block")
-    page.locator("form textarea").filter(has_text=re.compile(r"^\d+[sm]$")).last.fill("90s")
-    page.get_by_role("button", name="Save").click()
-    eventually(lambda: served.api.get(path)["data"]["lock_timeout"] == "90s", "the block to be saved", 60)
-    edited, file = EtcdCluster(**served.api.get(path)["data"]), load_cluster(served.lab.cluster_file)
-    assert edited.overrides == list_overrides(file)
-    assert (edited.etcd_hosts, edited.client_hosts) == (file.etcd_hosts, file.client_hosts)
 
 
 def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, page):
@@ -189,29 +173,43 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
 
     api.await_state(run, "PAUSED")
     choose(served, page, run, "Cancel")
-    api.await_state(run, "CANCELLED")
     eventually(lambda: "Cancelled flow run" in served.log.read_text(), "the runner to let go of it")
+    api.await_message(run, "CANCELLED", "the plan was refused")
     choose(served, page, run, "Retry")
     api.await_state(run, "PAUSED")
-    open_artifact(served, page, run, "lab-upgrade-plan")
-    shows(page, "ETCD_DATA_DIR", "plan", RENDERED)
+    open_summary(served, page, run)
+    shows(
+        page,
+        re.compile("Waiting for approval.*down for about.*origin-master on etcd1", re.DOTALL),
+        "plan",
+        ARTIFACT,
+    )
     assert lab.etcdctl("get", "", "--prefix", "--keys-only").strip() == ""
 
     choose(served, page, run, "Resume")
     api.await_state(run, "COMPLETED")
     assert lab.etcdctl("get", f"/{HOSTILE}", "--print-value-only").strip() == "in v2"
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
-    shows(page, "lab-upgrade-config-diffs", "completed")
-    assert 100 in [
-        artifact["data"] for artifact in api.artifacts(run).values() if artifact["type"] == "progress"
-    ]
-    for key, text in (
-        ("leases", "Granted"),
-        ("verification", "Verify the difference"),
-        ("config-diffs", "+ETCD_DATA_DIR"),
-    ):
-        open_artifact(served, page, run, f"lab-upgrade-{key}")
-        shows(page, text, key, RENDERED)
+    shows(page, "lab-upgrade-summary", "artifacts")
+    artifacts = api.artifacts(run)
+    assert set(artifacts) == {"lab-upgrade-summary", "lab-upgrade-progress"}
+    assert artifacts["lab-upgrade-progress"]["data"] == 100
+
+    open_summary(served, page, run)
+    in_order = "Done.*downtime.*Next.*Granted.*ETCD_DATA_DIR.*Verify the difference.*The plan"
+    shows(page, re.compile(in_order, re.DOTALL), "summary", ARTIFACT)
+    for width in (1280, 1400, 1536):
+        page.set_viewport_size({"width": width, "height": 1000})
+        cells = page.locator(f"{ARTIFACT} :is(td, th)")
+        assert cells.count() and cells.evaluate_all(
+            "all => all.every(c => c.scrollWidth <= c.clientWidth + 1)"
+        )
+
+    page.get_by_role("link", name="Open the report").click()
+    shows(page, "Done: upgrade of lab", "report")
+    page.set_viewport_size({"width": 390, "height": 1000})
+    assert page.locator("td").evaluate_all("all => all.every(c => c.getBoundingClientRect().right <= 390)")
+    assert httpx.get(f"{served.url}/reports/{'0' * 32}.html", trust_env=False).status_code == 404
 
 
 def test_ctrl_c_ends_it_and_its_server(served):

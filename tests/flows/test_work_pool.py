@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -11,18 +12,16 @@ from uuid import uuid4
 import pytest
 
 from tests.harness.cluster_file import set_in_cluster_file
+from tests.harness.interruptions import held_after
+from tests.harness.masters import await_writes
 from tests.harness.prefect_api import Api, eventually
+from tests.harness.processes import family
 from tests.harness.stores import V2
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
-
-
-def family(pid):
-    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(member for child in children.split() for member in family(int(child)))]
 
 
 def kill(worker):
@@ -129,3 +128,25 @@ def test_the_rehearsal_deployment_moves_a_copy_and_not_the_cluster(make_lab, api
     api.await_state(run, "COMPLETED")
     assert "rolled back" in api.get(f"/flow_runs/{run}")["state"]["message"]
     assert V2(lab).store() == before and not in_v3(lab)
+
+
+@pytest.mark.timeout(900)
+def test_a_cancel_on_a_worker_ends_with_the_clients_running_however_long_that_takes(
+    make_lab, api, start_worker
+):
+    from etcdlift.blocks import EtcdCluster
+
+    lab, name = (
+        make_lab(members=1, tls=False, profile="openshift", keys=5, writer_rate=2),
+        f"t-{uuid4().hex[:8]}",
+    )
+    EtcdCluster.from_file(lab.cluster_file).save(name)
+    start_worker()
+    with held_after(lab.hosts[0], "stop", "origin-master") as reached:
+        run = api.start("etcdlift-upgrade/fleet", cluster=name, approved=True)
+        reached()
+        api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+        time.sleep(40)
+        assert api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping"
+    assert "the clients are on v2" in api.await_message(run, "CANCELLED", "stopped at a safe point")
+    await_writes(lab, 2)

@@ -33,5 +33,17 @@ def kill_at(host, verb, *words):
         mark.unlink()
 
 
+@contextmanager
+def held_after(host, verb, service):
+    """The host's supervisor does `verb`, and then does not answer. Yields a wait for that moment."""
+    mark, script = host.root / "held", host.supervisorctl
+    hold = f"touch {mark}; while test -e {mark}; do sleep 0.1; done; exit"
+    with script_begins_with(
+        script, f'test "$* $IN" != "{verb} {service} " || {{ IN=1 {script} "$@"; {hold}; }}'
+    ):
+        yield lambda: wait_for(mark.exists, f"the {verb} of {service}", 240)
+    mark.unlink()
+
+
 def die(*_):
     raise Stopped("as if killed")

@@ -53,3 +53,14 @@ class Api:
         state = eventually(settled, f"the run to be {wanted}")
         assert state["type"] == wanted, state["message"]
         return state
+
+    def await_message(self, run, wanted, words):
+        """Waits for our own last word, which may follow one of Prefect's."""
+
+        def said():
+            state = self.get(f"/flow_runs/{run}")["state"]
+            return state if state["type"] in FINAL and words in (state["message"] or "") else None
+
+        state = eventually(said, f"the run to end with {words!r}")
+        assert state["type"] == wanted, state["message"]
+        return state["message"]

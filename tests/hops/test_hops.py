@@ -87,7 +87,7 @@ def test_v2_stays_on_past_3_4_while_a_prefix_stays_and_3_6_is_refused(make_lab, 
     lab.offer("3.4")
     lab.etcdctl("set", "/calico/a", "1", api=2)
     set_section(lab, migration={"prefixes": [{"prefix": "/calico", "policy": "leave"}]})
-    plan = lift("plan", lab.cluster_file, "--to", "3.4", expect=None).out
+    plan = lift("plan", lab.cluster_file, "--to", "3.4", "--verbose", expect=None).out
     assert "+ETCD_ENABLE_V2=true" in plan and "3.3 binaries no longer" in " ".join(plan.split())
 
     lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes")

@@ -235,7 +235,7 @@ def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, l
         assert request(port, "POST", MAPS, {"metadata": {"name": name}})[0] == 201
     file = configure(lab, migration={"keep_json": keep_json, "raise_revision": raised_by})
     assert lift("plan", file, "--json").json["can_keep_writes"] == keep_json
-    said = "while the API servers store JSON" if keep_json else "with `migration.keep_json: true` they store"
+    said = "while the API servers store JSON" if keep_json else "set `migration.keep_json: true`"
     assert said in " ".join(lift("plan", file).out.split())
     lift("upgrade", file, "--yes")
 

@@ -17,6 +17,7 @@ from tests.harness.applications import add_client, as_application, free_port
 from tests.harness.cluster_file import configure, leave_on_v2
 from tests.harness.readers import watching_v2
 from tests.harness.stores import V2, v3_store
+from tests.harness.walkthrough import Walkthrough
 
 pytestmark = pytest.mark.slow
 
@@ -193,7 +194,8 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
     as_application(lab, "orders", profile="patroni")
     billing, replica = (Database(lab, name, "billing") for name in ("pg2", "pg3"))
     as_application(lab, "billing", profile="patroni")
-    leave_on_v2(lab, "/service/billing")
+    walk = Walkthrough("walkthrough-patroni.md", lift)
+    configure(lab, migration=walk.files[0]["migration"])
     databases = (orders, billing, replica)
     before, waiting = [db.identity() for db in databases], [host.pid("pg2"), host.pid("pg3")]
 
@@ -202,10 +204,12 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
 
     with inserting(orders) as order_rows, inserting(billing) as billing_rows:
         with watching_v2(lab, "/service/billing/leader"):  # as vip-manager 1.x does
-            lift("upgrade", file, "--yes")
+            plan = walk.next(file, "v2-usage", "plan").out
+            assert "pg1 on pg1" in plan and "pg2 on" not in plan and "Patroni is paused" in plan
+            walk.next(file, "upgrade", "status")
             assert v3_value(lab, "leader") == "pg1" and not v3_value(lab, "config", "billing")
             assert states() == {"/service/orders": "moved", "/service/billing": "on v2"}
-            lift("purge-v2", file, "--yes")
+            walk.next(file, "purge-v2")
             assert states() == {"/service/orders": "purged", "/service/billing": "on v2"}
             assert v2_value(lab, "config") is None and v2_value(lab, "leader", "billing") == "pg2"
             assert [host.pid("pg2"), host.pid("pg3")] == waiting
@@ -216,11 +220,11 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
             assert "v2-readers" in error and "127.0.0.9 (not listed)" in error
             assert "etcd3" not in billing.config.read_text()
 
-        assert lift("upgrade", file, "--yes", "--json").json["migration"]["wave"] == 2
+        assert "wave 2" in walk.next(file, "upgrade").err
         assert v3_value(lab, "leader", "billing") == "pg2"
         assert "pause" not in json.loads(v3_value(lab, "config", "billing"))
-        lift("purge-v2", file, "--yes")
-        assert V2(lab).store() == {}
+        walk.next(file, "verify", "purge-v2")
+        assert V2(lab).store() == {} and not walk.left
 
     assert (host.pid("pg1"), v3_store(lab)["/service/orders/config"]) == moved
     assert [db.identity() for db in databases] == before

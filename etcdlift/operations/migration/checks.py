@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from etcdlift.backup.store import BackupStore
-from etcdlift.base import Refused, some, to_text
+from etcdlift.base import Refused, counted, some, to_text
 from etcdlift.base.names import spelled_out
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.limits import roomy_quota
@@ -153,7 +153,7 @@ def count_lasting_keys(v3: V3) -> int:
 def check_rebuild(source: Source, findings: Findings) -> None:
     findings.attempt_each("strategy", _require_rebuildable, source.cluster.members)
     if keys := count_lasting_keys(source.api.v3):
-        what = f"a rebuild needs an empty v3 store, and this one has {keys} keys"
+        what = f"a rebuild needs an empty v3 store, and this one has {counted(keys, 'key')}"
         advice = "use --strategy online, or delete them with `etcdctl del` if they are not wanted"
         findings.fail("strategy", what, advice=advice)
 

@@ -8,7 +8,7 @@ from shlex import quote
 from etcdlift.backup.capture import capture, save_v3
 from etcdlift.backup.take import member_records
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import AtRisk, LiftError, attempt_each, each, require_proof
+from etcdlift.base import AtRisk, LiftError, attempt_each, counted, each, require_proof
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.write_counts import LoggedWrites
@@ -130,7 +130,7 @@ class Rebuild(Move):
         self.quiet.wait_out()
         index = source.api.v2.index()
         if keys := count_lasting_keys(source.api.v3):
-            what = f"a v3 client has written {keys} keys, which a rebuild would lose"
+            what = f"a v3 client has written {counted(keys, 'key')}, which a rebuild would lose"
             raise LiftError(what, advice=_ONLINE)
         all_members.stop(run, KEY)
         self.quiet.require_no_writes(etcd_stopped=True)
@@ -160,7 +160,7 @@ def require_all_keys(cluster: Cluster) -> None:
     counts = attempt_each(lambda member: member.api.v3.count(revision=due.revision), cluster.members)
     for member, keys in zip(cluster.members, counts, strict=True):
         if isinstance(keys, int) and keys != due.keys:
-            what = f"the rebuilt member has {keys} keys, where {due.keys} were due"
+            what = f"the rebuilt member has {counted(keys, 'key')}, where {due.keys} were due"
             raise LiftError(what, host=member.name)
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from etcdlift.base import each, printable
+from etcdlift.base import counted, each, printable
 from etcdlift.base.names import covers, spelled_out
 from etcdlift.base.scratch_db import open_scratch_db
 from etcdlift.cluster import Client, Findings
@@ -77,7 +77,7 @@ def check_unowned(source: Source, findings: Findings) -> None:
     findings.details["unowned_prefixes"] = list(map(asdict, found))
     if named := [str(one) for one in found if not one.written]:
         what = "no listed client owns" if all(own) else "the cluster file does not say who owns"
-        more = f", and others with {further} keys" if further else ""
+        more = f", and others with {counted(further, 'key')}" if further else ""
         findings.warn(CHECK, f"{what} these v2 prefixes: {', '.join(named)}{more}")
     for one in found:
         if one.written:

@@ -14,7 +14,7 @@ from pydantic import Field
 from etcdlift.backup.capture import capture, save_v3
 from etcdlift.backup.take import member_records
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import LiftError, Refused, Stopped, each
+from etcdlift.base import LiftError, Refused, Stopped, counted, each
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.digest import digests_of
@@ -208,7 +208,9 @@ def _require_all_keys(members: Sequence[Member], outage: DowngradeOutage) -> Non
             raise LiftError(f"it is at revision {revision}, below {outage.revision}", host=member.name)
         with suppress(Compacted):  # by a client that was not stopped
             if (keys := member.api.v3.count(revision=outage.revision)) != outage.keys:
-                raise LiftError(f"it has {keys} v3 keys, where {outage.keys} were due", host=member.name)
+                raise LiftError(
+                    f"it has {counted(keys, 'v3 key')}, where {outage.keys} were due", host=member.name
+                )
 
     each(check, members)
 

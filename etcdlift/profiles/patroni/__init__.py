@@ -46,5 +46,6 @@ PROFILE = Profile(
     check_releases=check_releases,
     before_stop=pause,
     after_start=resume,
+    pause_note="Patroni is paused meanwhile: PostgreSQL keeps running, and nothing fails over.",
     after_restore=carry_pause_over,
 )

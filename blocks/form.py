@@ -1,0 +1,44 @@
+"""The cluster block's form in Prefect's UI.
+
+Drawn from the whole schema, it would have a field for every setting of every host. So each section is one
+JSON editor, which holds only what was given.
+"""
+
+from typing import Any
+
+from etcdlift.spec.cluster import PROFILE_NAMES
+
+_SECTIONS = {
+    "ssh": ("SSH", '{"user": "admin"}'),
+    "etcd": ("etcd", '{"hosts": ["etcd1", "etcd2", "etcd3"]}'),
+    "masters": ("Masters", '{"hosts": ["master1"]}'),
+    "clients": ("Clients", '{"hosts": ["db1"]}'),
+    "applications": ("Applications", '[{"name": "db", "profile": "patroni", "hosts": ["db1"]}]'),
+    "nodes": ("Nodes", '{"hosts": ["node1"]}'),
+    "migration": ("Migration", '{"prefixes": [{"prefix": "/calico", "policy": "leave"}]}'),
+    "backup": ("Backups", '{"keep": 14}'),
+    "binaries": ("Binaries", '{"folder": "/srv/etcd-releases"}'),
+    "health": ("Health policy", '{"maxAttempts": 2}'),
+    "schedules": ("Schedules", '{"health": "5m", "backup": "0 2 * * *"}'),
+}
+SECTIONS = tuple(_SECTIONS)
+_OTHERS: dict[str, dict[str, Any]] = {
+    "profile": {"enum": list(PROFILE_NAMES)},
+    "waive": {"title": "Waived checks"},
+    "state_dir": {"title": "State directory", "type": "string"},
+    "lock_timeout": {"title": "Lock timeout", "type": "string", "default": "1m"},
+    "overrides": {"default": []},
+}
+_SERVED = " `etcdlift serve` follows an edit within 10 s. Work pools have schedules of their own."
+
+
+def flattened(schema: dict[str, Any]) -> dict[str, Any]:
+    """Returns the block's JSON schema with no nested field."""
+    for name, field in schema["properties"].items():
+        if name in _SECTIONS:
+            title, example = _SECTIONS[name]
+            about = f"{field['description']}{_SERVED * (name == 'schedules')} For example: {example}"
+            empty: object = [] if name == "applications" else {}
+            field = {"title": title, "description": about, "default": empty, "position": field["position"]}
+        schema["properties"][name] = {k: v for k, v in field.items() if k != "anyOf"} | _OTHERS.get(name, {})
+    return {key: value for key, value in schema.items() if key != "definitions"}

@@ -1,0 +1,71 @@
+"""What the terminal, the run's page and the HTML report share: equal diffs once, and tables that fit."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from rich.cells import cell_len
+
+from etcdlift.base import some
+from etcdlift.report.outcome import Diff, Part, Table, cell_text
+
+GAP = 2  # between columns, and before the first
+_HOST = "<host>"
+
+
+def grouped(parts: Iterable[Part], *, line_numbers: bool = True) -> list[Part]:
+    """Returns the parts, with one diff for all hosts whose diffs are equal but for the host's own name."""
+    bare = [_bare(part, line_numbers) if isinstance(part, Diff) else part for part in parts]
+    return _merged(_merged(bare, lambda diff: diff), _nameless)
+
+
+def _bare(diff: Diff, line_numbers: bool) -> Diff:
+    left_out = (f"--- {diff.path}", f"+++ {diff.path}")
+    lines = [line for line in diff.text.split("\n") if line not in left_out]
+    return replace(diff, text="\n".join(line for line in lines if line_numbers or not line.startswith("@@")))
+
+
+def _nameless(diff: Diff) -> Diff:
+    name = re.compile(rf"(?<![^\W_]){re.escape(diff.hosts)}(?![^\W_])")
+    return replace(diff, path=name.sub(_HOST, diff.path), text=name.sub(_HOST, diff.text))
+
+
+def _merged(parts: Sequence[Part], shared: Callable[[Diff], Diff]) -> list[Part]:
+    """Puts one diff in the place of those on different hosts for which `shared` gives the same."""
+    result: list[Part] = []
+    latest: dict[Diff, tuple[int, set[str]]] = {}
+    for part in parts:
+        if isinstance(part, Diff):
+            common = replace(shared(part), hosts="")
+            at, hosts = latest.get(common, (0, set()))
+            if hosts and part.hosts not in hosts:
+                hosts.add(part.hosts)
+                result[at] = replace(common, hosts=some(hosts))
+                continue
+            latest[common] = len(result), {part.hosts}
+        result.append(part)
+    return result
+
+
+def cells(table: Table) -> list[list[str]]:
+    """Returns the headings and the rows as text, without the columns that no row fills."""
+    rows = [list(map(cell_text, row)) for row in (table.columns, *table.rows)]
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:]) or not table.rows]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+
+def fits(rows: Sequence[Sequence[str]], width: int) -> bool:
+    return sum(GAP + column for column in widths(rows)) <= width
+
+
+def records(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns a line for each row, for where the table would be too wide."""
+    (_, *headings), *body = rows
+    return [
+        f"{first}  " + "; ".join(f"{name}: {cell}" for name, cell in zip(headings, rest, strict=True) if cell)
+        for first, *rest in body
+    ]

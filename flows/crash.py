@@ -1,0 +1,56 @@
+"""What `serve` or a worker does once a deployment's run has been killed."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from prefect import Flow, get_client
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.states import Crashed
+
+from etcdlift.base import LiftError
+from etcdlift.blocks.cluster import resolve_cluster
+from etcdlift.cluster import Cluster
+from etcdlift.profiles import load_profile
+from etcdlift.recovery.explain import explain
+from etcdlift.recovery.kinds import wind_down
+from etcdlift.report.operator import Operator
+from etcdlift.report.outcome import Outcome
+from etcdlift.report.summary import downtime, summed_up
+from etcdlift.state.lock import Locked
+from etcdlift.steps.run import Run
+from etcdlift.tasks.run_page import RunPage
+
+
+def may_stop_services(parameters: dict[str, Any]) -> bool:
+    """Returns whether a flow with these parameters, defaults included, changes its cluster."""
+    return "approved" in parameters and parameters.get("remediate", parameters.get("apply", True))
+
+
+def after_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Starts what the run has left stopped, if that is safe, and says on its page how the cluster stands."""
+    defaults = {name: schema.get("default") for name, schema in flow.parameters.properties.items()}
+    if not (flow_run.deployment_id and may_stop_services(defaults | flow_run.parameters)):
+        return
+    with suppress(Locked), get_client(sync_client=True) as client:  # the work goes on, or has been retried
+        flow_run = client.read_flow_run(flow_run.id)
+        summary, page = _look(flow.name.removeprefix("etcdlift-"), flow_run), RunPage(client, flow_run, print)
+        page.show("Crashed", summary)
+        page.force(Crashed(message=page.message(summary)))
+
+
+def _look(command: str, flow_run: FlowRun) -> Outcome:
+    error = LiftError("the run's process has died")
+    spec, credentials = resolve_cluster(flow_run.parameters["cluster"])
+    with Cluster(spec, load_profile, credentials, Operator()) as cluster:
+        run = Run(cluster)
+        try:
+            run.begin(command)
+            if flow_run.start_time and wind_down(run, since=flow_run.start_time.timestamp()):
+                error.state = "what it had stopped has been started again"
+        except Locked:
+            raise
+        except LiftError as second:
+            error.state = f"WHAT IT HAD STOPPED MAY STILL BE DOWN: {second.headline}"
+        explain(run, error)
+        return summed_up(error, Outcome(), downtime(Outcome(), run.record, time.time()))

@@ -1,0 +1,97 @@
+"""How results are laid out and worded, for a narrow terminal and for the UI."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from etcdlift.base import LiftError, counted
+from etcdlift.recovery.kinds import ALL_KINDS
+from etcdlift.report.changes import WORDS
+from etcdlift.report.layout import grouped
+from etcdlift.report.markdown import outcome_markdown
+from etcdlift.report.outcome import Diff, Lines, Outcome, Table
+from etcdlift.report.parameters import for_the_ui
+from etcdlift.report.summary import Period, message, summed_up
+from etcdlift.report.terminal import show
+
+BACKUP = "20300112T020000Z-ab12"
+PATH = "/home/admin/.local/state/etcdlift/production-cluster/backups/with/a/long/path/" + BACKUP
+COMMAND = f"etcdlift restore /etc/etcdlift/production.yaml {BACKUP}"
+
+
+def narrow(*parts, summary="", verbose=False):
+    console = Console(file=io.StringIO(), width=80)
+    show(console, Outcome(summary, parts=list(parts)), verbose=verbose)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize("padding", range(0, 80, 7))
+def test_no_id_path_or_command_is_broken(padding):
+    before = "x " * (padding // 2)
+    table = Table("t", ("Why", "Backup", "In"), [(before, BACKUP, PATH)])
+    text = narrow(table, Lines("l", [f"{before}run `{COMMAND}` now"]), summary=f"{before}Try: {COMMAND}")
+    assert (text.count(COMMAND), text.count(PATH), text.count(BACKUP)) == (2, 1, 4)
+    assert [line for line in text.split("\n") if len(line) > 80 and PATH not in line] == []
+
+
+def test_a_table_that_is_too_wide_becomes_a_list_and_one_that_fits_does_not():
+    fitting, wide = (Table("t", ("A", "Unfilled", "B"), [("a", None, "b " * count)]) for count in (1, 50))
+    assert "  A  B\n  a  b\n" in narrow(fitting) and "| A | B |" in outcome_markdown(Outcome(parts=[fitting]))
+    assert "  a  B: b b" in narrow(wide) and "|" not in outcome_markdown(Outcome(parts=[wide]))
+
+
+def test_detail_is_named_and_left_to_verbose():
+    part = Lines("Checks that passed", ["ssh"], "detail")
+    assert narrow(part) == "--verbose adds: checks that passed.\n"
+    assert "ssh" in narrow(part, verbose=True)
+
+
+@pytest.mark.parametrize(
+    ("diffs", "shown"),
+    [
+        ({"a": "+x", "b": "+x", "c": "+y"}, {"a, b": "+x", "c": "+y"}),
+        ({"a": "+urls a,b", "b": "+urls a,b"}, {"a, b": "+urls a,b"}),
+        ({"e1": "+/pki/e1.crt", "e2": "+/pki/e2.crt"}, {"e1, e2": "+/pki/<host>.crt"}),
+        ({"e1": "+e11", "e2": "+e21"}, {"e1": "+e11", "e2": "+e21"}),
+        ({"e1": "+e1"}, {"e1": "+e1"}),
+    ],
+)
+def test_equal_diffs_are_shown_once(diffs, shown):
+    parts = grouped(Diff(host, "/f", f"--- /f\n+++ /f\n{text}") for host, text in diffs.items())
+    assert {diff.hosts: diff.text for diff in parts} == shown
+
+
+@pytest.mark.parametrize(
+    ("advice", "reworded"),
+    [
+        ("run `etcdlift upgrade` again", "run the upgrade flow again"),
+        ("add --yes.", "add the parameter `approved`."),
+        ("use `--strategy online`", "use the parameter `strategy` set to online"),
+        ("go --to 3.5, then on", "go the parameter `to` set to 3.5, then on"),
+        (
+            "`etcdlift rollback --keep-writes --wave 2`",
+            "the rollback flow with the parameter `keep_writes` and the parameter `wave` set to 2",
+        ),
+        (f"`etcdlift restore prod {BACKUP}`", f"the restore flow (prod {BACKUP})"),
+        ("`etcdctl del --from-key --output x`, --name, --to=x and /a--to", None),
+        ("`etcdlift backup prod --list`, `etcdlift serve FILE` and a ` alone", None),
+    ],
+)
+def test_advice_in_the_ui_names_flows_and_parameters(advice, reworded):
+    assert for_the_ui(advice) == (reworded or advice)
+
+
+def test_a_failed_runs_message_is_one_line_with_cause_downtime_and_next_step():
+    error = LiftError("preflight failed:\n  [a] " + "b" * 5000, host="e1", state="c; d", advice="mend it")
+    said = message(summed_up(error, Outcome(), Period(0, 3, "3.0 s")))
+    assert said.startswith("e1: preflight failed: Cause: [a] bbb") and len(said) < 1600
+    assert said.endswith("... State: c; d. The clients' downtime: 3.0 s. Next: mend it.")
+
+
+def test_every_kind_of_change_has_plain_words():
+    assert set(WORDS) == {kind.KIND for kind in ALL_KINDS}
+
+
+def test_one_is_singular():
+    assert [counted(n, "key") for n in (0, 1, 2)] == ["0 keys", "1 key", "2 keys"]

@@ -1,0 +1,35 @@
+"""Runs the commands of a walk-through in the manual, on a test's own cluster."""
+
+import re
+import shlex
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from etcdlift.cli.parser import build_parser
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+class Walkthrough:
+    """`run` takes a command's words and `expect`. A comment in the page gives an exit status other than 0."""
+
+    def __init__(self, page, run):
+        text, self._run = (DOCS / page).read_text(), run
+        self.files = [
+            YAML(typ="safe").load(block) for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
+        ]
+        self.left = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+
+    def next(self, file, *commands):
+        """Runs the page's next lines, which must be these commands. Returns the last one's result."""
+        for command in commands:
+            line = self.left.pop(0)
+            words = [
+                str(file) if word == "prod.yaml" else word for word in shlex.split(line, comments=True)[1:]
+            ]
+            assert words[0] == command, line
+            status = re.search(r"# .*exit status (\d)", line)
+            words += ["--yes"] * hasattr(build_parser().parse_args(words), "yes")
+            result = self._run(*words, expect=int(status[1]) if status else 0)
+        return result
