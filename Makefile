@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-slow test-systemd test-containers test-faults lint proto bench clean
+.PHONY: demo test test-slow test-systemd test-containers test-faults soak lint proto bench clean
 
 # Its report stays in the project, under build.
 demo: export XDG_STATE_HOME ?= $(CURDIR)/build
@@ -11,7 +11,7 @@ demo: .venv/.lab
 	$(BIN)/etcdlift demo
 
 test: .venv/.dev
-	$(PYTEST) -m "not (slow or systemd or containers or faults)"
+	$(PYTEST) -m "not (slow or systemd or containers or faults or soak)"
 
 # Three at a time, since many of these wait on timeouts. FILES=tests/hops takes only those.
 test-slow: .venv/.dev
@@ -26,9 +26,16 @@ test-systemd: .venv/.dev
 test-containers: .venv/.dev
 	$(PYTEST) --dist loadgroup tests/containers
 
-# Every crash point. SAMPLE=3 SEED=7 takes three of each scenario's; FAULT_POINT=swap those that match.
+# Every crash point. SAMPLE=3 SCENARIOS=5 SEED=7 takes three each of five scenarios.
+# FAULT_POINT=swap takes the points that match, and ONLY=restore the scenarios.
 test-faults: .venv/.dev
-	FAULT_SAMPLE=$(SAMPLE) FAULT_SEED=$(SEED) $(PYTEST) -n 3 --dist load -rP --show-capture=stdout tests/faults
+	FAULT_SAMPLE=$(SAMPLE) FAULT_SCENARIOS=$(SCENARIOS) FAULT_SEED=$(SEED) \
+	    $(PYTEST) -n 3 --dist load -rfEP --show-capture=stdout -k "$(ONLY)" tests/faults
+
+# RUNS random histories, with the seeds from SEED on. As root it also fills disks and mounts them.
+soak: .venv/.dev
+	SOAK_SEED=$(SEED) SOAK_RUNS=$(RUNS) \
+	    $(PYTEST) -n 3 --dist load --maxschedchunk 1 -rfEP --show-capture=stdout -m soak tests/soak
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

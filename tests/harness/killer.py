@@ -1,9 +1,11 @@
 """Runs commands in processes that can be signalled at an exact point. Nothing in the product knows of it.
 
 A point is (change, occurrence, phase). "before" is once the journal says that the change begins, "during" is
-after its first command on a host, and "after" is once it is made but before the journal says so.
+after its first command on a host, and "after" is once it is made but before the journal says so. A number
+stands for whichever point is reached as that one.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -92,10 +94,12 @@ def _instrument(order, folder):
 
     seen, open_changes, real_change, real_command = Counter(), [], Run.change, Host.change
 
+    numbers = itertools.count(1)
+
     def reach(*point):
         with (folder / "points").open("a") as log:
             print(json.dumps(point), file=log)
-        if list(point) == order["at"]:
+        if order["at"] in (list(point), next(numbers)):
             (folder / "reached").touch()
             os.kill(os.getpid(), order["send"])
 
@@ -143,8 +147,8 @@ def _serve():
     import importlib
     import traceback
 
-    for name in ("cli.running", "flows.upgrade", "flows.rollback", "flows.restore", "flows.backup"):
-        importlib.import_module(f"etcdlift.{name}")
+    importlib.import_module("etcdlift.cli.cluster_commands")
+    importlib.import_module("etcdlift.flows.catalog").all_flows()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         order = json.loads(line)

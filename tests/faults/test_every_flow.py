@@ -1,0 +1,96 @@
+"""Kills each other flow that changes a cluster at each of its journalled changes, resumes it, and judges."""
+
+import os
+import re
+from random import Random
+from typing import NamedTuple
+
+import pytest
+
+from etcdlift.cluster.client import ConfigFile
+from etcdlift.profiles import load_profile
+from tests.harness.members import convert_offline
+from tests.soak.operator import Mishap
+from tests.soak.site import Site
+from tests.soak.trial import trial
+
+SAMPLE, SEED = (int(os.environ.get(name) or 0) for name in ("FAULT_SAMPLE", "FAULT_SEED"))
+ONLY = os.environ.get("FAULT_POINT", "")
+
+
+class Scenario(NamedTuple):
+    command: str
+    site: Site = Site(tls="ordinary", profile="openshift")
+    before: str = ""  # a command, or what is done by hand
+
+
+ALONE = Site(members=1, profile="openshift")
+SCENARIOS = {
+    "backup": Scenario("backup", ALONE),
+    "config": Scenario("config --apply"),
+    "defrag": Scenario("defrag --compact", Site("3.4"), "upgrade"),
+    "externalize": Scenario(
+        "externalize", Site(members=1, profile="openshift", embedded=True, tls="ordinary")
+    ),
+    "health": Scenario("health --remediate", before="stop a member"),
+    "purge-v2": Scenario("purge-v2 --fence", ALONE, "upgrade"),
+    "reattach-ttls": Scenario("reattach-ttls", ALONE, "migrate with etcdctl"),
+    "remove-member": Scenario("remove-member etcd2"),
+    "renew-certs": Scenario("renew-certs", Site("3.1", tls="expiring")),
+    "replace-member": Scenario("replace-member etcd2"),
+    "restart": Scenario("restart"),
+    "restore": Scenario("restore BACKUP", before="backup"),
+    "rollback": Scenario("rollback --discard-writes", ALONE, "upgrade --strategy rebuild"),
+    "scale-up": Scenario("scale-up", Site(members=1, spare=2, tls="ordinary", profile="openshift")),
+    "upgrade": Scenario("upgrade --purge-v2 --to 3.3", ALONE),
+}
+
+
+def test_every_flow_that_changes_a_cluster_has_a_scenario():
+    from etcdlift.flows.catalog import all_flows
+
+    changing = {name for name, flow in all_flows().items() if "approved" in flow.parameters.properties}
+    assert {name.replace("-", "_") for name in SCENARIOS} == changing | {"backup"}
+
+
+def prepare(operator, before):
+    host = operator.lab.hosts[-1]
+    if before == "stop a member":
+        host.stop()
+    elif before == "migrate with etcdctl":
+        host.stop(host.master_services[0])
+        convert_offline(operator.lab, host)
+        config = ConfigFile(host.master_config.read_text(), "")
+        host.master_config.write_text(load_profile("openshift").to_v3(config))
+        host.start(host.master_services[0])
+    elif before:
+        operator.carry_out(before.split())
+
+
+@pytest.mark.faults
+@pytest.mark.timeout(7200)
+@pytest.mark.parametrize("flow", SCENARIOS)
+def test_a_killed_run_resumes(make_lab, killer, flow):
+    command, site, before = SCENARIOS[flow]
+
+    def attempt(point):
+        name = " ".join(map(str, [flow, *(point or ())]))
+        replay = (
+            f"make test-faults ONLY='every_flow and {flow}' FAULT_POINT='{name.removeprefix(flow).strip()}'"
+        )
+        with trial(site, make_lab, killer, Random(0), name, replay) as operator:
+            prepare(operator, before)
+            words = command.replace("BACKUP", "".join(operator.backups[:1])).split()
+            _, ran = operator.carry_out(words, point and Mishap("a kill", point), may_roll_back=False)
+            assert ran.status == 0, "it did not come to a good end"
+            assert not point or operator.counts["mishap: a kill"], "it did not reach the point"
+            return ran
+
+    # Only a slow run has a third pass.
+    points = [list(p) for p in attempt(None).points if not (p[0] == "copy first" and p[1] > 2)]
+    assert points
+    points = [point for point in points if re.search(ONLY, " ".join(map(str, point)))]
+    chosen = Random(f"{flow} {SEED}").sample(points, min(SAMPLE, len(points))) if SAMPLE else points
+    for point in chosen:
+        attempt(point)
+    print(f"{flow} has {len(points)} points: {len(chosen)} were tried, and 0 failed")

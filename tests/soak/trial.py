@@ -1,0 +1,38 @@
+"""Runs an operator on a site, and tells what happened if the judge or the test objects."""
+
+import shutil
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.soak.operator import Operator
+from tests.soak.site import built
+
+KEPT = Path(__file__).parents[2] / "build/soak"
+
+
+@contextmanager
+def trial(site, make_lab, killer, random, name, replay):
+    with built(site, make_lab) as world:
+        operator = Operator(world, killer, random)
+        try:
+            yield operator
+        except Exception as error:
+            logs = _keep_logs(world.lab, KEPT / name.replace(" ", "-"))
+            cause = str(error) if isinstance(error, AssertionError) and str(error) else traceback.format_exc()
+            story = [f"  {number}. {line}" for number, line in enumerate(operator.story, 1)]
+            lines = [f"{name}: {cause}", f"The site: {site}", *story, f"Replay: {replay}", f"Logs: {logs}"]
+            (logs / "story").write_text("\n".join(lines))
+            raise pytest.fail.Exception("\n".join(lines), pytrace=False) from None
+
+
+def _keep_logs(lab, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(lab.folder / "commands", folder)
+    for file in [lab.cluster_file, *lab.folder.glob("state/journal*")]:
+        shutil.copy(file, folder)
+    for host in lab.all_hosts:
+        shutil.copytree(host.root / "var/log", folder / host.name)
+    return folder
