@@ -17,7 +17,7 @@ def config(cluster: str, apply: bool = False, approved: bool = False) -> Outcome
         resume_interrupted(job, approved)
         drift = plan_config(job)
         if drift.edits:
-            job.operator.approve(drift_proposal(drift), approved)
+            job.operator.approve(drift_proposal(drift, len(job.cluster.members)), approved)
             back_up(job, reuse=True)
         converge_etcd(job)
         converge_nodes(job)

@@ -22,7 +22,7 @@ def renew_certs(
         resume_interrupted(job, approved)
         plan = certificates.plan(job)
         if plan.members:
-            job.operator.approve(renewal_proposal(plan), approved)
+            job.operator.approve(renewal_proposal(plan, len(job.cluster.members)), approved)
             if plan.has_quorum:
                 back_up(job, reuse=True)
         for batch in plan.batches:

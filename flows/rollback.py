@@ -62,7 +62,7 @@ def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:
         undo_change(job, record, interrupted[0])
     with keeping.giving_up_on_refusal(job.run, record):
         plan = back.plan_way_back(job, record)
-        job.operator.approve(proposal(plan), approved)
+        job.operator.approve(proposal(plan, len(job.cluster.members)), approved)
         keeping.begin(job.run, record)
         if plan.wave or plan.by_snapshot:
             back_up(job, reuse=True)

@@ -136,7 +136,7 @@ def _local(commands: Any) -> None:
     init.add_argument("--inventory", "-i", required=True, type=Path, metavar="FILE", help="INI or YAML")
     init.add_argument("--output", "-o", required=True, type=Path, metavar="CLUSTER", help="the file to write")
     init.add_argument("--name", help="the cluster's name (default: from CLUSTER)")
-    init.add_argument("--profile", metavar="P", help="default: openshift with masters or nodes, else generic")
+    init.add_argument("--profile", metavar="P", help="by default the one that its groups suggest")
 
     summary = "print a local etcd config as it should be on a release"
     convert = _add(commands, "convert-config", summary, "convert_config:convert")

@@ -9,9 +9,10 @@ from etcdlift.operations.upkeep.certificates.plan import Renewal
 from etcdlift.operations.upkeep.certificates.successors import Replacement
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.steps.member_restart import restart_outage
 
 
-def renewal_proposal(plan: Renewal) -> Outcome:
+def renewal_proposal(plan: Renewal, cluster_size: int) -> Outcome:
     steps = ["Back up" if plan.has_quorum else "Take no backup, since etcd cannot be asked for one"]
     if plan.replacements:
         steps.append("Replace these files, and keep the old ones beside them")
@@ -22,6 +23,7 @@ def renewal_proposal(plan: Renewal) -> Outcome:
         if plan.expired:
             steps.append("Writes may pause meanwhile, since a member cannot join peers that have expired")
     steps.append("See what each member serves, and restart one that has not taken up its new certificate")
+    steps += restart_outage(cluster_size)
     parts = [*findings_outcome(plan.findings).parts, _table(plan.replacements), Lines("Steps", steps, "lead")]
     return Outcome("Renew the certificates.", parts=parts)
 

@@ -8,6 +8,7 @@ from etcdlift.cluster.drift import Drift
 from etcdlift.config.diff import config_diff
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Diff, Lines, Outcome, Table
+from etcdlift.steps.member_restart import restart_outage
 
 
 def drift_actions(drift: Drift) -> list[str]:
@@ -27,8 +28,9 @@ def drift_diffs(drift: Drift) -> Outcome:
     return Outcome(data={"config_drift": [edit_json(e) for e in edits]}, parts=[diff_of(e) for e in edits])
 
 
-def drift_proposal(drift: Drift) -> Outcome:
-    steps = Lines("Steps", drift_actions(drift), "lead")
+def drift_proposal(drift: Drift, cluster_size: int) -> Outcome:
+    outage = restart_outage(cluster_size) if set(drift.etcd) - drift.tidied else []
+    steps = Lines("Steps", [*drift_actions(drift), *outage], "lead")
     return Outcome("Converge the configs.", parts=[steps, *drift_diffs(drift).parts])
 
 

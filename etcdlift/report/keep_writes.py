@@ -15,6 +15,7 @@ from etcdlift.report.changes import in_words
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.state.journal import Journal
+from etcdlift.steps.member_restart import Restart, restart_outage
 
 
 def way_back(move: PlannedMove) -> tuple[bool, list[str]]:
@@ -44,7 +45,7 @@ def _will_store_json(client: Client) -> bool:
     return client.profile.to_json(ConfigFile(text, config.source)) == text
 
 
-def proposal(plan: KeepPlan) -> Outcome:
+def proposal(plan: KeepPlan, cluster_size: int) -> Outcome:
     effects = []
     if old := plan.old_release:
         rolling = [
@@ -72,6 +73,8 @@ def proposal(plan: KeepPlan) -> Outcome:
         ]
     if plan.carry and plan.carry.raises_index:
         effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
+    if any(isinstance(change, Restart) for change in plan.changes):
+        effects += restart_outage(cluster_size)
     for host, path in plan.kept_edits:
         effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
     outcome = findings_outcome(plan.findings)

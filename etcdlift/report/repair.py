@@ -45,7 +45,7 @@ def undo_outcome(cluster: str, backup: str, plan: PurgePlan, *, leaves_3_5: bool
         "return_to_v2": restore(first.backup) if first and first.backup else None,
     }
     lines = [
-        "`etcdlift rollback` can undo neither this purge nor a wave before it.",
+        "`etcdlift rollback` can undo neither this purge nor, without --keep-writes, a wave before it.",
         f"To get the v2 keys back, with the clients staying on v3: `{undo['restore_v2']}`",
     ]
     if first and first.backup:

@@ -11,6 +11,7 @@ from etcdlift.operations.upkeep.restart import RestartPlan
 from etcdlift.operations.upkeep.space import Space
 from etcdlift.report.configs import diff_of
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
+from etcdlift.steps.member_restart import restart_outage
 
 _CROWDED = 0.8  # of the quota
 
@@ -25,10 +26,8 @@ def restart_proposal(plan: RestartPlan) -> Outcome:
 
 def restart_costs(cluster_size: int) -> list[str]:
     """Returns what a rolling restart means for the clients."""
-    costs = ["every v3 lease starts again at its full length when the leader changes"]
-    if cluster_size < 3:
-        costs.append(f"ETCD IS DOWN DURING EACH RESTART: a cluster of {cluster_size} needs every member")
-    return costs
+    leases = "every v3 lease starts again at its full length when the leader changes"
+    return [leases, *restart_outage(cluster_size)]
 
 
 def warnings_of(findings: Findings) -> list[Part]:

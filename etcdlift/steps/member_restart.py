@@ -14,6 +14,12 @@ from etcdlift.steps.members import require_startable, start_member, stop_member
 from etcdlift.steps.run import Run
 
 
+def restart_outage(cluster_size: int) -> list[str]:
+    """Returns what a plan with restarts must say of a cluster that has no member to spare."""
+    warning = f"ETCD IS DOWN DURING EACH RESTART: a cluster of {cluster_size} needs every member"
+    return [warning] if cluster_size < 3 else []
+
+
 class Restart(EditsFiles):
     """A restart with new config files. A subclass does more by the two methods that do nothing here."""
 
@@ -41,6 +47,9 @@ class Restart(EditsFiles):
 
     def undo(self, run: Run) -> None:
         self.restart_on_old_files(run)
+
+    def outage(self, run: Run) -> str:
+        return "".join(restart_outage(len(run.members)))
 
     def restart_on_old_files(self, run: Run) -> None:
         member, size = run.member(self.host), len(run.members)

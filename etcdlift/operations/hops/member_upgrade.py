@@ -96,7 +96,8 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
         if self is not changes[0]:
             return ""
         if not needs_rewind(run, changes):
-            return "The upgraded members are restarted on their old release, one at a time."
+            text = "The upgraded members are restarted on their old release, one at a time."
+            return f"{text} {super().outage(run)}".rstrip()
         text = f"The listed clients and all members stop at once, and go back to {self.backup}. "
         if with_old_programs(run.cluster, changes):
             return text + "That backup is staged first, so etcd is down for about as long as a restart takes."
