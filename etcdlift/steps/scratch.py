@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from shlex import join, quote
 
@@ -16,6 +17,7 @@ from etcdlift.cluster import Member
 from etcdlift.etcd import snap
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
+from etcdlift.etcd.v3 import rpc
 from etcdlift.formats.certificates import Authority
 from etcdlift.formats.etcd_log import LINES_TO_READ, cause_or_tail
 from etcdlift.remote import files
@@ -26,6 +28,10 @@ DB = "member/snap/db"
 WAL = "member/wal/0000000000000000-0000000000000000.wal"
 _START_LIMIT = 1800
 _SILENCE_LIMIT = 60  # seconds after which the host takes the run for dead
+# While a v2 key has a TTL, etcd adds two entries a second. With a lower count it would begin the next
+# snapshot of a large store before the last is written, and never answer.
+_DUMP_AFTER = 200
+DUMPING = {"snapshot-count": str(_DUMP_AFTER)}
 _QUICK = {"heartbeat-interval": "20", "election-timeout": "200"}
 
 
@@ -168,17 +174,18 @@ def _remove(member: Member, folder: str) -> None:
 
 def dump_v2(member: Member, data: Path, raft_index: int, into: Path, prepare: str = "") -> None:
     """Writes the whole v2 store in `data` as JSON, which takes an etcd that has replayed the log."""
-    with scratch_etcd(member, data, {"snapshot-count": "1"}, prepare=prepare) as scratch:
+    with scratch_etcd(member, data, DUMPING, prepare=prepare) as scratch:
         write_v2_store(member, scratch, raft_index, into)
 
 
 def write_v2_store(member: Member, scratch: Scratch, raft_index: int, into: Path) -> None:
-    """Does the same with a scratch etcd that runs already, and has a snapshot-count of 1."""
+    """Does the same with a scratch etcd that runs already, with the settings DUMPING."""
+    # Each asks for the alarms, which changes nothing. Together they set a snapshot off.
+    list(scratch.api.v3.pipeline("Alarm", repeat(rpc.AlarmRequest(), _DUMP_AFTER + 1), _DUMP_AFTER))
 
     def write() -> None:
         newest = snap.newest_snap(member.host, scratch.snap_dir)
         if not newest or newest.index < raft_index:
-            scratch.api.v3.alarms(60)  # one more entry, which sets a snapshot off
             raise Transient("the scratch etcd wrote no snapshot", host=member.name)
         with into.open("wb") as file:
             file.writelines(snap.store_in(newest.read(member.host)))

@@ -4,11 +4,15 @@ import base64
 import http.client
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from etcdlift.etcd.snap import newest_snap
+from etcdlift.steps.scratch import DUMPING, scratch_etcd, write_v2_store
 from tests.harness.cluster_file import configure
+from tests.harness.engine import open_run
 from tests.harness.releases import offer_script
 from tests.harness.stores import V2, v3_store
 
@@ -98,3 +102,17 @@ def test_a_scratch_etcd_that_dies_is_quoted_by_its_panic(make_lab, lift):
     broken.replace(lab.hosts[0].binary)
     said = lift("backup", lab.cluster_file, expect=None).err
     assert "panic: the cause" in said and "stack frame" not in said
+
+
+def test_the_etcd_that_writes_out_v2_takes_no_snapshot_after_snapshot(make_lab, lift, tmp_path):
+    """With a million keys, of which some expire, a restore would never get its answer."""
+    lab = make_lab(members=1, tls=False, keys=20)
+    backup = Path(lift("backup", lab.cluster_file, "--json").json["backup"]["path"].removeprefix("file://"))
+    with open_run(lab.cluster_file) as run:
+        run.begin("restore")
+        with scratch_etcd(member := run.members[0], backup / "data", DUMPING) as scratch:
+            write_v2_store(member, scratch, scratch.api.v3.status().raft_index, tmp_path / "v2.json")
+            written = newest_snap(member.host, scratch.snap_dir).index
+            time.sleep(3)
+            assert newest_snap(member.host, scratch.snap_dir).index == written
+    assert b"/lab/sessions" in (tmp_path / "v2.json").read_bytes()

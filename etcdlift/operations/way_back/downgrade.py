@@ -29,11 +29,10 @@ from etcdlift.steps.all_members import MinorityMissing, StopEtcd
 from etcdlift.steps.downtime import ClientsDown, Downtime
 from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Change, Run
-from etcdlift.steps.scratch import DB, Scratch, scratch_etcd, write_v2_store
+from etcdlift.steps.scratch import DB, DUMPING, Scratch, scratch_etcd, write_v2_store
 from etcdlift.steps.stage_data import MemberRecord, StageData
 from etcdlift.steps.swap_data import SwapData, swap
 
-_DUMPING = {"snapshot-count": "1"}  # so that a scratch etcd writes out its v2 store
 _TRIAL = "downgrade-trial"
 
 
@@ -99,7 +98,7 @@ class Downgrade:
         if missing := [member.name for member in run.members if member.name not in outage.records]:
             raise LiftError("the member stopped answering", host=missing[0])
         index, v2 = capture(source, data, run.cluster.tick), self._folder / "v2.json"
-        with scratch_etcd(source, data, _DUMPING) as scratch:
+        with scratch_etcd(source, data, DUMPING) as scratch:
             revision = scratch.api.v3.revision()  # leases may run out here, so all is compared at this one
             save_v3(scratch.api.v3.snapshot(), self._folder / "db", run.cluster.tick)
             v2_index = scratch.api.v2.index()
@@ -165,7 +164,7 @@ def _stage_last(run: Run, outage: DowngradeOutage, sent: Path | None) -> None:
         data, db, v2 = folder / "data", folder / "db", folder / "v2.json"
         index = capture(source, data, run.cluster.tick, v3=False, stopped=True, v3_after=outage.saved_index)
         copy_db = f"mkdir -p data/member/snap; cp {quote(source.snap_dir)}/db data/{DB}"
-        with scratch_etcd(source, data, _DUMPING, prepare=copy_db) as scratch:
+        with scratch_etcd(source, data, DUMPING, prepare=copy_db) as scratch:
             revision, keys = scratch.api.v3.count_now()
             save_v3(scratch.api.v3.snapshot(), db, run.cluster.tick)
             write_v2_store(source, scratch, index, v2)
