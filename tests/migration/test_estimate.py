@@ -6,19 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from etcdlift.operations.migration.estimate import estimate
+from etcdlift.operations.migration.estimate import estimate, jump_seconds
 from etcdlift.spec.migration import MigrationSpec
 from tests.harness.cluster_file import configure
 
 PAGE = (Path(__file__).parents[2] / "docs/benchmark.md").read_text()
-ROW = r"\| {keys:,} \| {strategy} \| ([\d.]+) s \| [\d.]+ \| ([\d.]+) s"
+ROW = r"\| {keys:,} \| {way} \| ([\d.]+) s \| [\d.]+ \| ([\d.]+) s"
 
 
-@pytest.mark.parametrize("strategy", ["online", "rebuild"])
+@pytest.mark.parametrize("way", ["online", "rebuild"])
 @pytest.mark.parametrize(("keys", "value"), [(10_000, 1024), (100_000, 1024), (1_000_000, 100)])
-def test_it_is_within_a_quarter_of_the_benchmark(strategy, keys, value):
-    measured = tuple(map(float, re.search(ROW.format(keys=keys, strategy=strategy), PAGE).groups()))
-    assert estimate(strategy, keys, keys * (value + 37), MigrationSpec()) == pytest.approx(measured, rel=0.25)
+def test_it_is_within_a_quarter_of_the_benchmark(way, keys, value):
+    jumps = way == "online" and keys == 1_000_000  # that size is measured only with its jump
+    row = re.search(ROW.format(keys=keys, way="default" if jumps else way), PAGE)
+    downtime, total = estimate(way, keys, keys * (value + 37), MigrationSpec())
+    total += jump_seconds(3, keys) if jumps else 0
+    assert (downtime, total) == pytest.approx(tuple(map(float, row.groups())), rel=0.25)
 
 
 @pytest.mark.live

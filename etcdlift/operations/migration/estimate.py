@@ -14,8 +14,9 @@ class Cost(NamedTuple):
         return self.fixed + self.per_1000_keys * keys / 1000 + self.per_mb * size / 1e6
 
 
-_DOWNTIME = {"online": Cost(1, 0, 0), "rebuild": Cost(5, 0.065, 0.02)}
-_PREPARATION = {"online": Cost(13, 0.125, 0.2), "rebuild": Cost(19, 0.31, 0.32)}
+_DOWNTIME = {"online": Cost(1, 0, 0), "rebuild": Cost(4, 0.053, 0.1)}
+_PREPARATION = {"online": Cost(13, 0.085, 0.17), "rebuild": Cost(13, 0.23, 0.5)}
+_JUMP_OF_A_MEMBER = Cost(4, 0.012, 0)
 
 
 def estimate(strategy: Strategy, keys: int, size: int, spec: MigrationSpec) -> tuple[int, int]:
@@ -23,3 +24,7 @@ def estimate(strategy: Strategy, keys: int, size: int, spec: MigrationSpec) -> t
     downtime = spec.quiet_period + _DOWNTIME[strategy].of(keys, size)
     paced = keys / spec.rate_limit if spec.rate_limit and strategy == "online" else 0
     return round(downtime), round(downtime + paced + _PREPARATION[strategy].of(keys, size))
+
+
+def jump_seconds(members: int, keys: int) -> int:
+    return round(members * _JUMP_OF_A_MEMBER.of(keys, 0))

@@ -13,6 +13,7 @@ from etcdlift.base import attempt_each
 from etcdlift.cluster import Findings
 from etcdlift.etcd.v3 import V3
 from etcdlift.operations.migration.checks import count_lasting_keys
+from etcdlift.operations.migration.estimate import jump_seconds
 from etcdlift.operations.migration.jump import require_can_jump
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
@@ -21,7 +22,7 @@ from etcdlift.spec.migration import RaiseBy
 _CHECK = "revisions"
 _FEW = 100_000  # writes, which are quicker than restarts
 _AT_ONCE = 10_000
-_WRITES_A_SECOND, _SECONDS_A_MEMBER = 3000, 5  # for the estimate
+_WRITES_A_SECOND = 3000  # for the estimate
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def plan_raising(source: Source, findings: Findings, copied: int) -> Raising:
             findings.warn(_CHECK, what, advice=advice)
         if len(members) < 3:
             findings.warn(_CHECK, "with so few members, etcd stops serving while one restarts for the jump")
-        return Raising("jump", gap, _SECONDS_A_MEMBER * len(members))
+        return Raising("jump", gap, jump_seconds(len(members), source.keys))
     seconds = gap // min(_WRITES_A_SECOND, spec.rate_limit or _WRITES_A_SECOND)
     instead = (
         f"so it is raised by {gap:,} writes, in about {timedelta(seconds=seconds)} while the clients run"
