@@ -82,7 +82,7 @@ def _points_of_no_return(plan: Plan) -> dict[str, str]:
 
 def _no_return(plan: Plan, outcome: Outcome) -> Lines:
     """Words each point of no return. Adds to `outcome` whether there is a way back to v2 without loss."""
-    lines = []
+    lines: list[str] = []
     if plan.migration.move:
         outcome.data["can_keep_writes"], lines = way_back(plan.migration.move)
     steps, points = ["Back up", *_actions(plan)], _points_of_no_return(plan)
