@@ -6,7 +6,7 @@ JSON editor, which holds only what was given.
 
 from typing import Any
 
-from etcdlift.spec.cluster import PROFILE_NAMES
+from etcdlift.spec.cluster import PROFILE_NAMES, ClusterSpec
 
 _SECTIONS = {
     "ssh": ("SSH", '{"user": "admin"}'),
@@ -37,7 +37,8 @@ def flattened(schema: dict[str, Any]) -> dict[str, Any]:
     for name, field in schema["properties"].items():
         if name in _SECTIONS:
             title, example = _SECTIONS[name]
-            about = f"{field['description']}{_SERVED * (name == 'schedules')} For example: {example}"
+            own = ClusterSpec.model_fields[name].description
+            about = f"{own}{_SERVED * (name == 'schedules')} For example: {example}"
             empty: object = [] if name == "applications" else {}
             field = {"title": title, "description": about, "default": empty, "position": field["position"]}
         schema["properties"][name] = {k: v for k, v in field.items() if k != "anyOf"} | _OTHERS.get(name, {})

@@ -1,7 +1,7 @@
 """What the terminal, the run's page and the HTML report share: equal diffs once, and tables that fit."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rich.cells import cell_len
@@ -15,8 +15,22 @@ _HOST = "<host>"
 
 def grouped(parts: Iterable[Part], *, line_numbers: bool = True) -> list[Part]:
     """Returns the parts, with one diff for all hosts whose diffs are equal but for the host's own name."""
-    bare = [_bare(part, line_numbers) if isinstance(part, Diff) else part for part in parts]
-    return _merged(_merged(bare, lambda diff: diff), _nameless)
+    result: list[Part] = []
+    groups: list[tuple[int, list[Diff]]] = []  # each with its place in the result
+    for part in parts:
+        if not isinstance(part, Diff):
+            result.append(part)
+            continue
+        diff = _bare(part, line_numbers)
+        for at, group in groups:
+            if all(other.hosts != diff.hosts for other in group) and (one := _one_for([diff, *group])):
+                result[at] = one
+                group.append(diff)
+                break
+        else:
+            groups.append((len(result), [diff]))
+            result.append(diff)
+    return result
 
 
 def _bare(diff: Diff, line_numbers: bool) -> Diff:
@@ -30,21 +44,15 @@ def _nameless(diff: Diff) -> Diff:
     return replace(diff, path=name.sub(_HOST, diff.path), text=name.sub(_HOST, diff.text))
 
 
-def _merged(parts: Sequence[Part], shared: Callable[[Diff], Diff]) -> list[Part]:
-    """Puts one diff in the place of those on different hosts for which `shared` gives the same."""
-    result: list[Part] = []
-    latest: dict[Diff, tuple[int, set[str]]] = {}
-    for part in parts:
-        if isinstance(part, Diff):
-            common = replace(shared(part), hosts="")
-            at, hosts = latest.get(common, (0, set()))
-            if hosts and part.hosts not in hosts:
-                hosts.add(part.hosts)
-                result[at] = replace(common, hosts=some(hosts))
-                continue
-            latest[common] = len(result), {part.hosts}
-        result.append(part)
-    return result
+def _one_for(diffs: Sequence[Diff]) -> Diff | None:
+    """Tries two hosts' diffs as the pattern, since one's name may be an ordinary word too, as etcd3 is."""
+    for pattern in (diffs[0], *map(_nameless, diffs[:2])):
+        if all(
+            (d.path, d.text) == tuple(t.replace(_HOST, d.hosts) for t in (pattern.path, pattern.text))
+            for d in diffs
+        ):
+            return replace(pattern, hosts=some([diff.hosts for diff in diffs]))
+    return None
 
 
 def cells(table: Table) -> list[list[str]]:

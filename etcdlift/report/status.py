@@ -28,7 +28,7 @@ def status_outcome(status: ClusterStatus) -> Outcome:
     stage, description = _stage(journal.migration)
     lines = [
         description,
-        f"The cluster is in use by {holder}." if holder else "No etcdlift is at work on it.",
+        f"The cluster is in use by {holder}." if holder else "No run is in progress.",
     ]
     lines += [] if holder else map(_interrupted, journal.open_runs)
     lines += [f"{member.host}: {member.problem}" for member in status.members if member.problem]

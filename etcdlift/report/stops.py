@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from etcdlift.base import counted, some
+from etcdlift.base import some
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.report.outcome import Lines, Outcome
@@ -17,12 +17,12 @@ def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
         stakes = f"The clients will be down for about {estimate['downtime_seconds']} s."
         lines += _downtime(move, services, estimate["downtime_seconds"])
     if restarts := _restarts(plan):
-        times = counted(max(restarts.values()), "time")
+        times = "once" if (most := max(restarts.values())) == 1 else f"{most} times"
         if len(plan.statuses) == 1:
             lines.append(f"etcd restarts {times}, and is down for some seconds then: it has one member.")
             stakes += " etcd will be down while it restarts."
         else:
-            lines.append(f"etcd restarts on {some(restarts)}, up to {times} each. It keeps its quorum.")
+            lines.append(f"etcd restarts {times} on {some(restarts)}, in turn. It keeps its quorum.")
     lines += [f"{where} restarts." for where in _by_name(node.service for node in plan.drift.nodes)]
     if move:
         lines.append(f"The move takes about {estimate['total_seconds']} s, on hosts like the benchmark's.")

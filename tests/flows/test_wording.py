@@ -54,6 +54,7 @@ def test_detail_is_named_and_left_to_verbose():
         ({"a": "+urls a,b", "b": "+urls a,b"}, {"a, b": "+urls a,b"}),
         ({"e1": "+/pki/e1.crt", "e2": "+/pki/e2.crt"}, {"e1, e2": "+/pki/<host>.crt"}),
         ({"e1": "+e11", "e2": "+e21"}, {"e1": "+e11", "e2": "+e21"}),
+        ({f"etcd{n}": f"+etcd3 on etcd{n}" for n in (3, 1, 2)}, {"etcd1, etcd2, etcd3": "+etcd3 on <host>"}),
         ({"e1": "+e1"}, {"e1": "+e1"}),
     ],
 )

@@ -20,7 +20,7 @@ def test_the_reference_is_that_of_the_parser():
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     text = page.read_text()
     for block in re.findall(r"```(?:sh|console)\n(.*?)```", text, re.DOTALL):
-        for line in re.findall(r"^ *(?:\$ )?etcdlift (.*)", block, re.MULTILINE):
+        for line in re.findall(r"^ *(?:\$ )?etcdlift ([^>\n]*)", block, re.MULTILINE):
             build_parser().parse_args(shlex.split(line, comments=True))
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / name if name else page
