@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from prefect import get_client
+from prefect import get_client, get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
@@ -42,6 +42,7 @@ def conduct(
         if not (summary.ok and _is_routine(recorder) and recorder.page.says(verdict(result), summary)):
             recorder.page.show(verdict(result), summary, report=report, plan=recorder.plan)
         state = _final_state(recorder, result, recorder.page.message(summary))
+        get_run_logger().info("%s: %s", verdict(result), state.message)  # the page opens on its logs
         now = recorder.page.state()
         if now and (recorder.cancelled or now.is_cancelling()):
             recorder.was_given_up |= now.is_final()

@@ -122,7 +122,7 @@ class Recorder(Operator):
         lines = ["THE CLIENTS ARE STOPPED."] if down else []
         lines += [f"The run is cancelled. {_WINDING_DOWN}"] if self.cancelled else []
         lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")
-        present = Outcome(f"{self._step}.", parts=[Lines("State", lines, "lead")])
+        present = Outcome(f"Its step is: {self._step}.", parts=[Lines("State", lines, "lead")])
         return _STOPPING if self.cancelled else "Running", present
 
     def _await_resume(self, asked: str) -> None:

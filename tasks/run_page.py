@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -38,10 +39,9 @@ class RunPage:
     def show(self, heading: str, outcome: Outcome, *, report: str = "", plan: Outcome | None = None) -> None:
         """Rewrites the summary. The UI lists artifacts in no order, so all the rest follows in that one."""
         outcome = self._worded(outcome)
-        parts = sorted(outcome.parts, key=lambda part: _ORDER[part.weight])
         sections = [f"## {escaped(heading)}", outcome_markdown(Outcome(outcome.summary))]
         sections += [_link(Path(report))] if report else []
-        sections.append(outcome_markdown(Outcome(parts=parts)))
+        sections.append(outcome_markdown(Outcome(parts=outcome.parts)))
         sections += ["## The plan", outcome_markdown(self._worded(plan))] if plan else []
         self._put("summary", "markdown", _description(heading, outcome), "\n\n".join(sections))
 
@@ -70,6 +70,7 @@ class RunPage:
             self._client.set_flow_run_state(self._run.id, fresh, force=True)
 
     def _worded(self, outcome: Outcome) -> Outcome:
+        outcome = replace(outcome, parts=sorted(outcome.parts, key=lambda part: _ORDER[part.weight]))
         return outcome_for_the_ui(outcome) if self._run.deployment_id else outcome
 
     def _key(self, name: str) -> str:

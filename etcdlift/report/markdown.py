@@ -42,7 +42,8 @@ def _listed(lines: Sequence[str]) -> str:
     shown = [line.strip(" ") for line in lines[:MOST_LINES]]
     if all(line.startswith(f"{number}. ") for number, line in enumerate(shown, 1)):
         return "\n".join(f"1. {escaped(line.partition(' ')[2])}" for line in shown)
-    return "\n".join(f"- {escaped(line)}" for line in shown)
+    nested = ["  " * (line[:1] == " " and lines[0][:1] != " ") for line in lines]
+    return "\n".join(f"{indent}- {escaped(line)}" for indent, line in zip(nested, shown, strict=False))
 
 
 def _fenced(lines: Sequence[str], language: str) -> str:

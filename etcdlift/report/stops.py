@@ -19,7 +19,7 @@ def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
     if restarts := _restarts(plan):
         times = "once" if (most := max(restarts.values())) == 1 else f"{most} times"
         if len(plan.statuses) == 1:
-            lines.append(f"etcd restarts {times}, and is down for some seconds then: it has one member.")
+            lines.append(f"etcd restarts {times}. It has one member, so etcd is down for some seconds.")
             stakes += " etcd will be down while it restarts."
         else:
             lines.append(f"etcd restarts {times} on {some(restarts)}, in turn. It keeps its quorum.")
