@@ -134,26 +134,30 @@ class Recorder(Operator):
         deadline = time.monotonic() + APPROVAL_TIMEOUT
         while state and state.is_paused() and time.monotonic() < deadline:
             time.sleep(1)
+            if self.cancelled:
+                break
             if self.job:
                 self.job.run.checkpoint()
             state = self._client.read_flow_run(self.flow_run.id).state
         if self.cancelled or (state and (state.is_cancelling() or state.is_cancelled())):
             self.cancelled = True
-            raise Stopped("the plan was refused")
+            raise Stopped("the plan was refused", advice="retry the run when you are ready")
         if not (paused and state and state.is_running()):
             advice = f"retry the run, and resume it within {APPROVAL_TIMEOUT // 60} minutes"
             raise Refused("the plan was not approved", advice=advice)
 
 
-def _is_no_expected_error(record: logging.LogRecord) -> bool:
-    """Filters out a LiftError's traceback, which would bury the message in the run's log."""
+def _adds_something(record: logging.LogRecord) -> bool:
+    """Filters out a LiftError's traceback and Prefect's line on each step, which would bury our own."""
+    if record.name == "prefect.task_runs" and record.getMessage().startswith("Finished in state"):
+        return False
     return not (record.exc_info and isinstance(record.exc_info[1], LiftError))
 
 
 @contextmanager
 def recording(client: SyncPrefectClient) -> Iterator[Recorder]:
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
-        logging.getLogger(name).addFilter(_is_no_expected_error)
+        logging.getLogger(name).addFilter(_adds_something)
     recorder, over = Recorder(client, current_operator.get()), threading.Event()
     watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)
     watcher.start()

@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etcdlift.base import SERVED_REPORTS
-from etcdlift.cli.prefect_routes import with_our_routes
+from etcdlift.cli.prefect_routes import widen_forms, with_our_routes
 
 _BUSY = 503
 _TRIES = 50
@@ -96,6 +96,8 @@ def _serve(listener: int, ui: bool) -> None:
             await super().main_loop()
 
     app = with_our_routes(retrying(create_app(ephemeral=not ui)), Path(os.environ[SERVED_REPORTS]))
+    if ui:
+        widen_forms(Path(os.environ["PREFECT_SERVER_UI_STATIC_DIRECTORY"]))
     config = uvicorn.Config(app, log_level="error")
     Server(config).run([socket.socket(fileno=listener)])
 

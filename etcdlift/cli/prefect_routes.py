@@ -1,4 +1,4 @@
-"""What etcdlift's own Prefect server answers beyond Prefect."""
+"""What etcdlift's own Prefect server adds to Prefect."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _NOT_FOUND = 404
 _PAGE_HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
+# Prefect keeps 250 px beside a block's form on any screen, which leaves a phone one letter to a line.
+_ON_PHONES = b'\n@media (max-width:767px){[class*="1fr)_250px]"]{grid-template-columns:minmax(0,1fr)!important}}'
 
 
 def with_our_routes(app: ASGIApp, reports: Path) -> ASGIApp:
@@ -33,3 +35,10 @@ def with_our_routes(app: ASGIApp, reports: Path) -> ASGIApp:
         await app(scope, receive, send)
 
     return serve
+
+
+def widen_forms(static: Path) -> None:
+    """Adds a rule to our own copy of the UI's style sheets."""
+    for sheet in static.glob("*/assets/index-*.css"):
+        if not (rules := sheet.read_bytes()).endswith(_ON_PHONES):
+            sheet.write_bytes(rules + _ON_PHONES)

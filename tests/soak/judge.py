@@ -118,8 +118,13 @@ class Judge:
             thread.join()
 
     def require_quorum_kept(self, counts, size, plans):
-        if min(counts, default=size) <= size // 2 and not _SAYS_OUTAGE.search(plans):
-            raise Guilty(f"only {min(counts)} of {size} members ran at one moment, and no plan said so")
+        """`size` is the cluster's before the command, which may have made it smaller."""
+        fewest = min(counts, default=size)
+        if fewest <= size // 2 and not _SAYS_OUTAGE.search(plans):
+            with suppress(NoAnswer):
+                size = min(size, len(self._wire.members()))
+            if fewest <= size // 2:
+                raise Guilty(f"only {fewest} of {size} members ran at one moment, and no plan said so")
 
     def require_data(self, given_up=0, restored_to=None):
         """Requires equal members that hold every acknowledged write, but for those that were given up.
@@ -164,7 +169,15 @@ class Judge:
         """Returns by when each lease of a client's key ends, by its id."""
         keys = {key for client in (*self.listed, *self._others) for key in client.ledger.copy()}
         leases = {kv["lease"] for key, kv in v3.items() if "lease" in kv and key in keys}
-        return {n: self._wire.v3(url, "lease", "timetolive", f"{n:x}")["ttl"] + time.time() for n in leases}
+        return {lease: self._life(url, lease) + time.time() for lease in leases}
+
+    def _life(self, url, lease):
+        try:
+            return self._wire.v3(url, "lease", "timetolive", f"{lease:x}")["ttl"]
+        except NoAnswer as fault:
+            if "lease not found" in str(fault):  # as 3.1 says of one that has ended
+                return 0
+            raise
 
 
 def _listening():

@@ -76,7 +76,7 @@ class Operator:
         judge.require_no_secret(ran.out + ran.err)
         self._plans += ran.err
         if not (self._half_done or (struck and mishap.kind in ("a member down", "a host down", "a reboot"))):
-            judge.require_quorum_kept(counts, self.size - (words[0] == "remove-member"), self._plans)
+            judge.require_quorum_kept(counts, self.size, self._plans)
         if ran.status not in (0, 1, 2, 3) and not (struck and ran.status == -send):
             raise Guilty(f"exit status {ran.status}")
         if before and (ran.status == 2 or looks):
