@@ -33,9 +33,13 @@ test-faults: .venv/.dev
 	    $(PYTEST) -n 3 --dist load -rfEP --show-capture=stdout -k "$(ONLY)" tests/faults
 
 # RUNS random histories, with the seeds from SEED on. As root it also fills disks and mounts them.
+# Prefect's server keeps no events and no task runs then, which would take a fifth of the time.
+soak: export PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED = false
+soak: export PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED = false
+soak: export PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED = false
 soak: .venv/.dev
 	SOAK_SEED=$(SEED) SOAK_RUNS=$(RUNS) \
-	    $(PYTEST) -n 3 --dist load --maxschedchunk 1 -rfEP --show-capture=stdout -m soak tests/soak
+	    $(PYTEST) -n 4 --dist load --maxschedchunk 1 -rfEP --show-capture=stdout -m soak tests/soak
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

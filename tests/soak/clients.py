@@ -99,7 +99,7 @@ class Application(Writer):
     """A listed client. The cluster file's own commands stop it, start it and switch its API."""
 
     def __init__(self, wire, folder):
-        super().__init__(wire, "app", 0.4, 2)
+        super().__init__(wire, "app", 0.6, 2)
         self.flag, self.config, self._turn = folder / "app-runs", folder / "app-api", folder / "app-turn"
         self.flag.touch()
         self.config.write_text("2\n")

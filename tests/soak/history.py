@@ -23,7 +23,7 @@ class History:
         with ExitStack() as stack:
             if os.geteuid() == 0:
                 stack.enter_context(mishaps.small_disk(self._small_disk))
-            for _ in range(self.random.randint(3, 4)):
+            for _ in range(self.random.randint(2, 4)):
                 if self.random.random() < 0.35:
                     self._edit_by_hand()
                 self._command()

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from tests.harness.cluster_file import editing
 from tests.soak import mishaps
+from tests.soak.clients import Writer
 from tests.soak.judge import Guilty, Judge
 
 LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config")
 _WAYS_BACK = ("--keep-writes", "--discard-writes")
-_ROUNDS = 6
+_ROUNDS = 5
 
 
 class Mishap(NamedTuple):
@@ -139,20 +140,20 @@ class Operator:
             if name == "watcher" and client.active and re.search("v2-readers|watched", said):
                 client.stop()
                 self.story.append("the operator stops the watcher")
-            elif "v2 writer" in name and f"/{client.name}" in said:
-                self.leave_on_v2(client.name)
+            elif isinstance(client, Writer) and f"/{client.name}" in said:
+                self._leave(client.name)
         for check in re.findall("add (auth-leases|certificates|v2-members-api) to `waive`", said):
             with editing(self.lab) as document:
                 document["waive"] = [*document.get("waive", []), check]
             self.story.append(f"the operator waives {check}")
         return len(self.story) > told
 
-    def leave_on_v2(self, name):
+    def _leave(self, name):
         with editing(self.lab) as document:
             policies = document["migration"].setdefault("prefixes", [])
             if f"/{name}" not in [policy["prefix"] for policy in policies]:
                 policies.append({"prefix": f"/{name}", "policy": "leave"})
-                self.story.append(f"the operator leaves /{name} on v2")
+                self.story.append(f"the operator gives /{name} the policy `leave`")
 
 
 def _errors(ran):

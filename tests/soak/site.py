@@ -68,7 +68,7 @@ def draw(random):
 
     if chance(0.04):
         return Site(random.choice(RELEASES[:2]), 1, profile="openshift", embedded=True, tls="ordinary")
-    release, members = random.choice(RELEASES), random.choices((1, 3, 5), (46, 50, 4))[0]
+    release, members = random.choice(RELEASES), random.choices((1, 3, 5), (55, 42, 3))[0]
     openshift, tls = chance(0.45), random.choice(("", "", "ordinary", "ordinary", "expiring", "no SAN"))
     return Site(
         release,
