@@ -2,6 +2,7 @@ from etcdlift.base import counted
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.recovery import rollback
 from etcdlift.recovery.rollback import Rollback
+from etcdlift.report.changes import in_words
 from etcdlift.report.recovery import left_in_v3, rolled_back
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.run import Change
@@ -17,8 +18,12 @@ def plan_rollback(job: Job) -> Rollback | None:
     return plan
 
 
-@step("Undo {change}")
 def undo_change(job: Job, record: RunRecord, change: Change) -> None:
+    _undo(job, in_words(change), record, change)
+
+
+@step("Undo {what}")
+def _undo(job: Job, what: str, record: RunRecord, change: Change) -> None:
     """Undoes one journalled change."""
     if change.state == "undone":
         job.note("undone with an earlier one")

@@ -29,12 +29,23 @@ def require_allowed(run: Run, writes: Count) -> None:
     """Raises WouldDiscard unless no write is lost or --discard-writes was given. Records the count."""
     if writes and not run.record.may_discard_writes:
         raise WouldDiscard(writes)
+    writes += _recorded(run.record, "gone")
+    run.record.target["last_count"] = to_json(writes)
     run.record.target["discarded"] = to_json(most([writes, discarded(run.record)]))
+
+
+def note_gone(run: Run) -> None:
+    """Records that the writes of the last count are gone, so that a later count adds to it."""
+    run.record.target["gone"] = run.record.target.get("last_count", 0)
 
 
 def discarded(record: RunRecord) -> Count:
     """Returns the most that this rollback has been allowed to discard."""
-    count = record.target.get("discarded", 0)
+    return _recorded(record, "discarded")
+
+
+def _recorded(record: RunRecord, name: str) -> Count:
+    count = record.target.get(name, 0)
     return Unknown() if count is None else int(count)
 
 

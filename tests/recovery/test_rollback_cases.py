@@ -58,3 +58,17 @@ def test_a_rewind_does_not_put_force_new_cluster_back(make_lab, lift, killer):
     run.go_on().wait(0)
     assert "etcd2 keeps its new config" in lift("rollback", lab.cluster_file, "--yes").err
     assert running(lab) == [release("3.3")] * 3 and len(lab.etcdctl("member", "list").splitlines()) == 3
+
+
+def test_writes_from_before_and_after_a_hops_backup_are_both_counted(make_lab, killer):
+    lab = make_lab(members=1, tls=False, keys=5, ttl_share=0)
+    lab.offer("3.3")
+
+    def writing(count, at, *words):
+        run = killer.freeze(words[0], configure(lab), "--yes", *words[1:], at=at)
+        for number in range(count):
+            lab.etcdctl("put", f"/lab/settings/{words[0]}-{number}", "x")
+        return run.go_on().wait(0).json
+
+    writing(2, ("downtime", 1, "after"), "upgrade", "--to", "3.3")
+    assert writing(5, ("undo", 1, "before"), "rollback", "--discard-writes")["discarded_writes"] == 7

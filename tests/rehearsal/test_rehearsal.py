@@ -91,7 +91,7 @@ def test_it_finds_the_faults_that_the_upgrade_then_meets(make_lab, lift):
     ran = lift("rehearse", lab.cluster_file, "--to", "3.4", expect=3)
     assert "Upgrade: etcd1: " in ran.out and "panic: a planted fault" in ran.out
     assert "Leases" in ran.out and "again to resume" not in ran.out
-    assert "ok  Copy: Undo cut-over" in ran.err
+    assert "ok  Copy: Undo the cut-over" in ran.err
     assert pids(lab) == before[0] and config_files(lab) == before[3]
     assert "a planted fault" in lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", expect=1).err
 

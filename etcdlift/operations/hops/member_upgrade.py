@@ -27,7 +27,7 @@ from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Run
 from etcdlift.steps.stage_data import StageData
-from etcdlift.steps.stop_writers import WouldDiscard, stop_writers
+from etcdlift.steps.stop_writers import WouldDiscard, note_gone, stop_writers
 
 
 class UpgradeEtcd(Restart, ReplacesPrograms):
@@ -158,6 +158,7 @@ def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
         downtime.end_on_other_data(paused=first.paused)
         for change in changes:
             change.state = "undone"
+        note_gone(run)
         run.save()
 
 
