@@ -18,14 +18,13 @@ from prefect.client.schemas.sorting import ArtifactSort
 from prefect.exceptions import PrefectException
 
 from etcdlift.base import SERVED_REPORTS
-from etcdlift.report import summary
+from etcdlift.report import layout, summary
 from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.parameters import outcome_for_the_ui
 from etcdlift.spec.load import slug
 
 SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
-_ORDER = {"lead": 0, "plain": 1, "detail": 2}
 
 
 class RunPage:
@@ -70,7 +69,7 @@ class RunPage:
             self._client.set_flow_run_state(self._run.id, fresh, force=True)
 
     def _worded(self, outcome: Outcome) -> Outcome:
-        outcome = replace(outcome, parts=sorted(outcome.parts, key=lambda part: _ORDER[part.weight]))
+        outcome = replace(outcome, parts=layout.by_weight(outcome.parts))
         return outcome_for_the_ui(outcome) if self._run.deployment_id else outcome
 
     def _key(self, name: str) -> str:

@@ -9,7 +9,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _NOT_FOUND = 404
 _PAGE_HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
 # Prefect keeps 250 px beside a block's form on any screen, which leaves a phone one letter to a line.
-_ON_PHONES = b'\n@media (max-width:767px){[class*="1fr)_250px]"]{grid-template-columns:minmax(0,1fr)!important}}'
+_ON_PHONES = b"""
+@media (max-width: 767px) {
+  [class*="1fr)_250px]"] { grid-template-columns: minmax(0, 1fr) !important }
+  .prose { overflow-wrap: anywhere }
+}"""
 
 
 def with_our_routes(app: ASGIApp, reports: Path) -> ASGIApp:

@@ -55,7 +55,7 @@ def render_report(
     attempt: Attempt, cluster: str, result: Outcome | LiftError, began: float, ended: float
 ) -> str:
     outcome = result if isinstance(result, Outcome) else attempt.outcome
-    record, parts = attempt.record, layout.grouped(outcome.parts)
+    record, parts = attempt.record, layout.grouped(layout.by_weight(outcome.parts))
     down = downtime(attempt.outcome, record, ended)
     hosts: dict[str, list[Span]] = {}
     for change in record.changes:

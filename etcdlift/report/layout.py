@@ -3,14 +3,19 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from rich.cells import cell_len
 
 from etcdlift.base import some
-from etcdlift.report.outcome import Diff, Part, Table, cell_text
+from etcdlift.report.outcome import Diff, Part, Table, Weight, cell_text
 
 GAP = 2  # between columns, and before the first
 _HOST = "<host>"
+
+
+def by_weight(parts: Iterable[Part]) -> list[Part]:
+    return sorted(parts, key=lambda part: get_args(Weight).index(part.weight))
 
 
 def grouped(parts: Iterable[Part], *, line_numbers: bool = True) -> list[Part]:

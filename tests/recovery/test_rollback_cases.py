@@ -72,3 +72,14 @@ def test_writes_from_before_and_after_a_hops_backup_are_both_counted(make_lab, k
 
     writing(2, ("downtime", 1, "after"), "upgrade", "--to", "3.3")
     assert writing(5, ("undo", 1, "before"), "rollback", "--discard-writes")["discarded_writes"] == 7
+
+
+def test_the_old_release_is_not_started_on_new_data_when_no_member_answers(make_lab, killer):
+    lab = make_lab(members=1, tls=False, keys=0)
+    lab.offer("3.3")
+    lab.etcdctl("put", "kept", "x")
+    killer.run("upgrade", configure(lab), "--yes", "--to", "3.3")
+    run = killer.freeze("rollback", lab.cluster_file, "--yes", "--discard-writes", at=("undo", 1, "before"))
+    lab.hosts[0].stop()
+    run.go_on().wait(0)
+    assert running(lab) == [release("3.2")] and "kept" in v3_store(lab)

@@ -129,7 +129,10 @@ def needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
     if changes[0].rewinding is not None or run.record.find(StopEtcd, key=changes[0].backup):
         return True  # one has begun, so the members may have been stopped for it
     old = min(change.old for change in changes).series
-    if (highest_seen(run.members) or old) > old:
+    if not (seen := highest_seen(run.members)):  # no member can tell, and the old etcd might not start
+        newer = {change.host for change in changes if Release.parse(change.key).series > old}
+        return newer >= {member.name for member in run.members}
+    if seen > old:
         return True
     running = attempt_each(lambda member: member.api.v3.status().release.series, run.members)
     return all(isinstance(series, tuple) and series > old for series in running)
