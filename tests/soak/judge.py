@@ -156,6 +156,11 @@ class Judge:
         for url in members[1:]:
             if self._wire.v3_keys(url, revision)[0] != v3:
                 raise Guilty(f"{url} and {members[0]} differ in v3 at revision {revision}")
+            there, here = (
+                self._wire.v3(one, "get", "any")["header"]["revision"] for one in (url, members[0])
+            )
+            if not revision <= there <= here:
+                raise Guilty(f"{url} and {members[0]} differ in v3: their revisions are {there} and {here}")
             own = self._wire.v2_nodes(url, self._hidden)[0]
             for key, node in own.items():  # one that it lacks may have been deleted since
                 if node["modifiedIndex"] <= index and node.get("value") != v2.get(key, {}).get("value"):
