@@ -117,6 +117,9 @@ def _instrument(order, folder):
 
     def command(self, script, what, **options):
         result = real_command(self, script, what, **options)
+        if order["words"][0] in ("backup", "health") and "journal" not in what:  # they journal no change
+            seen["command"] += 1
+            reach("command", seen["command"], "after")
         with suppress(IndexError):
             if "journal" not in what:
                 reach(*open_changes.pop(), "during")

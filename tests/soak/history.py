@@ -45,7 +45,7 @@ class History:
             kind = "a kill" if kind == "a full disk" and os.geteuid() else kind
             points = _POINTS.get(words[0], 6) + (len(members) - 1) * (3 + 3 * ("--to" in words))
             host = self._small_disk if kind == "a full disk" else random.choice(members)
-            mishap = Mishap(kind, random.randint(1, 3 if words[0] in ("backup", "health") else points), host)
+            mishap = Mishap(kind, random.randint(1, 4 if words[0] in ("backup", "health") else points), host)
         detour = [random.choice(("backup", "status", "restart", "plan"))] if random.random() < 0.25 else None
         words, ran = self.operator.carry_out(words, mishap, detour)
         if ran.status == 0 and words[0] not in (*LOOKING[:-1], "backup", "rehearse", "restart", "defrag"):
