@@ -107,7 +107,7 @@ class Operator:
             where = f" on {mishap.host.name}" if mishap.kind in mishaps.HARMS else ""
             self.story[-1] += f", with {mishap.kind}{where} at {' '.join(map(str, point))}"
             self.counts[f"mishap: {mishap.kind}"] += 1
-        said = (ran.json.get("summary") or ran.json.get("error")) if ran.out else ""
+        said = ran.json.get("summary", ran.json.get("error")) if ran.out else ""
         self.story[-1] += f" -> {ran.status if ran.status >= 0 else 'killed'} {' '.join(said.split())[:300]}"
         ending = {0: "succeeded", 1: "failed", 2: "refused", 3: "found something"}.get(ran.status, "killed")
         self.counts.update([f"commands: {ending}", *[f"succeeded: {words[0]}"] * (ran.status == 0)])
