@@ -52,9 +52,7 @@ class EtcdCluster(Block, ClusterSpec):
         """Stores of each section only what was given, as a cluster file does."""
         document = super()._to_block_document(*args, **options)
         given = self.model_dump(mode="json", exclude_unset=True)
-        document.data |= {
-            name: given.get(name, [] if name == "applications" else {}) for name in form.SECTIONS
-        }
+        document.data |= {name: given.get(name, form.empty(name)) for name in form.SECTIONS}
         document.data["overrides"] = list_overrides(self) if looks_filled_in(self) else []
         return document
 

@@ -32,6 +32,10 @@ _OTHERS: dict[str, dict[str, Any]] = {
 _SERVED = " `etcdlift serve` follows an edit within 10 s. Work pools have schedules of their own."
 
 
+def empty(section: str) -> object:
+    return [] if section == "applications" else {}
+
+
 def flattened(schema: dict[str, Any]) -> dict[str, Any]:
     """Returns the block's JSON schema with no nested field."""
     for name, field in schema["properties"].items():
@@ -39,7 +43,7 @@ def flattened(schema: dict[str, Any]) -> dict[str, Any]:
             title, example = _SECTIONS[name]
             own = ClusterSpec.model_fields[name].description
             about = f"{own}{_SERVED * (name == 'schedules')} For example: {example}"
-            empty: object = [] if name == "applications" else {}
-            field = {"title": title, "description": about, "default": empty, "position": field["position"]}
+            place = field["position"]
+            field = {"title": title, "description": about, "default": empty(name), "position": place}
         schema["properties"][name] = {k: v for k, v in field.items() if k != "anyOf"} | _OTHERS.get(name, {})
     return {key: value for key, value in schema.items() if key != "definitions"}

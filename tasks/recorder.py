@@ -19,7 +19,7 @@ from prefect.states import Paused, Running
 from etcdlift.base import LiftError, Refused, Stopped, printable
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.steps.run import Change
+from etcdlift.steps.run import clients_are_down
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
 
@@ -117,9 +117,7 @@ class Recorder(Operator):
 
     def _present(self) -> tuple[str, Outcome]:
         """Returns what the page says meanwhile, which stays there if this machine dies."""
-        record = self.job.run.record if self.job else None
-        down = record and any(change.keeps_clients_down(record) for change in record.all_of(Change))
-        lines = ["THE CLIENTS ARE STOPPED."] if down else []
+        lines = ["THE CLIENTS ARE STOPPED."] if self.job and clients_are_down(self.job.run.record) else []
         lines += [f"The run is cancelled. {_WINDING_DOWN}"] if self.cancelled else []
         lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")
         present = Outcome(f"Its step is: {self._step}.", parts=[Lines("State", lines, "lead")])

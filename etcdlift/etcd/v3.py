@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from etcdlift.base import Release
@@ -70,6 +71,10 @@ class V3(Channel):
         """Returns the active alarms. It goes through raft, so it proves quorum and a caught-up member."""
         names = {1: "NOSPACE", 2: "CORRUPT"}
         return sorted({names.get(alarm.alarm, "unknown") for alarm in self.raised_alarms(timeout)})
+
+    def add_log_entries(self, count: int) -> None:
+        """Asks for the alarms that often. Each request is a log entry, and changes nothing."""
+        list(self.pipeline("Alarm", repeat(rpc.AlarmRequest(action=rpc.AlarmRequest.GET), count), 200))
 
     def settled_status(self) -> Status:
         """Returns a status whose raft index covers all acknowledged writes, once this member applied it."""

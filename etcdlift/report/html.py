@@ -80,7 +80,7 @@ def render_report(
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else cell_text(value),
     )
-    environment.filters |= {"place": place, "utc": _utc, "quoted": shlex.quote, "in_words": in_words}
+    environment.filters |= {"place": place, "utc": layout.utc, "quoted": shlex.quote, "in_words": in_words}
     template = resources.files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         version=__version__,
@@ -99,7 +99,3 @@ def render_report(
         undoable=record.flow not in ("rollback", *ROUTINE)
         and any(c.changes_cluster for c in record.standing),
     )
-
-
-def _utc(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(moment))

@@ -1,15 +1,15 @@
 """What `status` and `verify` show."""
 
-import time
 from dataclasses import asdict, astuple, replace
 
 from etcdlift.base.names import spelled_out
 from etcdlift.operations.upgrade.status import ClusterStatus, MemberStatus
 from etcdlift.report.changes import in_words
 from etcdlift.report.findings import findings_outcome
+from etcdlift.report.layout import utc
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.state.journal import Migration, RunRecord
-from etcdlift.steps.run import Change
+from etcdlift.steps.run import clients_are_down
 from etcdlift.verification.audit import Audit
 
 _COLUMNS = ("Host", "Health", "etcd", "Role", "v2 API", "v3 revision", "v3 MB", "Raft index")
@@ -41,7 +41,7 @@ def status_outcome(status: ClusterStatus) -> Outcome:
         shown = [astuple(entry) for entry in prefixes[:_LISTED]]
         more = [(f"and {len(prefixes) - _LISTED} more", None, None)] if len(prefixes) > _LISTED else []
         parts.append(Table("Prefixes", ("Prefix", "State", "Wave"), [*shown, *more]))
-    if rows := [[_utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
+    if rows := [[utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
         parts.append(Table("Last runs", ("Began (UTC)", "Command", "Result", "Run"), rows))
     runs = [
         {"id": record.id, "flow": record.flow, "state": record.state, "backups": record.backups}
@@ -67,7 +67,7 @@ def _row(member: MemberStatus) -> list[object]:
 def _interrupted(record: RunRecord) -> str:
     during = " and ".join(dict.fromkeys(map(in_words, record.unfinished)))
     stopped = f"The {record.resumed_by} was interrupted" + (f" during {during}" if during else "")
-    if any(change.keeps_clients_down(record) for change in record.all_of(Change)):
+    if clients_are_down(record):
         stopped += ", so THE CLIENTS MAY BE STOPPED"
     return f"{stopped}. Run `etcdlift {record.resumed_by}` again to finish it."
 
@@ -79,11 +79,7 @@ def _stage(migration: Migration | None) -> tuple[str, str]:
     whose = f"The clients of wave {migration.number}" if migration.previous else "The clients"
     if not migration.cut_over_at:
         return "copying", f"{whose} are still on v2. The copy to v3 ({migration.strategy}) has begun."
-    return "cut-over", f"{whose} are on v3 since {_utc(migration.cut_over_at)} UTC ({migration.strategy})."
-
-
-def _utc(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(moment))
+    return "cut-over", f"{whose} are on v3 since {utc(migration.cut_over_at)} UTC ({migration.strategy})."
 
 
 def audit_outcome(audit: Audit) -> Outcome:

@@ -1,13 +1,11 @@
 """Makes members take a raft snapshot, which etcd has no call for."""
 
-import itertools
 from collections.abc import Sequence
 
 from etcdlift.base import LiftError, Refused, each
 from etcdlift.cluster import Member, pick, probe
 from etcdlift.cluster.stored_v2 import PURGE, replays_v2_requests, stored_v2
 from etcdlift.etcd.snap import newest_snap
-from etcdlift.etcd.v3 import rpc
 
 _SNAPSHOT_COUNT = "100000"  # 3.5's default, and the highest
 _BATCH = 2000
@@ -29,14 +27,13 @@ def without_snapshot(members: Sequence[Member], since: int = 0) -> list[Member]:
 def force_snapshots(members: Sequence[Member], since: int = 0) -> list[Member]:
     """Adds log entries until each member has a snapshot at or after `since`. Returns those that took none.
 
-    etcd takes one every snapshot-count entries. Asking for the alarms adds an entry and changes nothing.
+    etcd takes one every snapshot-count entries.
     """
     v3, count = pick(members, leader=True).api.v3, snapshot_count(members)
-    request = rpc.AlarmRequest(action=rpc.AlarmRequest.GET)
     for _ in range(count // _BATCH + 10):
         if not without_snapshot(members, since):
             return []
-        list(v3.pipeline("Alarm", itertools.repeat(request, min(count + 1, _BATCH)), 200))
+        v3.add_log_entries(min(count + 1, _BATCH))
     return without_snapshot(members, since)
 
 

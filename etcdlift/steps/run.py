@@ -66,6 +66,10 @@ class Change(JournalEntry):
         return False
 
 
+def clients_are_down(record: RunRecord) -> bool:
+    return any(change.keeps_clients_down(record) for change in record.all_of(Change))
+
+
 def _has_begun(rollback: RunRecord) -> bool:
     return any(c.kind == "undo" or (rollback.keeps_writes and c.changes_cluster) for c in rollback.changes)
 
@@ -182,6 +186,5 @@ class Run:
 
     def require_window(self, what: str) -> None:
         """Raises Stopped once the window has ended, unless the clients are down: then going on is quicker."""
-        down = any(change.keeps_clients_down(self.record) for change in self.record.all_of(Change))
-        if self.not_after and time.time() > self.not_after.timestamp() and not down:
+        if self.not_after and time.time() > self.not_after.timestamp() and not clients_are_down(self.record):
             raise Stopped(f"the maintenance window ended at {self.not_after}, so {what} did not begin")

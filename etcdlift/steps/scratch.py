@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from shlex import join, quote
 
@@ -17,7 +16,6 @@ from etcdlift.cluster import Member
 from etcdlift.etcd import snap
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
-from etcdlift.etcd.v3 import rpc
 from etcdlift.formats.certificates import Authority
 from etcdlift.formats.etcd_log import LINES_TO_READ, cause_or_tail
 from etcdlift.remote import files
@@ -180,8 +178,7 @@ def dump_v2(member: Member, data: Path, raft_index: int, into: Path, prepare: st
 
 def write_v2_store(member: Member, scratch: Scratch, raft_index: int, into: Path) -> None:
     """Does the same with a scratch etcd that runs already, with the settings DUMPING."""
-    # Each asks for the alarms, which changes nothing. Together they set a snapshot off.
-    list(scratch.api.v3.pipeline("Alarm", repeat(rpc.AlarmRequest(), _DUMP_AFTER + 1), _DUMP_AFTER))
+    scratch.api.v3.add_log_entries(_DUMP_AFTER + 1)  # which sets a snapshot off
 
     def write() -> None:
         newest = snap.newest_snap(member.host, scratch.snap_dir)

@@ -56,11 +56,18 @@ def test_detail_is_named_and_left_to_verbose():
         ({"e1": "+e11", "e2": "+e21"}, {"e1": "+e11", "e2": "+e21"}),
         ({f"etcd{n}": f"+etcd3 on etcd{n}" for n in (3, 1, 2)}, {"etcd1, etcd2, etcd3": "+etcd3 on <host>"}),
         ({"e1": "+e1"}, {"e1": "+e1"}),
+        ({"a": "+<host> a", "b": "+b b"}, {"a": "+<host> a", "b": "+b b"}),
     ],
 )
 def test_equal_diffs_are_shown_once(diffs, shown):
     parts = grouped(Diff(host, "/f", f"--- /f\n+++ /f\n{text}") for host, text in diffs.items())
     assert {diff.hosts: diff.text for diff in parts} == shown
+
+
+def test_grouped_diffs_keep_their_place_and_a_hosts_repeat_is_shown_again():
+    hop = [Diff(host, "/f", "+x") for host in "ab"]
+    first, second, both = Lines("1", []), Lines("2", []), Diff("a, b", "/f", "+x")
+    assert grouped([first, *hop, second, *hop]) == [first, both, second, both]
 
 
 @pytest.mark.parametrize(
