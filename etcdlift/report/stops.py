@@ -8,6 +8,7 @@ from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.runtime.interface import Runtime
+from etcdlift.steps.member_restart import restart_outage
 
 
 def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
@@ -18,8 +19,8 @@ def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
         lines += _downtime(move, services, estimate["downtime_seconds"])
     if restarts := _restarts(plan):
         times = "once" if (most := max(restarts.values())) == 1 else f"{most} times"
-        if len(plan.statuses) == 1:
-            lines.append(f"etcd restarts {times}. It has one member, so etcd is down for some seconds.")
+        if outage := restart_outage(len(plan.statuses)):
+            lines += [f"etcd restarts {times}.", *outage]
             stakes += " etcd will be down while it restarts."
         else:
             lines.append(f"etcd restarts {times} on {some(restarts)}, in turn. It keeps its quorum.")

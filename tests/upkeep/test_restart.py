@@ -36,3 +36,10 @@ def test_a_full_cluster_is_restarted_unless_a_member_would_lose_its_data(make_la
     ran = lift("restart", lab.cluster_file, "--yes", "--json")
     assert ran.json["out_of_space"] and "ETCD IS DOWN" in ran.err
     assert pids(lab) != before and "NOSPACE" in lab.etcdctl("alarm", "list")
+
+
+def test_each_plan_that_restarts_the_only_member_says_that_etcd_is_down(make_lab, lift):
+    lab = make_lab(members=1, keys=0)
+    for command, *flags in (("config", "--apply"), ("rollback",), ("renew-certs",), ("upgrade",)):
+        assert "ETCD IS DOWN" in lift(command, lab.cluster_file, *flags, "--yes", "--json").err, command
+    assert "ETCD IS DOWN" in lift("rollback", lab.cluster_file, "--keep-writes", "--yes", "--json").err
