@@ -15,7 +15,7 @@ from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, needs_rewind, u
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
-from etcdlift.operations.repair.purge import moved_wave
+from etcdlift.operations.repair.purge import PurgeV2, moved_wave
 from etcdlift.operations.upgrade.late_leases import RenewLeases
 from etcdlift.operations.way_back import checks
 from etcdlift.operations.way_back.carry import Carry, CarryBack
@@ -188,7 +188,7 @@ def offering_both(run: Run) -> Iterator[None]:
         elif upgrades_in(record) or _wave_of(run.journal, record):
             if isinstance(refusal, WouldDiscard):
                 refusal.advice = _BOTH
-            elif record is not rollback.run_to_undo(run.journal):
+            elif record is not rollback.run_to_undo(run.journal) or record.find(PurgeV2):
                 refusal.advice += f", or undo the upgrade {record.id} with `etcdlift rollback --keep-writes`"
         elif isinstance(refusal, WouldDiscard):
             finish = "finish the cut-over with `etcdlift upgrade`, and then roll back with --keep-writes"

@@ -6,9 +6,11 @@ from typing import Any
 from etcdlift.base import counted, some
 from etcdlift.etcd import gates
 from etcdlift.keyspace.stray_writes import ADVICE
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.preview import HopPreview
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
+from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
 from etcdlift.report import migration
@@ -17,7 +19,13 @@ from etcdlift.report.findings import findings_outcome
 from etcdlift.report.keep_writes import way_back
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.report.stops import what_stops
-from etcdlift.steps.run import Run
+from etcdlift.steps.run import Change, Run
+
+_BEHIND: dict[type[Change], str] = {
+    CutOver: "cut its clients over to v3",
+    UpgradeEtcd: "begun to upgrade etcd",
+    PurgeV2: "begun to purge v2",
+}
 
 
 def plan_outcome(plan: Plan) -> Outcome:
@@ -31,9 +39,11 @@ def plan_outcome(plan: Plan) -> Outcome:
         outcome.absorb(_hops_outcome(plan.previews))
         outcome.summary = "Nothing to do."
         if actions:
-            steps = [f"{number}. {action}" for number, action in enumerate(["Back up", *actions], 1)]
+            steps = dict(enumerate(["Back up", *actions], 1))
+            ahead = [f"After step {n}, {points[step]}." for n, step in steps.items() if step in points]
+            listed = Lines("Steps", [f"{n}. {step}" for n, step in steps.items()], "lead")
             stops = what_stops(plan, outcome.data.get("estimate", {}))
-            outcome.parts[:0] = [*stops.parts, _no_return(plan, outcome), Lines("Steps", steps, "lead")]
+            outcome.parts[:0] = [*stops.parts, _no_return(plan, ahead, outcome), listed]
             outcome.data |= stops.data
             outcome.summary, outcome.stakes = f"The plan has {counted(len(steps), 'step')}.", stops.stakes
     outcome.data["actions"] = actions
@@ -76,20 +86,23 @@ def _points_of_no_return(plan: Plan) -> dict[str, str]:
         if hop.raises_cluster_version
     }
     if plan.purge:
-        points[_purge_action(plan.purge)] = "`etcdlift rollback` undoes neither this nor any step before it"
+        points[_purge_action(plan.purge)] = "`etcdlift rollback` undoes nothing without --keep-writes"
     return points
 
 
-def _no_return(plan: Plan, outcome: Outcome) -> Lines:
-    """Words each point of no return. Adds to `outcome` whether there is a way back to v2 without loss."""
-    lines: list[str] = []
+def _no_return(plan: Plan, ahead: list[str], outcome: Outcome) -> Lines:
+    """Words the points behind and `ahead`. Adds to `outcome` whether a way back to v2 loses no write."""
+    lines = []
+    if behind := [words for kind, words in _BEHIND.items() if plan.resumes and plan.resumes.all_of(kind)]:
+        lines += [
+            f"This run has already {' and '.join(behind)}.",
+            "`etcdlift rollback` says what going back would cost, before it changes anything.",
+        ]
     if plan.migration.move:
-        outcome.data["can_keep_writes"], lines = way_back(plan.migration.move)
-    steps, points = ["Back up", *_actions(plan)], _points_of_no_return(plan)
-    lines += [f"After step {n}, {points[step]}." for n, step in enumerate(steps, 1) if step in points]
-    return Lines(
-        "The point of no return", lines or ["There is none: `etcdlift rollback` undoes all."], "lead"
-    )
+        outcome.data["can_keep_writes"], words = way_back(plan.migration.move)
+        lines += words
+    lines = [*lines, *ahead] or ["There is none: `etcdlift rollback` undoes all."]
+    return Lines("The point of no return", lines, "lead")
 
 
 def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[str]) -> None:

@@ -45,8 +45,13 @@ def test_one_run_moves_hops_and_purges_and_is_resumed_without_its_flags(make_lab
 
     before = pids(lab), config_files(lab)
     assert killer.run("upgrade", cluster, *words, "--yes").json["changed"] is False
-    assert "purge" in killer.run("rollback", cluster, "--yes", expect=2).out
+    refused = killer.run("rollback", cluster, "--yes", expect=2).json
+    assert "purge" in refused["error"] and "--keep-writes" in refused["next"]
     assert (pids(lab), config_files(lab)) == before
+
+    lab.etcdctl("put", "/kubernetes.io/later", "x")
+    killer.run("rollback", cluster, "--keep-writes", "--yes")
+    assert V2(lab).store()["/kubernetes.io/later"][0] == "x" and running(lab) == [release("3.4")]
 
 
 def test_the_purge_stops_at_the_gates_of_purge_v2_and_a_rehearsal_goes_through_it(make_lab, lift):

@@ -91,3 +91,10 @@ def test_a_restore_that_changes_its_backup_or_was_left_unfinished(lab, killer):
     killer.run("backup", cluster)
     assert "never finished" in killer.run("restore", cluster, "latest", "--yes", expect=2).err
     killer.run("restore", cluster, on_v3, "--yes")
+
+
+def test_a_resumed_plan_names_the_cut_over_that_is_behind_it(make_lab, killer, lift):
+    lab = make_lab(members=1, keys=5)  # with TLS, a config is left to rewrite after the cut-over
+    killer.kill("upgrade", configure(lab), "--yes", at=("configure-etcd", 1, "before"))
+    plan = lift("plan", lab.cluster_file).out
+    assert "already cut its clients over" in plan and "undoes all" not in plan

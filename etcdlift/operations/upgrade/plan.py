@@ -16,6 +16,7 @@ from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.migration.survey import Survey, survey
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, plan_purge
 from etcdlift.spec.migration import Strategy
+from etcdlift.state.journal import RunRecord
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Plan:
     previews: list[preview.HopPreview] = field(default_factory=list)
     replaced_on_disk: list[Member] = field(default_factory=list)  # their program is not the one that runs
     purge: PlannedPurge | None = None  # it comes between the hops with v2 and those without
+    resumes: RunRecord | None = None
 
     @property
     def has_work(self) -> bool:
@@ -47,7 +49,8 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     plan = Plan(findings, check_cluster(cluster, findings))
     if plan.statuses and (journal := findings.attempt("journal", lambda: cluster.journal)):
         # A resume needs no flags, so neither does its plan.
-        target = next((record.target for record in journal.open_runs if record.flow == "upgrade"), {})
+        plan.resumes = next((record for record in journal.open_runs if record.flow == "upgrade"), None)
+        target = plan.resumes.target if plan.resumes else {}
         purge_v2 = purge_v2 or (not to and bool(target.get("purge_v2")))
         to, strategy = to or target.get("to"), strategy or target.get("strategy")
     if len(plan.statuses) < len(cluster.members):
