@@ -43,7 +43,9 @@ def page(served):
 def edit_section(served, page, title, text):
     page.goto(f"{served.url}/v2/blocks/block/{served.api.get(BLOCK)['id']}/edit")
     section = page.locator("form .group").filter(has=page.get_by_text(f"{title} (Optional)", exact=True))
-    section.locator(".cm-content").fill(text)
+    editor = section.locator(".cm-content")
+    # On a busy machine the editor can drop the selection, and then keeps its old text after the new.
+    eventually(lambda: editor.fill(text) or editor.inner_text() == text, "the editor to hold the text")
     with page.expect_response(lambda response: response.request.method == "PATCH"):
         page.get_by_role("button", name="Save").click()
 
