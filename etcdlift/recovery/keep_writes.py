@@ -34,6 +34,10 @@ from etcdlift.steps.stop_writers import Undo, WouldDiscard
 # These leave v3 as its clients have it, so there is nothing in them to undo.
 _PASSED_OVER = ("purge-v2", "reattach-ttls")
 _BOTH = "run `etcdlift rollback` with --keep-writes to carry them back, or with --discard-writes to lose them"
+_TOO_FAR = (
+    "this rollback is too far on to be given up: run `etcdlift rollback` with --discard-writes, "
+    "which takes a backup with those writes first"
+)
 
 
 @dataclass
@@ -56,6 +60,8 @@ def choose(run: Run, *, keep: bool, discard: bool, wave: int | None) -> None:
         raise Refused("--keep-writes and --discard-writes contradict each other", advice="give one of them")
     if wave is not None and not keep:
         raise Refused("--wave works only with --keep-writes", advice="add --keep-writes, or leave out --wave")
+    if discard and "run" not in record.target:  # with no cut-over or hop to undo, it began as a plain one
+        record.target.pop("keep_writes", None)
     if record.keeps_writes:
         if discard or wave not in (None, record.target.get("wave")):
             advice = "finish it with `etcdlift rollback`, or use `etcdlift restore`"
@@ -182,7 +188,10 @@ def offering_both(run: Run) -> Iterator[None]:
         yield
     except Refused as refusal:
         record = rollback.run_to_undo(run.journal, _PASSED_OVER)
-        if not record or record.flow != "upgrade":
+        if run.record.state == "open" and run.record.all_of(Undo):
+            if isinstance(refusal, WouldDiscard):
+                refusal.advice = _TOO_FAR
+        elif not record or record.flow != "upgrade":
             if run.record.keeps_writes and isinstance(refusal, WouldDiscard):
                 refusal.advice = f"--keep-writes can undo only an upgrade; {refusal.advice}"
         elif upgrades_in(record) or _wave_of(run.journal, record):

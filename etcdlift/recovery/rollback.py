@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from etcdlift.base import AtRisk, LiftError, Refused, each, require_proof
 from etcdlift.base.proof import NotProved
@@ -68,7 +69,13 @@ def plan(run: Run) -> Rollback | None:
     risks, kept_edits = look_at_files(run.cluster, record.all_of(EditsFiles))
     require_proof("roll back", lambda: risks + unsafe_restarts(run.cluster, record) + _at_risk(run, record))
     require_rewindable(run, record)
-    require_allowed(run, discards := _discards(run, record))
+    try:
+        require_allowed(run, discards := _discards(run, record))
+    except WouldDiscard:
+        if run.record.all_of(Undo) and _can_give_up(run):
+            _give_up(run, record, "open")
+            run.save()
+        raise
     outages = (change.outage(run) for change in reversed(changes_of(record)))
     return Rollback(record, discards, list(filter(None, dict.fromkeys(outages))), kept_edits)
 
@@ -94,8 +101,7 @@ def member_with_later_writes(run: Run) -> Member | None:
 
 def undo(run: Run, record: RunRecord, change: Change) -> None:
     before, record.state = record.state, "rolling-back"
-    # Once an earlier undo has stopped the clients, their configs and data may no longer go together.
-    can_cancel = not any(own.running is not None and own.state == "done" for own in run.record.all_of(Undo))
+    can_cancel = _can_give_up(run)
     with run.change(Undo(host=change.host, key=f"{change.number} {change.kind}")) as own:
         refusals: tuple[type[Refused], ...] = (WouldDiscard, NotProved)
         try:
@@ -108,12 +114,20 @@ def undo(run: Run, record: RunRecord, change: Change) -> None:
             change.undo(run)
         except Refused as refusal:
             if can_cancel and isinstance(refusal, refusals):
-                # Nothing is half done, so the operator may as well keep the upgrade.
-                record.state = before if before != "rolling-back" else "open"
-                run.record.state = "done"
+                _give_up(run, record, "done" if before == "done" else "open")
                 run.mark_undone(own)
             raise
         change.state, change.ended = "undone", time.time()
+
+
+def _can_give_up(run: Run) -> bool:
+    """Once an undo has stopped the clients, their configs and data may no longer go together."""
+    return not any(own.running is not None and own.state == "done" for own in run.record.all_of(Undo))
+
+
+def _give_up(run: Run, record: RunRecord, state: Literal["open", "done"]) -> None:
+    """Ends a rollback that has left nothing half done, so the operator may keep the run, or its writes."""
+    record.state, run.record.state = state, "done"
 
 
 def close(run: Run, record: RunRecord) -> None:

@@ -2,7 +2,9 @@
 
 import pytest
 
+from etcdlift.recovery import rollback
 from tests.harness.cluster_file import configure
+from tests.harness.interruptions import die
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files
 from tests.harness.stores import V2, revision, v3_store
@@ -98,3 +100,29 @@ def test_a_resumed_plan_names_the_cut_over_that_is_behind_it(make_lab, killer, l
     killer.kill("upgrade", configure(lab), "--yes", at=("configure-etcd", 1, "before"))
     plan = lift("plan", lab.cluster_file).out
     assert "already cut its clients over" in plan and "undoes all" not in plan
+
+
+def test_a_rollback_that_meets_a_write_half_way_advises_only_what_works(lab, killer):
+    killer.kill("upgrade", lab.cluster_file, "--yes", at=("cut-over", 1, "after"))
+    run = killer.freeze("rollback", lab.cluster_file, "--yes", at=("undo", 2, "before"))
+    lab.etcdctl("put", "/kubernetes.io/late", "x")
+    advice = run.go_on().wait(1).json["next"]
+    assert "--discard-writes" in advice and "--keep-writes" not in advice and "upgrade" not in advice
+    finished = killer.run("rollback", lab.cluster_file, "--yes", "--discard-writes").json
+    assert finished["discarded_writes"] == 1 and finished["backup"]
+    await_writes(lab, 2)
+
+
+def test_a_rollback_that_died_before_it_stopped_the_clients_can_still_keep_writes(
+    make_lab, lift, monkeypatch
+):
+    lab = make_lab(members=1, keys=5, ttl_share=0)  # with TLS, etcd's config is undone first
+    lift("upgrade", configure(lab), "--yes")
+    with monkeypatch.context() as patch:
+        undo = rollback.undo
+        patch.setattr(rollback, "undo", lambda *args: undo(*args) or die())
+        lift("rollback", lab.cluster_file, "--yes", expect=1)
+    lab.etcdctl("put", "/lab/settings/late", "x")
+    assert "--keep-writes" in lift("rollback", lab.cluster_file, "--yes", expect=2).err
+    lift("rollback", lab.cluster_file, "--yes", "--keep-writes")
+    assert V2(lab).store()["/lab/settings/late"][0] == "x"

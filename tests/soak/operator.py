@@ -126,6 +126,8 @@ class Operator:
             return words
         if words[0] == "rollback" and (ways := [f for f in _WAYS_BACK if f in said and f not in words]):
             return ["rollback", self._random.choice(ways)]
+        if "finish it with `etcdlift rollback`" in said:
+            return ["rollback"]
         if ran.status == 2 and not self._half_done and not re.search("SSH|not answer|healthy|space", said):
             return None
         offered = [[name] for name in re.findall(r"`etcdlift (upgrade|rollback)`", said) if name != words[0]]

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from etcdlift.base import Refused
 from etcdlift.base.path_set import PathSet
 from etcdlift.cluster.client import ConfigFile, Layout
 from etcdlift.keyspace.back.difference import LeaseEnd, decide
@@ -14,6 +15,7 @@ from etcdlift.keyspace.mirror import Row
 from etcdlift.keyspace.policy import Policies
 from etcdlift.operations.way_back.turn import without_wave
 from etcdlift.profiles import load_profile
+from etcdlift.recovery import keep_writes
 from etcdlift.spec.migration import FENCE, FENCE_OBJECT, MigrationSpec, PrefixPolicy
 from etcdlift.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
 from etcdlift.verification.back import judge_expiry
@@ -195,3 +197,15 @@ def test_an_api_server_is_set_to_store_json(profile, text, wanted):
     to_json = load_profile(profile).to_json
     new = to_json(ConfigFile(text, "config"))
     assert wanted in new and to_json(ConfigFile(new, "config")) == new
+
+
+def test_keep_writes_gives_way_to_discard_writes_only_if_it_had_no_run_to_keep_them_of():
+    def choose_discard(**target):
+        run = SimpleNamespace(record=RunRecord(flow="rollback", target=target), recorded=True)
+        keep_writes.choose(run, keep=False, discard=True, wave=None)
+        return run.record
+
+    plain = choose_discard(keep_writes=True)
+    assert plain.may_discard_writes and not plain.keeps_writes
+    with pytest.raises(Refused, match="other flags"):
+        choose_discard(keep_writes=True, run="an upgrade")
