@@ -65,7 +65,8 @@ class V2:
 
     def nodes(self, hidden=()):
         """By key: every node, as v2 lists it. Of the hidden nodes, only those that are named."""
-        replies = [self.send("GET", path, recursive="true", quorum="true") for path in ("/", *hidden)]
+        paths = sorted(["/", *hidden])  # parents first, or one could expire unseen after its child was read
+        replies = [self.send("GET", path, recursive="true", quorum="true") for path in paths]
         found = [reply["node"] for reply in replies if "node" in reply]
         for node in found:
             found += node.get("nodes", [])
