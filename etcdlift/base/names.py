@@ -54,6 +54,15 @@ def covers(prefix: str, path: str) -> bool:
     return len(parts) >= len(wanted) and all(w in ("*", p) for w, p in zip(wanted, parts, strict=False))
 
 
+def ancestors(path: str) -> list[str]:
+    """Returns the directories above the path, from the root down."""
+    return [path[:at] or "/" for at, char in enumerate(path[:-1]) if char == "/"]
+
+
+def outermost(paths: set[str]) -> set[str]:
+    return {path for path in paths if paths.isdisjoint(ancestors(path))}
+
+
 def printable(value: object) -> str:
     """Returns text with control characters escaped, so that a key cannot control a terminal."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -6,7 +6,7 @@ import io
 import json
 import socket
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -18,7 +18,7 @@ import ijson
 
 from etcdlift.base import LiftError, Refused, each, to_bytes, to_text
 from etcdlift.base.credentials import reveal
-from etcdlift.base.names import as_in_json, is_utf8, stands_for_bytes
+from etcdlift.base.names import ancestors, as_in_json, is_utf8, stands_for_bytes
 from etcdlift.etcd.route import Route
 from etcdlift.etcd.v2_listing import Node as Node
 from etcdlift.etcd.v2_listing import parse_nodes
@@ -137,7 +137,18 @@ class V2:
         return nodes[-1]._replace(path=path, lost=stands_for_bytes(body.partition(b'"value":')[2]))
 
     def walk_each(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
-        """Yields each path with its nodes. Reads small listings in parallel, and streams others.
+        """Yields each path with its nodes. A path is read only after those above it have been yielded.
+
+        Otherwise a directory could expire after a key under it was read, and that key would seem permanent.
+        """
+        wanted, by_depth = set(paths), defaultdict(list)
+        for path in paths:
+            by_depth[len(wanted.intersection(ancestors(path)))].append(path)
+        for depth in sorted(by_depth):
+            yield from self._walk_unnested(by_depth[depth])
+
+    def _walk_unnested(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
+        """Reads small listings in parallel, and streams others.
 
         The order is kept, but that keys with many siblings among the paths may come first.
         """

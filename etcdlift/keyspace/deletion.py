@@ -6,11 +6,12 @@ from operator import methodcaller
 from typing import Any
 
 from etcdlift.base import AtRisk, each, require_proof
+from etcdlift.base.names import ancestors
 from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, Rejected, rpc
 from etcdlift.keyspace.copier import guarded
-from etcdlift.keyspace.mirror import Mirror, ancestors
+from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.reconcile import Write, batched
 
 

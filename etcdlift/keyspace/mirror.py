@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from etcdlift.base import Refused, some, to_bytes, to_text
-from etcdlift.base.names import REPLACEMENT, is_utf8, spelled_out
+from etcdlift.base.names import REPLACEMENT, ancestors, is_utf8, outermost, spelled_out
 from etcdlift.base.scratch_db import open_scratch_db, subtree
 from etcdlift.etcd.v2 import Node
 from etcdlift.keyspace.change_record import ChangeRecord
@@ -82,7 +82,7 @@ class Mirror:
         for path in stale:
             self._touch(path)
             self._db.execute(f"DELETE FROM nodes WHERE {_UNDER}", subtree(path))
-        # Parents sort first, and a hidden node inherits the expiry of its parent.
+        # Parents come first, and a hidden node inherits the expiry of its parent.
         for path, nodes in self._record.walk_each(sorted(stale | hidden)):
             self._store(path, nodes)
         self.mark = mark
@@ -208,12 +208,3 @@ def _encoding(node: Node) -> Encoding | None:
     if not is_utf8(value) or node.lost:
         return "raw value"
     return "U+FFFD" if REPLACEMENT in node.path or REPLACEMENT in value else None
-
-
-def ancestors(path: str) -> list[str]:
-    """Returns the directories above the path, from the root down."""
-    return [path[:at] or "/" for at, char in enumerate(path[:-1]) if char == "/"]
-
-
-def outermost(paths: set[str]) -> set[str]:
-    return {path for path in paths if paths.isdisjoint(ancestors(path))}

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from etcdlift.base import to_text
+from etcdlift.base.names import ancestors
 from etcdlift.cluster import Member
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.keyspace import leases
 from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import Mirror, ancestors
+from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.reconcile import read_pairs
 from etcdlift.state.journal import MOST_PATHS, Migration
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from etcdlift.keyspace.mirror import ancestors, outermost
+from etcdlift.base.names import ancestors, outermost
 
 # A directory that holds two of an application's names is taken for its root.
 _LAYOUTS = {

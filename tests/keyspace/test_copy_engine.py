@@ -7,12 +7,14 @@ import pytest
 
 from etcdlift.base import Unreachable
 from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.policy import read_policies
 from etcdlift.lab.layouts import Entry
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
+from etcdlift.verification.expected import Expectations
 from tests.harness.cluster_file import configure
-from tests.harness.engine import open_run
+from tests.harness.engine import open_cluster, open_run
 from tests.harness.stores import V2, assert_migrated, v3_store
 from tests.harness.writers import Churn
 
@@ -59,6 +61,35 @@ def test_a_directory_that_expired_and_was_made_again_passes_on_no_ttl(make_lab):
         move.copy()
         assert move.check() == []
     assert {key: "lease" in kv for key, kv in v3_store(lab).items()} == {"/d/new": False}
+
+
+@pytest.mark.parametrize("reader", ["copy", "verifier"])
+def test_a_directory_that_expires_while_v2_is_read_leaves_no_permanent_key(make_lab, reader):
+    lab = make_lab(members=1, tls=False, keys=0)
+    v2, doomed = V2(lab), []
+    for key in ("/a", "/d/_hidden", *(f"/d/{number}" for number in range(100))):
+        v2.put(key, "x")
+
+    def after_each_listing():  # that of /a comes first, and that of /d is too large to be read ahead
+        if doomed:
+            v2.send("PUT", doomed.pop(), dir="true", prevExist="true", ttl=1)
+            while "node" in v2.send("GET", "/d"):
+                time.sleep(0.1)
+
+    with open_cluster(lab.cluster_file) as cluster:
+        record = ChangeRecord(cluster.members)
+        mirror = Mirror(record, read_policies(cluster), after_each_listing)
+        expected = Expectations(record, [], after_each_listing)
+        read, rows = (
+            (mirror.refresh, mirror.rows) if reader == "copy" else (expected.read_v2, expected.in_order)
+        )
+        read()
+        v2.put("/a", "y")
+        v2.put("/d/0", "y")
+        v2.send("PUT", "/d", dir="true", prevExist="true", ttl=60)
+        doomed.append("/d")
+        read()
+        assert not doomed and [row.path for row in rows() if not row.expires] == ["/a"]
 
 
 def test_a_gap_in_the_change_record_leads_to_a_full_read(make_lab):

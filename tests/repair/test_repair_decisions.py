@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from etcdlift.base.names import ancestors
 from etcdlift.cluster.client import Layout, Rule
-from etcdlift.keyspace.mirror import Row, ancestors
+from etcdlift.keyspace.mirror import Row
 from etcdlift.keyspace.policy import Policies
 from etcdlift.operations.repair.purge import plan_deletes
 from etcdlift.operations.repair.reattach import Life, life_of

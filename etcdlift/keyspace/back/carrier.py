@@ -8,11 +8,12 @@ from operator import methodcaller
 from typing import TypeVar
 
 from etcdlift.base import each, to_text
+from etcdlift.base.names import ancestors
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.v2 import V2
 from etcdlift.keyspace.back.difference import Comparison, Difference
 from etcdlift.keyspace.back.v3_view import Held
-from etcdlift.keyspace.mirror import Row, Stored, ancestors
+from etcdlift.keyspace.mirror import Row, Stored
 from etcdlift.spec.migration import FENCE
 
 T = TypeVar("T")

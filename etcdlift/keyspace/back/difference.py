@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from etcdlift.base import to_text
+from etcdlift.base.names import ancestors
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.v3 import V3
 from etcdlift.keyspace.back.v3_view import Held, V3View
-from etcdlift.keyspace.mirror import Mirror, Row, Stored, ancestors
+from etcdlift.keyspace.mirror import Mirror, Row, Stored
 from etcdlift.keyspace.reconcile import paired
 
 _LAST_EXPIRY = 9e9  # v2 keeps an expiry in 63 bits of nanoseconds, which end in 2262

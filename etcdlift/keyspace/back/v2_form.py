@@ -6,10 +6,9 @@ from typing import Any, Literal
 from urllib.parse import quote_plus
 
 from etcdlift.base import to_text
-from etcdlift.base.names import covers, is_utf8
+from etcdlift.base.names import ancestors, covers, is_utf8
 from etcdlift.base.path_set import PathSet
 from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import ancestors
 from etcdlift.keyspace.policy import Policies
 from etcdlift.spec.migration import FENCES
 from etcdlift.state.journal import MOST_PATHS, Migration

@@ -9,10 +9,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from etcdlift.base import to_bytes, to_text
+from etcdlift.base.names import ancestors
 from etcdlift.base.scratch_db import open_scratch_db, subtree
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted
 from etcdlift.keyspace.back.v2_form import CARRIED, Claim, Claims, why_unfit
-from etcdlift.keyspace.mirror import ancestors
 
 _HELD = "SELECT key, path, value, lease, revision FROM keys"
 _PAGE_KEYS = 2000

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from etcdlift.backup.store import BackupStore
 from etcdlift.base import Refused, counted, some, to_text
-from etcdlift.base.names import spelled_out
+from etcdlift.base.names import ancestors, spelled_out
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.keyspace.copier import CONFLICT_ADVICE
 from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import Mirror, ancestors
+from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.reconcile import read_pairs
 from etcdlift.operations.migration.source import Source
 from etcdlift.remote import files

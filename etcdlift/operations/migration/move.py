@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from etcdlift.base import LiftError, some
+from etcdlift.base.names import ancestors
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.clients import all_services
 from etcdlift.cluster.clock import ServerClock
@@ -14,7 +15,6 @@ from etcdlift.etcd.v3 import V3, Status
 from etcdlift.keyspace.copier import Copier
 from etcdlift.keyspace.leases import generation_of, granted_for
 from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import ancestors
 from etcdlift.keyspace.policy import clamp
 from etcdlift.operations.migration.source import QuietPeriod, Source
 from etcdlift.operations.migration.undo import Copy

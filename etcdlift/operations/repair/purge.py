@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from etcdlift.base import AtRisk, LiftError, Refused, each, some, to_bytes
+from etcdlift.base.names import outermost
 from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client, FileEdit, Findings, pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2, emulates_v2
 from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.keyspace.deletion import V2Deletion
-from etcdlift.keyspace.mirror import outermost
 from etcdlift.keyspace.policy import Fate, Policies, read_policies
 from etcdlift.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks
