@@ -101,7 +101,7 @@ def member_with_later_writes(run: Run) -> Member | None:
 
 def undo(run: Run, record: RunRecord, change: Change) -> None:
     before, record.state = record.state, "rolling-back"
-    can_cancel = _can_give_up(run)
+    can_give_up = _can_give_up(run)
     with run.change(Undo(host=change.host, key=f"{change.number} {change.kind}")) as own:
         refusals: tuple[type[Refused], ...] = (WouldDiscard, NotProved)
         try:
@@ -109,11 +109,11 @@ def undo(run: Run, record: RunRecord, change: Change) -> None:
                 clients = moving_clients(run) if record.flow == "upgrade" else run.clients
                 own.running = running_services(clients) if own.running is None else own.running
                 run.save()
-                _stop_writers(run, record, Downtime(run, own.running if can_cancel else {}, clients))
+                _stop_writers(run, record, Downtime(run, own.running if can_give_up else {}, clients))
             refusals = (WouldDiscard,)
             change.undo(run)
         except Refused as refusal:
-            if can_cancel and isinstance(refusal, refusals):
+            if can_give_up and isinstance(refusal, refusals):
                 _give_up(run, record, "done" if before == "done" else "open")
                 run.mark_undone(own)
             raise

@@ -108,16 +108,20 @@ def test_a_rollback_that_meets_a_write_half_way_advises_only_what_works(lab, kil
     lab.etcdctl("put", "/kubernetes.io/late", "x")
     advice = run.go_on().wait(1).json["next"]
     assert "--discard-writes" in advice and "--keep-writes" not in advice and "upgrade" not in advice
+    assert "resume" not in advice
     finished = killer.run("rollback", lab.cluster_file, "--yes", "--discard-writes").json
     assert finished["discarded_writes"] == 1 and finished["backup"]
     await_writes(lab, 2)
 
 
-def test_a_rollback_that_died_before_it_stopped_the_clients_can_still_keep_writes(
-    make_lab, lift, monkeypatch
+@pytest.mark.parametrize("undone", ["a config", "a hop"])
+def test_a_rollback_that_died_before_the_cut_overs_undo_can_still_keep_writes(
+    make_lab, lift, monkeypatch, undone
 ):
-    lab = make_lab(members=1, keys=5, ttl_share=0)  # with TLS, etcd's config is undone first
-    lift("upgrade", configure(lab), "--yes")
+    hop = undone == "a hop"  # with TLS, etcd's config is changed last, and so undone first
+    lab = make_lab(members=1, etcd="3.2", tls=not hop, keys=5, ttl_share=0)
+    lab.offer("3.3")
+    lift("upgrade", configure(lab), "--yes", *(("--to", "3.3") if hop else ()))
     with monkeypatch.context() as patch:
         undo = rollback.undo
         patch.setattr(rollback, "undo", lambda *args: undo(*args) or die())
