@@ -55,3 +55,4 @@ def move_with_auth(lab, lift, monkeypatch):
     lift("purge-v2", lab.cluster_file, "--yes", "--users")
     assert not lab.get_json("/v2/auth/users")["users"]
     assert [role["role"] for role in lab.get_json("/v2/auth/roles")["roles"]] == ["root"]
+    assert "[auth] v3 auth guards these keys" in refusal("rollback", "--keep-writes")
