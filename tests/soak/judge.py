@@ -139,8 +139,11 @@ class Judge:
         for client, ledger in zip(clients, before, strict=True):
             # An unlisted v2 client's key may have been copied, and then purged from v2.
             apis = [api] if client in self.listed else [3] if client.api == 3 else [2, 3]
+            # A delete is judged where the client's keys are, since a store without them would always pass.
+            home = apis[:1] if any(key in v2 for key in ledger) else apis[-1:]
             for key, write in ledger.items():
-                faults = [_fault(write, (v2 if one == 2 else v3).get(key), lives) for one in apis]
+                asked = home if write.value is None else apis
+                faults = [_fault(write, (v2 if one == 2 else v3).get(key), lives) for one in asked]
                 if all(faults) and client.ledger.get(key) == write:
                     del client.ledger[key]
                     if not (restored_to and write.at >= restored_to):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.harness.members import convert_offline
-from tests.soak.clients import SECRET
+from tests.soak.clients import SECRET, Write
 from tests.soak.judge import Guilty, Judge
 from tests.soak.site import Site, built
 
@@ -63,3 +63,15 @@ def test_it_objects_to_each_kind_of_harm(make_lab):
             judge.require_quorum_kept(counts, 3, "etcd keeps its quorum")
         with pytest.raises(Guilty, match="no member has quorum"):
             judge.require_writable()
+
+
+@pytest.mark.slow
+def test_it_objects_to_a_lost_delete_in_v2_although_v3_lacks_the_key(make_lab):
+    with built(Site(members=1, neighbours=("slow v2 writer",)), make_lab) as world:
+        judge, wire, writer = Judge(world), world.wire, world.neighbours["slow v2 writer"]
+        writer.stop()
+        writer.ledger["/slow/deleted"] = Write(None, time.time())
+        judge.require_data()
+        wire.v2(wire.urls[0], "PUT", "/slow/deleted", value="x")
+        with pytest.raises(Guilty, match=r"1 writes are not kept.*/slow/deleted.* is back"):
+            judge.require_data()
