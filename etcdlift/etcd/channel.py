@@ -28,6 +28,7 @@ _STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "
 _LOGIN_OPTIONAL = ("Status", "MemberList")
 _TRANSIENT_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "INTERNAL")
 _EXPIRED_WORDS = ("auth token", "auth store")
+_NO_USER_WORDS = ("user name is empty", "user name not found")
 _TRANSIENT_WORDS = ("timed out", "no leader", "too many requests", "leader changed", "stopped", "context")
 
 
@@ -191,7 +192,7 @@ class Channel:
         if "space exceeded" in message:
             advice = f"{MORE_SPACE}; add --quota SIZE if more is to be stored, then run this again"
             return Rejected("etcd's backend quota is reached", host=host, advice=advice)
-        if error.code().name == "PERMISSION_DENIED" or "user name is empty" in message:
+        if error.code().name == "PERMISSION_DENIED" or any(word in message for word in _NO_USER_WORDS):
             return self._route.denied(message)
         if error.code().name in _TRANSIENT_CODES or any(word in message for word in _TRANSIENT_WORDS):
             return self._route.fault(message)

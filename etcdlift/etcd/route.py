@@ -12,6 +12,10 @@ from etcdlift.remote import Host
 from etcdlift.remote.tunnel import Tunnel
 
 
+class Denied(Refused):
+    """etcd refused our login, or the login lacks a permission."""
+
+
 @dataclass(frozen=True)
 class TlsFiles:
     """PEM contents."""
@@ -56,8 +60,8 @@ class Route:
     def fault(self, cause: object) -> Transient:
         return Transient(f"etcd did not answer: {self.tunnel.last_error or cause}", host=self.host_name)
 
-    def denied(self, cause: str) -> Refused:
-        return Refused(
+    def denied(self, cause: str) -> Denied:
+        return Denied(
             f"etcd refused access: {cause}",
             host=self.host_name,
             advice="give a user with the root role in ETCDLIFT_ETCD_USER and ETCDLIFT_ETCD_PASSWORD, "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from etcdlift.cluster import Findings
-from etcdlift.operations.migration.auth import Grant
+from etcdlift.cluster.access import Grant
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 
 

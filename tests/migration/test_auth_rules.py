@@ -1,7 +1,8 @@
 import pytest
 
 from etcdlift.cluster import Findings
-from etcdlift.operations.migration.auth import V2Auth, grants, judge_auth, v3_commands
+from etcdlift.cluster.access import V2Auth, grants
+from etcdlift.operations.migration.auth import judge_auth, v3_commands
 
 OPEN = grants({"read": ["/*"], "write": ["/*"]})
 READ_ONLY = grants({"read": ["/*"], "write": None})

@@ -2,62 +2,16 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict
 
 from etcdlift.base import some
 from etcdlift.cluster import Cluster, Findings, Member, pick
+from etcdlift.cluster.access import V2Auth as V2Auth
+from etcdlift.cluster.access import read_v2_auth as read_v2_auth
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import rpc
 from etcdlift.spec.migration import Strategy
-
-
-@dataclass(frozen=True, order=True)
-class Grant:
-    """A v3 permission."""
-
-    key: str
-    prefix: bool
-    access: str  # read, write or readwrite
-
-    def __str__(self) -> str:
-        return f"{self.access} {self.key}{'*' if self.prefix else ''}"
-
-
-@dataclass(frozen=True)
-class V2Auth:
-    enabled: bool
-    users: dict[str, list[str]]  # each one's roles
-    roles: dict[str, list[Grant]]  # without root, which both APIs build in
-
-    @property
-    def stored(self) -> bool:
-        return bool(self.users or self.roles)
-
-    @property
-    def guards_keys(self) -> bool:
-        """Whether auth is on and the guest role is restricted. At first that role may do anything."""
-        return self.enabled and Grant("/", True, "readwrite") not in self.roles.get("guest", [])
-
-
-def read_v2_auth(v2: V2) -> V2Auth:
-    users = v2.get_json("/v2/auth/users").get("users") or []
-    roles = v2.get_json("/v2/auth/roles").get("roles") or []
-    return V2Auth(
-        v2.auth_enabled(),
-        {user["user"]: sorted(role["role"] for role in user.get("roles") or []) for user in users},
-        {role["role"]: grants(role["permissions"]["kv"]) for role in roles if role["role"] != "root"},
-    )
-
-
-def grants(patterns: dict[str, Any]) -> list[Grant]:
-    """Returns one grant for each range, since in v3 a second grant on a range replaces the first."""
-    access: dict[tuple[str, bool], set[str]] = {}
-    for kind in ("read", "write"):
-        for pattern in patterns.get(kind) or []:
-            access.setdefault((pattern.removesuffix("*") or "/", pattern.endswith("*")), set()).add(kind)
-    return sorted(Grant(key, prefix, "".join(sorted(kinds))) for (key, prefix), kinds in access.items())
 
 
 def v3_commands(auth: V2Auth) -> list[str]:
