@@ -27,7 +27,7 @@ class EtcdCluster(Block, ClusterSpec):
     _block_type_slug = "etcdlift-cluster"
 
     # Not saved: Prefect's UI takes a field of this name for JSON Schema's keyword, and cannot save the block.
-    format: ClassVar[Literal[1]] = 1  # type: ignore[misc]
+    format: ClassVar[Literal[2]] = 2  # type: ignore[misc]
 
     overrides: list[str] = Field(
         default_factory=list,

@@ -69,13 +69,15 @@ class BackupSpec(Section):
     """After a new backup, delete those older than this."""
     recipients: list[Annotated[str, AfterValidator(_recipient)]] = Field(default_factory=list)
     """age public keys (`age1...`). Backups are encrypted so that the identity of any one opens them."""
+    unencrypted: bool = False
+    """Whether backups may go to a store that is no local folder although there are no `recipients`."""
 
 
 class ClusterSpec(Section):
     """One etcd cluster and the hosts that use it. It holds no secret."""
 
-    format: Literal[1] = 1
-    """The version of this file format."""
+    format: Literal[1, 2] = 2
+    """The version of this file format. Format 2 only adds keys, so a file of format 1 is read as it is."""
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)
     """The cluster's name in journals, backups and Prefect."""
     profile: ProfileName = "generic"

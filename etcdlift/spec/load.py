@@ -13,7 +13,7 @@ from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import BackupSpec, ClusterSpec
 from etcdlift.spec.hosts import HostSpec, Ssh
 
-FORMAT = 1
+FORMAT = 2
 _CONTROL_MACHINE_PATHS: dict[type[BaseModel], tuple[str, ...]] = {
     ClusterSpec: ("state_dir",),
     Ssh: ("identity_file", "config_file", "known_hosts"),
@@ -30,7 +30,7 @@ def load_cluster(path: Path) -> ClusterSpec:
         if isinstance(node.value, float) and node.value > FORMAT:
             cause = f"this file has format {node.text}, and this etcdlift reads format {FORMAT}"
             raise BadFile(str(path), node.line, cause, advice="install a newer etcdlift")
-        if node.value in (FORMAT, str(FORMAT)):
+        if node.value in (1, "1", FORMAT, str(FORMAT)):
             root.value["format"] = FORMAT
     return _with_absolute_paths(validate_tree(ClusterSpec, root, str(path)), path.absolute().parent)
 

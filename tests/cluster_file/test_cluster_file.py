@@ -97,7 +97,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("name: a\napplications: [{name: b, profile: mysql}]\n", "line 2: .*there is no profile 'mysql'"),
         ("name: a\napplications: [&b {name: b, profile: vault}, *b]\n", "two applications are named 'b'"),
         (CLEAN + "name: again\n", "line 8: the key 'name' is also on line 1"),
-        (CLEAN + "format: 2\nfuture: 1\n", "line 8: this file has format 2"),
+        (CLEAN + "format: 3\nfuture: 1\n", "line 8: this file has format 3"),
         (CLEAN + "---\nname: b\n", "line 9: a second YAML document"),
         ("name: a\nssh:\n\tport: 1\n", "line 3: .*tab"),
         ("name: a\n# caf\xe9\n".encode("latin-1"), "line 2: this is not UTF-8"),

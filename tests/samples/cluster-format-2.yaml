@@ -1,0 +1,8 @@
+format: 2
+name: prod
+etcd:
+  hosts: [etcd1.example.com]
+backup:
+  url: s3://backups/etcd
+  keep: 14
+  unencrypted: true
