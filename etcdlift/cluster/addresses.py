@@ -39,6 +39,8 @@ class Probe:
     # Returns why the reply means "not ready", in words that quote no stored value.
     objection: Callable[[Reply], str | None] = unless_success
     tls: TlsPaths = field(default_factory=TlsPaths)
+    # The same request at a port that wants no login, which is tried if `url` turns us away.
+    without_login: str | None = None
 
 
 def json_of(reply: Reply) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Asks each listed application whether it is ready: before anything stops, and once it has started again.
+"""Asks each listed application whether it is ready: before a run, after a start, and in a health pass.
 
 A profile's check is waited for only if it passed before, since a site may have closed or moved its endpoint.
 """
@@ -6,11 +6,13 @@ A profile's check is waited for only if it passed before, since a site may have 
 import ssl
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from etcdlift.base import LiftError, attempt_each, each
+from etcdlift.base import LiftError, Stopped, Transient, attempt_each, each
 from etcdlift.cluster.addresses import Probe, TlsPaths
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.clients import Services, has_service_in, log_of
@@ -21,26 +23,41 @@ from etcdlift.remote import web
 from etcdlift.spec.base import format_duration
 
 CHECK = "readiness"
+UNREADY = "unready"
 Passed = Mapping[str, Sequence[str]]  # the names of checks, by host
 
 _COMMAND_LIMIT = 30
 _POLL = 0.2
 _LOOK = 3  # seconds between two looks at whether the services still run
 _PATIENCE = 10  # seconds after which the operator is told what is waited for
+_TURNED_AWAY = (401, 403, 404)
+IF_CHECK_IS_WRONG = f"if it works and the check is wrong, set `ready`, or add {CHECK} to `waive`"
+
+
+class Problem(NamedTuple):
+    """Why a check does not pass."""
+
+    # "unready": the application says so. "silent": nothing answers. "closed": we are not allowed to ask.
+    kind: Literal["unready", "silent", "closed"]
+    why: str
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    ask: Callable[[], str | None]
+    ask: Callable[[], Problem | None]
     given: bool = False  # by the cluster file
 
-    def problem(self) -> str | None:
-        """Returns why the application is not ready, or None if it is."""
+    def problem(self) -> Problem | None:
+        """Returns why the application is not seen to be ready, or None if it is ready."""
         try:
             return self.ask()
+        except Stopped:
+            raise
+        except web.NoForwarding as error:
+            return Problem("silent" if self.given else "closed", error.what)
         except LiftError as error:
-            return error.what
+            return Problem("silent", error.what)
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,7 @@ class Answer:
     check: str | None  # None for a client that has none
     problem: str | None
     waited_for: bool
+    says_unready: bool = False
 
 
 def checks_of(client: Client) -> list[Check]:
@@ -62,7 +80,7 @@ def checks_of(client: Client) -> list[Check]:
         probe = probe if own == TlsPaths() else replace(probe, tls=own)
         context = cache(partial(_context, client, probe))
         name = f"{service} {urlsplit(probe.url).path or '/'}"
-        return Check(name, lambda: probe.objection(web.request(client.host, probe.url, context())), given)
+        return Check(name, lambda: _request(client, probe, context(), given), given)
 
     checks = [request(Probe(ready.url), given=True)] if ready.url else []
     if ready.command:
@@ -70,6 +88,16 @@ def checks_of(client: Client) -> list[Check]:
     if not checks and client.profile.probes and (config := client.config()):
         checks = list(map(request, client.profile.probes(config)))
     return checks
+
+
+def _request(client: Client, probe: Probe, context: ssl.SSLContext | None, given: bool) -> Problem | None:
+    reply = web.request(client.host, probe.url, context)
+    if reply.status in _TURNED_AWAY and probe.without_login:
+        with suppress(Transient):
+            reply = web.request(client.host, probe.without_login, None)
+    if not (why := probe.objection(reply)):
+        return None
+    return Problem("closed" if reply.status in _TURNED_AWAY and not given else "unready", why)
 
 
 def _context(client: Client, probe: Probe) -> ssl.SSLContext | None:
@@ -82,13 +110,13 @@ def _context(client: Client, probe: Probe) -> ssl.SSLContext | None:
     return context
 
 
-def _run(client: Client, command: str) -> str | None:
+def _run(client: Client, command: str) -> Problem | None:
     result = client.host.run(command, "run its `ready` command", check=False, timeout=_COMMAND_LIMIT)
     if result.ok:
         return None
     config = client.config() if client.profile.to_v3 else None
     said = masked(result.stderr or result.text, config.text if config else "").rpartition("\n")[2]
-    return f"it exits with status {result.status}" + (f": {said}" if said else "")
+    return Problem("unready", f"it exits with status {result.status}" + (f": {said}" if said else ""))
 
 
 def _ask(client: Client) -> list[Answer]:
@@ -99,15 +127,20 @@ def _ask(client: Client) -> list[Answer]:
         return [Answer(client.name, None, error.what, waited_for=False)]
     answers = []
     for check in checks:
-        if not (problem := None if check.name in client.passed_checks else check.problem()):
+        problem = None if check.name in client.passed_checks else check.problem()
+        if problem:
+            answers.append(
+                Answer(client.name, check.name, problem.why, check.given, problem.kind == "unready")
+            )
+        else:
             client.passed_checks.add(check.name)
-        answers.append(Answer(client.name, check.name, problem, check.given or not problem))
+            answers.append(Answer(client.name, check.name, None, waited_for=True))
     why = "its config names no address to ask" if client.profile.probes else "its profile has no check"
     return answers or [Answer(client.name, None, why, waited_for=False)]
 
 
 def check_readiness(clients: Sequence[Client], findings: Findings, waived: Collection[str]) -> None:
-    """Says, for the plan, which checks will be waited for."""
+    """Says, for the plan, which checks will be waited for. Fails if a client says that it is not ready."""
     if not clients:
         return
     if CHECK in waived:
@@ -116,7 +149,10 @@ def check_readiness(clients: Sequence[Client], findings: Findings, waived: Colle
         answers = [answer for own in findings.attempt_each(CHECK, _ask, clients).values() for answer in own]
     findings.details[CHECK] = list(map(asdict, answers))
     for answer in answers:
-        if answer.check and answer.problem:
+        if answer.says_unready and not answer.waited_for:
+            what = f"it is not ready, so no harm to it could be seen ({answer.check}: {answer.problem})"
+            findings.fail(UNREADY, what, answer.host, advice="mend it, or stop it", waivable=True)
+        elif answer.check and answer.problem:
             then = (
                 "yet the cut-over will wait for it" if answer.waited_for else "so it will not be waited for"
             )
@@ -135,6 +171,30 @@ def passing(cluster: Cluster, clients: Sequence[Client]) -> Passed:
     return passed
 
 
+def problem_now(client: Client) -> Problem | None:
+    """Asks the client once, and returns its gravest problem. A check that is closed to us does not count."""
+    found = []
+    for check in checks_of(client):
+        problem = check.problem()
+        if not problem:
+            client.passed_checks.add(check.name)
+        elif problem.kind != "closed":
+            kind = "unready" if check.given else problem.kind
+            found.append(Problem(kind, f"{check.name}: {problem.why}"))
+    return min(found, key=lambda problem: problem.kind != "unready", default=None)
+
+
+def wait_until_mended(cluster: Cluster, client: Client) -> None:
+    """Waits for a client that may not have been ready before: until each check that is open to us passes."""
+
+    def first_problem() -> str | None:
+        problem = problem_now(client)
+        return problem.why if problem else None
+
+    if CHECK not in cluster.spec.waive:
+        _wait(cluster, client, first_problem)
+
+
 def wait_for_clients(
     cluster: Cluster, clients: Sequence[Client], passed: Passed, *, given_for: Services | None = None
 ) -> list[str]:
@@ -150,20 +210,20 @@ def wait_for_clients(
         if CHECK in cluster.spec.waive or not (names or given):
             return False
         checks = [check for check in checks_of(client) if given or check.name in names]
-        _wait(cluster, client, checks)
+        _wait(cluster, client, partial(_first_problem, checks))
         return bool(checks)
 
     return [client.name for client, asked in zip(clients, each(wait, clients), strict=True) if not asked]
 
 
 def _first_problem(checks: Sequence[Check]) -> str | None:
-    return next((f"{check.name}: {problem}" for check in checks if (problem := check.problem())), None)
+    return next((f"{check.name}: {problem.why}" for check in checks if (problem := check.problem())), None)
 
 
-def _wait(cluster: Cluster, client: Client, checks: Sequence[Check]) -> None:
+def _wait(cluster: Cluster, client: Client, first_problem: Callable[[], str | None]) -> None:
     began, limit, told = time.monotonic(), client.spec.ready.timeout, None
     next_look = max([_LOOK, *(service.start_delay for service in client.services)])
-    while problem := _first_problem(checks):
+    while problem := first_problem():
         waited = time.monotonic() - began
         if waited >= limit:
             raise _not_ready(client, f"it is not ready after {format_duration(limit)}", problem)
@@ -177,7 +237,7 @@ def _wait(cluster: Cluster, client: Client, checks: Sequence[Check]) -> None:
 
 
 def _not_ready(client: Client, what: str, problem: str) -> LiftError:
-    advice = f"fix the client; if it works and the check is wrong, set `ready`, or add {CHECK} to `waive`"
+    advice = f"fix the client; {IF_CHECK_IS_WRONG}"
     return LiftError(f"{what} ({problem}){log_of(client)}", host=client.name, advice=advice)
 
 

@@ -113,17 +113,29 @@ def _unless_namespace(reply: Reply) -> str | None:
 
 
 def _probes(config: ConfigFile) -> list[Probe]:
+    """Asks the secure port, unless the flags open an insecure one. Only old releases have that unasked."""
+
     def either(flag: str, older: str) -> Setting:
         return _flag(config, flag if _uses(config, flag) else older)
 
-    if port := either("insecure-port", "port").port(8080):
-        scheme, address = "http", either("insecure-bind-address", "address")
-    else:
-        scheme, address = "https", either("bind-address", "public-address-override")
-        port = _flag(config, "secure-port").port(6443)
-    if ":" in address.text(""):
-        address = replace(address, value=f"[{address.value}]")
-    return api_probes(address.listening(scheme, port), TlsPaths())
+    def probes_at(scheme: str, address: Setting, port: int) -> list[Probe]:
+        if ":" in address.text(""):
+            address = replace(address, value=f"[{address.value}]")
+        return api_probes(address.listening(scheme, port), TlsPaths())
+
+    insecure_port = either("insecure-port", "port")
+    insecure = []
+    if port := insecure_port.port(8080):
+        insecure = probes_at("http", either("insecure-bind-address", "address"), port)
+    if insecure and insecure_port.value:
+        return insecure
+    secure_port = _flag(config, "secure-port").port(6443)
+    if not secure_port:
+        return insecure
+    secure = probes_at("https", either("bind-address", "public-address-override"), secure_port)
+    if not insecure:
+        return secure
+    return [replace(own, without_login=other.url) for own, other in zip(secure, insecure, strict=True)]
 
 
 PROFILE = Profile(

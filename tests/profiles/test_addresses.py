@@ -41,7 +41,9 @@ ENDPOINTS = [
     ("vault", '{"storage": {"etcd": {"address": "http://a:1,http://b:1"}}}', "http://a:1 http://b:1"),
 ]
 PROBES = [
-    ("kubernetes", "--v=2", "http://127.0.0.1:8080/healthz"),
+    ("kubernetes", "--v=2", "https://127.0.0.1:6443/healthz"),
+    ("kubernetes", "--secure-port=8443 --bind-address=192.0.2.1", "https://192.0.2.1:8443/healthz"),
+    ("kubernetes", "--secure-port=0", "http://127.0.0.1:8080/healthz"),
     ("kubernetes", 'A="--address=0.0.0.0"\nB="--port=81"', "http://127.0.0.1:81/healthz"),
     ("kubernetes", "--insecure-port=0 --bind-address=192.0.2.1", "https://192.0.2.1:6443/healthz"),
     ("kubernetes", "--insecure-port=0 --bind-address=:: --secure-port=443", "https://[::1]:443/healthz"),

@@ -6,18 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pydantic import Field
-
-from etcdlift.base import BadFile, Refused
-from etcdlift.cluster import Client, Cluster, FileEdit
+from etcdlift.base import BadFile
+from etcdlift.cluster import Client, FileEdit
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.etcd.route import TlsFiles
 from etcdlift.formats.yaml_edit import set_values
 from etcdlift.formats.yaml_text import read_yaml
 from etcdlift.operations.membership.connectivity import require_reachable
 from etcdlift.remote import files
-from etcdlift.steps.downtime import start_services, stop_services
-from etcdlift.steps.edit_files import EditsFiles, apply_edit, describe, revert_edits
+from etcdlift.steps.client_restart import RestartsClient, restart_client
+from etcdlift.steps.client_restart import client_named as client_named
+from etcdlift.steps.edit_files import apply_edit, describe
 from etcdlift.steps.run import Run
 
 URLS = ("etcdClientInfo", "urls")
@@ -26,25 +25,8 @@ _SERVERS = re.compile(r"^([^#\r\n]*--etcd[-_]servers[= ]+[\"']?)(https?://[^\s\"
 NewList = Callable[[list[str]], list[str]]  # given a config's etcd URLs, returns those that it should have
 
 
-class AddEtcdUrls(EditsFiles):
+class AddEtcdUrls(RestartsClient):
     KIND = "add-etcd-urls"
-
-    running: list[str] = Field(default_factory=list)  # the client's services that ran before
-
-    def undo(self, run: Run) -> None:
-        client = client_named(run.cluster, self.host)
-        revert_edits(client.host, self)
-        self.restart(client)
-
-    def settle(self, run: Run) -> None:
-        self._start(client_named(run.cluster, self.host))
-
-    def restart(self, client: Client) -> None:
-        stop_services(client.services)
-        self._start(client)
-
-    def _start(self, client: Client) -> None:
-        start_services((service for service in client.services if service.name in self.running), watch=True)
 
 
 def master_section(config: ConfigFile, name: str) -> dict[str, Any]:
@@ -123,22 +105,9 @@ def rewrite_urls(
     if edit.new == edit.old and not run.unfinished(kind, client.name):
         return False
     require_reaches(client, added)
-    running = [service.name for service in client.services if service.is_running()]
-    with run.change(kind(host=client.name, files=describe([edit]), running=running)) as change:
-        apply_edit(edit, change)
-        back = f"{client.name} runs on its old config again"
-        with run.undoing_on_failure(change, lambda _: change.undo(run), back):
-            if restart:
-                change.restart(client)
+    if restart:
+        restart_client(run, client, kind, [edit])
+    else:
+        with run.change(kind(host=client.name, files=describe([edit]))) as change:
+            apply_edit(edit, change)
     return True
-
-
-def client_named(cluster: Cluster, name: str | None) -> Client:
-    """On a host with several applications, returns the API server, which alone is given URLs."""
-    for client in sorted(
-        cluster.clients, key=lambda c: c.application.profile not in ("openshift", "kubernetes")
-    ):
-        if client.name == name:
-            return client
-    advice = "list it again until this run is finished or undone"
-    raise Refused(f"the cluster file has no master or client {name!r}", advice=advice)
