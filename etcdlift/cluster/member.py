@@ -24,6 +24,7 @@ class Member:
         self.host = host
         self.profile = profile
         self.secrets = secrets
+        self.is_odd = False  # its data differs from a majority's, so none is taken from it
 
     @lazy
     def launch(self) -> Launch:
