@@ -13,7 +13,7 @@ from shlex import quote
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each, each, lazy
 from etcdlift.remote import Host
 from etcdlift.remote.login import ways_to_name
-from etcdlift.state.envelope import Damaged, decode, encode
+from etcdlift.state.envelope import Damaged
 from etcdlift.state.journal import Journal, new_id
 
 _NAME = "journal.json"
@@ -27,7 +27,7 @@ def choose(
     copies = {**on_hosts, **local}
     for where, content in copies.items():
         with suppress(Damaged):
-            intact[where] = decode(Journal, content, where)
+            intact[where] = Journal.from_bytes(content, where)
     for journal in intact.values():
         # A renewal of expired certificates begins a journal before etcd can be asked for its id.
         if not journal.cluster_ids and journal.runs and journal.runs[0].flow == "renew-certs":
@@ -60,7 +60,7 @@ def choose(
 def of_other_hosts(content: bytes, fingerprints: Collection[str]) -> bool:
     """Returns whether this is an intact journal that was last saved on none of these hosts."""
     with suppress(Damaged):
-        hosts = decode(Journal, content, "the journal on this machine").hosts
+        hosts = Journal.from_bytes(content, "the journal on this machine").hosts
         return bool(hosts) and set(hosts).isdisjoint(fingerprints)
     return False
 
@@ -124,9 +124,10 @@ class JournalCopies:
     def save(self, journal: Journal) -> None:
         journal.identity = journal.identity or secrets.token_hex(8)
         journal.hosts, self.unconfirmed = self.fingerprints, False
+        journal.members = [host.name for host in self._hosts]
         journal.sequence += 1
         journal.saved = time.time()
-        content = encode(journal)
+        content = journal.to_bytes()
         # A host that is down would cost its connection timeout at every change.
         hosts = [host for host in self._hosts if self._failed_at.get(host, 0) < time.time() - 60]
         hosts = hosts if len(hosts) >= self._majority else list(self._hosts)

@@ -6,14 +6,18 @@ from collections.abc import Callable
 from itertools import dropwhile
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer
+from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
 from etcdlift.base.names import covers
 from etcdlift.base.path_set import EVERYTHING, Entry, PathSet
+from etcdlift.etcd.access import Access
+from etcdlift.state.envelope import decode, encode
 
+FORMAT = 2
 _RUNS_KEPT = 10
 # A rollback passes over these flows' finished runs, which may come from a schedule and change no key.
 ROUTINE = ("health", "restart", "defrag", "renew-certs")
+REPAIRS = ("replace-member", "remove-member")  # it passes over these too, since they cannot be undone
 MOST_PATHS = 1000  # in a migration's `roots` and `shared`
 
 
@@ -95,6 +99,7 @@ class RunRecord(BaseModel):
     target: dict[str, Any] = Field(default_factory=dict)
     state: Literal["open", "done", "rolling-back", "rolled-back", "superseded"] = "open"
     backups: list[str] = Field(default_factory=list)
+    access: Access | None = None  # who had access when the run began; None if that could not be read
     changes: list[Annotated[SerializeAsAny[JournalEntry], BeforeValidator(_loaded)]] = Field(
         default_factory=list
     )
@@ -167,13 +172,24 @@ class Migration(BaseModel):
     cut_over_at: float | None = None
     v2_removed: bool = False  # by a rebuild or a purge
     fenced: bool = False
-    # An older journal has none of the following.
     previous: "Migration | None" = None  # the wave before, which is cut over
-    on_v2: list[Entry] | None = None  # `left`, with the paths inside those prefixes that did move
+    on_v2: list[Entry] = Field(default_factory=list)  # `left`, less the paths inside it that did move
     skipped: list[Entry] = Field(default_factory=list)
+    transformed: list[Entry] | None = None  # the paths that moved by the `vault` transform
     clients: dict[str, list[str]] | None = None  # the services that move with this wave, by host
     backup: str | None = None  # from before this wave
     v2_overwritten: bool = False  # by a rollback that keeps writes, so v2 is no longer as at the cut-over
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        """Adds `on_v2` to a wave from a journal or a backup of format 1, which may have only `left`."""
+        if not isinstance(stored, dict) or stored.get("on_v2") is not None:
+            return stored
+        left = stored.get("left", [])
+        roots = [root for root in stored.get("roots", []) if root != "/"]
+        moved = [(root, False) for root in roots if any(covers(prefix, root) for prefix in left)]
+        return stored | {"on_v2": [*moved, *((prefix, True) for prefix in left)]}
 
     @property
     def waves(self) -> "list[Migration]":
@@ -196,10 +212,7 @@ class Migration(BaseModel):
     @property
     def remaining(self) -> PathSet:
         """The paths that are still on v2 after this wave."""
-        if self.on_v2 is not None:
-            return PathSet(self.on_v2)
-        moved = [root for root in self.roots if root != "/" and any(covers(p, root) for p in self.left)]
-        return PathSet([*((root, False) for root in moved), *((prefix, True) for prefix in self.left)])
+        return PathSet(self.on_v2)
 
     @property
     def scope(self) -> PathSet:
@@ -213,6 +226,14 @@ class Migration(BaseModel):
         self.skipped = (self.offered & skipped).entries
 
 
+class OwnLeases(BaseModel):
+    """What is known of the leases that etcdlift has granted, apart from the copy's revisions."""
+
+    revisions: list[tuple[int, int]] = Field(default_factory=list)  # ranges that only changed keys' leases
+    writing_after: int | None = None  # past this revision, a killed run may have left some unrecorded
+    taken_over: list[int] = Field(default_factory=list)  # the leases that a client may be keeping alive
+
+
 class Journal(BaseModel):
     id: str = Field(default_factory=new_id)
     sequence: int = 0
@@ -221,8 +242,19 @@ class Journal(BaseModel):
     identity: str = ""  # owns this cluster's backups, and outlasts restores and rebuilds
     former_identities: list[str] = Field(default_factory=list)  # before it was moved or copied to other hosts
     hosts: list[str] = Field(default_factory=list)  # where it was last saved
+    members: list[str] = Field(default_factory=list)  # the names of those hosts
     migration: Migration | None = None  # the latest wave
+    kept_revisions: list[tuple[int, int]] = Field(default_factory=list)  # of keys that rollbacks left in v3
+    leases: OwnLeases = Field(default_factory=OwnLeases)
     runs: list[RunRecord] = Field(default_factory=list)
+
+    def to_bytes(self) -> bytes:
+        return encode(self, FORMAT)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, where: str) -> Self:
+        """Reads a journal of any format. Raises Damaged if it is cut short or altered."""
+        return decode(cls, content, where, FORMAT)
 
     @property
     def cut_over(self) -> bool:
@@ -242,7 +274,7 @@ class Journal(BaseModel):
         """Moves a run to the end, and drops old ones. Runs are kept in the order of their last changes."""
         others = [other for other in self.runs if other is not record]
         # However many routine runs and rollbacks follow, the runs that a rollback may undo are kept.
-        jobs = [other for other in others if other.flow not in (*ROUTINE, "rollback")]
+        jobs = [other for other in others if other.flow not in (*ROUTINE, *REPAIRS, "rollback")]
         cut_overs = [job for job in jobs if any(change.kind == "cut-over" for change in job.standing)]
         since_open = dropwhile(lambda other: other not in self.open_runs, others)
         kept = [*others[-_RUNS_KEPT:], *self.open_runs, *jobs[-1:], *(r for r in since_open if r in jobs)]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.backup.retention import expired
-from etcdlift.base import LiftError
+from etcdlift.base import LiftError, Refused
 from etcdlift.base.scratch_db import open_scratch_db
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
@@ -116,7 +116,15 @@ def test_a_journal_of_format_1_opens_whole():
     assert journal.cut_over and journal.runs[0].find(MigrationDowntime).state == "done"
     stored = json.loads(SAMPLE.read_bytes())["body"]
     assert {type(change) for run in journal.runs for change in run.changes} <= set(ALL_KINDS)
+    stored["migration"]["on_v2"] = []
     assert journal.model_dump(mode="json", exclude_unset=True) == stored
+
+
+def test_a_journal_is_saved_in_a_format_that_an_etcdlift_without_waves_refuses():
+    saved = Journal.from_bytes(SAMPLE.read_bytes(), "sample").to_bytes()
+    assert Journal.from_bytes(saved, "saved").cut_over
+    with pytest.raises(Refused, match="format 2"):
+        decode(Journal, saved, "saved", newest=1)
 
 
 def test_any_cut_of_a_journal_is_seen():

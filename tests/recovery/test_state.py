@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from ruamel.yaml import YAML
 
 from etcdlift.lab.host import wait_for
-from etcdlift.state.envelope import decode, encode
+from etcdlift.state.envelope import encode
 from etcdlift.state.journal import Journal
 from tests.harness.cluster_file import configure
 from tests.harness.masters import await_writes
@@ -96,7 +96,7 @@ def test_bad_journals_are_repaired_from_the_copies_or_refused(make_lab, lift, ki
     for content, said in (
         (sound[:-40], "every copy of the journal is damaged"),
         (foreign, "belongs to cluster abc"),
-        (sound.replace(b'"format": 1', b'"format": 2', 1), "has format 2"),
+        (sound.replace(b'"format": 2', b'"format": 3', 1), "has format 3"),
     ):
         for copy in copies:
             copy.write_bytes(content)
@@ -107,7 +107,7 @@ def test_bad_journals_are_repaired_from_the_copies_or_refused(make_lab, lift, ki
         copy.write_bytes(content)
     lift("upgrade", cluster, "--yes")
     assert_migrated(lab, V2(lab).store())
-    assert {decode(Journal, copy.read_bytes(), "").id for copy in copies} == {decode(Journal, sound, "").id}
+    assert {Journal.from_bytes(c.read_bytes(), "").id for c in copies} == {Journal.from_bytes(sound, "").id}
     assert [path.read_bytes() for path in lab.hosts[1].state_dir.glob("journal.json.*")] == [foreign]
 
 
