@@ -1,9 +1,12 @@
 """The steps that check: preflight, the last look at a changed cluster, and the read-only commands."""
 
+from contextlib import suppress
+
 from etcdlift.cluster import Findings
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.drift import inspect_configs
+from etcdlift.cluster.findings import PassingFault
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.upgrade.plan import Plan, make_plan
@@ -44,9 +47,19 @@ def check_drift(job: Job) -> Outcome:
     return drift_outcome(*inspect_configs(job.cluster))
 
 
-@step("Preflight")
 def check_upgrade(job: Job, to: str | None, strategy: Strategy | None, purge_v2: bool) -> Plan:
-    return make_plan(job.cluster, to, strategy, purge_v2)
+    """Returns the plan with its findings. A fault that may pass is a finding only after the last try."""
+    plans: list[Plan] = []
+    with suppress(PassingFault):
+        _try_plan(job, plans, to, strategy, purge_v2)
+    return plans[-1]
+
+
+@step("Preflight")
+def _try_plan(job: Job, plans: list[Plan], to: str | None, strategy: Strategy | None, purge_v2: bool) -> None:
+    plans.append(make_plan(job.cluster, to, strategy, purge_v2))
+    if plans[-1].findings.may_pass:
+        plans[-1].findings.require_none()
 
 
 @step("Read the status")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeVar
 
-from etcdlift.base import LiftError, Refused, attempt_each
+from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
 from etcdlift.base.errors import WHEN_MENDED
 
 T = TypeVar("T")
@@ -26,12 +26,17 @@ class Finding:
         return f"[{self.check}] {where}{self.message}" + (f" ({self.advice})" if self.advice else "")
 
 
+class PassingFault(Refused, Transient):
+    """Preflight failed only by faults that may pass, so its task is tried again."""
+
+
 class Findings:
     def __init__(self, waived: Collection[str] = ()) -> None:
         self.all: list[Finding] = []
         self.checked: list[str] = []
         self.details: dict[str, Any] = {}  # further JSON fields, which are given also when a check fails
         self._waived = waived
+        self._passing: set[tuple[str, str | None]] = set()  # the message and host of each Transient error
 
     @property
     def errors(self) -> list[Finding]:
@@ -52,7 +57,7 @@ class Findings:
         self._add(Finding(check, "warning", host, message, advice))
 
     def attempt(self, check: str, look: Callable[[], R]) -> R | None:
-        """Returns what `look` returns. If it raises, records the error as a finding and returns None."""
+        """Returns what `look` returns. If it fails, records the error as a finding and returns None."""
         return self.attempt_each(check, lambda _: look(), [None]).get(None)
 
     def attempt_each(self, check: str, look: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
@@ -61,15 +66,26 @@ class Findings:
             self.checked.append(check)
         results, items = {}, list(items)
         for item, result in zip(items, attempt_each(look, items), strict=True):
+            if isinstance(result, Stopped):
+                raise result
+            if isinstance(result, Transient):
+                self._passing.add((result.what, result.host))
             if isinstance(result, LiftError):
                 self.fail(check, result.what, result.host, advice=result.advice)
             else:
                 results[item] = result
         return results
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether there are errors, and all are of a kind that may pass, such as a dropped connection."""
+        return bool(self.errors) and all((e.message, e.host) in self._passing for e in self.errors)
+
     def require_none(self) -> None:
+        """Raises Refused, with every error, if there is one."""
         if self.errors:
-            error = Refused(
+            kind = PassingFault if self.may_pass else Refused
+            error = kind(
                 "preflight failed:\n" + "\n".join(f"  {finding}" for finding in self.errors),
                 advice="do what each finding says in its brackets, and run this again",
             )

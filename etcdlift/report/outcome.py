@@ -66,7 +66,9 @@ class Outcome:
     stakes: str = ""  # what a plan stops or loses, which the question repeats
 
     def absorb(self, other: "Outcome") -> None:
-        self.ok = self.ok and other.ok
+        if self.ok and not other.ok:
+            self.ok = False
+            self.failure_status = other.failure_status
         self.data |= other.data
         self.parts += other.parts
 
