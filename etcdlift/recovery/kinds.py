@@ -70,11 +70,15 @@ def loose_ends(record: RunRecord) -> list[Change]:
 
 
 def settle(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:
-    with run.uninterrupted():
-        for change in reversed(ends):
-            if change.state == "started":
-                run.changed = True
-                (change.settle_before_undo if before_undo else change.settle)(run)
+    run.is_settling = True
+    try:
+        with run.uninterrupted():
+            for change in reversed(ends):
+                if change.state == "started":
+                    run.changed = True
+                    (change.settle_before_undo if before_undo else change.settle)(run)
+    finally:
+        run.is_settling = False
 
 
 def wind_down(run: Run, since: float = 0) -> bool:

@@ -74,6 +74,15 @@ def _has_begun(rollback: RunRecord) -> bool:
     return any(c.kind == "undo" or (rollback.keeps_writes and c.changes_cluster) for c in rollback.changes)
 
 
+def _way_out_of(record: RunRecord) -> str:
+    """Returns the commands that end a half-done run."""
+    finish = f"finish it with `etcdlift {record.resumed_by}`"
+    can_be_undone = all(change.can_be_undone for change in record.all_of(Change))
+    if record.resumed_by == "rollback" or not can_be_undone:
+        return finish
+    return f"{finish}, or undo it with `etcdlift rollback`"
+
+
 class Run:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -85,6 +94,9 @@ class Run:
         self.checkpoint = cluster.safe_points.check
         self.uninterrupted = cluster.safe_points.uninterrupted
         self.member = cluster.member
+        self.is_settling = False  # it finishes or undoes what an earlier attempt began
+        # What the journal keeps in place of this command's flags, until its own work begins.
+        self._earlier_target: dict[str, Any] = {}
         self._saving = threading.RLock()
 
     @property
@@ -116,14 +128,13 @@ class Run:
             elif record.flow == flow and record.state == "open":
                 self.record = record
             elif flow not in REMEDIES and (record.unfinished or record.resumed_by == "rollback"):
-                command = record.resumed_by
-                raise Refused(
-                    f"the {command} that began as run {record.id} is half done",
-                    advice=f"finish it with `etcdlift {command}`, or undo it with `etcdlift rollback`",
-                )
+                what = f"the {record.resumed_by} that began as run {record.id} is half done"
+                raise Refused(what, advice=_way_out_of(record))
+        self._earlier_target = {name: self.record.target.get(name) for name in target}
         self.record.target |= {name: value for name, value in target.items() if value is not None}
 
     def finish(self) -> None:
+        self._earlier_target = {}
         if self.recorded and self.record.state == "open":
             self.record.state, self.record.ended = "done", time.time()
             self.save()
@@ -138,6 +149,8 @@ class Run:
         """Journals a change before and after it is made. On a repeat, the first attempt's fields stay."""
         self.checkpoint()
         with self._saving:
+            if not self.is_settling:
+                self._earlier_target = {}
             self.journal.put_last(self.record)
             if change := self.record.find(type(new), new.host, new.key):
                 change.complete_from(new)
@@ -181,8 +194,16 @@ class Run:
             self.save()
 
     def save(self) -> None:
+        """Saves the journal. A command that may yet be refused leaves the run's target as it was."""
         with self._saving:
-            self.cluster.copies.save(self.journal)
+            asked = self.record.target
+            if earlier := self._earlier_target:
+                self.record.target = {name: value for name, value in asked.items() if name not in earlier}
+                self.record.target |= {name: value for name, value in earlier.items() if value is not None}
+            try:
+                self.cluster.copies.save(self.journal)
+            finally:
+                self.record.target = asked
 
     def require_window(self, what: str) -> None:
         """Raises Stopped once the window has ended, unless the clients are down: then going on is quicker."""
