@@ -132,6 +132,7 @@ class Channel:
                     "/etcdserverpb.Cluster/MemberPromote", lambda request: request.SerializeToString()
                 )
                 methods["Downgrade"] = channel.unary_unary("/etcdserverpb.Maintenance/Downgrade")  # as bytes
+                methods["LeaseLeases"] = channel.unary_unary("/etcdserverpb.Lease/LeaseLeases")  # as bytes
             return self._calls[connection]
 
     def _open_channel(self) -> grpc.Channel:
