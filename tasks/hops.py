@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from etcdlift.base import counted
+from etcdlift.base import counted, some
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.hops import hop as engine
+from etcdlift.operations.hops import restart_before_hop
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import stage
@@ -25,6 +26,8 @@ def stage_binaries(job: Job, hops: Sequence[Hop]) -> None:
 def take_hop(job: Job, hop: Hop) -> None:
     if hop.hosts:
         _prepare(job, hop)
+        if restart_before_hop.is_due(job.run, hop):
+            _restart_clients(job, hop)
         if not upgrades_in(job.run.record, hop.minor):
             back_up(job, f"before {hop}")
     waiting = [job.cluster.member(name) for name in hop.hosts]
@@ -37,6 +40,14 @@ def take_hop(job: Job, hop: Hop) -> None:
 @step("Prepare for {hop.release}")
 def _prepare(job: Job, hop: Hop) -> None:
     job.note(engine.prepare(job.run, hop))
+
+
+@step("Restart the clients that would lose etcd {hop.minor}", retry=False)
+def _restart_clients(job: Job, hop: Hop) -> None:
+    """They are paused meanwhile, and choose their way to etcd anew as they start."""
+    restarted = restart_before_hop.restart_clients(job.run, hop)
+    hosts = [host for host, services in restarted.items() if services]
+    job.note(f"on {some(hosts)}" if hosts else "none of them runs")
 
 
 @step("Upgrade {member.name} to {hop.release}")

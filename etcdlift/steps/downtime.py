@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Stopped, Transient, each, keep_trying
-from etcdlift.cluster import Client
-from etcdlift.cluster.clients import Services, by_hand_advice, has_service_in
+from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each, each, keep_trying
+from etcdlift.cluster import Client, Cluster, Findings, has_quorum
+from etcdlift.cluster.clients import Services, by_hand_advice, has_service_in, running_services
 from etcdlift.cluster.readiness import Passed, logs_of_unready, wait_for_clients
+from etcdlift.formats.client_log import masked
 from etcdlift.runtime.interface import Runtime
 from etcdlift.steps.run import Change, Run
 
 _STAY = 1  # a node that rejects its config ends sooner than this
+_PAUSE = "pause"  # the check by which a stop with no pause is waived
 
 
 def stop_services(services: Sequence[Runtime]) -> None:
@@ -41,7 +44,7 @@ def _require_stays_up(service: Runtime) -> None:
     except Transient as error:
         if error.host:  # SSH failed, which says nothing of the service
             raise
-        what = f"{service.name} did not stay up:\n{service.log_tail()}"
+        what = f"{service.name} did not stay up:\n{masked(service.log_tail())}"
         raise LiftError(what, host=service.host.name) from None
 
 
@@ -54,6 +57,15 @@ class ClientsDown(Change):
 
 def stop_clients(clients: Sequence[Client]) -> None:
     each(lambda client: stop_services(client.services), clients)
+
+
+def check_stop(cluster: Cluster, clients: Sequence[Client], findings: Findings) -> None:
+    """Asks the profile of each of these clients that runs whether its application can stop without harm."""
+    for application in cluster.applications:
+        check = application.profile.check_stop
+        stopping = [client for client in application.clients if client in clients]
+        if check and any(running_services(stopping).values()):
+            check(application, findings)
 
 
 class Downtime:
@@ -82,8 +94,41 @@ class Downtime:
         return any(application.profile.before_stop for application in self.applications)
 
     def pause(self) -> None:
-        """Lets each application prepare for its stop. This needs etcd and the application to work."""
+        """Lets each application prepare for its stop, or raises Refused if the stop would harm it.
+
+        This needs etcd and the application to work.
+        """
+        findings = Findings(self._cluster.spec.waive)
+        check_stop(self._cluster, self.clients, findings)
+        findings.require_none()
         each(lambda a: a.profile.before_stop and a.profile.before_stop(a), self.applications)
+
+    def pause_for_repair(self) -> bool:
+        """Pauses where etcd has quorum, and returns whether it did.
+
+        What is to be repaired may make the pause fail. That raises Refused, unless `pause` is waived.
+        """
+        if not (self.can_pause and any(self.services.values()) and has_quorum(self._cluster.members)):
+            return False
+        try:
+            self.pause()
+        except Stopped:
+            raise
+        except LiftError as error:
+            if _PAUSE not in self._cluster.spec.waive:
+                with suppress(LiftError):
+                    self._end_pause()
+                raise Refused(
+                    f"the clients could not be paused, and would go down without that: {error.what}",
+                    host=error.host,
+                    advice=f"mend that; or to accept that they go down, add {_PAUSE} to `waive`",
+                ) from None
+            self._cluster.observer.say(f"The clients stop with no pause, as waived: {error.headline}")
+            return False
+        return True
+
+    def _end_pause(self) -> None:
+        each(lambda a: a.profile.after_start and a.profile.after_start(a), self.applications)
 
     def stop(self) -> None:
         stop_clients(self.clients)
@@ -104,6 +149,8 @@ class Downtime:
             start_services(service for service in client.services if service.name in wanted)
 
         run.expected_services |= self.services
+        # A client must start even if etcd or another host is out of reach. `after_start` sees any harm.
+        attempt_each(lambda a: a.profile.before_start and a.profile.before_start(a), self.applications)
         each(start_one, self.clients)
         self._started = [c for c in self.clients if c not in held and has_service_in(c, self.services)]
         for client in held:
@@ -118,7 +165,7 @@ class Downtime:
         With `all_given`, a check from the cluster file counts even if it did not pass before.
         """
         try:
-            each(lambda a: a.profile.after_start and a.profile.after_start(a), self.applications)
+            self._end_pause()
         except LiftError as error:
             if not isinstance(error, Stopped | Transient):
                 error.what += logs_of_unready(self._started)
@@ -131,7 +178,7 @@ class Downtime:
         self.wait_until_ready()
 
     def end_on_other_data(self, *, paused: bool, api_changed: bool = False) -> None:
-        """Ends the downtime after etcd's data was replaced, which took the application's pause with it."""
+        """Ends the downtime after the members' data was replaced, which may have taken the pause with it."""
         each(lambda a: a.profile.after_restore and a.profile.after_restore(a, paused), self.applications)
         self.start(api_changed=api_changed)
         if paused:

@@ -14,9 +14,10 @@ from etcdlift.cluster.write_counts import Count, LoggedWrites, count_logged, v2_
 from etcdlift.runtime.data_layout import Folder
 from etcdlift.runtime.startup import clean
 from etcdlift.state.journal import Migration, new_id
-from etcdlift.steps import data_moves, earlier_swaps
+from etcdlift.steps import all_members, data_moves, earlier_swaps
 from etcdlift.steps.all_members import StartEtcd, require_all
 from etcdlift.steps.run import Change, Run
+from etcdlift.steps.still_stopped import require_stopped, still_stopped
 
 _WHOLE = {"db", "wal"}  # what `find_old_data` prints for a complete data directory
 
@@ -88,6 +89,8 @@ class SwapData(Change):
                 member.service.stop()
             member.host.change(data_moves.undo_swap(folders, self.suffix), "put the old data back")
             member.forget_layout()
+            if listed.stdout:
+                require_stopped(member)
 
         members = run.members
         require_proof("put the earlier data back", missing)
@@ -98,18 +101,30 @@ class SwapData(Change):
         require_all([*attempt_each(rename_back, followers), *attempt_each(rename_back, [leader])])
 
 
+def replace_data(run: Run, key: str, migration: Migration | None) -> None:
+    """Starts the stopped members on their staged data. It goes on where an earlier attempt ended."""
+    swapped = run.record.find(SwapData, key=key)
+    if not (swapped and swapped.state == "done"):
+        swap(run, key, migration)
+    all_members.start(run, key)
+
+
 def swap(run: Run, key: str, migration: Migration | None) -> None:
-    """Stops the members and puts their staged data in place. `migration` describes the new data."""
+    """Puts the stopped members' staged data in place. `migration` describes the new data."""
 
     def swap_member(member: Member) -> None:
         script = data_moves.swap(change.folders_of(member), change.suffix)
         member.host.change(script + earlier_swaps.discard_staged(member), "swap the data directory")
+        require_stopped(member)
 
     new = SwapData(key=key, migration=deepcopy(run.journal.migration))
-    if not run.record.find(SwapData, key=key):
+    repeated = run.record.find(SwapData, key=key)
+    if not repeated:
         _look_before_swap(run.members, new)
+        each(require_stopped, run.members)  # one that runs may have writes that the staged data lacks
     with run.change(new) as change:
-        each(lambda member: member.service.stop(), run.members)
+        if repeated:  # a reboot may have started them
+            each(lambda member: member.service.stop(), run.members)
         if earlier := [m for m in run.members if m.name not in change.folders]:
             _take_over(run, change, earlier)
         each(swap_member, run.members)
@@ -171,7 +186,8 @@ def set_member_aside(member: Member) -> None:
     data = quote(layout.data)
     script += f"if there {data} && ! test -d {data}; then move {data} {data}.etcdlift-{new_id()}; fi\n"
     script += data_moves.make_directory(layout.data, "" if launch.user == "root" else f"{launch.user}:")
-    member.host.change(script, "set the data aside")
+    with still_stopped(member):
+        member.host.change(script, "set the data aside")
 
 
 def settings_for_new_wal(member: Member) -> dict[str, str | None]:

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from etcdlift.backup import restore
 from etcdlift.base import Refused, Release, attempt_each, each
-from etcdlift.cluster import Cluster, Member
+from etcdlift.cluster import Cluster, Member, has_quorum
 from etcdlift.cluster.clients import Services, running_services
 from etcdlift.cluster.cluster_version import highest_seen, require_may_run
 from etcdlift.cluster.readiness import Passed, passing
@@ -40,7 +40,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
     # A rewind records its progress in the run's first upgrade.
     clients: Services | None = None  # the clients' services that ran when the rewind began
     rewinding: Services | None = None  # the same, once it can no longer be called off
-    paused: bool = False  # whether the rewind stopped any of them
+    paused: bool = False  # whether the rewind paused them, which it cannot do without quorum
     passed: Passed = Field(default_factory=dict)  # the readiness checks that passed before it did
 
     def complete_from(self, repeat: Self) -> None:
@@ -170,6 +170,7 @@ def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
     backup = first.backup
     if first.clients is None:
         first.clients, first.passed = running_services(run.clients), passing(run.cluster, run.clients)
+        first.paused = any(first.clients.values()) and has_quorum(run.members)
     running = first.clients
     run.save()
     try:
@@ -179,7 +180,7 @@ def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
         if staged := run.record.find(StageData, key=backup):
             staged.undo(run)
         raise
-    first.rewinding, first.paused = running, any(running.values())
+    first.rewinding = running
     run.save()
 
 

@@ -10,9 +10,12 @@ from pathlib import Path
 from shlex import quote
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from etcdlift.base import BadFile, LiftError, Refused, Stopped, keep_trying, lazy
 from etcdlift.cluster import Client, Cluster, FileEdit
 from etcdlift.cluster.quorum import ELECTION_WAIT
+from etcdlift.cluster.readiness import passing
 from etcdlift.etcd import member_list
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.gates import V2_OFF_BY_DEFAULT, corruption
@@ -27,10 +30,12 @@ from etcdlift.operations.membership.install import InstallPlan, install, plan_in
 from etcdlift.operations.membership.template import Template, host_of, is_loopback, with_host
 from etcdlift.operations.membership.transfer import copy_data, require_renamable, require_room
 from etcdlift.spec.hosts import EtcdHost, HostSpec
+from etcdlift.steps.client_restart import start_client
 from etcdlift.steps.downtime import start_services, stop_clients
 from etcdlift.steps.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
 from etcdlift.steps.members import start_member
 from etcdlift.steps.run import Run
+from etcdlift.steps.still_stopped import require_stopped, still_stopped
 from etcdlift.steps.swap_data import set_member_aside
 
 _SECTION = "etcdConfig"
@@ -99,6 +104,11 @@ class MoveEtcd(EditsFiles):
     data_dir: str  # on the master
     peer_urls: list[str]  # of the embedded etcd
     series: list[int]  # its major and minor version
+    passed: list[str] = Field(default_factory=list)  # the master's readiness checks that passed before
+
+    def end_downtime(self, run: Run, master: Client) -> None:
+        """Starts the master, and waits until it is ready."""
+        start_client(run, master, [service.name for service in master.services], self.passed)
 
     def settle(self, run: Run) -> None:
         """Leaves the master running, on whichever etcd its config names."""
@@ -108,7 +118,7 @@ class MoveEtcd(EditsFiles):
             run.mark_undone(self)
             return
         start_member(run.members[0], 1, run.spec.health.nodeStartupTimeout)
-        _run_on_external(master, self)
+        _run_on_external(run, master, self)
         run.mark_done(self)
 
     def undo(self, run: Run) -> None:
@@ -124,7 +134,8 @@ class MoveEtcd(EditsFiles):
             require_room(member.host, launch.data_dir, master.host, back, launch.wal_dir)
             stop_clients(run.clients)
             member.service.stop()
-            copy_data(member.host, launch.data_dir, master.host, back, launch.wal_dir)
+            with still_stopped(member):
+                copy_data(member.host, launch.data_dir, master.host, back, launch.wal_dir)
             revert_edits(master.host, self)
         start_services(master.services, watch=True)  # first, since the etcd host may be what failed
         v3 = EmbeddedEtcd(run.cluster, master).api.v3
@@ -132,6 +143,7 @@ class MoveEtcd(EditsFiles):
         member.service.stop()
         member.service.set_enabled(False)
         set_member_aside(member)
+        self.end_downtime(run, master)
 
 
 @dataclass(frozen=True)
@@ -202,11 +214,13 @@ def move_etcd(run: Run, plan: ExternalizePlan) -> None:
         data_dir=embedded.data_dir,
         peer_urls=list(member_list.read(embedded.api.v3)[0].peer_urls),
         series=list(before.release.series),
+        passed=list(passing(run.cluster, [master]).get(master.name, ())),
     )
     with run.change(new) as change, run.uninterrupted():
         try:
             stop_clients(run.clients)
             copy_data(master.host, embedded.data_dir, member.host, member.launch.data_dir)
+            require_stopped(member)
             start_member(member, 1, run.spec.health.nodeStartupTimeout)
             now = member.api.v3.status()
             if now.cluster_id != before.cluster_id or now.raft_index < before.raft_index:
@@ -214,8 +228,9 @@ def move_etcd(run: Run, plan: ExternalizePlan) -> None:
             _set_peer_urls(member.api.v3, peer_urls(member))
             client_urls.require_reaches(master, [plan.install.place.client_url])
             member.service.set_enabled(True)
+            _require_still_stopped(master)
             apply_edit(plan.edit, change)
-            _run_on_external(master, change)
+            _run_on_external(run, master, change)
         except Stopped:
             raise
         except LiftError as error:
@@ -229,14 +244,24 @@ def move_etcd(run: Run, plan: ExternalizePlan) -> None:
             raise
 
 
-def _run_on_external(master: Client, change: MoveEtcd) -> None:
+def _require_still_stopped(master: Client) -> None:
+    """Raises if the master runs, since its embedded etcd may then have writes that the copy lacks."""
+    if any(service.runs_or_restarts() for service in master.services):
+        raise LiftError(
+            "something else started the master while its data was moved",
+            host=master.name,
+            advice="stop what starts it, such as a node's unit that wants it, and run this again",
+        )
+
+
+def _run_on_external(run: Run, master: Client, change: MoveEtcd) -> None:
     # With a file in place of its folder, a master on an old config fails rather than start on no data.
     folder = f"{change.data_dir}/member"
     old, aside = quote(folder), quote(aside_path(folder, change))
     note = quote("etcdlift externalize has moved this etcd to its own host.")
     script = f"set -e; test ! -d {old} || mv -T --backup=numbered -- {old} {aside}; echo {note} > {old}"
     master.host.change(script, "set the embedded data aside")
-    start_services(master.services, watch=True)
+    change.end_downtime(run, master)
 
 
 def _set_peer_urls(v3: V3, urls: Sequence[str]) -> None:

@@ -31,7 +31,7 @@ from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import DB, DUMPING, Scratch, scratch_etcd, write_v2_store
 from etcdlift.steps.stage_data import MemberRecord, StageData
-from etcdlift.steps.swap_data import SwapData, swap
+from etcdlift.steps.swap_data import SwapData, replace_data
 
 _TRIAL = "downgrade-trial"
 
@@ -189,13 +189,12 @@ def _finish(run: Run, outage: DowngradeOutage) -> None:
     if not swapped:
         with run.change(PutProgramsBack(key=key)):
             each(put_back, run.members)
-    if not (swapped and swapped.state == "done"):
-        swap(run, key, run.journal.migration)
-    all_members.start(run, key)
+    replace_data(run, key, run.journal.migration)
     if stop := run.record.find(StopEtcd, key=key):
         outage.etcd_seconds = round(time.time() - stop.started, 1)
     _require_all_keys(run.members, outage)
-    Downtime(run, outage.running, passed=outage.passed).end()
+    downtime = Downtime(run, outage.running, passed=outage.passed)
+    downtime.end_on_other_data(paused=any(outage.running.values()))
     for change in changes:
         change.state = "undone"
     run.mark_done(outage)

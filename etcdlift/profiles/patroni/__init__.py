@@ -6,9 +6,9 @@ from etcdlift.cluster.profile import Profile
 from etcdlift.formats.yaml_edit import rename_key
 from etcdlift.profiles._config import YamlConfig
 from etcdlift.profiles.patroni.addresses import endpoints, probes
-from etcdlift.profiles.patroni.checks import check, check_releases
+from etcdlift.profiles.patroni.checks import V3ALPHA_GONE, check, check_releases, check_stop
 from etcdlift.profiles.patroni.config_directory import merge
-from etcdlift.profiles.patroni.pausing import carry_pause_over, pause, resume
+from etcdlift.profiles.patroni.pausing import carry_pause_over, drop_old_keys, pause, resume
 from etcdlift.spec.migration import PrefixPolicy
 
 
@@ -44,8 +44,11 @@ PROFILE = Profile(
     probes=probes,
     check=check,
     check_releases=check_releases,
+    check_stop=check_stop,
     before_stop=pause,
+    before_start=drop_old_keys,
     after_start=resume,
     pause_note="Patroni is paused meanwhile: PostgreSQL keeps running, and nothing fails over.",
     after_restore=carry_pause_over,
+    restarts_before=V3ALPHA_GONE,
 )

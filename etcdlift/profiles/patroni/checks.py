@@ -1,7 +1,7 @@
-"""Patroni's own preflight for a move to v3."""
+"""Patroni's own checks: for a move to v3, for a new release of etcd, and for its stop."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from etcdlift.base import Release, printable, some
@@ -13,6 +13,9 @@ from etcdlift.profiles.patroni.scope import Scope, State, scopes_of
 
 _CHECK = "patroni"
 _LOGS_IN_FOR_LEASES = Release(4, 1, 1)
+# Patroni keeps the gateway's path that it chose at its start, which before etcd 3.3 is /v3alpha. It
+# chooses again only after a failed request, and never with `use_proxies` or `proxy`.
+V3ALPHA_GONE = (3, 4)
 
 
 def check(cluster: ClusterView, findings: Findings) -> None:
@@ -24,13 +27,44 @@ def check(cluster: ClusterView, findings: Findings) -> None:
     scopes = findings.attempt(_CHECK, lambda: scopes_of(cluster.clients)) or []
     if moving := [scope for scope in scopes if not scope.on_v3]:
         findings.attempt_each(_CHECK, check_scope, moving)
-        findings.attempt_each(
-            "patroni-kill-mode", lambda client: check_unit(client, findings), cluster.clients
-        )
+        _check_units(cluster, findings)
         findings.attempt_each(
             "patroni-gateway", lambda member: _check_gateway(member, findings), cluster.members
         )
         check_releases(cluster, [member.api.v3.status().release for member in cluster.members], findings)
+
+
+def check_stop(cluster: ClusterView, findings: Findings) -> None:
+    """Fails where a stop would end PostgreSQL, or would leave out a member that the cluster file lacks."""
+    _check_units(cluster, findings)
+    api = pick(cluster.members, leader=True).api
+    for scope in scopes_of(cluster.clients):
+        if unlisted := set(scope.read(api).members) - set(scope.clients):
+            findings.fail(
+                "patroni-unlisted",
+                f"in {printable(scope.path)}, the members {some(unlisted)} are not in the cluster file. "
+                "They would not start again with the others, and may lose etcd",
+                advice="list every Patroni host under `clients`",
+                waivable=True,
+            )
+
+
+def check_other_scopes(members: Sequence[Member], clients: list[Client], findings: Findings) -> None:
+    """Fails if a Patroni cluster of which no host is listed is on v3, under the default namespace."""
+    listed = tuple(f"{scope.path}/" for scope in scopes_of(clients))
+    unlisted = set()
+    for found in pick(members, leader=True).api.v3.scan(b"/service/", b"/service0", 0):
+        key = found.key.decode(errors="replace")
+        if "/members/" in key and found.lease and b'"api_url"' in found.value and not key.startswith(listed):
+            unlisted.add(key.partition("/members/")[0])
+    if unlisted:
+        findings.fail(
+            "patroni-v3alpha",
+            f"the Patroni in {some(unlisted)} is not in the cluster file. If it was started before etcd 3.3, "
+            "it uses a path that 3.4 lacks, and will demote its primary",
+            advice="list its hosts with `profile: patroni`; or go to 3.3 first, and restart it yourself",
+            waivable=True,
+        )
 
 
 def check_releases(cluster: ClusterView, releases: Collection[Release], findings: Findings) -> None:
@@ -74,6 +108,10 @@ def objections(state: State, listed: set[str]) -> Iterator[tuple[str, str]]:
             yield "there is no leader", "wait until `patronictl list` shows one"
     if "failover" in state.entries and state.entries["failover"].value.strip("{} "):
         yield "a switchover or failover is pending", "let it finish, or cancel it with `patronictl flush`"
+
+
+def _check_units(cluster: ClusterView, findings: Findings) -> None:
+    findings.attempt_each("patroni-kill-mode", lambda client: check_unit(client, findings), cluster.clients)
 
 
 def check_unit(client: Client, findings: Findings) -> None:

@@ -17,6 +17,7 @@ _MARK = "paused_by_etcdlift"
 class Entry(NamedTuple):
     value: str
     version: int  # the v2 index or the v3 revision of its last write
+    lease: int = 0  # in v3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class State:
     @property
     def leader(self) -> str | None:
         return self.entries["leader"].value if "leader" in self.entries else None
+
+    @property
+    def leader_holds_lease(self) -> bool:
+        """Whether the leader key is on the lease of the leader's own member key. v2 has no leases."""
+        member = self.entries.get(f"members/{self.leader}")
+        return member is not None and member.lease == self.entries["leader"].lease
 
     @property
     def members(self) -> dict[str, dict[str, Any]]:
@@ -87,21 +94,21 @@ class Scope:
                     raise
         raise Transient(f"{printable(key)} keeps changing")
 
-    def drop_expiring_keys(self, api: Api, seen: State) -> None:
-        """Deletes the leader and member keys that a backup brought back. The members write them again."""
-        for name in seen.entries:
-            if name == "leader" or name.startswith("members/"):
-                key = f"{self.path}/{name}"
-                if self.on_v3:
-                    api.v3.call("DeleteRange", rpc.DeleteRangeRequest(key=key.encode()))
-                else:
-                    api.v2.delete(key)
+    def drop(self, api: Api, seen: State, name: str) -> None:
+        """Deletes the leader's or a member's key. In v3 it stays if it was written after it was `seen`."""
+        key = f"{self.path}/{name}"
+        if not self.on_v3:
+            api.v2.delete(key)
+            return
+        same = rpc.Compare(key=key.encode(), target=rpc.Compare.MOD, mod_revision=seen.entries[name].version)
+        delete = rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=key.encode()))
+        api.v3.call("Txn", rpc.TxnRequest(compare=[same], success=[delete]))
 
     def _entries(self, api: Api) -> Iterator[tuple[str, Entry]]:
         path = self.path.encode()
         if self.on_v3:
             for kv in api.v3.scan(path + b"/", path + b"0", 0):
-                entry = Entry(kv.value.decode(errors="replace"), kv.mod_revision)
+                entry = Entry(kv.value.decode(errors="replace"), kv.mod_revision, kv.lease)
                 yield kv.key.decode(errors="replace"), entry
         else:
             api.v2.index()  # so that this member has applied the last write
