@@ -14,6 +14,7 @@ from etcdlift.recovery.restore import StartAfterRestore
 from etcdlift.steps import all_members, data_moves, earlier_swaps
 from etcdlift.steps.all_members import MinorityMissing, StartEtcd
 from etcdlift.steps.run import Run
+from etcdlift.steps.still_stopped import still_stopped
 from etcdlift.steps.swap_data import SwapData
 
 
@@ -84,4 +85,5 @@ done; move {quote(stranded)} {quote(stranded)}.unused"""
 def _move_in(member: Member, stranded: str) -> None:
     member.service.stop()
     script = f"{data_moves.TOOLS}move {quote(stranded)} {quote(member.layout.wal)}; sync"
-    member.host.change(script, "put the new WAL in place")
+    with still_stopped(member):
+        member.host.change(script, "put the new WAL in place")

@@ -2,7 +2,9 @@
 
 from shlex import quote
 
-from etcdlift.runtime.interface import Runtime, ServiceFacts
+from etcdlift.base import LiftError
+from etcdlift.formats.client_log import masked
+from etcdlift.runtime.interface import Runtime, ServiceFacts, without_secrets
 from etcdlift.runtime.processes import etcd_running
 from etcdlift.spec.hosts import EtcdHost
 
@@ -31,11 +33,18 @@ class Commands(Runtime):
         # Output goes through a file: a daemon that kept the channel open would hang this call.
         command = f"setsid sh -c {quote(self._command('start'))} </dev/null"
         script = f'log=$(mktemp); {command} >"$log" 2>&1; s=$?; tail "$log" >&2; rm -f "$log"; exit $s'
-        self.host.change(script, f"start {self.name}")
+        self._carry_out(script, "start")
 
     def stop(self) -> None:
         if self.is_running():
-            self.host.change(self._command("stop"), f"stop {self.name}")
+            self._carry_out(self._command("stop"), "stop")
+
+    def _carry_out(self, script: str, verb: str) -> None:
+        """What a failing command prints may be the service's own log, so it is masked as that is."""
+        result = self.host.change(script, f"{verb} {self.name}", check=False)
+        if not result.ok:
+            said = masked(without_secrets(result.stderr))[-2000:] or f"exit status {result.status}"
+            raise LiftError(f"could not {verb} {self.name}: {said}", host=self.host.name)
 
     def _log_script(self, lines: int) -> str:
         return f"({self._command('logs')}\n) 2>&1 | tail -n {lines}"

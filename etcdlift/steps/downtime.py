@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each, each, keep_trying
+from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable, attempt_each, each, keep_trying
 from etcdlift.cluster import Client, Cluster, Findings, has_quorum
 from etcdlift.cluster.clients import Services, by_hand_advice, has_service_in, running_services
 from etcdlift.cluster.readiness import Passed, logs_of_unready, wait_for_clients
@@ -68,6 +68,14 @@ def check_stop(cluster: Cluster, clients: Sequence[Client], findings: Findings) 
             check(application, findings)
 
 
+def check_stop_for_repair(cluster: Cluster, clients: Sequence[Client], findings: Findings) -> None:
+    """Does the same for the plan of a restore or a rollback, where etcd or the application may be broken."""
+    can_check = any(application.profile.check_stop for application in cluster.applications_of(clients))
+    if can_check and _PAUSE not in cluster.spec.waive and has_quorum(cluster.members):
+        with suppress(Refused):  # the pause meets the same fault, and says how to go on
+            check_stop(cluster, clients, findings)
+
+
 class Downtime:
     """Stops the clients' services, and afterwards starts those in `services`. Each method may be repeated."""
 
@@ -93,17 +101,17 @@ class Downtime:
     def can_pause(self) -> bool:
         return any(application.profile.before_stop for application in self.applications)
 
-    def pause(self) -> None:
+    def pause(self, *, stopping: bool = True) -> None:
         """Lets each application prepare for its stop, or raises Refused if the stop would harm it.
 
-        This needs etcd and the application to work.
+        This needs etcd and the application to work. Without `stopping`, only etcd is about to stop.
         """
         findings = Findings(self._cluster.spec.waive)
-        check_stop(self._cluster, self.clients, findings)
+        check_stop(self._cluster, self.clients if stopping else (), findings)
         findings.require_none()
         each(lambda a: a.profile.before_stop and a.profile.before_stop(a), self.applications)
 
-    def pause_for_repair(self) -> bool:
+    def pause_for_repair(self, *, stopping: bool = True) -> bool:
         """Pauses where etcd has quorum, and returns whether it did.
 
         What is to be repaired may make the pause fail. That raises Refused, unless `pause` is waived.
@@ -111,23 +119,24 @@ class Downtime:
         if not (self.can_pause and any(self.services.values()) and has_quorum(self._cluster.members)):
             return False
         try:
-            self.pause()
-        except Stopped:
+            self.pause(stopping=stopping)
+        except (Stopped, Unreachable):
             raise
         except LiftError as error:
             if _PAUSE not in self._cluster.spec.waive:
                 with suppress(LiftError):
-                    self._end_pause()
+                    self.end_pause()
                 raise Refused(
-                    f"the clients could not be paused, and would go down without that: {error.what}",
+                    f"the clients could not be paused, and may go down without that: {error.what}",
                     host=error.host,
-                    advice=f"mend that; or to accept that they go down, add {_PAUSE} to `waive`",
+                    advice=f"mend that; or to accept that, add {_PAUSE} to `waive`",
                 ) from None
-            self._cluster.observer.say(f"The clients stop with no pause, as waived: {error.headline}")
+            self._cluster.observer.say(f"The clients are not paused, which is waived: {error.headline}")
             return False
         return True
 
-    def _end_pause(self) -> None:
+    def end_pause(self) -> None:
+        """Raises if an application is not back as it was. It may then stay paused."""
         each(lambda a: a.profile.after_start and a.profile.after_start(a), self.applications)
 
     def stop(self) -> None:
@@ -165,7 +174,7 @@ class Downtime:
         With `all_given`, a check from the cluster file counts even if it did not pass before.
         """
         try:
-            self._end_pause()
+            self.end_pause()
         except LiftError as error:
             if not isinstance(error, Stopped | Transient):
                 error.what += logs_of_unready(self._started)

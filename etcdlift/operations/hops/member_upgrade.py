@@ -27,6 +27,7 @@ from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Run
 from etcdlift.steps.stage_data import StageData
+from etcdlift.steps.still_stopped import require_stopped
 from etcdlift.steps.stop_writers import WouldDiscard, note_gone, stop_writers
 
 
@@ -156,6 +157,7 @@ def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
         if not (old_members or restore.is_swapping(run, key)):
             each(Member.refresh, run.members)
             restore.stage_on_members(run, run.members, backup, keep_peer_urls=True)
+        each(require_stopped, run.members)
         restore.swap_in(run, backup.manifest)
         restore.require_restored(run.cluster, backup.manifest)
         downtime.end_on_other_data(paused=first.paused)
@@ -181,6 +183,8 @@ def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
             staged.undo(run)
         raise
     first.rewinding = running
+    if "paused" not in first.model_fields_set:  # an older journal's rewind had begun
+        first.paused = any(running.values())
     run.save()
 
 

@@ -17,6 +17,7 @@ from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.formats.spelling import variable_name
 from etcdlift.operations.membership.template import host_of, is_file_setting, settings_on_host, urls_in
 from etcdlift.remote import Host, files
+from etcdlift.runtime.interface import without_secrets
 
 _TRIAL_LIMIT = 300
 _START_LIMIT = 60
@@ -84,7 +85,7 @@ done; echo up; cat >/dev/null"""
     with member.host.open(f"exec 2>/dev/null; {script}", "try etcd out", _TRIAL_LIMIT) as channel:
         output = channel.makefile("rb")
         if (said := output.readline()) != b"up\n":
-            log = (said + output.read()).decode(errors="replace")
+            log = without_secrets((said + output.read()).decode(errors="replace"))
             raise Refused(
                 f"its etcd does not start with its new config:\n{log}",
                 host=member.name,
