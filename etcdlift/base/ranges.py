@@ -1,6 +1,7 @@
 """Sets of whole numbers as inclusive ranges."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 
 
 def merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -11,3 +12,9 @@ def merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
         else:
             result.append((low, high))
     return result
+
+
+def includes(ranges: Sequence[tuple[int, int]], number: int) -> bool:
+    """Returns whether one of these merged ranges holds the number."""
+    at = bisect_right(ranges, number, key=lambda pair: pair[0])
+    return at > 0 and number <= ranges[at - 1][1]
