@@ -6,6 +6,7 @@ A journal entry can be settled or undone only if its class is listed.
 from etcdlift.backup.take import TakeBackup
 from etcdlift.operations.hops.hop import ConfirmHop, HoldEtcd
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
+from etcdlift.operations.hops.restart_before_hop import RestartClients
 from etcdlift.operations.membership.client_urls import AddEtcdUrls
 from etcdlift.operations.membership.cluster_file import AdoptHosts
 from etcdlift.operations.membership.externalize import MoveEtcd
@@ -38,6 +39,7 @@ from etcdlift.recovery.restore import StartAfterRestore, StopForRestore
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.all_members import StartEtcd, StopEtcd
 from etcdlift.steps.client_api import ClientConfig
+from etcdlift.steps.etcd_outage import PauseClients
 from etcdlift.steps.member_restart import ConfigureEtcd, TidyConfig
 from etcdlift.steps.node_restart import ConfigureNodes
 from etcdlift.steps.run import Change, Run
@@ -47,9 +49,9 @@ from etcdlift.steps.swap_data import SwapData
 
 ALL_KINDS = (
     *(TakeBackup, ClientConfig, StageData, StopEtcd, SwapData, StartEtcd, Undo),
-    *(ConfigureEtcd, TidyConfig, ConfigureNodes),
+    *(ConfigureEtcd, TidyConfig, ConfigureNodes, PauseClients),
     *(RevisionJump, JumpMember, Copy, MigrationDowntime, CutOver, Fence, PurgeV2, ReattachTtls),
-    *(UpgradeEtcd, ConfirmHop, HoldEtcd, RenewLeases),
+    *(UpgradeEtcd, RestartClients, ConfirmHop, HoldEtcd, RenewLeases),
     *(InstallEtcd, JoinMember, RemoveMember, AddEtcdUrls, AdoptHosts, MoveEtcd),
     *(RestartEtcd, CompactHistory, Defragment, DefragmentOffline, DropEtcdUrls, DropMember),
     *(ReplaceCertificates, RestartForCertificates, RestartAfterExpiry),
