@@ -193,7 +193,7 @@ class Channel:
         if "space exceeded" in message:
             advice = f"{MORE_SPACE}; add --quota SIZE if more is to be stored, then run this again"
             return Rejected("etcd's backend quota is reached", host=host, advice=advice)
-        if error.code().name == "PERMISSION_DENIED" or any(word in message for word in _NO_USER_WORDS):
+        if "permission denied" in message or any(word in message for word in _NO_USER_WORDS):
             return self._route.denied(message)
         if error.code().name in _TRANSIENT_CODES or any(word in message for word in _TRANSIENT_WORDS):
             return self._route.fault(message)
