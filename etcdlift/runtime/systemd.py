@@ -34,6 +34,28 @@ for path in $(value FragmentPath) $(value DropInPaths) "/etc/systemd/system/$(va
   file "$path"
 done
 """
+# systemd stops a unit with the one that it is bound to, and does not start it again. So a stop notes those
+# units on the host, where the next start finds them, even in another run. A reboot clears the notes.
+_BOUND_NOTES = "/run/etcdlift-bound"
+# A unit that we stop ourselves is struck from all notes. After a failed start, the last note still holds.
+_NOTE_BOUND = """shown() {{ systemctl show -p "$1" -- "$2" | sed "s/^$1=//"; }}
+bound_to() {{
+  for other in $(shown BoundBy "$1"); do
+    case " $2 " in *" $other "*) continue;; esac
+    case $(shown ActiveState "$other") in inactive|failed) continue;; esac
+    printf '%s\\n' "$other"; (bound_to "$other" "$2 $other")
+  done
+}}
+id=$(shown Id {unit})
+for note in {notes}/*; do
+  test -f "$note" || continue
+  rest=$(grep -vxF -- "$id" "$note"); printf '%s\\n' $rest > "$note"
+done
+test "$(shown ActiveState {unit})" != active || rm -f -- {note}
+bound=$(bound_to "$id" "$id")
+test -z "$bound" || {{ mkdir -p -m 700 {notes} && printf '%s\\n' $bound >> {note}; }} || exit
+"""
+_START_BOUND = 'for other in $(cat {note} 2>/dev/null); do systemctl start --no-block -- "$other" || :; done'
 
 
 class Systemd(Runtime):
@@ -62,15 +84,22 @@ class Systemd(Runtime):
         # etcd tells systemd that it is ready only once it has quorum, so a blocking start can wait for ever.
         unit = quote(self.name)
         script = f"systemctl daemon-reload; systemctl reset-failed {unit}; systemctl start --no-block {unit}"
+        script += f" && {_START_BOUND.format(note=quote(self._bound_note))}"
         self.host.change(script, f"start {self.name}")
 
     def stop(self) -> None:
         # A plain stop would also stop each unit that requires this one, and no start would bring it back.
-        script = f"systemctl stop --job-mode=ignore-requirements {quote(self.name)}"
+        unit = quote(self.name)
+        script = _NOTE_BOUND.format(unit=unit, note=quote(self._bound_note), notes=_BOUND_NOTES)
+        script += f"systemctl stop --job-mode=ignore-requirements {unit}"
         container = self._container
         self.host.change(script, f"stop {self.name}")
         if container and container.name and UNKNOWN not in container.name:
             self._end(container)
+
+    @property
+    def _bound_note(self) -> str:
+        return f"{_BOUND_NOTES}/{self.name.removesuffix('.service')}"
 
     def _end(self, container: Container) -> None:
         """Stops a container that has outlived its unit, which may have ended only the engine's client."""

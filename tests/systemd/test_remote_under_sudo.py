@@ -189,3 +189,27 @@ def test_a_stop_spares_the_units_that_require_the_service_and_a_bound_one_is_nam
     services["store"].stop()
     assert services["store"].pid() is None
     assert [services[name].pid() for name in ("requiring", "part")] == [pids["requiring"], pids["part"]]
+
+
+def test_a_unit_that_stopped_with_the_one_it_is_bound_to_starts_again_with_it(log_in, machine):
+    ties = {"base": "", "near": "BindsTo=base.service", "far": "BindsTo=near.service"}
+    ties["idle"] = "BindsTo=base.service"
+    for name, tie in ties.items():
+        machine.put(
+            f"/etc/systemd/system/{name}.service", f"[Unit]\n{tie}\n[Service]\nExecStart=/bin/sleep 600\n"
+        )
+    base, near, far, idle = (service_on(log_in(), name) for name in ties)
+    far.start()
+    wait_for(lambda: base.pid() and near.pid() and far.pid(), "the start")
+    for _ in range(2):  # a stop may be repeated
+        base.stop()
+        wait_for(lambda: not far.is_running(), "the bound units to stop")
+    service_on(log_in(), "base").start()
+    wait_for(lambda: near.pid() and far.pid(), "the bound units to start")
+    assert not idle.is_running()
+
+    base.stop()
+    far.stop()  # on purpose, so it is not to come back
+    base.start()
+    wait_for(near.pid, "the bound unit to start")
+    assert not far.is_running()
