@@ -33,6 +33,7 @@ from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.state.lock import Locked
 from etcdlift.tasks.checks import require_success
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.opening import open_run
 from etcdlift.tasks.recorder import Recorder
 from etcdlift.tasks.rehearsal import CopyOperator
 
@@ -118,6 +119,7 @@ def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
         if flow != "backup":  # which is meant to run with public keys alone
             for finding in check_identity(job.cluster, Findings()).all:
                 job.operator.say(f"Warning: {finding}")
+        open_run(job)
         yield job
         if job.run.recorded:
             with job.run.uninterrupted():  # the work is done, so a cancel has come too late

@@ -8,6 +8,7 @@ from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.drift import inspect_configs
 from etcdlift.cluster.findings import PassingFault
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
+from etcdlift.cluster.listed import require_listed
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.upgrade.plan import Plan, make_plan
 from etcdlift.operations.upgrade.status import status
@@ -44,6 +45,7 @@ def plan_upgrade(job: Job) -> Plan:
 
 @step("Look for config drift")
 def check_drift(job: Job) -> Outcome:
+    require_listed(job.cluster)
     return drift_outcome(*inspect_configs(job.cluster))
 
 

@@ -12,6 +12,7 @@ from prefect.cache_policies import NO_CACHE
 
 from etcdlift.base import LiftError, Transient
 from etcdlift.cluster import Cluster
+from etcdlift.etcd.access import Access
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
 from etcdlift.steps.run import Run
@@ -23,6 +24,7 @@ class Job:
         self.run = Run(cluster)
         self.operator = operator
         self.outcome = Outcome()  # each step adds what it has to show
+        self.access: Access | None = None  # as the opening read it
         self.steps: list[Step] = []
 
     @contextmanager

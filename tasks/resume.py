@@ -5,6 +5,7 @@ from etcdlift.report.migration import downtime_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.steps.run import Change
 from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.opening import compare_members
 
 
 def resume_interrupted(job: Job, approved: bool, ends: list[Change] | None = None) -> None:
@@ -17,6 +18,8 @@ def resume_interrupted(job: Job, approved: bool, ends: list[Change] | None = Non
         half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
         job.operator.approve(Outcome(summary, parts=[half_done]), approved)
         _settle(job, ends, before_undo)
+        job.cluster.forget_agreement()
+        compare_members(job)
 
 
 def repair_earlier_swap(job: Job, approved: bool) -> None:

@@ -10,6 +10,7 @@ from etcdlift.base import LiftError
 from etcdlift.cli.looking import read_only
 from etcdlift.cli.running import run_flow, run_own_flow
 from etcdlift.cluster.drift import inspect_configs
+from etcdlift.cluster.listed import require_listed
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.health_pass import run_pass
 from etcdlift.operations.health.manifest import apply_policy, policy_from
@@ -66,6 +67,7 @@ def config(args: Namespace) -> Outcome:
     if args.apply:
         return run_own_flow(args)
     with read_only(args.cluster) as cluster:
+        require_listed(cluster)
         return drift_outcome(*inspect_configs(cluster))
 
 

@@ -1,8 +1,8 @@
 """A live cluster as one run sees it: its members, its clients, and the steps that every flow shares."""
 
+from etcdlift.cluster.agreement import differences
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.cluster import Cluster
-from etcdlift.cluster.compare import differences
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.cluster.quorum import has_quorum, pick, probe

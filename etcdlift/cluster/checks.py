@@ -7,15 +7,16 @@ from itertools import product
 from cryptography import x509
 
 from etcdlift.base import LiftError, Refused, Unreachable, keep_trying
-from etcdlift.cluster import peer_links
+from etcdlift.cluster import agreement, peer_links
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
-from etcdlift.cluster.healthy import require_one_cluster, require_writes
+from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump, require_writes
+from etcdlift.cluster.listed import Listing
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import probe
 from etcdlift.cluster.too_old import TooOld, refuse_if_too_old
-from etcdlift.cluster.topology import DO_THAT, count_problems, membership_problems
+from etcdlift.cluster.topology import DO_THAT, count_problems
 from etcdlift.etcd.gates import OLDEST
 from etcdlift.etcd.v3 import Status
 from etcdlift.remote import Host, files
@@ -38,8 +39,20 @@ def check_cluster(cluster: Cluster, findings: Findings, *, any_count: bool = Fal
     found, healthy = check_members(cluster, findings, [*(c.host for c in cluster.clients), *nodes])
     if healthy:
         findings.attempt("alarms", lambda: keep_trying(lambda: require_writes(list(healthy)), _ELECTION))
+        check_agreement(cluster, findings)
     findings.attempt_each("certificates", lambda member: _check_certificates(member, findings), found)
     return {member.name: status for member, status in healthy.items()}
+
+
+def check_agreement(cluster: Cluster, findings: Findings) -> None:
+    """Refuses members that differ in v3, v2 or auth, and names those that a majority outvotes."""
+    found = findings.attempt(agreement.CHECK, lambda: cluster.agreement)
+    if not (found and found.problems):
+        return
+    if is_held_for_jump([*found.majority, *found.minority][0].api.v3):
+        findings.fail(agreement.CHECK, "the members are in the middle of a revision jump", advice=FINISH_JUMP)
+    else:
+        findings.fail(agreement.CHECK, "; ".join(found.problems), advice=found.advice)
 
 
 def check_members(
@@ -52,7 +65,7 @@ def check_members(
     findings.attempt_each("services", lambda member: member.service.require_manageable(), found)
     healthy = findings.attempt_each("health", _probe_or_explain, found)
     if healthy:
-        findings.attempt("members", lambda: _check_membership(cluster, healthy, findings))
+        findings.attempt("members", lambda: Listing(cluster).check_all(findings))
     if len(healthy) == len(cluster.members) and len({status.cluster_id for status in healthy.values()}) == 1:
         broken = findings.attempt(peer_links.CHECK, lambda: peer_links.broken_links(list(healthy), 2))
         for error in broken or ():
@@ -109,14 +122,6 @@ def _probe_or_explain(member: Member) -> Status:
         cause = error.what if running else f"its service {member.service.name} is not running"
         advice = f"start or repair it, or use `etcdlift replace-member`; {_if_gone(member.name)}"
         raise Refused(f"the member is unhealthy: {cause}", host=member.name, advice=advice) from None
-
-
-def _check_membership(cluster: Cluster, healthy: dict[Member, Status], findings: Findings) -> None:
-    require_one_cluster({member.name: status for member, status in healthy.items()})
-    if len(healthy) == len(cluster.members):
-        ids = {member.name: status.member_id for member, status in healthy.items()}
-        for problem in membership_problems(ids, next(iter(healthy)).api.v3.members()):
-            findings.fail("members", problem, advice=DO_THAT)
 
 
 def certificate_expiries(member: Member) -> dict[str, datetime]:

@@ -7,10 +7,12 @@ from typing import Self
 
 from etcdlift.base import Refused, attempt_each, each, lazy
 from etcdlift.base.credentials import Credentials
+from etcdlift.cluster.agreement import Agreement, compare_members
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.profile import Profile
+from etcdlift.cluster.quorum import probe_each
 from etcdlift.cluster.safe_points import Observer, SafePoints
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
@@ -106,6 +108,20 @@ class Cluster:
             self.observer.say(f"The journal {place} is damaged or another cluster's, and is not used.")
         return journal
 
+    @lazy
+    def agreement(self) -> Agreement:
+        """How the members that have quorum compare. From then on `pick` passes over the outvoted ones."""
+        answers = probe_each(self.members)
+        ready = [member for member in self.members if isinstance(answers[member.name], Status)]
+        found = compare_members(ready, len(self.members))
+        for member in self.members:
+            member.is_odd = bool(found.majority) and member in found.minority
+        return found
+
+    def forget_agreement(self) -> None:
+        """Has the members compared again, after one has been started or replaced."""
+        vars(self).pop("agreement", None)
+
     @property
     def journal_is_read(self) -> bool:
         return "journal" in vars(self)
@@ -116,6 +132,7 @@ class Cluster:
         for host in self._hosts.values():
             host.fence = lock.fence
         vars(self).pop("journal", None)  # whatever was read before the lock may be stale
+        self.forget_agreement()
         for member in self._all_members:
             member.refresh()
 

@@ -41,7 +41,11 @@ def require_ready(members: Sequence[Member]) -> list[Status]:
 
 
 def pick(members: Sequence[Member], *, leader: bool) -> Member:
-    """Returns the leader or a follower, as asked, or the other kind if need be. Never a learner."""
+    """Returns the leader or a follower, as asked, or the other kind if need be. Never a learner.
+
+    A member that a majority has outvoted is passed over, so that no data is taken from it.
+    """
+    members = [member for member in members if not member.is_odd] or members
 
     def look() -> Member:
         statuses = attempt_each(lambda m: m.api.v3.status(), members)

@@ -1,9 +1,12 @@
 """What can be wrong with the list of etcd hosts. Each cause has its own message."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from urllib.parse import urlsplit
 
+from etcdlift.etcd.member_list import ListedMember
 from etcdlift.spec.cluster import ClusterSpec
 
 VALID_COUNTS = (1, 3, 5)
@@ -48,23 +51,59 @@ def repeated_hosts(spec: ClusterSpec) -> list[str]:
     return problems
 
 
-def membership_problems(member_ids: Mapping[str, int], members: Sequence[Any]) -> list[str]:
-    """Compares the id that each host's etcd reports with the cluster's member list."""
+@dataclass(frozen=True)
+class HostFacts:
+    """What is known of a listed host's etcd."""
+
+    host: str
+    addresses: Collection[str] = ()  # its name and address, in lower case
+    member_id: int | None = None  # None if it does not answer
+    etcd_name: str | None = None  # None if its config cannot be read
+    peer_urls: Sequence[str] = ()
+
+
+# The signs that a member is on a host, the surest first.
+_SIGNS: tuple[Callable[[HostFacts, ListedMember], bool], ...] = (
+    lambda host, entry: host.member_id == entry.id,
+    lambda host, entry: not set(host.peer_urls).isdisjoint(entry.peer_urls),
+    lambda host, entry: entry.name in (host.etcd_name, host.host),
+    lambda host, entry: any(urlsplit(url).hostname in host.addresses for url in entry.peer_urls),
+    lambda host, entry: host.member_id is None and host.etcd_name is None,  # nothing speaks against it
+)
+
+
+def match_hosts(hosts: Sequence[HostFacts], entries: Sequence[ListedMember]) -> dict[str, ListedMember]:
+    """Returns each host's entry in the member list. No entry is given to two hosts."""
+    matched: dict[str, ListedMember] = {}
+    for sign, host, entry in product(_SIGNS, hosts, entries):
+        if host.host not in matched and entry not in matched.values() and sign(host, entry):
+            matched[host.host] = entry
+    return matched
+
+
+def unlisted_problem(entry: ListedMember) -> str:
+    name = entry.name or "that was added but never started"
+    return (
+        f"the member {name} ({entry.id:x}, {', '.join(entry.peer_urls)}) is on no listed host: "
+        f"add its host to `etcd.hosts`, or run `etcdlift remove-member CLUSTER {entry.id:x}`"
+    )
+
+
+def stray_problems(hosts: Sequence[HostFacts], matched: Mapping[str, ListedMember]) -> list[str]:
+    """Returns a sentence for each listed host that has no entry of its own in the member list."""
+    owners = {entry.id: host for host, entry in matched.items()}
     problems = []
-    hosts: dict[int, str] = {}
-    for host, member_id in member_ids.items():
-        if member_id not in [member.ID for member in members]:
+    for host in hosts:
+        entry = matched.get(host.host)
+        if entry and host.member_id in (None, entry.id):
+            continue
+        if host.member_id in owners:
+            first = owners[host.member_id]
+            problems.append(f"{first} and {host.host} are the same member, listed twice: keep one")
+        else:
+            own = f" (its etcd has the id {host.member_id:x})" if host.member_id else ""
             problems.append(
-                f"{host} is no member of this cluster (its etcd has the id {member_id:x}): take it out of "
-                "`etcd.hosts`, or join it with `etcdlift replace-member`"
-            )
-        elif hosts.setdefault(member_id, host) != host:
-            problems.append(f"{hosts[member_id]} and {host} are the same member, listed twice: keep one")
-    for member in members:
-        if member.ID not in hosts:
-            name = member.name or "that was added but never started"
-            problems.append(
-                f"the member {name} ({member.ID:x}, {', '.join(member.peerURLs)}) is on no listed host: "
-                f"add its host to `etcd.hosts`, or run `etcdlift remove-member CLUSTER {member.ID:x}`"
+                f"{host.host} is no member of this cluster{own}: take it out of `etcd.hosts`, "
+                "or join it with `etcdlift replace-member`"
             )
     return problems

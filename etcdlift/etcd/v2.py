@@ -21,7 +21,7 @@ from etcdlift.base.credentials import reveal
 from etcdlift.base.names import ancestors, as_in_json, is_utf8, stands_for_bytes
 from etcdlift.etcd.route import Route
 from etcdlift.etcd.v2_listing import Node as Node
-from etcdlift.etcd.v2_listing import parse_nodes
+from etcdlift.etcd.v2_listing import node_fingerprints, parse_nodes
 
 ABSENT_KEY = "/etcdlift-absent-key"  # read only to learn the index
 _QUORUM = "?quorum=true"
@@ -120,6 +120,14 @@ class V2:
                     n._replace(path=asked + n.path[len(asked) :]) for n in parse_nodes(response, self._sizes)
                 )
         self._listed_all |= recursive and asked == "/"
+
+    def fingerprints(self) -> Iterator[tuple[bytes, int]]:
+        """Yields the path and a hash of every node that is not hidden, in an order that all members share."""
+        with self._request(
+            "GET", f"{_url('/')}?recursive=true&sorted=true", timeout=_LISTING_TIMEOUT
+        ) as response:
+            if self._found(response):
+                yield from node_fingerprints(response)
 
     def has(self, path: str) -> bool:
         with self._request("GET", _url(path), timeout=_LISTING_TIMEOUT) as response:

@@ -1,6 +1,8 @@
 """The nodes in an answer of etcd's v2 API."""
 
 import io
+import json
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -8,6 +10,9 @@ from typing import Any, NamedTuple
 import ijson
 
 _LARGE = 1000  # children
+_NODE = b'{"key":"'  # a quote inside a key or a value is escaped, so this cannot occur there
+_PATH = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*')
+_SECONDS_LEFT = re.compile(rb'","ttl":-?\d+')  # it follows the expiration, and changes from moment to moment
 
 
 class Node(NamedTuple):
@@ -49,3 +54,23 @@ def parse_nodes(response: io.BufferedIOBase, sizes: dict[str, int] | None = None
                     fields.get("modifiedIndex", 0),
                 )
             fields = branch.pop()
+
+
+def node_fingerprints(response: io.BufferedIOBase) -> Iterator[tuple[bytes, int]]:
+    """Yields each node's path, still as JSON, and a hash of its text. That is far quicker than parsing it."""
+
+    def fingerprint(text: bytes) -> tuple[bytes, int]:
+        path = _PATH.match(text)
+        assert path
+        return path[0], hash(text)
+
+    pending = b""
+    while data := response.read(1 << 20):
+        whole, found, last = (pending + data).rpartition(_NODE)
+        pending = found + last
+        yield from map(fingerprint, _SECONDS_LEFT.sub(b'"', whole).split(_NODE)[1:])
+    yield from map(fingerprint, _SECONDS_LEFT.sub(b'"', pending).split(_NODE)[1:])
+
+
+def path_from_json(path: bytes) -> str:
+    return str(json.loads(b'"%s"' % path))

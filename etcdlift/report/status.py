@@ -32,6 +32,7 @@ def status_outcome(status: ClusterStatus) -> Outcome:
     ]
     lines += [] if holder else map(_interrupted, journal.open_runs)
     lines += [f"{member.host}: {member.problem}" for member in status.members if member.problem]
+    lines += status.mismatches
     parts: list[Part] = [
         Lines("State", lines, "lead"),
         Table("Members", _COLUMNS, [*map(_row, status.members)]),
@@ -53,7 +54,10 @@ def status_outcome(status: ClusterStatus) -> Outcome:
     data["prefixes"] = list(map(asdict, prefixes))
     unhealthy = [member.host for member in status.members if not member.healthy]
     summary = f"Unhealthy: {', '.join(unhealthy)}." if unhealthy else "All members are healthy."
-    return Outcome(summary, ok=not unhealthy, data=data, parts=parts)
+    data["mismatches"] = status.mismatches
+    if status.mismatches and not unhealthy:
+        summary = "The cluster file's etcd hosts are not the cluster's members."
+    return Outcome(summary, ok=not (unhealthy or status.mismatches), data=data, parts=parts)
 
 
 def _row(member: MemberStatus) -> list[object]:

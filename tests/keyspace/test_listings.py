@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.cluster.compare import not_in_all
+from etcdlift.cluster.compare_v2 import not_in_all
 from etcdlift.lab.layouts import Entry
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

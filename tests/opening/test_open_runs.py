@@ -14,7 +14,7 @@ def test_a_refused_command_leaves_the_open_runs_target_as_it_was(make_lab, kille
     V2(lab).put("/a", "b")
     lab.offer("3.3")
     configure(lab)
-    killer.kill("upgrade", lab.cluster_file, "--yes", at=["downtime", 1, "during"])
+    killer.kill("upgrade", lab.cluster_file, "--yes", at=["downtime", 1, "before"])
     refused = lift("upgrade", lab.cluster_file, "--to", "3.5", "--yes", expect=None)
     assert refused.status and "3.4" in refused.err
     lift("upgrade", lab.cluster_file, "--yes")

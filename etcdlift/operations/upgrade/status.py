@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from etcdlift.base import LiftError, attempt_each
 from etcdlift.cluster import Cluster, Member, probe
+from etcdlift.cluster.listed import listing_problems
 from etcdlift.operations.upgrade.prefixes import PrefixStatus, prefix_statuses
 from etcdlift.state.journal import Journal
 from etcdlift.state.lock import Holder, live_holder
@@ -30,6 +31,7 @@ class ClusterStatus:
     lock_holder: Holder | None
     journal: Journal
     prefixes: list[PrefixStatus]
+    mismatches: list[str]  # between the cluster file's hosts and the members
 
 
 def status(cluster: Cluster) -> ClusterStatus:
@@ -41,7 +43,9 @@ def status(cluster: Cluster) -> ClusterStatus:
     holders = attempt_each(lambda member: live_holder(member.host), cluster.members)
     holder = next((found for found in holders if isinstance(found, Holder)), None)
     serving = next((cluster.member(member.host) for member in members if member.v2), None)
-    return ClusterStatus(members, holder, journal, prefix_statuses(cluster, serving))
+    return ClusterStatus(
+        members, holder, journal, prefix_statuses(cluster, serving), listing_problems(cluster)
+    )
 
 
 def _member_status(member: Member) -> MemberStatus:

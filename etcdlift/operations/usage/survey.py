@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 from etcdlift.base import LiftError, Refused, attempt_each
 from etcdlift.base.names import covers
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
+from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.member import emulates_v2
 from etcdlift.cluster.v2_traffic import Caller, Counters, callers, read_counters
 from etcdlift.keyspace.policy import Policies, first_layout
@@ -95,6 +96,7 @@ def watch_seconds(watch: str | None) -> float:
 def survey_usage(cluster: Cluster, seconds: float) -> Usage:
     """Watches for that long, and then for as long as it takes to read v2."""
     cluster.require_hosts()
+    require_listed(cluster)
     usage = Usage()
 
     def on_each(look: Callable[[Member], R], members: Iterable[Member]) -> dict[Member, R]:

@@ -1,0 +1,125 @@
+"""Compares the cluster file's etcd hosts with etcd's member list or, if none answers, with the journal."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from etcdlift.base import LiftError, attempt_each, counted, each, some
+from etcdlift.cluster.cluster import Cluster
+from etcdlift.cluster.findings import Findings
+from etcdlift.cluster.healthy import require_one_cluster
+from etcdlift.cluster.member import Member
+from etcdlift.cluster.topology import DO_THAT, HostFacts, match_hosts, stray_problems, unlisted_problem
+from etcdlift.etcd import member_list
+from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.v3 import Status
+
+CHECK = "members"
+_UNLISTED = "unlisted-members"
+_OR_OFF = "list every member under `etcd.hosts`; if the others are gone for good, see that they stay off"
+
+
+class Listing:
+    """What the listed hosts say of their cluster. With `joiners`, `etcd.new_hosts` count as listed."""
+
+    def __init__(self, cluster: Cluster, *, joiners: bool = False) -> None:
+        self._cluster = cluster
+        known = [member.name for member in cluster.members]
+        new = [host for host in cluster.spec.new_etcd_hosts if joiners and host.name not in known]
+        hosts = [*cluster.members, *map(cluster.member_on, new)]
+        answers = zip(hosts, attempt_each(lambda member: member.api.v3.status(), hosts), strict=True)
+        self._statuses = {member: answer for member, answer in answers if isinstance(answer, Status)}
+        self._facts = each(lambda member: _facts_of(member, self._statuses.get(member)), hosts)
+        self._lists: dict[str, list[ListedMember]] = {}  # by cluster id
+        self._led: set[str] = set()  # the ids of the clusters that have a leader
+        for member in sorted(cluster.members, key=self._lacks_leader):  # whose list may be stale
+            status = self._statuses.get(member)
+            if status and status.cluster_id not in self._lists:
+                with suppress(LiftError):  # a learner gives no list
+                    self._lists[status.cluster_id] = member_list.read(member.api.v3)
+            if status and status.leader_id:
+                self._led.add(status.cluster_id)
+
+    def check_all(self, findings: Findings) -> None:
+        """Refuses every mismatch between the listed hosts and the members."""
+        self.check_one_cluster(findings)
+        self.check_unlisted(findings, never_started=True)
+        self.check_strays(findings)
+
+    def check_one_cluster(self, findings: Findings) -> None:
+        listed = {m.name: status for m, status in self._statuses.items() if m in self._cluster.members}
+        findings.attempt(CHECK, lambda: require_one_cluster(listed))
+
+    def check_unlisted(self, findings: Findings, *, never_started: bool = False) -> None:
+        """Refuses members that are on no listed host. One that never started holds no data."""
+        for cluster_id, entries in self._lists.items():
+            matched = match_hosts(self._facts, entries).values()
+            for entry in entries:
+                if entry in matched or not (entry.name or never_started):
+                    continue
+                if cluster_id in self._led:
+                    findings.fail(CHECK, unlisted_problem(entry), advice=DO_THAT)
+                else:
+                    findings.fail(_UNLISTED, unlisted_problem(entry), advice=_OR_OFF, waivable=True)
+        if not self._lists:
+            self._check_without_etcd(findings)
+
+    def check_strays(self, findings: Findings) -> None:
+        """Refuses listed hosts that are no members. Only one cluster with a leader can show that."""
+        if len(self._lists) == 1 and self._led == set(self._lists):
+            (entries,) = self._lists.values()
+            matched = match_hosts(self._facts, entries)
+            for problem in stray_problems(self._facts[: len(self._cluster.members)], matched):
+                findings.fail(CHECK, problem, advice=DO_THAT)
+
+    def _lacks_leader(self, member: Member) -> bool:
+        return not (member in self._statuses and self._statuses[member].leader_id)
+
+    def _check_without_etcd(self, findings: Findings) -> None:
+        """Goes by the journal's hosts, or else by those that a member's config names."""
+        source = "the journal"
+        names = self._cluster.journal.members
+        if not names:
+            source = "a member's initial-cluster"
+            names = max(each(_initial_members, self._cluster.members), key=len)
+        if len(names) > len(self._facts):
+            listed = counted(len(self._facts), "host")
+            what = f"no member answers; the cluster file lists {listed}, and {source} has {some(names)}"
+            findings.fail(_UNLISTED, what, advice=_OR_OFF, waivable=True)
+
+
+def require_listed(cluster: Cluster) -> None:
+    """Raises Refused if a member is on no listed host, so that whatever is looked at would leave it out."""
+    findings = Findings(cluster.spec.waive)
+    if cluster.members:
+        Listing(cluster, joiners=True).check_unlisted(findings)
+    findings.require_none()
+
+
+def listing_problems(cluster: Cluster) -> list[str]:
+    """Returns a sentence for each mismatch between the listed hosts and the members."""
+    findings = Findings(cluster.spec.waive)
+    findings.attempt(CHECK, lambda: Listing(cluster).check_all(findings))
+    return [finding.message for finding in findings.errors]
+
+
+def _facts_of(member: Member, status: Status | None) -> HostFacts:
+    addresses = frozenset(name.lower() for name in (member.name, member.spec.address) if name)
+    facts = HostFacts(member.name, addresses, status.member_id if status else None)
+    try:
+        launch = member.launch
+        urls = _items(launch.configured.get("initial-advertise-peer-urls", ""))
+        return replace(facts, etcd_name=launch.name, peer_urls=[url.rstrip("/") for url in urls])
+    except LiftError:  # the host is down, or has lost etcd
+        return facts
+
+
+def _initial_members(member: Member) -> list[str]:
+    with suppress(LiftError):
+        pairs = _items(member.launch.configured.get("initial-cluster", ""))
+        return sorted({pair.partition("=")[0] for pair in pairs})
+    return []
+
+
+def _items(setting: str) -> Sequence[str]:
+    return [item.strip() for item in setting.split(",") if item.strip()]

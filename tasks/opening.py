@@ -1,0 +1,62 @@
+"""The opening of every flow that changes a cluster: nothing is believed before it has been compared."""
+
+from contextlib import suppress
+
+from etcdlift.base import LiftError
+from etcdlift.cluster import Findings
+from etcdlift.cluster.access import read_access
+from etcdlift.cluster.checks import check_agreement
+from etcdlift.cluster.listed import Listing
+from etcdlift.recovery.kinds import loose_ends
+from etcdlift.tasks.job import Job, step
+
+# These flows repair a member that differs, or work around it. No data is taken from such a member.
+_BESIDE_AN_ODD_MEMBER = ("backup", "restore", "replace-member", "remove-member", "renew-certs")
+# These meet hosts that have joined, but are still under `etcd.new_hosts`.
+_WITH_JOINERS = ("scale-up", "rollback", "backup")
+# These meet a listed host that is no member.
+_BESIDE_A_STRAY_HOST = ("backup", "replace-member")
+
+
+def open_run(job: Job) -> None:
+    """Compares the cluster file with etcd and the journal, and the members with each other."""
+    if job.run.record.flow != "remove-member":  # which is the remedy for a member on no listed host
+        compare_file(job)
+    if not loose_ends(job.run.record):  # else `resume_interrupted` does, once what was stopped runs again
+        compare_members(job)
+
+
+@step("Compare the cluster file with etcd")
+def compare_file(job: Job) -> None:
+    """Refuses if a member is on no listed host, or a listed host is no member."""
+    flow = job.run.record.flow
+    findings = Findings(job.cluster.spec.waive)
+    listing = Listing(job.cluster, joiners=flow in _WITH_JOINERS)
+    listing.check_unlisted(findings)
+    if flow not in _BESIDE_A_STRAY_HOST and not _is_half_way(job):
+        listing.check_strays(findings)
+        if flow != "restore":  # hosts that have lost their data may each have begun a cluster
+            listing.check_one_cluster(findings)
+    findings.require_none()
+
+
+@step("Compare the members")
+def compare_members(job: Job) -> None:
+    """Refuses if they differ in v3, v2 or auth, and notes what the closing will compare with."""
+    record = job.run.record
+    findings = Findings(job.cluster.spec.waive)
+    check_agreement(job.cluster, findings)
+    # Half a run can leave members that differ, and a rollback is then the way out.
+    if record.flow in _BESIDE_AN_ODD_MEMBER or (record.flow == "rollback" and _is_half_way(job)):
+        job.note("; ".join(error.message for error in findings.errors))
+    else:
+        findings.require_none()
+    with suppress(LiftError):  # the flow's own preflight names whatever keeps us out
+        if majority := job.cluster.agreement.majority:
+            job.access = read_access(majority[0])
+    if not job.run.recorded:
+        record.access = job.access
+
+
+def _is_half_way(job: Job) -> bool:
+    return any(change.changes_cluster for run in job.cluster.journal.open_runs for change in run.standing)
