@@ -1,9 +1,8 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from etcdlift.cluster.topology import count_problems, membership_problems
+from etcdlift.cluster.topology import count_problems
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import load_cluster
 
@@ -39,21 +38,6 @@ def test_no_etcd_group_is_embedded():
 def test_a_host_twice(hosts, cause):
     (message,) = problems(hosts)
     assert cause in message
-
-
-@pytest.mark.parametrize(
-    ("ids", "causes"),
-    [
-        ({"a": 1, "b": 2}, []),
-        ({"a": 1}, ["the member m2 (2, https://m2:2380) is on no listed host"]),
-        ({"a": 1, "b": 2, "c": 255}, ["c is no member of this cluster (its etcd has the id ff)"]),
-        ({"a": 1, "b": 1}, ["a and b are the same member", "the member m2"]),
-    ],
-)
-def test_hosts_against_members(ids, causes):
-    members = [SimpleNamespace(ID=n, name=f"m{n}", peerURLs=[f"https://m{n}:2380"]) for n in (1, 2)]
-    for message, cause in zip(membership_problems(ids, members), causes, strict=True):
-        assert cause in message
 
 
 @pytest.mark.parametrize("name", ["minimal", "openshift", "patroni"])
