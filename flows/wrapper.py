@@ -31,7 +31,7 @@ from etcdlift.report.outcome import Outcome
 from etcdlift.report.parameters import PARAMETERS
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.state.lock import Locked
-from etcdlift.tasks.checks import require_success
+from etcdlift.tasks.closing import close_run
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.opening import open_run
 from etcdlift.tasks.recorder import Recorder
@@ -122,8 +122,7 @@ def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
         open_run(job)
         yield job
         if job.run.recorded:
-            with job.run.uninterrupted():  # the work is done, so a cancel has come too late
-                require_success(job)
+            close_run(job)
 
 
 def take_lock(job: Job, flow: str, target: dict[str, Any]) -> None:

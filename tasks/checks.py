@@ -4,10 +4,8 @@ from contextlib import suppress
 
 from etcdlift.cluster import Findings
 from etcdlift.cluster.checks import check_cluster
-from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.drift import inspect_configs
 from etcdlift.cluster.findings import PassingFault
-from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
 from etcdlift.cluster.listed import require_listed
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.upgrade.plan import Plan, make_plan
@@ -16,9 +14,7 @@ from etcdlift.report.configs import drift_outcome
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.status import audit_outcome, status_outcome
-from etcdlift.report.upkeep import still_full
 from etcdlift.spec.migration import Strategy
-from etcdlift.steps.all_members import clear_stale_alarms
 from etcdlift.tasks.job import Job, step
 from etcdlift.verification.audit import audit
 
@@ -72,16 +68,3 @@ def read_status(job: Job) -> Outcome:
 @step("Verify")
 def check_data(job: Job) -> Outcome:
     return audit_outcome(audit(job.cluster))
-
-
-@step("See that the cluster works")
-def require_success(job: Job) -> None:
-    """Requires that the cluster takes writes, its peer links work, and the clients that we started run."""
-    members, may_be_full = job.cluster.members, job.run.may_be_full
-    if members:
-        if clear_stale_alarms(members, NEARLY_FULL if may_be_full else 1):
-            job.operator.say("The NOSPACE alarm is disarmed, since every member is under its quota.")
-        require_healthy(members, job.cluster.spec.waive, may_be_full=may_be_full)
-        if may_be_full and is_out_of_space(members):
-            job.outcome.absorb(still_full())
-    require_running(job.cluster, job.run.expected_services)

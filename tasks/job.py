@@ -15,6 +15,7 @@ from etcdlift.cluster import Cluster
 from etcdlift.etcd.access import Access
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
+from etcdlift.steps.client_state import ClientsBefore
 from etcdlift.steps.run import Run
 
 
@@ -25,6 +26,7 @@ class Job:
         self.operator = operator
         self.outcome = Outcome()  # each step adds what it has to show
         self.access: Access | None = None  # as the opening read it
+        self.clients_before: ClientsBefore = {}
         self.steps: list[Step] = []
 
     @contextmanager

@@ -8,6 +8,7 @@ from etcdlift.cluster.access import read_access
 from etcdlift.cluster.checks import check_agreement
 from etcdlift.cluster.listed import Listing
 from etcdlift.recovery.kinds import loose_ends
+from etcdlift.steps.client_state import look_at_clients
 from etcdlift.tasks.job import Job, step
 
 # These flows repair a member that differs, or work around it. No data is taken from such a member.
@@ -22,6 +23,8 @@ def open_run(job: Job) -> None:
     """Compares the cluster file with etcd and the journal, and the members with each other."""
     if job.run.record.flow != "remove-member":  # which is the remedy for a member on no listed host
         compare_file(job)
+    if job.run.record.flow != "backup":
+        job.clients_before = look_at_clients(job.cluster)
     if not loose_ends(job.run.record):  # else `resume_interrupted` does, once what was stopped runs again
         compare_members(job)
 

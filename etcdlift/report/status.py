@@ -50,11 +50,11 @@ def status_outcome(status: ClusterStatus) -> Outcome:
         for record in journal.runs
     ]
     members = [asdict(member) for member in status.members]
-    data = {"members": members, "migration": stage, "lock": holder and str(holder), "runs": runs}
+    data: dict[str, object] = {"members": members, "migration": stage, "lock": holder and str(holder)}
+    data |= {"runs": runs, "mismatches": status.mismatches}
     data["prefixes"] = list(map(asdict, prefixes))
     unhealthy = [member.host for member in status.members if not member.healthy]
     summary = f"Unhealthy: {', '.join(unhealthy)}." if unhealthy else "All members are healthy."
-    data["mismatches"] = status.mismatches
     if status.mismatches and not unhealthy:
         summary = "The cluster file's etcd hosts are not the cluster's members."
     return Outcome(summary, ok=not (unhealthy or status.mismatches), data=data, parts=parts)

@@ -1,0 +1,31 @@
+"""The closing sees what went wrong during a run, whatever the flow."""
+
+import signal
+
+import pytest
+
+from tests.harness.cluster_file import configure
+from tests.harness.damage import damage_v3
+
+pytestmark = pytest.mark.slow
+
+
+def frozen_after_restarts(killer, lab):
+    at = ["restart-etcd", len(lab.hosts), "after"]
+    return killer.start("restart", configure(lab), "--yes", at=at, send=signal.SIGSTOP).reached()
+
+
+def test_a_run_during_which_access_changed_does_not_succeed(make_lab, killer):
+    lab = make_lab(keys=0, tls=False, members=1)
+    lab.etcdctl("user", "add", "app:secret")
+    frozen = frozen_after_restarts(killer, lab)
+    lab.etcdctl("user", "delete", "app")
+    assert "v3 users are removed: app" in frozen.go_on().wait(expect=1).err
+
+
+def test_a_run_during_which_a_member_was_damaged_does_not_succeed(make_lab, killer):
+    lab = make_lab(keys=0, tls=False)
+    lab.etcdctl("put", "/key", "the-true-value")
+    frozen = frozen_after_restarts(killer, lab)
+    damage_v3(lab, lab.hosts[0], "the-true-value", "the-evil-value")
+    assert f"replace-member CLUSTER {lab.hosts[0].name}" in frozen.go_on().wait(expect=1).err
