@@ -22,7 +22,12 @@ def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Callable[[]
     batches, sent = tee(batched(writes, limits.txn_ops, limits.batch_bytes))
     requests = (guarded(rpc.TxnRequest(), batch) for batch in sent)
     for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
-        if isinstance(reply, Rejected):  # over its quota, old etcd takes plain deletes only
+        if isinstance(reply, Rejected):
+            if "quota is reached" not in reply.what:
+                raise reply
+            # Over its quota, old etcd takes plain deletes only. These cannot be guarded, so look once more.
+            now = v3.get_each([write.key for write in batch], 0, limits.txn_ops)
+            batch = [w for w, kv in zip(batch, now, strict=True) if kv and kv.mod_revision == w.seen]
             list(v3.pipeline("DeleteRange", (rpc.DeleteRangeRequest(key=write.key) for write in batch), 64))
 
 
