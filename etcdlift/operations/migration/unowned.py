@@ -1,4 +1,4 @@
-"""Names the v2 prefixes that no listed client owns, and wants a decision on those that are being written."""
+"""Names the v2 prefixes that no listed client owns, and wants a decision on each."""
 
 import json
 import math
@@ -19,7 +19,8 @@ from etcdlift.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SC
 from etcdlift.operations.migration.source import Source
 
 CHECK = "unowned"
-_MOST_NAMED = 200
+_MOST_NAMED = 200  # in --json
+_MOST_SHOWN = 8
 _TAKEN: tuple[Fate, ...] = ("move", "skip", "directory")
 _CHOICES = {
     "leave": "its client stays on v2",
@@ -53,17 +54,21 @@ def check_unowned(source: Source, findings: Findings) -> None:
     unowned = (path for path in mirror.all_paths() if not _under(owned, path))
     prefixes = Prefixes(telling_names(unowned), owned | decided)
 
-    counts, undecided = Counter[str](), False
+    counts = Counter[str]()
+    undecided: set[str] = set()
     for path, fate in mirror.key_fates():
         if _under(owned, path) or (fate == "leave" and not _under(decided, path)):
             continue
-        undecided = undecided or not _under(decided, path)
         prefix = prefixes.of(path)
+        if not _under(decided, path) and len(undecided) < _MOST_NAMED:
+            undecided.add(prefix)
         counts[prefix if prefix in counts or len(counts) < _MOST_NAMED else ""] += 1
     further = counts.pop("", 0)
 
     # Where a listed client's keys may lie anywhere, or none is listed, a write shows no stranger.
-    written = _Watch(source, prefixes, owned | decided).written(wait=undecided) if own and all(own) else set()
+    owners_are_known = bool(own) and all(own)
+    watch = _Watch(source, prefixes, owned | decided)
+    written = watch.written(wait=bool(undecided)) if owners_are_known else set()
     found = [
         Unowned(
             spelled_out(prefix),
@@ -75,14 +80,28 @@ def check_unowned(source: Source, findings: Findings) -> None:
         for prefix in sorted({*counts, *sorted(written)[:_MOST_NAMED]})
     ]
     findings.details["unowned_prefixes"] = list(map(asdict, found))
-    if named := [str(one) for one in found if not one.written]:
+    open_prefixes = set(map(spelled_out, undecided))
+    refused = [one for one in found if one.written or (owners_are_known and one.prefix in open_prefixes)]
+    if named := [one for one in found if one not in refused]:
         what = "no listed client owns" if all(own) else "the cluster file does not say who owns"
-        more = f", and others with {counted(further, 'key')}" if further else ""
-        findings.warn(CHECK, f"{what} these v2 prefixes: {', '.join(named)}{more}")
-    for one in found:
-        if one.written:
-            what = f"{one} is being written, and no listed client owns it"
-            findings.fail(CHECK, what, advice=lines_to_paste(one.prefix))
+        findings.warn(CHECK, f"{what} these v2 prefixes: {_rolled_up(named, further)}")
+    refused.sort(key=lambda one: not one.written)
+    for one in refused[:_MOST_SHOWN]:
+        state = "is being written" if one.written else "has no policy"
+        findings.fail(
+            CHECK, f"{one} {state}, and no listed client owns it", advice=lines_to_paste(one.prefix)
+        )
+    if rest := refused[_MOST_SHOWN:]:
+        what = f"these prefixes need a policy too: {_rolled_up(rest, further)}"
+        advice = "one line for a directory above them decides for all, and --json names them"
+        findings.fail(CHECK, what, advice=advice)
+
+
+def _rolled_up(found: list[Unowned], further: int) -> str:
+    """Names the first prefixes, and counts the keys of the others with `further` more."""
+    keys = further + sum(one.keys for one in found[_MOST_SHOWN:])
+    names = ", ".join(map(str, found[:_MOST_SHOWN]))
+    return f"{names}, and others with {counted(keys, 'key')}" if keys else names
 
 
 def lines_to_paste(prefix: str) -> str:
