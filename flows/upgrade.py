@@ -7,6 +7,7 @@ from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
+from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.upgrade import late_leases
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
@@ -21,7 +22,7 @@ from etcdlift.tasks.checks import plan_upgrade
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.hops import hold_running_program, renew_leases, stage_binaries, take_hop
 from etcdlift.tasks.job import Job
-from etcdlift.tasks.repair import plan_purge, purge_keys
+from etcdlift.tasks.repair import plan_purge, purge_keys, store_protobuf
 from etcdlift.tasks.resume import resume_interrupted
 
 
@@ -91,13 +92,16 @@ def _move_for(job: Job, planned: PlannedMove) -> Move:
 
 
 def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
-    purge = plan_purge(job, users=planned.users)
+    purge = plan_purge(job, planned)
     if purge.plan.due or job.run.unfinished(PurgeV2):
         job.run.require_window("the purge")
         back_up(job, "before purge-v2")
         purge_keys(job, purge)
+    if not planned.only_fences:
+        for client, edit in protobuf.due_edits(job.cluster, purge.plan.waves).items():
+            store_protobuf(job, client, edit)
     if (change := job.run.record.find(PurgeV2)) and change.backup:
-        job.outcome.absorb(undo_outcome(cluster, change.backup, purge.plan, leaves_3_5=planned.users))
+        job.outcome.absorb(undo_outcome(cluster, change.backup, purge.plan, leaves_3_5=not planned.fence))
 
 
 def _cut_over_online(job: Job, move: Move) -> None:

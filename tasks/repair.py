@@ -1,7 +1,9 @@
 from etcdlift.base import counted
-from etcdlift.cluster import Findings
-from etcdlift.operations.repair import reattach
+from etcdlift.cluster import Client, FileEdit, Findings
+from etcdlift.operations.repair import protobuf, reattach
 from etcdlift.operations.repair.purge import Purge
+from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
+from etcdlift.report.configs import add_edits
 from etcdlift.report.findings import findings_outcome
 from etcdlift.report.repair import purge_outcome
 from etcdlift.tasks.job import Job, step
@@ -24,10 +26,12 @@ def attach_leases(job: Job, repair: reattach.Repair) -> None:
 
 
 @step("Verify that v2 can go")
-def plan_purge(job: Job, *, users: bool = False) -> Purge:
+def plan_purge(job: Job, planned: PlannedPurge | None = None) -> Purge:
     """Refuses unless every key to delete has a verified copy in v3."""
     target, findings = job.run.record.target, Findings(job.cluster.spec.waive)
-    fence, users = bool(target.get("fence")), users or bool(target.get("users"))
+    users = planned.users if planned else bool(target.get("users"))
+    # The users go only on the way to etcd 3.6, which does not start on fences either.
+    fence = planned.fence if planned else bool(target.get("fence")) or not users
     purge = Purge(job.run, fence=fence, users=users, wave=target.get("wave"))
     purge.check(findings)
     findings.require_none()
@@ -40,3 +44,10 @@ def plan_purge(job: Job, *, users: bool = False) -> Purge:
 def purge_keys(job: Job, purge: Purge) -> None:
     """Deletes the migrated paths, and reads v2 again to see that they are gone."""
     purge.run(on_deleted=lambda plan: job.outcome.absorb(purge_outcome(plan)))
+
+
+@step("Restart {client.name} to store protobuf", retry=False)
+def store_protobuf(job: Job, client: Client, edit: FileEdit) -> None:
+    """Rewrites one API server's config, restarts it, and waits until it is ready."""
+    protobuf.switch(job.run, client, edit)
+    add_edits(job.outcome, [edit])

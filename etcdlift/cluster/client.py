@@ -18,6 +18,8 @@ from etcdlift.spec.cluster import ApplicationSpec
 from etcdlift.spec.hosts import ClientHost
 from etcdlift.spec.migration import PrefixPolicy, TtlRule
 
+PROTOBUF = "application/vnd.kubernetes.protobuf"  # the form in which an API server stores best
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -61,6 +63,8 @@ class ClientProfile:
     to_v3: Callable[[ConfigFile], str] | None = None
     # For an API server: returns the text with which it stores JSON, the only form that its v2 backend reads.
     to_json: Callable[[ConfigFile], str] | None = None
+    # Returns the text with which one that stores JSON stores protobuf. Any other text stays as it is.
+    to_protobuf: Callable[[ConfigFile], str] | None = None
     # Where the config says that etcd is, and the requests by which the application says that it is ready.
     endpoints: Callable[[ConfigFile], list[Endpoints]] | None = None
     probes: Callable[[ConfigFile], list[Probe]] | None = None

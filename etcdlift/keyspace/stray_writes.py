@@ -1,11 +1,13 @@
 """Finds what clients have written to v2 since a wave's cut-over, outside left or skipped prefixes."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from etcdlift.base import to_bytes, to_text
+from etcdlift.base.names import ancestors
 from etcdlift.cluster import Cluster, Member, pick, serves_v2
 from etcdlift.etcd import records
 from etcdlift.etcd.v3 import Status
@@ -14,10 +16,14 @@ from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.policy import Policies, first_layout
 from etcdlift.keyspace.unserved import stored_keys
-from etcdlift.spec.migration import FENCES
+from etcdlift.spec.migration import FENCE, FENCES
 from etcdlift.state.journal import Migration
 
-ADVICE = "move that client to v3, copy what it wrote if that is wanted, and delete it from v2"
+ADVICE = (
+    "stop that client or move it to v3, and repeat in v3 the writes that are wanted; then delete each new "
+    "key from v2, and settle each changed or deleted one with "
+    f"`ETCDCTL_API=2 etcdctl set KEY '{FENCE}'`"
+)
 _MOST = 1000  # paths that are read one by one
 
 
@@ -70,6 +76,16 @@ def read_stray_writes(
     return replace(now, paths=sorted(set(islice(found, _MOST + 1))))
 
 
+def settled(member: Member, paths: Iterable[str]) -> set[str]:
+    """Returns those of the paths for which v2 has a fence, at or above them, as `ADVICE` asks."""
+    chains = {path: {path, *ancestors(path)} - {"/"} for path in paths}
+    fences = set()
+    for path in {path for chain_of_paths in chains.values() for path in chain_of_paths}:
+        if (node := member.api.v2.get(path)) and node.value == FENCE:
+            fences.add(path)
+    return {path for path, own in chains.items() if own & fences}
+
+
 def _policies(cluster: Cluster, migration: Migration) -> Policies:
     """Returns policies that leave on v2 what this wave left, even if the cluster file no longer does."""
     return Policies(first_layout(cluster.applications), cluster.spec.migration, migration.scope)
@@ -104,5 +120,9 @@ def _stray_writes_at(member: Member, path: str, migration: Migration, policies: 
             yield node.path
     if exists or migration.v2_removed:
         return
-    if v3.count(name, name + b"\0") or v3.count(name + b"/", name + b"0"):
-        yield path  # it was deleted from v2, and v3 still has it
+    copied_to = migration.seal.revision if migration.seal else math.inf
+    in_v3 = chain(v3.get_each([name], 0), v3.scan(name + b"/", name + b"0", 0, keys_only=True))
+    if any(kv is not None and kv.create_revision <= copied_to for kv in in_v3) and not settled(
+        member, [path]
+    ):
+        yield path  # it was deleted from v2, and v3 still has its copy

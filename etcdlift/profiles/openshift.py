@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths
-from etcdlift.cluster.client import ConfigFile, Layout
+from etcdlift.cluster.client import PROTOBUF, ConfigFile, Layout
 from etcdlift.cluster.profile import Profile
 from etcdlift.formats.yaml_edit import KeyPath, set_values
 from etcdlift.profiles._config import Setting, YamlConfig
@@ -15,7 +15,7 @@ from etcdlift.spec.migration import PrefixPolicy
 _ARGUMENTS = ("kubernetesMasterConfig", "apiServerArguments")
 _ON_V3: dict[KeyPath, object] = {
     (*_ARGUMENTS, "storage-backend"): ["etcd3"],
-    (*_ARGUMENTS, "storage-media-type"): ["application/vnd.kubernetes.protobuf"],
+    (*_ARGUMENTS, "storage-media-type"): [PROTOBUF],
 }
 
 
@@ -54,6 +54,12 @@ def _to_json(config: ConfigFile) -> str:
     if _argument(YamlConfig(config), "storage-media-type").value == JSON:
         return config.text
     return set_values(config.text, config.source, {(*_ARGUMENTS, "storage-media-type"): [JSON]})
+
+
+def _to_protobuf(config: ConfigFile) -> str:
+    if _argument(YamlConfig(config), "storage-media-type").value != JSON:
+        return config.text
+    return set_values(config.text, config.source, {(*_ARGUMENTS, "storage-media-type"): [PROTOBUF]})
 
 
 def _overrides(config: ConfigFile) -> tuple[list[str], list[str]]:
@@ -95,6 +101,7 @@ PROFILE = Profile(
     config_paths=("/etc/origin/master/master-config.yaml",),
     to_v3=_to_v3,
     to_json=_to_json,
+    to_protobuf=_to_protobuf,
     check=partial(check_overrides, _overrides),
     endpoints=_endpoints,
     probes=_probes,

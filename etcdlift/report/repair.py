@@ -1,12 +1,15 @@
 """The plans and results of `purge-v2` and `reattach-ttls`."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 
 from etcdlift.base import counted, some
 from etcdlift.base.names import spelled_out
+from etcdlift.cluster import Client, FileEdit
 from etcdlift.keyspace.policy import clamp
 from etcdlift.operations.repair.purge import PurgePlan
 from etcdlift.operations.repair.reattach import Repair
+from etcdlift.report.configs import diff_of
 from etcdlift.report.outcome import Lines, Outcome, Table
 
 
@@ -30,6 +33,20 @@ def purge_outcome(plan: PurgePlan) -> Outcome:
         summary if plan.due else "Nothing to purge.",
         data={"purge": fields | {"users": users, "roles": roles}},
         parts=[Lines(title, [some(names)]) for title, names in listed.items() if names],
+    )
+
+
+def protobuf_outcome(edits: Mapping[Client, FileEdit]) -> Outcome:
+    """Says which API servers restart after the purge, and how their configs change."""
+    hosts = [client.name for client in edits]
+    stops = Lines("What stops", [protobuf_restarts(hosts)], "lead")
+    return Outcome(data={"to_protobuf": hosts}, parts=[stops, *map(diff_of, edits.values())])
+
+
+def protobuf_restarts(hosts: Sequence[str]) -> str:
+    return (
+        f"After the purge, the API servers on {some(hosts)} restart one at a time, to store protobuf. "
+        "v2 cannot hold that, so set `migration.keep_json: true` if you may yet go back."
     )
 
 

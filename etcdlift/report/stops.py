@@ -7,6 +7,7 @@ from etcdlift.base import some
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.repair import protobuf_restarts
 from etcdlift.runtime.interface import Runtime
 from etcdlift.steps.member_restart import restart_outage
 
@@ -25,6 +26,9 @@ def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
         else:
             lines.append(f"etcd restarts {times} on {some(restarts)}, in turn. It keeps its quorum.")
     lines += [f"{where} restarts." for where in _by_name(node.service for node in plan.drift.nodes)]
+    if plan.purge and plan.purge.to_protobuf:
+        lines.append(protobuf_restarts(plan.purge.to_protobuf))
+        stakes = stakes.replace("No client will be stopped.", "Each API server will restart once.")
     if move:
         lines.append(f"The move takes about {estimate['total_seconds']} s, on hosts like the benchmark's.")
     stopped = [{"host": service.host.name, "service": service.name} for service in services]

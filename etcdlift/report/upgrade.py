@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from etcdlift.base import counted, some
+from etcdlift.base import Release, counted, some
 from etcdlift.etcd import gates
 from etcdlift.keyspace.stray_writes import ADVICE
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.preview import HopPreview
-from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
+from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
@@ -74,6 +74,8 @@ def _hop_action(hop: Hop) -> str:
 
 
 def _purge_action(purge: PlannedPurge) -> str:
+    if purge.only_fences:
+        return "Back up, and take the fences out of v2, since etcd 3.6 does not start on them"
     users = ", with v2's users and roles" if purge.users else ""
     return f"Pass the gates of purge-v2, back up, and delete the migrated data from v2{users}"
 
@@ -98,6 +100,8 @@ def _no_return(plan: Plan, ahead: list[str], outcome: Outcome) -> Lines:
             f"This run has already {' and '.join(behind)}.",
             "`etcdlift rollback` says what going back would cost, before it changes anything.",
         ]
+    elif plan.resumes and plan.resumes.target.get("purge_v2") and not plan.purge:
+        lines.append("v2 is purged, so `etcdlift rollback` goes back only as far as the purge.")
     if plan.migration.move:
         outcome.data["can_keep_writes"], words = way_back(plan.migration.move)
         lines += words
@@ -107,8 +111,9 @@ def _no_return(plan: Plan, ahead: list[str], outcome: Outcome) -> Lines:
 
 def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[str]) -> None:
     """Sums up what the steps have put into `outcome`."""
-    outcome.data |= {"changed": run.recorded, "release": max(releases)}
-    facts = [f"etcd {' and '.join(sorted(set(releases)))} is healthy on {counted(len(releases), 'member')}"]
+    outcome.data |= {"changed": run.recorded, "release": max(releases, key=Release.parse)}
+    running = " and ".join(sorted(set(releases), key=Release.parse))
+    facts = [f"etcd {running} is healthy on {counted(len(releases), 'member')}"]
     if "migration" in outcome.data:
         facts.insert(0, f"{counted(outcome.data['migration']['keys'], 'key')} copied to v3 and verified")
     if "purge" in outcome.data:
@@ -121,9 +126,9 @@ def add_conclusion(outcome: Outcome, run: Run, releases: list[str], strays: set[
         outcome.summary = "Nothing to do." if strays else "Nothing to do: the cluster is as it should be."
     if strays:
         outcome.summary += f" But a client has written to v2 since, and v3 lacks that: {some(strays)}."
-        outcome.parts.append(Lines("Next", [f"{ADVICE}; `etcdlift verify` lists its keys"], "lead"))
-        if run.record.find(MigrationDowntime):  # a later run only names them
-            outcome.ok, outcome.failure_status = False, 1
+        outcome.parts.append(Lines("Next", [f"`etcdlift verify` lists the keys; {ADVICE}"], "lead"))
+        outcome.ok = False
+        outcome.failure_status = 1
     elif run.recorded:
         outcome.parts.append(Lines("Next", ["Try your applications, and run `etcdlift verify`."], "lead"))
 

@@ -73,8 +73,8 @@ class MigrationSpec(Section):
     """Policies, which win over the profile's."""
     ttl_rules: list[TtlRule] = Field(default_factory=list)
     """TTL rules, which win over the profile's."""
-    keep_json: bool = False
-    """Have Kubernetes and OpenShift go on storing JSON in v3, so that `rollback --keep-writes` can return."""
+    keep_json: bool | None = None
+    """Whether API servers store JSON, which `rollback --keep-writes` needs. Unset: until `purge-v2`."""
     quiet_period: Duration = 2
     """How long v2 must go unwritten, once the clients have stopped, before cut-over."""
     rate_limit: int | None = Field(default=None, ge=1)

@@ -4,7 +4,7 @@ An undo keeps a later edit by someone else if it can be merged, and is refused i
 """
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from shlex import quote
 
@@ -67,6 +67,13 @@ def apply_edit(edit: FileEdit, change: EditsFiles) -> None:
     change.edited.append(f"{edit.host.name}:{edit.path}")
 
 
+def follow_up(host: Host, path: str, change: EditsFiles, edit: Callable[[str], str]) -> None:
+    """Notes that `edit` is about to be made to a file that `change` wrote. Its undo then takes both back."""
+    copy = _copies(host, path, change)[1]
+    if path in _paths(host, change) and (written := files.read_if_present(host, copy)) is not None:
+        files.write(host, f"{copy}.later", edit(_text(written)).encode())
+
+
 @dataclass(frozen=True)
 class FileVersion:
     content: bytes | None  # None if there is no file
@@ -126,14 +133,16 @@ def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> 
     written = files.read_if_present(host, copy)
     if written is None and not (existed and _modified_after(host, present.source, aside)):
         written = present.content  # an earlier etcdlift kept no copy of what it wrote
-    if present.content in (written, old, None):
+    later = files.read_if_present(host, f"{copy}.later") if written != present.content else None
+    if present.content in (written, later, old, None):
         return FileVersion(old, aside, present.has_later_edit)
     what = f"{path} was edited after etcdlift changed it"
     if written is None:
         return AtRisk(what, f"save your edit, copy {aside} over {path}, and run this again", host.name)
     ours, theirs, original = (_text(content) for content in (written, present.content, old))
-    if existed and (both := merge(ours, theirs, original)) is not None:
-        return FileVersion(both.encode(errors="surrogateescape"), aside, has_later_edit=True)
+    for base in [ours] if later is None else [_text(later), ours]:
+        if existed and (both := merge(base, theirs, original)) is not None:
+            return FileVersion(both.encode(errors="surrogateescape"), aside, has_later_edit=True)
     advice = f"save your edit, copy {copy} over {path}, and run this again"
     return AtRisk(f"{what}, in the same place:\n{config_diff(path, ours, theirs)}", advice, host.name)
 

@@ -6,7 +6,7 @@ from etcdlift.base import Refused
 from etcdlift.cluster import Findings
 from etcdlift.cluster.v2_traffic import accepted
 from etcdlift.keyspace.policy import read_policies
-from etcdlift.operations.migration.readers import warn_of_watchers
+from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.source import QuietPeriod, Source
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
@@ -40,7 +40,7 @@ def test_readers_and_watchers_are_named_and_our_own_requests_are_not(make_lab, e
     with open_cluster(configure(lab, migration={"quiet_period": 0.8})) as cluster:
         assert quiet_period(cluster) is None
         with watching_v2(lab, "/lab"):
-            warn_of_watchers(cluster, findings := Findings())
+            check_watchers(cluster, findings := Findings())
             assert "127.0.0.9 (not listed)" in findings.all[0].message and not findings.errors
             found = quiet_period(cluster)
             assert found.startswith("refused")

@@ -1,7 +1,10 @@
 """Whether the v2 data fits into v3, and whether it would land on anyone else's keys."""
 
 import shutil
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from shlex import quote
 
 from etcdlift.backup.store import BackupStore
 from etcdlift.base import Refused, counted, some, to_text
@@ -14,7 +17,7 @@ from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.reconcile import read_pairs
 from etcdlift.operations.migration.source import Source
-from etcdlift.remote import files
+from etcdlift.remote import Host, files
 from etcdlift.spec.migration import Strategy
 from etcdlift.steps import stage_data
 
@@ -36,6 +39,7 @@ class Overlap:
     only_in_v3_count: int = 0
     missing: list[str] = field(default_factory=list)  # the first of v2's permanent keys that v3 lacks
     missing_count: int = 0
+    hidden_missing: list[str] = field(default_factory=list)  # those of them that v2 listings do not show
     by_migrate: bool = False  # keys have their v2 index as revision, as `etcdctl migrate` leaves them
     all_present: bool = False  # v3 has every permanent key of v2, apart from hidden ones
     v2_newer: bool = False
@@ -55,6 +59,8 @@ def overlap(source: Source) -> Overlap:
             found.v2_newer |= row.modified > revision and "/_" not in row.path
             if not (row.expires or row.rule_ttl):
                 absent, found.missing_count = absent + ("/_" not in row.path), found.missing_count + 1
+                if "/_" in row.path:
+                    found.hidden_missing.append(row.path)
                 if len(found.missing) < _LISTED:
                     found.missing.append(row.path)
         elif ledger.owns(kv.mod_revision):
@@ -106,6 +112,17 @@ def check_keys(source: Source, findings: Findings, found: Overlap) -> None:
         findings.fail("transform", what, advice="give them the policy `copy` or `skip`")
 
 
+def check_hidden(found: Overlap, findings: Findings) -> None:
+    """Fails if another tool's copy lacks hidden keys, which `etcdctl migrate` and v2 listings pass over."""
+    if found.hidden_missing:
+        what = f"v3 lacks these hidden v2 keys: {some(found.hidden_missing)}"
+        advice = (
+            "put each one that is wanted into v3 with `etcdctl put`, under the same name, "
+            "and give the others the policy `skip`"
+        )
+        findings.fail("hidden-keys", what, advice=advice, waivable=True)
+
+
 def check_room(source: Source, strategy: Strategy, findings: Findings, found: Overlap) -> None:
     """Checks the quota, and the free space on the members and for the backup."""
     cluster, tally = source.cluster, source.mirror.tally()
@@ -122,12 +139,9 @@ def check_room(source: Source, strategy: Strategy, findings: Findings, found: Ov
     scratch = backup + _LOG_FILES + (2 * growth if strategy == "rebuild" else 0)
 
     def on_host(member: Member) -> None:
-        # Summed, since the two are on one file system more often than not.
-        data, both = 2 * growth + _LOG_FILES, 2 * growth + _LOG_FILES + scratch
-        free = [files.free_bytes(member.host, path) for path in (member.snap_dir, member.spec.state_dir)]
-        needs = [both, both] if abs(free[0] - free[1]) < 1 << 20 else [data, scratch]
-        for path, has, need in zip((member.snap_dir, member.spec.state_dir), free, needs, strict=True):
-            if has < need:
+        needs = {member.snap_dir: 2 * growth + _LOG_FILES, member.spec.state_dir: scratch}
+        for path, need in needs_by_file_system(member.host, needs).items():
+            if (has := files.free_bytes(member.host, path)) < need:
                 what = f"{path} has {_mb(has)} free and needs {_mb(need)}"
                 advice = "free that much there, or enlarge the disk"
                 findings.fail("disk", what, member.name, waivable=True, advice=advice)
@@ -143,6 +157,17 @@ def check_room(source: Source, strategy: Strategy, findings: Findings, found: Ov
                 what = f"{folder} has {_mb(has)} free and needs {_mb(2 * backup)}"
                 advice = "free that much, or choose another disk with `backup.url` or `state_dir`"
                 findings.fail("disk", what, waivable=True, advice=advice)
+
+
+def needs_by_file_system(host: Host, needs: Mapping[str, int]) -> dict[str, int]:
+    """Adds up the bytes that these paths need on each file system, under the first of its paths."""
+    first_paths: dict[str, str] = {}
+    totals = Counter[str]()
+    for path, need in needs.items():
+        script = f'p={quote(path)}; until test -e "$p"; do p=$(dirname -- "$p"); done; stat -Lc %d -- "$p"'
+        device = host.run(script, f"find the file system of {path}").text.strip()
+        totals[first_paths.setdefault(device, path)] += need
+    return totals
 
 
 def count_lasting_keys(v3: V3) -> int:
@@ -185,9 +210,6 @@ def check_names(mirror: Mirror, strategy: Strategy, findings: Findings) -> None:
         if strategy == "rebuild":
             what += "; a rebuild would put U+FFFD in them, and merge those that then look alike"
             findings.fail("utf-8", what, advice="rename them, or use --strategy online")
-        else:
-            what += "; etcd puts U+FFFD in them when it restarts from a snapshot"
-            findings.warn("utf-8", what, advice="rename them before a new config or release restarts etcd")
     if raw := [*mirror.encoded_as("move", "raw name"), *mirror.encoded_as("move", "raw value")]:
         what = f"these keys are not UTF-8 in name or value: {some(list(map(spelled_out, raw)))}"
         what += "; v3 gets their bytes, but in v2 a restart or a restore can put U+FFFD in their place"

@@ -11,9 +11,10 @@ from etcdlift.cluster import Client, Cluster, FileEdit, has_quorum, write_counts
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.waves import clients_of
+from etcdlift.etcd.v3 import Rejected
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.ownership import Ownership
-from etcdlift.operations.migration import fences, rebuild
+from etcdlift.operations.migration import fences, marks, rebuild
 from etcdlift.operations.migration.source import QuietPeriod
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps import all_members
@@ -43,6 +44,7 @@ class MigrationDowntime(ClientsDown):
     restarted_at: float | None = None  # on v3, once every client has been started and is ready
     unasked: list[str] = Field(default_factory=list)  # the clients that had no readiness check then
     quiet_since: int | None = None  # the raft index after which v2 must stay unwritten
+    v2_reads: dict[str, tuple[float, int]] = Field(default_factory=dict)  # as `Readers.totals` had them then
 
     def downtime(self, run: Run) -> Downtime:
         moving = moving_clients(run)
@@ -93,8 +95,10 @@ class CutOver(Change):
 
     def undo(self, run: Run) -> None:
         fences.take_down(run, run.journal.run_of(self))
-        if run.journal.migration:
-            run.journal.migration.cut_over_at = None
+        if wave := run.journal.migration:
+            if wave.strategy == "online":  # a rebuild's mark goes with its data
+                marks.remove_mark(run.cluster, wave.number)
+            wave.cut_over_at = None
 
 
 @contextmanager
@@ -128,6 +132,7 @@ def stop_on_v2(run: Run, change: MigrationDowntime, quiet: QuietPeriod) -> None:
     change.stopped_at = change.stopped_at or time.time()
     downtime.stop()
     change.quiet_since = quiet.begin()
+    change.v2_reads = quiet.readers.totals
 
 
 def rewrite_configs(run: Run) -> list[FileEdit]:
@@ -146,7 +151,11 @@ def cut_over(run: Run) -> None:
 def start_on_v3(run: Run, change: MigrationDowntime) -> None:
     """Starts the clients after the cut-over, waits until they are ready, and records when that was."""
     downtime = change.downtime(run)
-    all_started = downtime.start(api_changed=True)
+    try:
+        all_started = downtime.start(api_changed=True)
+    finally:
+        with suppress(Rejected, Transient):  # the clients come first, and the run's last step tries again
+            marks.put_marks(run.cluster)
     try:
         change.unasked = downtime.wait_until_ready(all_given=True)
     except LiftError as error:

@@ -14,9 +14,9 @@ from etcdlift.keyspace.policy import Policies, read_policies
 from etcdlift.keyspace.unserved import missing_from_v3
 from etcdlift.operations.hops.hop import v2_may_go
 from etcdlift.operations.hops.member_upgrade import upgrades_in
-from etcdlift.operations.migration import checks
+from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_auth
-from etcdlift.operations.migration.readers import warn_of_watchers
+from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.revisions import Raising, plan_raising
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.migration.unowned import check_unowned
@@ -44,6 +44,7 @@ class Survey:
     reason: str = ""  # why there is nothing to move
     v2_stays: bool = False  # a prefix or a fence stays on v2
     v2_stored: bool = False  # v2 holds keys, migrated or not
+    only_fences: bool = False  # by the journal, each wave's keys have given way to fences
 
 
 def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> Survey:
@@ -97,6 +98,7 @@ def _check_moved(
     journal = cluster.journal
     findings.attempt("journal", lambda: _require_cut_over(cluster, journal.moved_waves[-1]))
     result.v2_stored = result.v2_stays or any(w.fenced or not w.v2_removed for w in journal.moved_waves)
+    result.only_fences = result.v2_stored and all(wave.v2_removed for wave in journal.moved_waves)
     for client, own in edits.items():
         for edit in own if own and uses_v3(client, journal.migration) else ():
             findings.warn("clients", f"{edit.path} still names v2, whose data is stale", edit.host.name)
@@ -144,6 +146,7 @@ def _read_v2(
         if migrated or (reconfigured and overlap.neighbours):
             _judge_other_tool(overlap, findings, result)
             return
+    _check_not_moved_before(cluster, wave, findings)
     checks.check_keys(source, findings, overlap)
     checks.check_room(source, strategy, findings, overlap)
     if strategy == "rebuild" and not wave.migration.previous:
@@ -156,12 +159,25 @@ def _read_v2(
     check_endpoints(wave.clients, cluster.members[0], findings)
     check_wave(cluster, wave, strategy, findings)
     check_unowned(source, findings)
-    warn_of_watchers(cluster, findings)
+    check_watchers(cluster, findings)
     raising = None
     if strategy == "online" and wave.keeps_resource_versions:
         raising = plan_raising(source, findings, overlap.copied)
     result.move = PlannedMove(source, strategy, size, edits, wave, raising)
     check_auth(cluster, findings, strategy)
+
+
+def _check_not_moved_before(cluster: Cluster, wave: Wave, findings: Findings) -> None:
+    if marks.is_marked(cluster, wave.migration.number):
+        what = (
+            "etcd has the mark of a cut-over that the journal does not know, so v3 is the live store, "
+            "and a second copy would bring back keys that were deleted there"
+        )
+        advice = (
+            f"put the lost journal.json back in {cluster.spec.local_dir}; or delete the stale v2 data with "
+            "`etcdlift purge-v2`, and run this again; copy again only if the clients are back on v2"
+        )
+        findings.fail("moved-before", what, advice=advice, waivable=True)
 
 
 def _judge_other_tool(overlap: checks.Overlap, findings: Findings, result: Survey) -> None:
@@ -173,6 +189,7 @@ def _judge_other_tool(overlap: checks.Overlap, findings: Findings, result: Surve
         if missing:
             what += f"; these v2 keys were deleted from v3 since, or were never copied: {missing}"
         findings.warn("v3-conflicts", what, advice=_REPAIR)
+        checks.check_hidden(overlap, findings)
         return
     result.reason = "the clients use v3 already"
     if missing:

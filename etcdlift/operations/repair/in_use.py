@@ -15,6 +15,7 @@ from etcdlift.cluster.waves import uses_v3
 from etcdlift.keyspace.mirror import Stored
 from etcdlift.keyspace.policy import Fate
 from etcdlift.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
+from etcdlift.operations.migration.readers import judge_unseen
 from etcdlift.operations.migration.source import Source
 
 _DELETED: tuple[Fate, ...] = ("move", "skip", "directory")
@@ -105,7 +106,7 @@ class InUse:
             return
         what = f"{count} v2 {'watch is' if count == 1 else 'watches are'} open, and etcd does not say on what"
         if any(entry.policy == "leave" for entry in self._source.cluster.spec.migration.prefixes):
-            findings.warn("watched", what, advice="they should all be on the prefixes that stay on v2")
+            judge_unseen(self._source.cluster, findings, "watched", what)
         else:
             advice = f"find the client with `etcdlift v2-usage`, and move it to v3 or {_LEAVE}"
             findings.fail("watched", what, advice=advice, waivable=True)

@@ -1,4 +1,4 @@
-"""Deletes from v2 what has moved to v3, and can leave fences in its place."""
+"""Deletes from v2 what has moved to v3, and leaves fences in its place."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,14 +9,16 @@ from etcdlift.base.names import outermost
 from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client, FileEdit, Findings, pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2, emulates_v2
+from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.keyspace.deletion import V2Deletion
 from etcdlift.keyspace.policy import Fate, Policies, read_policies
 from etcdlift.keyspace.unserved import stored_keys
-from etcdlift.operations.migration import checks
+from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import V2Auth, check_removal, read_v2_auth, remove_v2_auth
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.repair.in_use import InUse
+from etcdlift.operations.repair.polling import Polling
 from etcdlift.spec.migration import FENCE
 from etcdlift.state.journal import Journal, Migration
 from etcdlift.steps.run import Change, Run
@@ -96,9 +98,11 @@ class Purge:
         """Reads v2 into `plan`, and adds a finding for each reason not to purge."""
         run = self._run
         if off := [member for member in run.members if not serves_v2(member)]:
-            gone = [wave.v2_removed and not wave.fenced for wave in self._waves]
+            if all(member.api.v3.status().release >= V2_GONE for member in run.members):
+                return  # such a release does not start on v2 data, so there is none
+            gone = [wave.v2_removed and (self._fence or not wave.fenced) for wave in self._waves]
             purged = gone and all(gone) and not run.unfinished(PurgeV2)
-            if self._fence or self._users or not purged or stored_keys(off[0], self._source.policies):
+            if self._users or not purged or stored_keys(off[0], self._source.policies):
                 state = "a view of v3" if emulates_v2(off[0]) else "off"
                 what = f"the v2 API is {state} on {some([member.name for member in off])}"
                 findings.fail("v2", what, advice=advice_to_serve_v2(off[0]))
@@ -106,6 +110,18 @@ class Purge:
         self._look()
         if not self.plan.due:
             return
+        polling = Polling(self._source) if self.plan.keys else None
+        self._check_due(findings)
+        if polling and not findings.errors:
+            polling.check(findings)
+
+    @property
+    def deletes_only_fences(self) -> bool:
+        """Whether v2, as `check` found it, holds nothing but fences and their directories."""
+        return not self.plan.auth.stored and self._source.mirror.tally().keys() <= {"fence", "directory"}
+
+    def _check_due(self, findings: Findings) -> None:
+        run = self._run
         if open_runs := [r for r in run.journal.open_runs if r.flow == "upgrade" and r is not run.record]:
             findings.fail("cut-over", f"the upgrade {open_runs[0].id} has not ended", advice=_UPGRADE)
         for edits in findings.attempt_each("clients", self._edits_if_affected, run.clients).values():
@@ -231,11 +247,17 @@ class Purge:
         if not (self._run.journal.migration or tally.keys() & {"move", "skip", "unfit"}):
             return
         found = checks.overlap(self._source)
-        if self._run.journal.migration or not found.by_migrate or found.v2_newer:
+        if not self._run.journal.migration and marks.is_marked(self._run.cluster, 1):
+            what = "the journal of this cluster's cut-over is lost, so its copy cannot be verified"
+            if found.missing:
+                what += f"; v3 lacks these keys: {some(found.missing, found.missing_count)}"
+            advice = "give each prefix whose client is still on v2 the policy `leave`"
+            findings.fail("other-tool", what, advice=advice, waivable=True)
+            self._check_idle(findings)
+        elif self._run.journal.migration or not found.by_migrate or found.v2_newer:
             findings.fail("cut-over", "this cluster has not been cut over to v3", advice=_UPGRADE)
         else:
-            hidden = [path for path in self._source.mirror.paths("move") if "/_" in path]
             what = "another tool moved this cluster, so its copy cannot be verified"
-            what += f", and that tool drops hidden keys: {some(hidden)}" if hidden else ""
+            checks.check_hidden(found, findings)
             findings.fail("other-tool", what, advice="run `etcdlift reattach-ttls` first", waivable=True)
             self._check_idle(findings)

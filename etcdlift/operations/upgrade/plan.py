@@ -13,8 +13,9 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.operations.hops import preview
 from etcdlift.operations.hops.checks import check_certificates, check_hosts, check_programs
 from etcdlift.operations.hops.planner import Hop
+from etcdlift.operations.migration import raw_names
 from etcdlift.operations.migration.survey import Survey, survey
-from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, plan_purge
+from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, leaves_v2, plan_purge, plan_unfencing
 from etcdlift.spec.migration import Strategy
 from etcdlift.state.journal import RunRecord
 
@@ -59,15 +60,29 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     plan.drift = find_drift(cluster, findings)
     for host, why in hold_back_replaced(plan.drift).items():
         findings.warn("config", why, host)
-    _plan_hops(cluster, plan, to, purge_v2)
+    only_fences = plan.migration.only_fences and not plan.migration.move
+    _plan_hops(cluster, plan, to, purge_v2 or only_fences)
     if purge_v2 and not findings.errors:
         plan.purge = findings.attempt(
             "purge", lambda: plan_purge(cluster, plan.migration, plan.hops, findings)
         )
+    elif only_fences and leaves_v2(plan.hops) and not findings.errors:
+        plan.purge = findings.attempt("purge", lambda: plan_unfencing(cluster, findings))
+    _check_names(cluster, plan)
     if plan.has_work:
         check_identity(cluster, findings)
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
+
+
+def _check_names(cluster: Cluster, plan: Plan) -> None:
+    """Checks the v2 names that are still in use when etcd first restarts."""
+    move = plan.migration.move
+    if move and move.raising and move.raising.by == "jump":
+        raw_names.check_restart(cluster, plan.findings)
+    elif plan.hops or any(member not in plan.drift.tidied for member in plan.drift.etcd):
+        staying = move.wave.migration.offered & move.source.policies.with_policy("leave") if move else None
+        raw_names.check_restart(cluster, plan.findings, staying)
 
 
 def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> None:

@@ -9,6 +9,7 @@ from etcdlift.etcd.gates import V2_GONE
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.migration.auth import check_removal, read_v2_auth
 from etcdlift.operations.migration.survey import Survey
+from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge, PurgeV2
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.run import Run
@@ -17,30 +18,58 @@ from etcdlift.steps.run import Run
 @dataclass(frozen=True)
 class PlannedPurge:
     users: bool  # v2's users and roles go too, since a hop to 3.6 follows
+    only_fences: bool = False  # no purge was asked for, and the hop to 3.6 needs the fences gone
+    to_protobuf: Sequence[str] = ()  # the API servers that restart afterwards
+
+    @property
+    def fence(self) -> bool:
+        return not (self.users or self.only_fences)
 
 
 def plan_purge(
     cluster: Cluster, migration: Survey, hops: Sequence[Hop], findings: Findings
 ) -> PlannedPurge | None:
     """Returns None if there is nothing to purge. Most of its gates can be judged only after the cut-over."""
-    planned = PlannedPurge(users=any(hop.arrives_at(V2_GONE) for hop in hops))
+    switching = list(protobuf.due_edits(cluster, cluster.journal.moved_waves))
+    if migration.move:
+        switching += protobuf.may_switch(cluster, migration.move.wave.clients)
+    planned = PlannedPurge(users=leaves_v2(hops), to_protobuf=[client.name for client in switching])
     if migration.move:
         if planned.users:
             auth = read_v2_auth(pick(cluster.members, leader=False).api.v2)
             check_removal(auth, cluster.members, findings, keys_stay=False)
         return planned
     if not (migration.v2_stored or all(map(serves_v2, cluster.members))):
-        return None
+        return planned if switching else None
+    run = _open_upgrade(cluster)
+    purge = Purge(run, fence=planned.fence, users=planned.users)
+    purge.check(findings)
+    return planned if purge.plan.due or switching or run.unfinished(PurgeV2) else None
+
+
+def plan_unfencing(cluster: Cluster, findings: Findings) -> PlannedPurge:
+    """Plans to take the fences away for a hop to 3.6. Fails if v2 holds anything else."""
+    purge = Purge(_open_upgrade(cluster), fence=False, users=False)
+    purge.check(findings)
+    if not purge.deletes_only_fences:
+        what = "etcd 3.6 does not start on stored v2 data, and v2 holds keys or users beside its fences"
+        findings.fail("versions", what, advice="add --purge-v2 to delete them on the way")
+    return PlannedPurge(users=False, only_fences=True)
+
+
+def leaves_v2(hops: Sequence[Hop]) -> bool:
+    return any(hop.arrives_at(V2_GONE) for hop in hops)
+
+
+def _open_upgrade(cluster: Cluster) -> Run:
     run = Run(cluster)
     run.record = next((r for r in cluster.journal.open_runs if r.flow == "upgrade"), run.record)
-    purge = Purge(run, fence=False, users=planned.users)
-    purge.check(findings)
-    return planned if purge.plan.due or run.unfinished(PurgeV2) else None
+    return run
 
 
 def go_on_after_purge(run: Run) -> None:
     """Ends a run that has purged, and begins one with its target. A rollback can then still undo that one."""
-    if not run.record.find(PurgeV2):
+    if not (run.record.find(PurgeV2) or run.record.all_of(protobuf.StoreProtobuf)):
         return
     run.record.state, run.record.ended = "done", time.time()
     run.record = RunRecord(flow=run.record.flow, target=dict(run.record.target))

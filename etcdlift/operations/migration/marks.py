@@ -1,0 +1,32 @@
+"""The mark that each cut-over leaves in etcd itself, so that it is known even if every journal is lost.
+
+A mark is a lease with no key, whose id holds the wave's number. So no client sees it among the keys, it makes
+no revision, and it is in exactly those snapshots that were taken after the cut-over.
+"""
+
+from etcdlift.cluster import Cluster, pick
+from etcdlift.etcd.v3 import rpc
+from etcdlift.keyspace import leases
+
+_FIRST_ID = 0x6C3F << 47  # a tag beside those in `lease_ids`
+_LIFE = 100 * 365 * 86400  # seconds; etcd's clock overflows in the year 2262
+
+
+def is_marked(cluster: Cluster, wave: int) -> bool:
+    """Returns whether etcd has the mark of the wave with this number."""
+    v3 = pick(cluster.members, leader=True).api.v3
+    return next(v3.leases_left([_FIRST_ID + wave])) is not None
+
+
+def put_marks(cluster: Cluster) -> None:
+    """Marks each wave that the journal has as cut over, unless it is marked."""
+    v3 = pick(cluster.members, leader=True).api.v3
+    for wave in cluster.journal.moved_waves:
+        if not is_marked(cluster, wave.number):
+            v3.call("LeaseGrant", rpc.LeaseGrantRequest(ID=_FIRST_ID + wave.number, TTL=_LIFE))
+
+
+def remove_mark(cluster: Cluster, wave: int) -> None:
+    """Takes away the mark of the wave with this number, if it has one."""
+    if is_marked(cluster, wave):
+        leases.revoke(pick(cluster.members, leader=True).api.v3, [_FIRST_ID + wave])
