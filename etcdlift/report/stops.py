@@ -25,6 +25,10 @@ def what_stops(plan: Plan, estimate: Mapping[str, int]) -> Outcome:
             stakes += " etcd will be down while it restarts."
         else:
             lines.append(f"etcd restarts {times} on {some(restarts)}, in turn. It keeps its quorum.")
+    if restarted := [service for client in plan.restarted for service in client.services]:
+        lines += [f"{where} restarts before etcd 3.4, while it is paused." for where in _by_name(restarted)]
+        stakes = stakes.replace("No client will be stopped.", "Patroni will restart, while it is paused.")
+        services += [service for service in restarted if service not in services]
     lines += [f"{where} restarts." for where in _by_name(node.service for node in plan.drift.nodes)]
     if plan.purge and plan.purge.to_protobuf:
         lines.append(protobuf_restarts(plan.purge.to_protobuf))

@@ -1,6 +1,5 @@
 """The migration's preflight: reads v2 once, and says whether and how it can move."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +8,6 @@ from etcdlift.cluster import Client, Cluster, FileEdit, Findings, Member, serves
 from etcdlift.cluster.checks import check_switches
 from etcdlift.cluster.endpoints import check_endpoints
 from etcdlift.cluster.member import V2V3, advice_to_serve_v2, emulates_v2
-from etcdlift.cluster.waves import uses_v3
 from etcdlift.keyspace.policy import Policies, read_policies
 from etcdlift.keyspace.unserved import missing_from_v3
 from etcdlift.operations.hops.hop import v2_may_go
@@ -23,6 +21,7 @@ from etcdlift.operations.migration.unowned import check_unowned
 from etcdlift.operations.migration.wave import Wave, check_wave, due_wave, run_to_end_first
 from etcdlift.spec.migration import Strategy
 from etcdlift.state.journal import Migration
+from etcdlift.steps.client_state import check_client_apis
 
 _REPAIR = "`etcdlift reattach-ttls` gives its keys their TTLs back"
 _OR_SKIP = "if they are not wanted in v3, give their prefix the policy `skip` or `leave`"
@@ -58,9 +57,9 @@ def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> S
     result = Survey(v2_stays=bool(policies.left) or emulated)
     wave = due_wave(cluster, policies)
     edits = [edit for client in (wave.clients if wave else ()) for edit in found.get(client, ())]
+    check_client_apis(cluster, findings)
     if journal.moved_waves:
-        others = {client: own for client, own in found.items() if not (wave and client in wave.clients)}
-        _check_moved(cluster, others, findings, result)
+        _check_moved(cluster, findings, result)
     if wave is None:
         result.reason = "the cut-over is done, and nothing is copied from v2 after it"
     elif journal.cut_over and (run := run_to_end_first(journal)):
@@ -91,17 +90,12 @@ def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> S
     return result
 
 
-def _check_moved(
-    cluster: Cluster, edits: Mapping[Client, list[FileEdit]], findings: Findings, result: Survey
-) -> None:
-    """Checks the waves that are cut over, and their clients."""
+def _check_moved(cluster: Cluster, findings: Findings, result: Survey) -> None:
+    """Checks the waves that are cut over."""
     journal = cluster.journal
     findings.attempt("journal", lambda: _require_cut_over(cluster, journal.moved_waves[-1]))
     result.v2_stored = result.v2_stays or any(w.fenced or not w.v2_removed for w in journal.moved_waves)
     result.only_fences = result.v2_stored and all(wave.v2_removed for wave in journal.moved_waves)
-    for client, own in edits.items():
-        for edit in own if own and uses_v3(client, journal.migration) else ():
-            findings.warn("clients", f"{edit.path} still names v2, whose data is stale", edit.host.name)
 
 
 def _client_edits(client: Client) -> list[FileEdit]:
@@ -151,6 +145,10 @@ def _read_v2(
     checks.check_room(source, strategy, findings, overlap)
     if strategy == "rebuild" and not wave.migration.previous:
         checks.check_rebuild(source, findings)
+        staying = cluster.applications_of([c for c in cluster.clients if c not in wave.clients])
+        for name in (application.spec.name for application in staying if application.profile.before_stop):
+            what = f"a rebuild stops all members, and {name} would not be paused for it, since it stays on v2"
+            findings.fail("strategy", what, advice="use --strategy online")
     checks.check_names(source.mirror, strategy, findings)
     for application in wave.applications:
         if application.profile.check:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from etcdlift.backup.age_identity import check_identity
-from etcdlift.cluster import Cluster, Findings, Member
+from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
@@ -13,6 +13,7 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.operations.hops import preview
 from etcdlift.operations.hops.checks import check_certificates, check_hosts, check_programs
 from etcdlift.operations.hops.planner import Hop
+from etcdlift.operations.hops.restart_before_hop import check_restarts
 from etcdlift.operations.migration import raw_names
 from etcdlift.operations.migration.survey import Survey, survey
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, leaves_v2, plan_purge, plan_unfencing
@@ -27,6 +28,7 @@ class Plan:
     migration: Survey = field(default_factory=Survey)
     drift: Drift = field(default_factory=Drift)
     hops: list[Hop] = field(default_factory=list)
+    restarted: list[Client] = field(default_factory=list)  # before a hop that would cut them off
     previews: list[preview.HopPreview] = field(default_factory=list)
     replaced_on_disk: list[Member] = field(default_factory=list)  # their program is not the one that runs
     purge: PlannedPurge | None = None  # it comes between the hops with v2 and those without
@@ -97,4 +99,8 @@ def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> No
     for application in cluster.applications if releases else ():
         if check := application.profile.check_releases:
             findings.attempt("clients", partial(check, application, releases, findings))
+    if plan.hops:
+        moving = v2.move.wave.clients if v2.move else []
+        restarts = partial(check_restarts, cluster, plan.hops, moving, findings)
+        plan.restarted = findings.attempt("clients", restarts) or []
     plan.previews = preview.preview_hops(cluster, findings, plan.hops)
