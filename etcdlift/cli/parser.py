@@ -75,7 +75,7 @@ def _upgrading(commands: Any) -> None:
     usage.add_argument("--watch", metavar="DURATION", help="first watch for this long, such as 10m")
     _changing(commands, "reattach-ttls", "give back the TTLs that another tool dropped")
     purge = _changing(commands, "purge-v2", "delete migrated data from v2")
-    purge.add_argument("--fence", action="store_true", help="leave keys that make a v2 client fail loudly")
+    purge.add_argument("--fence", action="store_true", help="leave fences, the default, also with --users")
     purge.add_argument("--users", action="store_true", help="also remove v2's users and roles, for etcd 3.6")
     purge.add_argument("--wave", type=int, metavar="N", help="purge only this wave, as `status` numbers it")
 

@@ -52,7 +52,7 @@ class Cluster:
             self.applications.append(Application(application, profile, self.members, clients))
         self.clients = [client for application in self.applications for client in application.clients]
         for client in self.clients:
-            client.keeps_json = spec.migration.keep_json
+            client.keeps_json = spec.migration.keep_json is not False
         self.copies = JournalCopies([member.host for member in self.members], spec.local_dir)
 
     def __enter__(self) -> Self:

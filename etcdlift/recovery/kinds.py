@@ -17,6 +17,7 @@ from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.fences import Fence
 from etcdlift.operations.migration.jump import JumpMember, RevisionJump
 from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.repair.protobuf import StoreProtobuf
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.reattach import ReattachTtls
 from etcdlift.operations.upgrade.late_leases import RenewLeases
@@ -51,6 +52,7 @@ ALL_KINDS = (
     *(TakeBackup, ClientConfig, StageData, StopEtcd, SwapData, StartEtcd, Undo),
     *(ConfigureEtcd, TidyConfig, ConfigureNodes, PauseClients),
     *(RevisionJump, JumpMember, Copy, MigrationDowntime, CutOver, Fence, PurgeV2, ReattachTtls),
+    StoreProtobuf,
     *(UpgradeEtcd, RestartClients, ConfirmHop, HoldEtcd, RenewLeases),
     *(InstallEtcd, JoinMember, RemoveMember, AddEtcdUrls, AdoptHosts, MoveEtcd),
     *(RestartEtcd, CompactHistory, Defragment, DefragmentOffline, DropEtcdUrls, DropMember),

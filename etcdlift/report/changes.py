@@ -48,6 +48,7 @@ WORDS = {
     "step-down": "the restart on the older etcd",
     "stop-clients": "the clients' stop for a restore",
     "stop-etcd": "the stop of all members",
+    "store-protobuf": "the API server's restart to store protobuf",
     "swap-data": "the swap of the members' data",
     "tidy-config": "the new layout of etcd's config",
     "turn-back": "the turn back to v2",

@@ -14,7 +14,7 @@ PARAMETERS = {
     "purge_v2": "Also delete the migrated data from v2, as etcd 3.6 demands. No rollback undoes that.",
     "not_after": "The end of the maintenance window. No downtime and no restart begins after it.",
     "watch": "How long to watch for v2 clients, such as 10m. Empty watches only while v2 is read.",
-    "fence": "Leave keys in v2 that make a client with an old config fail loudly.",
+    "fence": "Leave fences in v2 even though its users are removed. Otherwise they are left anyway.",
     "users": "Also remove v2's users and roles, which etcd 3.6 refuses.",
     "wave": "Take only the wave with this number. Empty purges all waves, or rolls back the last run.",
     "compact": "First discard the history of v3, and keep only the present revision.",
