@@ -3,7 +3,6 @@ from etcdlift.recovery import restore
 from etcdlift.report.outcome import Lines
 from etcdlift.report.recovery import restored
 from etcdlift.steps import swap_data
-from etcdlift.steps.stage_data import bumps_revision
 from etcdlift.tasks.job import Job, step
 
 
@@ -40,6 +39,6 @@ def verify_restore(job: Job, backup: Fetched) -> None:
 @step("Start the clients")
 def restart_clients(job: Job, backup: Fetched) -> None:
     restore.start_clients(job.run)
-    result = restored(backup.manifest.id, bumps_revision(job.cluster.members))
+    result = restored(backup.manifest.id)
     job.outcome.absorb(result)
     job.outcome.summary = result.summary

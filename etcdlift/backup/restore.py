@@ -1,7 +1,6 @@
 """Fetches a backup and puts its data on every member, for a restore or for a rollback past a hop."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,20 @@ from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import prove
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import LiftError, Refused, Release, counted, each
+from etcdlift.base import LiftError, Refused, Release, each
 from etcdlift.cluster import Cluster, Member, differences, serves_v2
 from etcdlift.cluster.stored_v2 import v2_data_in
 from etcdlift.cluster.write_counts import Count, v2_writes_since, v3_writes_since
-from etcdlift.etcd import records
+from etcdlift.etcd import records, v2_store, v3_file
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import Compacted
 from etcdlift.etcd.wal import Decoder
 from etcdlift.formats.spelling import is_true
 from etcdlift.remote.files import pieces
-from etcdlift.steps import all_members, stage_data, swap_data
+from etcdlift.steps import all_members, served, stage_data, swap_data
 from etcdlift.steps.run import Run
 from etcdlift.steps.scratch import DB, WAL, dump_v2
+from etcdlift.steps.served import Numbers
 from etcdlift.steps.stage_data import MemberRecord
 
 
@@ -114,42 +113,43 @@ def is_swapping(run: Run, backup: str) -> bool:
 def stage_on_members(
     run: Run, members: Sequence[Member], backup: Fetched, *, keep_peer_urls: bool = False
 ) -> None:
-    """Restores the backup beside each member's data, with that member's programs. etcd may be running."""
+    """Restores the backup beside each member's data, with that member's programs. etcd may be running.
+
+    Both stores get a number above all that was served, so that every watcher is told to list again.
+    """
     manifest, data, first = backup.manifest, backup.folder / "data", members[0]
     found = each(lambda member: member_record(run, member, backup, keep_peer_urls), members)
     by_host = {member.name: record for member, record in zip(members, found, strict=True)}
     has_v2 = bool(manifest.raft_index) and first.launch.installed < (3, 6)
-    v2 = run.cluster.closing.enter_context(workspace(run.cluster)) / "v2.json"
-    if has_v2:
-        dump_v2(first, data, manifest.raft_index, v2)
-    if not manifest.raft_index:
-        prove(first, data, manifest)
-    stage_data.stage(run, members, manifest.id, data / DB, by_host, bump=stage_data.bumps_revision(members))
-    if has_v2:
-        stage_data.graft_v2(members, lambda _: v2)
+    with workspace(run.cluster) as folder:
+        before = served.note(run)
+        if has_v2:
+            dump_v2(first, data, manifest.raft_index, folder / "v2.json")
+        else:
+            prove(first, data, manifest)
+        in_backup = Numbers(v2=manifest.v2_index or 0, v3=manifest.v3_revision)
+        start = served.choose_start(run, in_backup, before)
+        v3_file.copy_with_revision(data / DB, folder / "db", start.v3)
+        stage_data.stage(run, members, manifest.id, folder / "db", by_host)
+        if has_v2:
+            v2_store.raise_index(folder / "v2.json", start.v2)
+            stage_data.graft_v2(members, lambda _: folder / "v2.json")
 
 
 def swap_in(run: Run, manifest: Manifest) -> None:
-    swap = run.record.find(swap_data.SwapData, key=manifest.id)
-    if not swap:
+    if not is_swapping(run, manifest.id):
         all_members.stop(run, manifest.id)
-    if not swap or swap.state != "done":
-        swap_data.swap(run, manifest.id, manifest.migration)
-    all_members.start(run, manifest.id)
+    swap_data.replace_data(run, manifest.id, manifest.migration)
     all_members.clear_stale_alarms(run.members)
 
 
 def require_restored(cluster: Cluster, manifest: Manifest) -> None:
-    """Raises unless the members agree with each other, and hold what the manifest records."""
+    """Raises unless the members agree with each other, and have come as far as the manifest records."""
     problems = differences(cluster.members)
     for member in cluster.members:
         v2, v3 = member.api.v2, member.api.v3
         if v3.revision() < manifest.v3_revision:
             problems.append(f"{member.name} is at v3 revision {v3.revision()}, below {manifest.v3_revision}")
-        else:
-            with suppress(Compacted):  # by the bump, or by clients that were started during an interruption
-                if (keys := v3.count(revision=manifest.v3_revision)) != manifest.v3_keys:
-                    problems.append(f"{member.name} has {counted(keys, 'v3 key')}, not {manifest.v3_keys}")
         if manifest.v2_index and serves_v2(member) and v2.index() < manifest.v2_index:
             problems.append(f"{member.name} is at v2 index {v2.index()}, below {manifest.v2_index}")
     if problems:

@@ -6,6 +6,7 @@ and would mark the log's last entries as applied although they may not be.
 
 import io
 import json
+from pathlib import Path
 
 from etcdlift.etcd import records, snap
 from etcdlift.etcd.wal import WalWriter
@@ -28,3 +29,10 @@ def seed_files(revision: int) -> dict[str, bytes]:
         f"member/snap/{1:016x}-{1:016x}.snap": snap.join(json.dumps(store).encode(), _AT_INDEX_1_TERM_1),
         f"member/wal/{0:016x}-{0:016x}.wal": file.getvalue(),
     }
+
+
+def write_seed(folder: Path, revision: int) -> None:
+    """Writes those files into a local folder."""
+    for name, content in seed_files(revision).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

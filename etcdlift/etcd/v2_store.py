@@ -1,18 +1,22 @@
 """The JSON of a whole v2 store, as a .snap file holds it: membership in /0, keys in /1, auth in /2."""
 
 import json
+import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.base.names import is_utf8, stands_for_bytes
 
+KEPT_EVENTS = 1000  # by v2, for watches that resume
 _KEYS_BEGIN = b'"1":{"Path":"/1",'  # a quote inside a key or a value is escaped, so this occurs once
 _STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NODE = re.compile(rb',?(?:%s:)?(\{"Path":(%s))' % (_STRING, _STRING))
 _CHILDREN = b',"Children":'  # a node's last field
 _CURRENT_INDEX = re.compile(rb'"CurrentIndex":(\d+)')
+_HISTORY_BEGIN = b'"WatcherHub":{"EventHistory":'
 _UNKNOWN_FORM = "etcd's v2 snapshot has a form that etcdlift does not know"
 _NEVER = "0001-01-01T00:00:00Z"
 
@@ -31,6 +35,23 @@ def split_membership(store: bytes) -> tuple[bytes, bytes]:
     if (at := store.find(_KEYS_BEGIN)) < 0:
         raise LiftError(_UNKNOWN_FORM)
     return store[:at], store[at:]
+
+
+def raise_index(store: Path, index: int) -> None:
+    """Raises the index in the file, and forgets the past events, so that a watch from before lists again."""
+    with store.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0) as content:
+            history_at = content.rfind(_HISTORY_BEGIN)
+            rest = content[content.rfind(b'"CurrentIndex":') :]
+        current = _CURRENT_INDEX.match(rest)
+        if history_at < 0 or not current:
+            raise LiftError(_UNKNOWN_FORM)
+        index = max(index, int(current[1]))
+        queue = {"Events": [None] * KEPT_EVENTS, "Size": 0, "Front": 0, "Back": 0, "Capacity": KEPT_EVENTS}
+        history = json.dumps({"Queue": queue, "StartIndex": index + 1, "LastIndex": index}).encode()
+        file.seek(history_at)
+        file.write(b'%s%s},"CurrentIndex":%d%s' % (_HISTORY_BEGIN, history, index, rest[current.end() :]))
+        file.truncate()
 
 
 @dataclass

@@ -1,22 +1,23 @@
 """Rebuilds every member from a backup."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from etcdlift.backup.catalogue import Owner, read_catalogue
 from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.restore import Fetched, fetch, is_swapping, member_record, swap_in
 from etcdlift.backup.take import config_name
-from etcdlift.base import LiftError, Refused, Stopped
-from etcdlift.cluster import Client, Cluster, FileEdit, Findings, has_quorum
+from etcdlift.base import Refused
+from etcdlift.cluster import Client, Cluster, FileEdit, Findings
 from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.waves import uses_v3
+from etcdlift.recovery import restore_access
 from etcdlift.state.journal import RunRecord
+from etcdlift.steps import served
 from etcdlift.steps.client_api import ApiName, ClientConfig, point_clients
-from etcdlift.steps.downtime import ClientsDown, Downtime
+from etcdlift.steps.downtime import ClientsDown, Downtime, check_stop_for_repair
 from etcdlift.steps.run import Change, Run
-from etcdlift.steps.stage_data import bumps_revision
 from etcdlift.steps.stop_writers import Undo
 
 
@@ -52,13 +53,14 @@ class RestorePlan:
     backup: Fetched
     owner: Owner
     half_done: bool  # an earlier attempt began to swap this backup in
-    client_edits: list[FileEdit]
-    bumps_revision: bool
+    client_edits: list[FileEdit] = field(default_factory=list)
+    client_apis: Mapping[Client, ApiName] = field(default_factory=dict)  # for those that may have to change
+    access_changes: list[str] = field(default_factory=list)
 
 
 def plan(run: Run, name: str) -> RestorePlan:
     """Fetches the backup `name` and ties the run to it. Raises unless every host can take it."""
-    cluster, findings = run.cluster, Findings()
+    cluster, findings = run.cluster, Findings(run.spec.waive)
     # `latest` must not come to mean another backup half-way.
     resumed = run.record.restoring if name == "latest" and run.record.standing else None
     backup = fetch(cluster, resumed or name, any_owner=True)
@@ -69,6 +71,7 @@ def plan(run: Run, name: str) -> RestorePlan:
     _tie_run_to(run, manifest.id)
     findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
     findings.attempt_each("clients", lambda client: client.services, run.clients)
+    check_stop_for_repair(cluster, run.clients, findings)
     findings.require_none()
     half_done = is_swapping(run, manifest.id)
     if half_done and resumed and (newest := read_catalogue(cluster).latest()) != manifest.id:
@@ -76,8 +79,14 @@ def plan(run: Run, name: str) -> RestorePlan:
             f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
             advice="name the first to finish that restore, or the second to go back to it",
         )
-    edits = [] if half_done else client_edits(cluster, backup, apis_to_return_to(cluster, manifest))
-    return RestorePlan(backup, owner, half_done, edits, bumps_revision(run.members))
+    if half_done:
+        return RestorePlan(backup, owner, half_done)
+    apis = apis_to_return_to(cluster, manifest)
+    edits = client_edits(cluster, backup, apis)
+    served.note_at_opening(run)  # the run may be a new one by now
+    changes = restore_access.check(run, backup, findings)
+    findings.require_none()
+    return RestorePlan(backup, owner, half_done, edits, apis, changes)
 
 
 def _tie_run_to(run: Run, backup: str) -> None:
@@ -155,16 +164,16 @@ def _stop_clients(run: Run, backup: Fetched) -> None:
     running, switched = running_services(run.clients), all_services(list(apis))
     passed = passing(run.cluster, run.clients)
     stop = StopForRestore(running=running, passed=passed, api_changed=bool(apis), switched=switched)
+    is_first_attempt = not run.record.find(StopForRestore)
     with run.change(stop) as change:
         downtime = Downtime(run, change.running)
-        if downtime.can_pause and any(downtime.services.values()) and has_quorum(run.members):
-            try:
-                downtime.pause()
-                change.paused = True
-            except Stopped:
-                raise
-            except LiftError as error:  # what is wrong with it may be the reason for the restore
-                run.cluster.observer.say(f"The clients are stopped without a pause: {error.headline}")
+        try:
+            change.paused = downtime.pause_for_repair() or change.paused
+        except Refused:
+            if is_first_attempt:  # nothing has stopped, so no other command need wait for this one
+                run.mark_undone(change)
+            raise
+        run.save()
         downtime.stop()
     for api, clients in moves.items():
         point_clients(run, clients, api, edits[api], key=api if len(moves) > 1 else "")

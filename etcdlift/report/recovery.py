@@ -3,11 +3,13 @@
 from etcdlift.backup.catalogue import OWNER_WORDS
 from etcdlift.base import counted, some
 from etcdlift.cluster.write_counts import Count, to_json
+from etcdlift.operations.way_back.watchers import Gaps
 from etcdlift.recovery.restore import RestorePlan
 from etcdlift.recovery.rollback import Rollback
 from etcdlift.report.changes import in_words
 from etcdlift.report.configs import diff_of
 from etcdlift.report.outcome import Lines, Outcome, Part
+from etcdlift.steps.served import NAMES
 
 
 def restore_proposal(plan: RestorePlan) -> Outcome:
@@ -17,35 +19,46 @@ def restore_proposal(plan: RestorePlan) -> Outcome:
     effects = [
         "the clients and all members stop at once",
         "the present data is set aside, with every later write",
-        _revision_note(plan.bumps_revision),
+        "the v2 index and the v3 revision move ahead, so that watchers list again",
     ]
+    for api, verb in (("v2", "go back to v2"), ("v3", "go to v3")):
+        if names := sorted({client.name for client, own in plan.client_apis.items() if own == api}):
+            effects.append(f"the clients on {some(names)} {verb}, where the backup has their keys")
     if plan.owner != "this":
         effects.append(f"the backup is {OWNER_WORDS[plan.owner]}: it was {manifest.origin}")
         effects.append("these hosts get its data, but stay a cluster of their own, with their own backups")
     summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
-    parts: list[Part] = [Lines("What happens", effects, "lead"), *map(diff_of, plan.client_edits)]
+    parts: list[Part] = [Lines("What happens", effects, "lead")]
+    if plan.access_changes:
+        parts.append(Lines("Who has access", plan.access_changes, "lead"))
+    parts += map(diff_of, plan.client_edits)
     return Outcome(summary, parts=parts, stakes="The clients and etcd will stop, and later writes be lost.")
 
 
-def restored(backup: str, bumped: bool) -> Outcome:
-    summary = f"Restored {backup}. Note that {_revision_note(bumped)}."
-    return Outcome(summary, data={"restored": backup, "revision_bumped": bumped})
+def restored(backup: str) -> Outcome:
+    return Outcome(f"Restored {backup}.", data={"restored": backup, "revision_bumped": True})
 
 
-def _revision_note(bumped: bool) -> str:
-    if bumped:
-        return "the v3 revision jumps ahead, so that watchers list again"
-    return "the revision goes back, so any client that the cluster file does not list needs a restart too"
+def _raising(gaps: Gaps) -> list[Part]:
+    """Returns what a rollback's plan says of the numbers that watchers hold."""
+    when = "while the clients run" if gaps.index_ahead else "before the clients start again"
+    lines = [
+        f"About {gap:,} writes raise {NAMES[store]} {when}, so that watchers miss no change."
+        for store, gap in (("v2", gaps.v2), ("v3", gaps.v3))
+        if gap
+    ]
+    return [Lines("Watchers", lines, "lead")] if lines else []
 
 
-def rollback_proposal(plan: Rollback) -> Outcome:
+def rollback_proposal(plan: Rollback, gaps: Gaps | None = None) -> Outcome:
     lost = f" Clients' writes will be lost: {counted(plan.discards, 'revision')}." if plan.discards else ""
     effects = list(plan.outages)
     for host, path in plan.kept_edits:
         effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
     effects.append("Once the first change is being undone, a cancel or Ctrl-C lets the rollback finish.")
     undone = list(dict.fromkeys(map(in_words, plan.changes)))
-    parts: list[Part] = [Lines("What happens", effects, "lead"), Lines("To undo", undone)]
+    parts: list[Part] = [Lines("What happens", effects, "lead"), *_raising(gaps or Gaps())]
+    parts.append(Lines("To undo", undone))
     summary = f"Roll back the {plan.record.flow} run {plan.record.id}.{lost}"
     return Outcome(summary, parts=parts, stakes=lost.strip())
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from etcdlift.base import Refused, each
 from etcdlift.cluster import Cluster, FileEdit
-from etcdlift.cluster.nodes import NodeEdit
+from etcdlift.cluster.nodes import NodeEdit, node_service
 from etcdlift.remote import Host
 from etcdlift.runtime.interface import Runtime
 from etcdlift.runtime.services import service_on
@@ -38,6 +38,15 @@ def configure_batch(run: Run, batch: Sequence[NodeEdit]) -> None:
 def finish_batch(run: Run, change: ConfigureNodes) -> None:
     """Restarts an interrupted batch. Nodes that it had not yet edited are found again as drift."""
     _carry_out(run, change.key, [], {})
+
+
+def restart_nodes(run: Run) -> int:
+    """Restarts every listed node that runs, a batch at a time. Returns how many that was."""
+    services = each(lambda node: node_service(run.cluster.host(node), node), run.spec.node_hosts)
+    running = {service.host.name: service.name for service in services if service.is_running()}
+    with run.change(ConfigureNodes(key="restart", running=running)) as change:
+        _restart(run, change)
+    return len(change.running)
 
 
 def _carry_out(run: Run, key: str, edits: Sequence[FileEdit], running: dict[str, str]) -> None:

@@ -24,7 +24,6 @@ from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import restore_tool
 
 _NEW_WAL = 2 * 64_000_000  # etcd reserves its first segment and the next
-_BUMP = 10**9
 
 
 def require_fit(member: Member, *, staged: bool = False) -> None:
@@ -87,19 +86,12 @@ class StageData(Change):
         attempt_each(discard, run.members)
 
 
-def bumps_revision(members: Sequence[Member]) -> bool:
-    """Returns whether every member's `snapshot restore` has --bump-revision."""
-    releases = (member.launch.installed for member in members)
-    return all((3, 4, 27) <= release < (3, 5) or release >= (3, 5, 10) for release in releases)
-
-
 def stage(
     run: Run,
     members: Sequence[Member],
     key: str,
     db: Path,
     records: Mapping[str, MemberRecord],
-    bump: bool = False,
     sent: Path | None = None,
 ) -> None:
     """Restores the v3 snapshot `db` beside each member's data, as a cluster with a new id.
@@ -110,7 +102,6 @@ def stage(
     patch = Patch(sent, db)
     peers = [f"{m.launch.name}={url}" for m in members for url in records[m.name].peer_urls]
     shared = ["--initial-cluster", ",".join(peers), "--initial-cluster-token", f"etcdlift-{new_id()}"]
-    shared += ["--bump-revision", str(_BUMP), "--mark-compacted"] if bump else []
 
     def restore(member: Member) -> None:
         record, layout = records[member.name], member.layout

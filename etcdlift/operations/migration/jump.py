@@ -23,7 +23,7 @@ from etcdlift.steps.raft_snapshots import force_snapshots
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import restore_tool
 
-_MARGIN = 100_000_000  # v2 may take this many more writes before it catches up
+_MARGIN = 1000  # kept small, since a way back to v2 must make up for it by writes
 _ROUNDS = 3
 _OLD, _WORK = "db.etcdlift-before-jump", "db.etcdlift-jump"
 _MIGRATE = """trap 'rm -rf {work}' EXIT; new={work}/member/snap/db; cp -a db $new
@@ -34,7 +34,7 @@ _GO_ON = "run `etcdlift upgrade` again; if a member is gone for good, use `etcdl
 
 
 class RevisionJump(Change):
-    """It has no undo: a high revision does no harm, and a lower one would."""
+    """It has no undo, since watchers may hold the higher revision."""
 
     KIND = "revision-jump"
 
@@ -95,20 +95,16 @@ def require_can_jump(member: Member, cluster_size: int) -> None:
 
 
 def jump(run: Run) -> int:
-    """Raises every member's revision far above the v2 index, and returns the new revision."""
+    """Raises every member's revision just above the v2 index, and returns the new revision."""
     run.require_window("the revision jump")
     # A later joiner must be sent a snapshot. If it replayed the log from the start, it would lack the jump.
     if lacking := force_snapshots(run.members):
         raise LiftError("it took no snapshot, which a member that joins later needs", host=lacking[0].name)
     api = pick(run.members, leader=True).api
-    revision = _well_above(max(api.v2.index(), api.v3.revision()))
+    revision = max(api.v2.index(), api.v3.revision()) + _MARGIN
     with run.change(RevisionJump(key=str(revision), revision=revision)) as change:
         _carry_out(run, change)
     return change.revision
-
-
-def _well_above(number: int) -> int:
-    return (number // _MARGIN + 2) * _MARGIN
 
 
 def _carry_out(run: Run, change: RevisionJump) -> None:
@@ -140,7 +136,7 @@ def _jump_until_level(run: Run, change: RevisionJump) -> None:
                 raise LiftError("`etcdctl migrate` has not raised its revision", host=member.name)
         if not revisions_differ(run.members):
             return
-        change.revision = _well_above(change.revision)
+        change.revision = max(each(lambda member: member.api.v3.revision(), run.members)) + _MARGIN
         run.save()
     raise LiftError(
         f"v3 keys were deleted during each of {_ROUNDS} revision jumps",

@@ -14,7 +14,7 @@ from etcdlift.cluster import Findings
 from etcdlift.etcd.v3 import V3
 from etcdlift.operations.migration.checks import count_lasting_keys
 from etcdlift.operations.migration.estimate import jump_seconds
-from etcdlift.operations.migration.jump import require_can_jump
+from etcdlift.operations.migration.jump import RevisionJump, require_can_jump
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
 from etcdlift.spec.migration import RaiseBy
@@ -44,7 +44,8 @@ def plan_raising(source: Source, findings: Findings, copied: int) -> Raising:
     findings.checked.append(_CHECK)
     members, spec = source.cluster.members, source.cluster.spec.migration
     gap, asked = max(0, source.api.v2.index() - source.api.v3.revision()), spec.raise_revision
-    if source.migration.revisions:  # the copy has begun, so v2 has only moved on a little since
+    has_jumped = any(record.all_of(RevisionJump) for record in source.cluster.journal.open_runs)
+    if has_jumped or source.migration.revisions:  # v2 has only moved on a little since
         asked = asked if gap > _FEW else "writes"
     shared, obstacle = count_lasting_keys(source.api.v3) > copied, None
     if choose(gap, asked, can_jump=True, shared=False) == "jump":
@@ -75,7 +76,7 @@ def plan_raising(source: Source, findings: Findings, copied: int) -> Raising:
 
 
 class RaisingMove(Move):
-    """Keeps the revision above the v2 index by writes. After a jump none is needed."""
+    """Keeps the revision above the v2 index by writes, also after a jump."""
 
     def record_digest(self) -> None:
         """Also discards the history in which a watch from any v2 index would begin."""

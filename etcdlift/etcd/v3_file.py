@@ -1,0 +1,117 @@
+"""Raises the revision in a v3 snapshot, which is a bolt database followed by its SHA-256.
+
+Every etcd starts at the revision of its last compaction, if no key has a higher one. So only that record
+changes. `snapshot restore --bump-revision` has the same effect, but most releases lack it.
+"""
+
+import hashlib
+import mmap
+import shutil
+import struct
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from etcdlift.base import LiftError
+
+_COMPACTIONS = (b"finishedCompactRev", b"scheduledCompactRev")  # keys in etcd's bucket "meta"
+_MAGIC = 0xED0CDAED
+_BRANCH = 1
+_LEAF = 2
+_HEADER = 16  # bytes: that of a page, of an entry in a page, and of a bucket
+# Places in each of the first two pages, which describe the file:
+_PAGE_SIZE_AT = 24
+_ROOT_AT = 32
+_PAGE_COUNT_AT = 56
+_CHECKSUM_AT = 72
+_UNKNOWN_FORM = "the v3 snapshot has a form that etcdlift does not know"
+
+
+def copy_with_revision(snapshot: Path, copy: Path, revision: int) -> None:
+    """Copies the snapshot. On the copy, etcd starts at `revision` or above, with no earlier history."""
+    shutil.copyfile(snapshot, copy)
+    with copy.open("r+b") as file:
+        size = copy.stat().st_size - hashlib.sha256().digest_size
+        with mmap.mmap(file.fileno(), size) as content:
+            database = _Database(content)
+            meta = database.read_bucket(b"meta")
+            for key in _COMPACTIONS:
+                meta[key] = max(meta.get(key, b""), struct.pack(">QcQ", revision, b"_", 0))
+            new_page = database.replace_bucket(b"meta", meta)
+        file.truncate(size)
+        file.seek(size)
+        file.write(new_page)
+        file.seek(0)
+        file.write(hashlib.file_digest(file, "sha256").digest())
+
+
+class _Database:
+    """A bolt file as etcd sends it: both of its first two pages describe the same content."""
+
+    def __init__(self, content: mmap.mmap) -> None:
+        self._content = content
+        magic = content[_HEADER : _HEADER + 4]
+        self._byte_order = "<" if magic == _MAGIC.to_bytes(4, "little") else ">"
+        (self._page_size,) = self._read("I", _PAGE_SIZE_AT)
+        (self._page_count,) = self._read("Q", _PAGE_COUNT_AT)
+        if self._read("I", _HEADER) != (_MAGIC,) or self._page_count * self._page_size != len(content):
+            raise LiftError(_UNKNOWN_FORM)
+
+    def read_bucket(self, name: bytes) -> dict[bytes, bytes]:
+        bucket = self._find_bucket(name)
+        (page,) = self._read("Q", bucket)
+        start = page * self._page_size if page else bucket + _HEADER  # a small bucket has no page of its own
+        return {key: self._content[value] for key, value in self._entries(start)}
+
+    def replace_bucket(self, name: bytes, entries: Mapping[bytes, bytes]) -> bytes:
+        """Points the bucket at a new last page with these entries. Returns that page, to be appended."""
+        page = self._leaf_page(entries)
+        self._write("Q", self._find_bucket(name), self._page_count)
+        for start in (0, self._page_size):
+            self._write("Q", start + _PAGE_COUNT_AT, self._page_count + 1)
+            checksum = _fnv_1a(self._content[start + _HEADER : start + _CHECKSUM_AT])
+            self._write("Q", start + _CHECKSUM_AT, checksum)
+        return page
+
+    def _find_bucket(self, name: bytes) -> int:
+        (root,) = self._read("Q", _ROOT_AT)
+        for key, value in self._entries(root * self._page_size):
+            if key == name:
+                return int(value.start)
+        raise LiftError(_UNKNOWN_FORM)
+
+    def _entries(self, start: int) -> Iterator[tuple[bytes, slice]]:
+        """Yields each key in or under the page at `start`, and where its value lies."""
+        _, kind, count = self._read("QHH", start)
+        for number in range(count):
+            entry = start + _HEADER * (1 + number)
+            if kind == _BRANCH:
+                _, _, child = self._read("IIQ", entry)
+                yield from self._entries(child * self._page_size)
+            else:
+                _, distance, key_size, value_size = self._read("IIII", entry)
+                value = entry + distance + key_size
+                yield self._content[entry + distance : value], slice(value, value + value_size)
+
+    def _leaf_page(self, entries: Mapping[bytes, bytes]) -> bytes:
+        head = struct.pack(f"{self._byte_order}QHHI", self._page_count, _LEAF, len(entries), 0)
+        body = b""
+        for number, (key, value) in enumerate(sorted(entries.items())):
+            distance = _HEADER * (len(entries) - number) + len(body)
+            head += struct.pack(f"{self._byte_order}IIII", 0, distance, len(key), len(value))
+            body += key + value
+        if len(head + body) > self._page_size:
+            raise LiftError(_UNKNOWN_FORM)
+        return (head + body).ljust(self._page_size, b"\0")
+
+    def _read(self, form: str, at: int) -> tuple[int, ...]:
+        return struct.unpack_from(self._byte_order + form, self._content, at)
+
+    def _write(self, form: str, at: int, number: int) -> None:
+        struct.pack_into(self._byte_order + form, self._content, at, number)
+
+
+def _fnv_1a(data: bytes) -> int:
+    checksum = 0xCBF29CE484222325
+    for byte in data:
+        checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
+    return checksum

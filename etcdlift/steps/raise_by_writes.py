@@ -1,0 +1,36 @@
+"""Raises the v2 index or the v3 revision of a running cluster, by writing one key again and again."""
+
+import time
+from collections.abc import Callable
+from itertools import repeat
+
+from etcdlift.base import each
+from etcdlift.etcd.v2 import V2
+from etcdlift.etcd.v3 import V3, rpc
+from etcdlift.spec.migration import FENCE
+
+_V2_KEY = "/_etcdlift-index"
+_V3_KEY = b"etcdlift/revision"
+_BATCH = 2000
+
+
+def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None = None) -> None:
+    """Writes until v2 has reached `index`, at most `rate` times a second.
+
+    The key has a fence's value, so whatever reads v2 passes over it. It expires at once, also after a kill.
+    """
+    while (gap := index - v2.index()) > 0:
+        each(lambda _: v2.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, rate or _BATCH)), 32)
+        time.sleep(1 if rate else 0)
+        tick()
+
+
+def raise_revision(v3: V3, revision: int, tick: Callable[[], None]) -> None:
+    """Writes until v3 has reached `revision`, and discards the history up to there."""
+    try:
+        while (gap := revision - v3.revision()) > 0:
+            list(v3.pipeline("Put", repeat(rpc.PutRequest(key=_V3_KEY), min(gap, _BATCH)), 128))
+            v3.compact(v3.revision())
+            tick()
+    finally:
+        v3.call("DeleteRange", rpc.DeleteRangeRequest(key=_V3_KEY))
