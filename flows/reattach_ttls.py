@@ -1,9 +1,11 @@
+from etcdlift.base import counted
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.repair.reattach import ReattachTtls
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.repair import reattach_outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members
+from etcdlift.tasks.leases import count_late_keys, renew_late_leases
 from etcdlift.tasks.repair import attach_leases, find_unleased
 
 
@@ -17,6 +19,13 @@ def reattach_ttls(cluster: str, approved: bool = False) -> Outcome:
             job.operator.approve(reattach_outcome(repair, done=False), approved)
             back_up(job, reuse=True)
             attach_leases(job, repair)
+        elif keys := count_late_keys(job):
+            question = f"Give {counted(keys, 'key')} the deadlines back that an election has moved."
+            job.operator.approve(Outcome(question), approved)
+            renew_late_leases(job)
+            job.outcome.absorb(reattach_outcome(repair, done=True))
+            job.outcome.summary = "No key lacks a lease. The late leases were renewed."
+            return job.outcome
         result = reattach_outcome(repair, done=True)
         job.outcome.absorb(result)
         job.outcome.summary = result.summary

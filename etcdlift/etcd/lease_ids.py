@@ -1,17 +1,27 @@
 """The form of the lease ids that etcdlift chooses.
 
-Of 63 bits, 16 are a tag. For a key's own expiry, 11 then hold a generation and 36 the deadline.
+Of 63 bits, 16 are a tag, 11 hold a generation and 36 the deadline. The tag tells whether the deadline is
+a key's own expiry, or comes from a rule's TTL.
 Where one lease would carry too many keys, the rest go to its siblings, which differ only in the tag.
 """
 
-BY_EXPIRY, BY_RULE = 0x6C1F, 0x6C2F
+BY_EXPIRY, BY_RULE = 0x6C1F, 0x6C3F
 TICK = 0.25  # seconds
-_SIBLING_TAGS = {BY_EXPIRY: 0x6D00, BY_RULE: 0x6E00}  # each the first of 256
+_SIBLING_TAGS = {BY_EXPIRY: 0x6D00, BY_RULE: 0x6F00}  # each the first of 256
 _FIRST_TAGS = {tags >> 8: tag for tag, tags in _SIBLING_TAGS.items()}
 
 
-def for_deadline(deadline: float, generation: int) -> int:
-    return BY_EXPIRY << 47 | generation % 2048 << 36 | round(deadline / TICK)
+def for_deadline(deadline: float, generation: int, tag: int = BY_EXPIRY) -> int:
+    return tag << 47 | generation % 2048 << 36 | round(deadline / TICK)
+
+
+def in_generation(lease: int, generation: int) -> int:
+    """Returns the lease that takes this one's place in that generation."""
+    return for_deadline(deadline_of(lease), generation, first_sibling(lease) >> 47)
+
+
+def is_of_generation(lease: int, generation: int) -> bool:
+    return first_sibling(lease) == in_generation(lease, generation)
 
 
 def deadline_of(lease: int) -> float:
@@ -29,7 +39,11 @@ def first_sibling(lease: int) -> int:
 
 
 def has_deadline(lease: int) -> bool:
-    return first_sibling(lease) >> 47 == BY_EXPIRY
+    return first_sibling(lease) >> 47 in (BY_EXPIRY, BY_RULE)
+
+
+def is_by_rule(lease: int) -> bool:
+    return first_sibling(lease) >> 47 == BY_RULE
 
 
 def share_a_deadline(one: int, other: int) -> bool:

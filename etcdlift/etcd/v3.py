@@ -16,6 +16,8 @@ __all__ = ["FIRST", "PAST", "V3", "Compacted", "Rejected", "Status", "cuts_betwe
 FIRST, PAST = b"/", b"0"  # the bounds of every key that can come from v2
 PAGE_KEYS = 5000
 _PAGE_BYTES = 2 << 20
+_FIRST_PAGE_KEYS = 64  # where nothing is known of the values' sizes
+_MOST_PAGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ def cuts_between(sizes: Iterable[tuple[bytes, int]]) -> list[bytes]:
             keys = size = 0
         keys, size = keys + 1, size + bytes_here
     return cuts
+
+
+def next_page_keys(keys: int, size: int, last_size: int) -> int:
+    """Returns how many keys to ask for after a page of that many keys and bytes. etcd limits only keys."""
+    expected = max(size // keys, last_size, 1)
+    return max(1, min(_MOST_PAGE_BYTES // expected, 8 * keys))
 
 
 class V3(Channel):
@@ -114,19 +122,25 @@ class V3(Channel):
         """Yields key-values in order. For each page etcd walks the rest of the range, or to the next cut.
 
         Raises Compacted if `revision` is no longer kept. With 0 each page is read as it then is.
+        With `keys_only` the values may be missing, but never the leases.
         """
         edges = [start, *cuts, end]
+        if keys_only and self.status().release >= (3, 7):  # which leaves out the lease with the value
+            keys_only = False
+        first_keys = page_keys if keys_only or len(edges) > 2 else _FIRST_PAGE_KEYS
 
-        def page(low: bytes, high: bytes) -> Any:
+        def page(low: bytes, high: bytes, keys: int = first_keys) -> Any:
             return rpc.RangeRequest(
-                key=low, range_end=high, revision=revision, limit=page_keys, keys_only=keys_only
+                key=low, range_end=high, revision=revision, limit=min(keys, page_keys), keys_only=keys_only
             )
 
         firsts = self.pipeline("Range", map(page, edges, edges[1:]), 3)
         for high, reply in zip(edges[1:], firsts, strict=True):
             yield from reply.kvs
             while reply.more:
-                reply = self.call("Range", page(reply.kvs[-1].key + b"\0", high), SLOW)
+                last = reply.kvs[-1]
+                keys = next_page_keys(len(reply.kvs), reply.ByteSize(), last.ByteSize())
+                reply = self.call("Range", page(last.key + b"\0", high, keys), SLOW)
                 yield from reply.kvs
 
     def get_each(
@@ -167,6 +181,15 @@ class V3(Channel):
         finally:
             done.set()
         raise self._route.fault("a watch ended early")
+
+    def lease_ids(self) -> set[int]:
+        """Returns every lease. Before 3.3 etcd has no such list, so it is those with a key under /."""
+        if self.status().release < (3, 3):
+            return {kv.lease for kv in self.scan(FIRST, PAST, 0, keys_only=True)} - {0}
+        self.revision()  # so that this member has applied every grant
+        # The stubs lack this reply. A member list has the same form: a header, and entries with an ID.
+        reply = rpc.MemberListResponse.FromString(self.call("LeaseLeases", b"", SLOW))
+        return {entry.ID for entry in reply.members}
 
     def leases_left(self, leases: Iterable[int]) -> Iterator[Any | None]:
         """Yields for each lease its TTL, rounded down, and grantedTTL; or None if it has ended."""

@@ -63,11 +63,14 @@ class Copier:
         conflicts: list[bytes] = []
         most = min(self._limits.txn_ops - 1, rate or math.inf)
 
+        def by_rule(ttl: int) -> int:
+            return self._book.by_rule(ttl, clock.now(), self.generation)
+
         def writes() -> Iterator[Write]:
             for pair in read_pairs(self._mirror, v3, self._mirror.touched, self._limits.txn_ops):
                 if permanent_only and pair[0] and pair[0].expires:
                     continue
-                write = decide(pair, clock.now(), self.generation, self._ledger.owns, self._book.by_rule)
+                write = decide(pair, clock.now(), self.generation, self._ledger.owns, by_rule)
                 if isinstance(write, Write):
                     stays = pair[1] is not None and pair[1].lease == write.lease
                     yield write if stays else write._replace(lease=self._book.place(write.lease))

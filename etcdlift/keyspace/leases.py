@@ -5,7 +5,6 @@ twice is harmless. It also holds a generation, because an election or a restore 
 """
 
 import math
-import secrets
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -19,6 +18,7 @@ from etcdlift.etcd.lease_ids import (
     first_sibling,
     for_deadline,
     has_deadline,
+    is_by_rule,
     sibling,
 )
 from etcdlift.etcd.v3 import V3, Rejected, Status, rpc
@@ -60,7 +60,8 @@ def fits(lease: int, expires: float, now: float, generation: int) -> bool:
 def may_have_expired_in_v2(lease: int, granted_after: float, now: float) -> bool:
     """Returns whether a key that the copy put on this lease had a v2 expiry that may have passed."""
     deadline = deadline_of(lease)
-    return has_deadline(lease) and deadline - slack(deadline - granted_after) <= now + _ETCD_LAG
+    by_expiry = has_deadline(lease) and not is_by_rule(lease)
+    return by_expiry and deadline - slack(deadline - granted_after) <= now + _ETCD_LAG
 
 
 class LeaseBook:
@@ -79,9 +80,12 @@ class LeaseBook:
         self._placed[lease] += 1
         return sibling(lease, (self._placed[lease] - 1) // _MOST_KEYS)
 
-    def by_rule(self, ttl: int) -> int:
+    def by_rule(self, ttl: int, now: float, generation: int) -> int:
+        """Returns the lease for a key with this TTL. Its deadline counts from the first such key."""
         if ttl not in self._rule_leases:
-            lease = BY_RULE << 47 | secrets.randbits(47)
+            lease = for_deadline(now + min(ttl, _LONGEST) + TICK, generation, BY_RULE)
+            while lease in self._rule_ttls:
+                lease += 1
             self._rule_leases[ttl], self._rule_ttls[lease] = (lease, time.monotonic()), ttl
         return self._rule_leases[ttl][0]
 
@@ -120,7 +124,7 @@ class LeaseBook:
             if isinstance(reply, Rejected):
                 if "already exists" not in reply.what:
                     raise reply
-            elif has_deadline(lease):
+            elif first_sibling(lease) not in self._rule_ttls:
                 spare = slack(deadline_of(lease) - sent[lease]) / 2
                 if clock.now() - sent[lease] > _SLOW_GRANT + spare:
                     late.append(lease)

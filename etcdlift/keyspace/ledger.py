@@ -7,11 +7,10 @@ the markers become ranges in the journal and are deleted.
 
 import re
 import secrets
-from bisect import bisect_right
 from itertools import count
 from typing import Any
 
-from etcdlift.base.ranges import merged
+from etcdlift.base.ranges import includes, merged
 from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.state.journal import Migration
 
@@ -28,9 +27,7 @@ class Ledger:
         self._numbers = count()
 
     def owns(self, revision: int) -> bool:
-        ranges = self._migration.revisions
-        at = bisect_right(ranges, revision, key=lambda pair: pair[0])
-        return at > 0 and revision <= ranges[at - 1][1]
+        return includes(self._migration.revisions, revision)
 
     def is_marker(self, key: bytes) -> bool:
         match, tokens = _MARKER.fullmatch(key), self._migration.tokens

@@ -1,5 +1,6 @@
 """The `verify` command: whether v3 holds what it should, at whatever stage the migration is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.digest import digest_of_unchanged, digests_of
 from etcdlift.etcd.v3 import Compacted
+from etcdlift.keyspace import own_leases
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.policy import Policies, read_policies
@@ -57,9 +59,29 @@ def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
         result.problems += [problem for problem in found.problems if problem not in result.problems]
         result.mismatches += found.mismatches
         result.notes += [label + note for note in found.notes]
+    if not waves and own_leases.may_exist(cluster.journal):
+        _audit_deadlines(cluster, result)
     if latest and latest.left:
         result.notes.append(f"these prefixes are still on v2, and were not compared: {some(latest.left)}")
     return result
+
+
+def _audit_deadlines(cluster: Cluster, result: Audit) -> None:
+    """Names the keys that will outlast their deadlines. It is a fault if one of our runs caused that."""
+    runs = [run for run in cluster.journal.runs if any(change.changes_cluster for change in run.changes)]
+    by_us: list[bytes] = []
+    by_etcd: list[bytes] = []
+    for lease, kvs in own_leases.Reading(cluster).due():
+        if lease.ends - lease.deadline > max(2, lease.granted / 100):
+            in_a_run = any(run.started <= lease.started <= (run.ended or math.inf) for run in runs)
+            (by_us if in_a_run else by_etcd).extend(kv.key for kv in kvs)
+    late = "keys will outlast their deadlines"
+    if by_us:
+        remedy = "finish the open run" if cluster.journal.open_runs else "run `etcdlift reattach-ttls`"
+        result.problems.append(f"since a run's election, these {late} until you {remedy}: {some(by_us)}")
+    if by_etcd:
+        remedy = "run `etcdlift reattach-ttls`"
+        result.notes.append(f"since an election, these {late} unless you {remedy}: {some(by_etcd)}")
 
 
 def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) -> Audit:
@@ -82,6 +104,8 @@ def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) 
         mismatches += [Mismatch(to_bytes(path), _AFTER_CUT_OVER, path=path) for path in others]
         if digest := migration.seal:
             later = cluster.members[0].api.v3.revision() - digest.revision
+            renewals = cluster.journal.leases.revisions
+            later -= sum(high - low + 1 for low, high in renewals if low > digest.revision)
             after = f"after the cut-over's ({digest.revision})"
             own = counted(later, f"revision {after} is a client's", f"revisions {after} are clients'")
             notes.append(f"the {own} own")

@@ -1,5 +1,6 @@
 """Gives leases to v3 keys that should expire and have none, as `etcdctl migrate` leaves them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,8 +15,10 @@ from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.copier import commit, guarded
 from etcdlift.keyspace.leases import LeaseBook, generation_of, lease_for
 from etcdlift.keyspace.mirror import Mirror, Row
+from etcdlift.keyspace.own_leases import Reading, record_writes
 from etcdlift.keyspace.policy import clamp, read_policies
 from etcdlift.keyspace.reconcile import Pair, Write, batched, read_pairs
+from etcdlift.operations.repair.token_life import token_expiry
 from etcdlift.steps.run import Change
 
 _ROUNDS = 8
@@ -28,21 +31,34 @@ class ReattachTtls(Change):
 
 
 class Life(NamedTuple):
-    """How long a key should live: until its v2 expiry, or else for a rule's TTL."""
+    """How long a key should live: until its v2 expiry or a token's own, or else for a rule's TTL."""
 
     expires: float | None = None
     rule_ttl: int | None = None
+    by_token: bool = False
 
 
-def life_of(row: Row | None, kv: Any, rule: Rule | None, *, maybe_lost: bool) -> Life | None:
+UNKNOWN = Life()  # it may be permanent, so it gets no lease
+
+
+def life_of(
+    row: Row | None, kv: Any, rule: Rule | None, *, maybe_lost: bool, v2_is_known: bool = True
+) -> Life | None:
     """Returns None if the key needs no new lease. `maybe_lost`: another tool may have dropped its TTL."""
     if kv.lease:
         return None
     if row and row.expires is not None and row.value == kv.value:
         return Life(expires=row.expires)
-    if rule and (rule.spec.must_expire or (row is None and maybe_lost)):
+    if rule and rule.spec.must_expire:
         return Life(rule_ttl=clamp(rule.spec))
-    return None
+    if not (rule and row is None and maybe_lost):
+        return None
+    if (expires := token_expiry(kv.value)) is not None:
+        return None if expires == math.inf else Life(expires=expires, by_token=True)
+    # A key that v2 has lost since has expired there. Protobuf was never in v2.
+    if v2_is_known and not kv.value.startswith(b"k8s\0"):
+        return Life(rule_ttl=clamp(rule.spec))
+    return UNKNOWN
 
 
 @dataclass
@@ -55,6 +71,7 @@ class LeaseCounts:
     by_rule: Counter[str] = field(default_factory=Counter)
     gone_from_v2: list[bytes] = field(default_factory=list)  # migrated, and under no rule
     dropped: list[bytes] = field(default_factory=list)  # hidden in v2, and absent from v3
+    unknown_life: list[bytes] = field(default_factory=list)  # under a rule, but perhaps permanent
 
     @property
     def due(self) -> int:
@@ -84,6 +101,8 @@ class Repair:
         """Puts each key again with its lease. One that a client writes meanwhile is looked at anew."""
         leader = pick(self._cluster.members, leader=True)
         v3, clock, book = leader.api.v3, ServerClock(leader.host), LeaseBook()
+        Reading(self._cluster).begin_writing()
+        journal = self._cluster.journal
         pairs = read_pairs(self._mirror, v3)
         for attempt in range(_ROUNDS):
             most, again = 1 if attempt else self.limits.txn_ops, set[bytes]()
@@ -94,12 +113,14 @@ class Repair:
                 for batch, done in commit(v3, book, batches, (guarded(rpc.TxnRequest(), b) for b in batches)):
                     if done:
                         self.leased += len(batch)
+                        record_writes(journal, [(0, done)])
                     else:
                         again.update(write.key for write in batch)
                     self._cluster.observer.progress(min(self.leased, self.counts.due), self.counts.due)
                     self._cluster.tick()
                 book.retire_aged()
             if not again:
+                journal.leases.writing_after = None
                 return
             pairs = read_pairs(self._mirror, v3, again, self.limits.txn_ops)
         raise Transient(f"these keys keep being written without a lease: {some(sorted(again))}")
@@ -107,19 +128,22 @@ class Repair:
     def _rule_and_life(self, row: Row | None, kv: Any) -> tuple[Rule | None, Life | None]:
         rule = self.policies.rule(row.path if row else to_text(kv.key))
         never_in_v2 = self._last_v2_index is not None and kv.create_revision > self._last_v2_index
-        return rule, life_of(row, kv, rule, maybe_lost=self._by_other_tool and not never_in_v2)
+        maybe_lost = self._by_other_tool and not never_in_v2
+        v2_is_known = self._last_v2_index is not None
+        return rule, life_of(row, kv, rule, maybe_lost=maybe_lost, v2_is_known=v2_is_known)
 
     def _writes(
         self, pairs: Iterable[Pair], clock: ServerClock, generation: int, book: LeaseBook
     ) -> Iterator[Write]:
         for row, kv in pairs:
-            if kv is not None and (life := self._rule_and_life(row, kv)[1]):
-                lease = (
-                    lease_for(life.expires, clock.now(), generation)
-                    if life.expires
-                    else book.by_rule(life.rule_ttl or 1)
-                )
-                yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
+            if kv is None or not (life := self._rule_and_life(row, kv)[1]) or life == UNKNOWN:
+                continue
+            now = clock.now()
+            if life.expires:
+                lease = lease_for(max(life.expires, now), now, generation)
+            else:
+                lease = book.by_rule(life.rule_ttl or 1, now, generation)
+            yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
 
     def _count(self) -> LeaseCounts:
         counts, only_in_v3, migrated_to = LeaseCounts(), [], 0
@@ -133,8 +157,10 @@ class Repair:
             prefix = rule.spec.prefix if rule else ""
             counts.matched[prefix] += 1
             counts.had_lease[prefix] += bool(kv.lease)
-            if life:
-                (counts.by_v2 if life.expires else counts.by_rule)[prefix] += 1
+            if life == UNKNOWN:
+                counts.unknown_life.append(kv.key)
+            elif life:
+                (counts.by_v2 if life.expires and not life.by_token else counts.by_rule)[prefix] += 1
             elif not (row or kv.lease) and kv.mod_revision <= (self._last_v2_index or 0):
                 only_in_v3.append((kv.mod_revision, kv.key))
             if row and kv.create_revision == row.created:

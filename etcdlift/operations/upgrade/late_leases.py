@@ -1,6 +1,7 @@
-"""Gives migrated keys their deadlines back after restarts, whose elections have started every lease again.
+"""Gives migrated keys their deadlines back after elections, which have started every lease again.
 
 A lease cannot be shortened, so each key is put again, unchanged, on a new lease for the same deadline.
+A lease on which a client has written a key, or which a client keeps alive, is left to that client.
 """
 
 from collections import defaultdict
@@ -8,22 +9,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etcdlift.base import Transient
-from etcdlift.base.ranges import merged
-from etcdlift.cluster import pick
-from etcdlift.cluster.clock import ServerClock
+from etcdlift.base.ranges import includes
+from etcdlift.cluster.healthy import NEARLY_FULL, quota_of
 from etcdlift.etcd import lease_ids
-from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
-from etcdlift.keyspace import leases
+from etcdlift.etcd.v3 import rpc
+from etcdlift.keyspace import leases, own_leases
 from etcdlift.keyspace.copier import commit, guarded
-from etcdlift.keyspace.ledger import Ledger
+from etcdlift.keyspace.own_leases import Reading
 from etcdlift.keyspace.reconcile import Write, batched
-from etcdlift.operations.hops.member_upgrade import upgrades_in
-from etcdlift.steps.member_restart import ConfigureEtcd
 from etcdlift.steps.run import Change, Run
 
 _ROUNDS = 4
 _CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20
-_LONGEST_COPY = 7 * 86400  # seconds
 
 
 class RenewLeases(Change):
@@ -36,78 +33,92 @@ class RenewLeases(Change):
 class Renewed:
     keys: int = 0
     expired: int = 0
+    without_room: int = 0  # keys that stay late, since etcd is too full to take their puts
+
+
+def note_taken_over(run: Run) -> None:
+    """Records the leases that clients keep alive. After the run's elections they look like all others."""
+    record = run.journal.leases
+    before = record.model_copy(deep=True)
+    reading = Reading(run.cluster)
+    reading.recover_revisions()
+    taken = reading.kept_alive.union(record.taken_over)
+    if not run.journal.open_runs:  # else that run's election explains them, and it has looked before
+        doubtful = own_leases.in_doubt(reading.late, reading.clock.now()) - taken
+        if doubtful and own_leases.serve_keep_alives(run.members):
+            taken |= doubtful
+    if reading.is_current:
+        record.taken_over = sorted(taken.intersection(reading.ids))
+    if record != before:
+        run.save()
 
 
 def are_due(run: Run) -> bool:
-    """Returns whether this run has restarted a member for a config or a release, and keys have moved."""
-    restarts = run.record.all_of(ConfigureEtcd) or upgrades_in(run.record)
-    return bool(restarts and run.journal.moved_waves)
-
-
-def is_late(lease: int, granted: int, left: int, now: float, copied_at: float) -> bool:
-    """Returns whether the lease is one of the copy's, and will now outlast its deadline.
-
-    etcd may give a client an id with our tag. Only ours also has a deadline that fits its TTL.
-    """
-    deadline = lease_ids.deadline_of(lease)
-    ours = lease_ids.has_deadline(lease) and copied_at - _LONGEST_COPY < deadline - granted < now + 1
-    return ours and now + left > deadline + 1
+    """Returns whether a key would outlast its deadline, or this run was interrupted as it saw to that."""
+    if not own_leases.may_exist(run.journal):
+        return False
+    reading = Reading(run.cluster)
+    return bool(run.unfinished(RenewLeases) or not reading.is_current or any(reading.due()))
 
 
 def renew(run: Run) -> Renewed:
+    """Moves the keys off the late leases, and revokes the leases whose deadline has passed."""
     done = Renewed()
     with run.change(RenewLeases()):
         for _ in range(_ROUNDS):
-            leader = pick(run.members, leader=True)
-            v3, clock = leader.api.v3, ServerClock(leader.host)
-            generation = leases.generation_of(v3.status())
-            all_moved = _round(run, v3, clock, generation, done)
-            if all_moved and leases.generation_of(v3.status()) == generation:
+            reading = Reading(run.cluster)
+            if not reading.is_current:
+                continue
+            reading.begin_writing()
+            if _round(run, reading, done) and reading.is_current:
+                run.journal.leases.writing_after = None
                 return done
         raise Transient("elections or writes keep getting in the way of the new leases")
 
 
-def _round(run: Run, v3: V3, clock: ServerClock, generation: int, done: Renewed) -> bool:
+def _round(run: Run, reading: Reading, done: Renewed) -> bool:
     """Returns False if a key was written meanwhile, and must be looked at again."""
-    keys, limits = defaultdict[int, list[bytes]](list), run.cluster.limits
-    for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
-        if lease_ids.has_deadline(kv.lease):
-            keys[kv.lease].append(kv.key)
-    began, now = run.journal.moved_waves[0].copied_at, clock.now()
-    readings = zip(keys, v3.leases_left(keys), strict=True)
-    late = [lease for lease, got in readings if got and is_late(lease, got.grantedTTL, got.TTL, now, began)]
-    over = {lease for lease in late if lease_ids.deadline_of(lease) <= now}
-    leases.revoke(v3, over)
-    done.expired += sum(len(keys[lease]) for lease in over)
-    book, moving, missed = leases.LeaseBook(), set(late) - over, 0
-    due = [key for lease in sorted(moving, key=lease_ids.deadline_of) for key in keys[lease]]
+    book = leases.LeaseBook()
+    missed = 0
+    done.without_room = 0
 
     def writes() -> Iterator[Write]:
-        for kv in v3.get_each(due, 0, limits.txn_ops):
-            if kv is not None and kv.lease in moving:
-                lease = lease_ids.for_deadline(lease_ids.deadline_of(kv.lease), generation)
-                if lease != lease_ids.first_sibling(kv.lease):  # else it is as short as etcd allows
-                    yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
+        for lease, kvs in reading.due():
+            if lease.deadline <= reading.clock.now():
+                leases.revoke(reading.v3, [lease.id])
+                done.expired += len(kvs)
+                continue
+            new = lease_ids.in_generation(lease.id, reading.generation)
+            yield from (Write(kv.key, kv.value, book.place(new), kv.mod_revision) for kv in kvs)
 
     for chunk in batched(writes(), _CHUNK_WRITES, _CHUNK_BYTES):
-        book.grant(v3, clock, {write.lease for write in chunk})
-        written = _commit(run, v3, book, chunk)
-        done.keys, missed = done.keys + written, missed + len(chunk) - written
-        run.cluster.tick()
+        if not _has_room(run, reading, chunk):
+            done.without_room += len(chunk)
+            continue
+        book.grant(reading.v3, reading.clock, {write.lease for write in chunk})
+        written = _commit(run, reading, book, chunk)
+        done.keys += written
+        missed += len(chunk) - written
     return not missed
 
 
-def _commit(run: Run, v3: V3, book: leases.LeaseBook, chunk: list[Write]) -> int:
-    """Returns how many keys were written. One that a wave's copy wrote last stays that copy's own."""
-    waves, limits, written = run.journal.moved_waves, run.cluster.limits, 0
-    ledgers, by_wave = list(map(Ledger, waves)), defaultdict[int | None, list[Write]](list)
+def _has_room(run: Run, reading: Reading, chunk: list[Write]) -> bool:
+    """Returns whether etcd takes these puts without coming near its quota, where it stops all writes."""
+    needed = reading.v3.status().db_size + 2 * sum(write.size for write in chunk)
+    return not reading.v3.alarms() and needed < NEARLY_FULL * min(map(quota_of, run.members))
+
+
+def _commit(run: Run, reading: Reading, book: leases.LeaseBook, chunk: list[Write]) -> int:
+    """Returns how many keys were written. No transaction mixes waves, since each wave owns its revisions."""
+    limits = run.cluster.limits
+    by_wave = defaultdict[tuple[bool, ...], list[Write]](list)
     for write in chunk:
-        by_wave[next((n for n, ledger in enumerate(ledgers) if ledger.owns(write.seen)), None)].append(write)
-    for number, own in by_wave.items():
-        batches = list(batched(own, limits.txn_ops, limits.batch_bytes))
-        for batch, revision in commit(v3, book, batches, (guarded(rpc.TxnRequest(), b) for b in batches)):
-            written += len(batch) if revision else 0
-            if revision and number is not None:
-                waves[number].revisions = merged([*waves[number].revisions, (revision, revision)])
+        by_wave[tuple(includes(wave.revisions, write.seen) for wave in run.journal.moved_waves)].append(write)
+    batches = [
+        batch for own in by_wave.values() for batch in batched(own, limits.txn_ops, limits.batch_bytes)
+    ]
+    results = commit(reading.v3, book, batches, (guarded(rpc.TxnRequest(), batch) for batch in batches))
+    written = [(write.seen, revision) for batch, revision in results if revision for write in batch]
+    own_leases.record_writes(run.journal, written)
     run.save()
-    return written
+    return len(written)

@@ -1,0 +1,60 @@
+"""What every changing flow does for the leases of migrated keys, as it opens and as it closes."""
+
+from contextlib import suppress
+
+from etcdlift.base import LiftError, Stopped, Transient, counted
+from etcdlift.cluster import has_quorum
+from etcdlift.keyspace import own_leases
+from etcdlift.operations.upgrade import late_leases
+from etcdlift.tasks.job import Job, step
+
+
+def note_leases(job: Job) -> None:
+    """Notes the leases that clients keep alive, before the run causes an election."""
+    if job.run.record.flow == "backup" or not own_leases.may_exist(job.run.journal):
+        return
+    try:
+        if has_quorum(job.run.members):
+            late_leases.note_taken_over(job.run)
+    except Stopped:
+        raise
+    except LiftError:
+        pass  # a cluster that does not answer must still be repaired
+
+
+def give_deadlines_back(job: Job) -> None:
+    """Renews the leases that elections have made late, if the run has changed the cluster."""
+    run = job.run
+    changed = any(change.changes_cluster for change in run.record.changes)
+    if changed and run.members and own_leases.may_exist(run.journal):
+        renew_late_leases(job)
+
+
+def count_late_keys(job: Job) -> int:
+    """Returns how many keys would outlast their deadlines."""
+    if not own_leases.may_exist(job.run.journal):
+        return 0
+    return sum(len(kvs) for _, kvs in own_leases.Reading(job.cluster).due())
+
+
+def renew_late_leases(job: Job) -> None:
+    """Renews the late leases. It shows a step only if there are any, or if it could not tell."""
+    job.outcome.data.setdefault("renewed_leases", {"keys": 0, "expired": 0})
+    with suppress(Transient):  # the step tries again
+        if not late_leases.are_due(job.run):
+            return
+    _renew(job)
+
+
+@step("Give migrated keys their deadlines back")
+def _renew(job: Job) -> None:
+    """Moves them off the leases that elections have started again. A client's write wins."""
+    done = late_leases.renew(job.run)
+    job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
+    job.outcome.data["renewed_leases"] = {"keys": done.keys, "expired": done.expired}
+    if done.without_room:
+        job.outcome.data["renewed_leases"]["without_room"] = done.without_room
+        job.operator.say(
+            f"Warning: etcd is too full to give {counted(done.without_room, 'key')} a new lease. "
+            "The `etcdlift defrag` that makes room also does that."
+        )
