@@ -11,7 +11,8 @@ V2_OFF_BY_DEFAULT: Series = (3, 4)
 V2_GONE: Series = (3, 6)
 ROLLING_DOWNGRADE: Series = (3, 6)  # the first that etcd's downgrade API can leave
 
-AUTH_LEASES = "auth-leases"  # the one gate that can be waived
+AUTH_LEASES = "auth-leases"  # the two gates that can be waived
+TARGET_CORRUPTS = "target-corrupts"
 
 _NEVER_INSTALLED = (
     ((3, 2, 0), (3, 2, 0), "corrupts its index when it restores a snapshot"),
@@ -20,13 +21,14 @@ _NEVER_INSTALLED = (
     ((3, 5, 0), (3, 5, 2), "can lose committed writes when a member is killed under load"),
 )
 
+_SAVED_INDEX = ((3, 3, 21), (3, 4, 8))
 _SAFE_DEFRAG = ((3, 4, 38), (3, 5, 23), (3, 6, 5))
 
 # Each defect with the first release of each minor that is free of it.
 _DEFECTS = (
     ("a shutdown can purge a log file that is still needed", ((3, 2, 28), (3, 3, 18), (3, 4, 4))),
     ("defragmenting can corrupt the database", ((3, 2, 29), (3, 3, 19), (3, 4, 4))),
-    ("an unsaved consistent index can corrupt data", ((3, 3, 21), (3, 4, 8))),
+    ("an unsaved consistent index can corrupt data", _SAVED_INDEX),
     ("it is below upstream's minimum for production", ((3, 4, 22), (3, 5, 6))),
     ("a crash during compaction can set the revision back", ((3, 4, 32), (3, 5, 14))),
     ("defragmenting while receiving a snapshot can corrupt data", _SAFE_DEFRAG),
@@ -40,6 +42,14 @@ def name_of(series: Series) -> str:
 def corruption(release: Release) -> str | None:
     """Returns why the release must never be installed, if it must not."""
     return next((why for first, last, why in _NEVER_INSTALLED if first <= release <= last), None)
+
+
+def first_without_corruption(release: Release) -> Release | None:
+    """Returns the next release that is fit to stay on, if this one can corrupt data in ordinary use."""
+    fix = next((Release(*fix) for fix in _SAVED_INDEX if fix[:2] >= release.series), None)
+    if fix and release < fix:
+        return Release(fix.major, fix.minor, fix.patch + 1)  # the fix itself is never installed
+    return None
 
 
 def defects(release: Release) -> list[str]:

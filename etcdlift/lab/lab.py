@@ -19,6 +19,7 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from etcdlift.base import LiftError, Refused
+from etcdlift.etcd.gates import TARGET_CORRUPTS
 from etcdlift.lab import describe, layouts, loader, provision
 from etcdlift.lab.binaries import etcd_folder, release_in
 from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, wait_for
@@ -184,6 +185,8 @@ class Lab:
             provision.write(self.folder / "tls/ca.crt", site.authority.pair.cert)
             provision.write_certificate(self.folder / "tls/client", site.authority, "lab-client")
         document = describe.cluster_document(self.folder, self.options.profile, self.all_hosts)
+        if release_in(etcd_folder(self.options.etcd)) < (3, 3):  # the lab's 3.2 and 3.3 are such targets
+            document["waive"] = [TARGET_CORRUPTS]
         yaml = YAML()
         yaml.width = 1 << 16
         yaml.dump(document, self.cluster_file)

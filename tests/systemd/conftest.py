@@ -33,11 +33,11 @@ def lift_inside(prefect_server):
     with ThreadPoolExecutor(1) as outside:
         outside.submit(int).result()  # starts its thread now, before the test changes network
 
-        def run(*words):
+        def run(*words, expect=0):
             with relayed(urlsplit(prefect_server).port, outside):
                 command = [sys.executable, "-m", "etcdlift", *words]
                 done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-            assert done.returncode == 0, done.stdout
+            assert done.returncode == expect, done.stdout
             return done.stdout
 
         yield run

@@ -66,8 +66,10 @@ def test_debians_package_goes_to_3_5_and_is_rolled_back_whole(boot, offer, lift_
         packaged, before = running_release(machine), owners(machine, "/usr/bin/etcd /etc/default/etcd")
         etcdctl(machine, "put /key value")
 
-        said = lift_inside("upgrade", file, "--to", "3.5", "--yes")
+        said = lift_inside("upgrade", file, "--to", "3.5", "--yes", expect=2)
         assert "belongs to the package etcd-server" in " ".join(said.split())
+        machine.run("apt-mark hold etcd-server")
+        lift_inside("upgrade", file, "--to", "3.5", "--yes")
         assert running_release(machine) == release("3.5")
         assert owners(machine, "/usr/bin/etcd /etc/default/etcd") == before
 

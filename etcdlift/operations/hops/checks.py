@@ -25,11 +25,19 @@ from etcdlift.runtime.client_tls import client_tls
 from etcdlift.spec.binaries import BinarySource
 
 _V2_AUTH = b"/2/"
+_LOCK_LISTS = (
+    "/etc/yum/pluginconf.d/versionlock.list",
+    "/etc/dnf/plugins/versionlock.list",
+    "/etc/dnf/versionlock.toml",
+    "/etc/zypp/locks",
+)
 _OURS = "the certificate with which etcdlift logs in (`etcd.tls`, else the member's own)"
 Rejection = tuple[Literal["peer", "client port", "gateway", "etcdctl"], Problem]  # where it is met, and what
 
 
 def check_hosts(members: Sequence[Member], hops: Sequence[Hop], findings: Findings) -> None:
+    if hops and len(hops[-1].hosts) == len(members):  # a hop that has begun is safer finished
+        _check_target(hops[-1].release, findings)
     for hop in hops:
         moved = [member for member in members if member.name in hop.hosts]
         if gates.demands_private_directories(hop.release):
@@ -39,6 +47,16 @@ def check_hosts(members: Sequence[Member], hops: Sequence[Hop], findings: Findin
         for member in moved:
             _check_force_new_cluster(member, findings)
             _check_advertised_urls(member, hop.release, findings)
+
+
+def _check_target(release: Release, findings: Findings) -> None:
+    if fixed := gates.first_without_corruption(release):
+        findings.fail(
+            gates.TARGET_CORRUPTS,
+            f"the cluster would stay on etcd {release}, which can corrupt its data in ordinary use",
+            advice=f"offer {fixed} or a later release under `binaries`, and go `--to` that",
+            waivable=True,
+        )
 
 
 def _check_modes(release: Release, member: Member) -> None:
@@ -154,14 +172,35 @@ def _check_source(source: BinarySource, findings: Findings, member: Member) -> N
     launch, advice = member.launch, "give `binaries.install`, a command that installs a release"
     binary = quote(launch.binary)
     script = f"""file=$(readlink -f {binary}); test -w "${{file%/*}}" || exit 1
-{{ rpm -qf "$file" >/dev/null && rpm -qf "$file" || dpkg-query -S "$file" | cut -d: -f1; }} 2>/dev/null"""
+{{ rpm -qf "$file" >/dev/null && rpm -qf --qf '%{{NAME}}' "$file" ||
+  dpkg-query -S "$file" | tail -n 1 | cut -d: -f1; }} 2>/dev/null"""
     result = member.host.run(script, f"look at {launch.binary}", check=False)
     if not result.ok:
         folder = posixpath.dirname(launch.binary)
         raise Refused(f"{folder}, which holds etcd, cannot be written", host=member.name, advice=advice)
-    if result.text:
-        what = f"{launch.binary} belongs to the package {result.text}, whose next update would overwrite it"
-        findings.warn("binaries", what, member.name, f"hold the package, or {advice}")
+    if result.text and not _is_held(member.host, result.text):
+        findings.fail(
+            "package",
+            f"{launch.binary} belongs to the package {result.text}, whose next update would overwrite it "
+            "with a release that may not start on the data",
+            member.name,
+            advice=f"hold it there with `apt-mark hold {result.text}` or `yum versionlock {result.text}`, "
+            f"or {advice}",
+            waivable=True,
+        )
+
+
+def _is_held(host: Host, package: str) -> bool:
+    """Returns whether apt, yum, dnf or zypper has been told to leave the package as it is."""
+    script = f"""dpkg-query -W -f '${{db:Status-Want}}\\n' {quote(package)} | grep -qx hold ||
+grep -qsE {quote(_locked(package))} {join(_LOCK_LISTS)}"""
+    return host.run(script, f"see whether {package} is held", check=False).ok
+
+
+def _locked(package: str) -> str:
+    """Returns a pattern for the package's line in one of `_LOCK_LISTS`."""
+    name = package.replace(".", "[.]").replace("+", "[+]")
+    return f'^([0-9]+:)?{name}-[0-9*]|^name = "{name}"|^solvable_name: {name}$'
 
 
 def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings) -> None:
@@ -175,6 +214,8 @@ def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings
         facts = tls_facts.with_sources(members, tls_facts.read_members(members), hops[0].release)
         ours = dict(zip((member.name for member in members), each(_our_certificate, members), strict=True))
         reported: list[Rejection] = []
+        running = Build.upstream(hops[0].source)
+        without_gateway = [fact.host for fact in facts if tls_rules.gateway_problems(fact, running)]
         for hop in hops:
             judge = partial(_judge, facts, ours, hop.hosts)
             lenient, strict = (judge(Build(hop.release, go)) for go in (OLDEST_GO, STRICTEST_GO))
@@ -184,16 +225,13 @@ def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings
             new = [rejection for rejection in judge(build) if rejection not in reported]
             reported += new
             for rejection in new:
-                _report(findings, rejection, facts, needs_gateway=_has_patroni(cluster))
+                _report(findings, rejection, facts, _has_patroni(cluster), without_gateway)
             if build.assumed and hop is hops[-1]:
                 for where, problem in strict:
                     if where == "peer" and (where, problem) not in reported:
                         _warn_of_newer_go(findings, problem, facts, build)
     except LiftError as error:
         findings.fail(tls_rules.PEER_CERTIFICATES, error.what, error.host, advice=error.advice, waivable=True)
-        return
-    for member, fact in zip(members, facts, strict=True):
-        _warn_of_new_demand(findings, fact, member.api.v3.status().release, hops[-1].release)
 
 
 def _our_certificate(member: Member) -> CertificateFile | None:
@@ -216,7 +254,14 @@ def _judge(
     ]
 
 
-def _report(findings: Findings, found: Rejection, facts: Sequence[MemberTls], needs_gateway: bool) -> None:
+def _report(
+    findings: Findings,
+    found: Rejection,
+    facts: Sequence[MemberTls],
+    needs_gateway: bool,
+    without_gateway: Sequence[str],
+) -> None:
+    """`without_gateway` are the hosts whose gateway does not work now, so that no client can rely on it."""
     where, problem = found
     if where == "peer":
         tls_rules.report_peer_problems(findings, [problem], facts)
@@ -224,8 +269,11 @@ def _report(findings: Findings, found: Rejection, facts: Sequence[MemberTls], ne
         findings.fail(CERTIFICATES, str(problem), problem.host, advice=problem.remedy(), waivable=True)
     elif where == "gateway":
         what = f"etcd's HTTP gateway to v3, which Patroni uses, will not work, since {problem}"
-        report = partial(findings.fail, waivable=True) if needs_gateway else findings.warn
-        report(CERTIFICATES, what, problem.host, advice=problem.remedy())
+        if problem.host in without_gateway and not needs_gateway:
+            findings.warn(CERTIFICATES, what, problem.host, problem.remedy())
+        else:
+            check = CERTIFICATES if needs_gateway else "gateway"
+            findings.fail(check, what, problem.host, advice=problem.remedy(), waivable=True)
     else:
         what = f"the etcdctl of {problem}; so will other clients that are built with that Go"
         advice = problem.remedy("a SAN for each of advertise-client-urls")
@@ -239,19 +287,6 @@ def _warn_of_newer_go(findings: Findings, risk: Problem, facts: Sequence[MemberT
         "for its Go, and one built with a newer Go may not"
     )
     findings.warn(tls_rules.PEER_CERTIFICATES, what, risk.host, tls_rules.peer_remedy(risk, facts))
-
-
-def _warn_of_new_demand(findings: Findings, fact: MemberTls, running: Release, target: Release) -> None:
-    """Warns if clients will newly need a certificate. etcd does not tell which of them have one."""
-    demands = partial(fact.demands_certificates, tls_rules.CLIENT)
-    if demands(target) and not demands(running):
-        findings.warn(
-            CERTIFICATES,
-            "from etcd 3.4, trusted-ca-file alone turns away clients that have no certificate",
-            fact.host,
-            "give every client a certificate from that CA first; or, to go on admitting clients without one, "
-            "remove trusted-ca-file and name the CA in `etcd.tls.ca`",
-        )
 
 
 def _has_patroni(cluster: Cluster) -> bool:

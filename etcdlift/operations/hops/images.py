@@ -75,7 +75,7 @@ def check_tag(member: Member, running: Release, findings: Findings) -> None:
     )
     if not launch.image_id:
         what = f"the host no longer has {image}, so a restart must pull it"
-        findings.warn("image", what, member.name, advice)
+        findings.fail("missing-image", what, member.name, advice=advice, waivable=True)
     elif launch.installed == running:
         what = f"{image} is no longer the image that runs, though it has the same release"
         findings.warn("image", what, member.name, advice)
