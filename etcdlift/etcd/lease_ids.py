@@ -5,7 +5,7 @@ a key's own expiry, or comes from a rule's TTL.
 Where one lease would carry too many keys, the rest go to its siblings, which differ only in the tag.
 """
 
-BY_EXPIRY, BY_RULE = 0x6C1F, 0x6C3F
+BY_EXPIRY, BY_RULE = 0x6C1F, 0x6C4F
 TICK = 0.25  # seconds
 _SIBLING_TAGS = {BY_EXPIRY: 0x6D00, BY_RULE: 0x6F00}  # each the first of 256
 _FIRST_TAGS = {tags >> 8: tag for tag, tags in _SIBLING_TAGS.items()}

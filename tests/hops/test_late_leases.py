@@ -139,8 +139,9 @@ def test_a_lease_that_a_client_writes_on_or_keeps_alive_is_left_to_it(make_lab, 
     lab.etcdctl("put", f"--lease={leases['/lab/written']:x}", "/lab/written", "v2")
     lab.etcdctl("lease", "keep-alive", "--once", f"{leases['/lab/alive']:x}")
 
-    for _ in range(2):
-        lift("restart", lab.cluster_file, "--yes")
+    lab.offer("3.4")
+    for command in (["upgrade", "--to", "3.4"], ["restart"]):
+        lift(command[0], lab.cluster_file, *command[1:], "--yes")
         same = {key for key, kv in v3_store(lab).items() if kv["lease"] == leases[key]}
         assert same == {"/lab/written", "/lab/alive"}
     assert_on_time(lab, {key: ends[key] for key in ("/lab/kept", "/lab/ruled")})
@@ -158,7 +159,7 @@ def test_verify_names_late_keys_and_a_full_cluster_gets_no_puts(make_lab, lift, 
 
     time.sleep(5)
     killer.kill("restart", lab.cluster_file, "--yes", at=("renew-leases", 1, "before"))
-    assert "/lab/kept" in lift("verify", lab.cluster_file, expect=1).out
+    assert "/lab/kept" in lift("verify", lab.cluster_file, expect=3).out
     with open_run(lab.cluster_file) as run:
         run.begin("restart")
         v3 = run.members[0].api.v3
