@@ -9,17 +9,19 @@ from etcdlift.cluster import Cluster, Findings, Member, differences, pick, serve
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.digest import digest_of_unchanged, digests_of
+from etcdlift.cluster.listed import listing_problems
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.keyspace import own_leases
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.policy import Policies, read_policies
-from etcdlift.keyspace.stray_writes import stray_writes
+from etcdlift.keyspace.stray_writes import settled, stray_writes
 from etcdlift.keyspace.unserved import missing_from_v3
 from etcdlift.state.journal import Migration, StoreDigest
 from etcdlift.verification.expected import Expectations
 from etcdlift.verification.verifier import Mismatch, Verifier
 
+_MOST_SETTLED = 10_000  # keys that are looked up one by one
 _AFTER_CUT_OVER = "was written to v2 after the cut-over"
 
 
@@ -48,9 +50,14 @@ class Audit:
 def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
     """Compares the members with each other, and each of these waves, by default all, with its source."""
     findings = Findings(cluster.spec.waive)
+    if waves:  # a purge asks, in a run that may have restarted members since they were compared
+        cluster.forget_agreement()
     if len(check_cluster(cluster, findings, any_count=True)) < len(cluster.members):
         return Audit(blocked_by=findings)
-    latest, result = cluster.journal.migration, Audit(differences(cluster.members))
+    latest = cluster.journal.migration
+    result = Audit(list(cluster.agreement.problems))
+    if not waves:
+        result.problems += listing_problems(cluster)
     v2_served = all(map(serves_v2, cluster.members))
     chosen: Sequence[Migration | None] = waves or (latest.waves if latest else ())
     for wave in chosen or [None]:
@@ -169,6 +176,8 @@ def _against_v2(cluster: Cluster, recorded: Migration | None, notes: list[str]) 
         return found
     if cut_at:  # a prefix that has been given back to v2 has a stale copy, which nobody reads
         found = [m for m in found if m.host or policies.policy(m.path).policy != "leave"]
+        fenced = settled(leader, [m.path for m in found if not m.host][:_MOST_SETTLED])
+        found = [m for m in found if m.host or m.path not in fenced]
     problem = _AFTER_CUT_OVER if cut_at else "was written to v2 after the last copy"
     late = [m._replace(problem=problem) for m in found if m.modified > migration.v2_index]
     return [mismatch for mismatch in found if mismatch.modified <= migration.v2_index] + late
