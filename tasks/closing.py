@@ -12,6 +12,7 @@ from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.report.outcome import Lines
 from etcdlift.report.upkeep import still_full
 from etcdlift.state.journal import RunRecord
+from etcdlift.steps import served
 from etcdlift.steps.all_members import clear_stale_alarms
 from etcdlift.steps.client_state import require_clients_well
 from etcdlift.steps.swap_data import SwapData
@@ -33,6 +34,7 @@ def require_success(job: Job) -> None:
         _require_writes(job)
         _require_equal(job)
         _require_access(job)
+        served.require_not_fallen(job.run)
     require_running(job.cluster, job.run.expected_services)
     if notes := require_clients_well(job.run, job.clients_before):
         job.outcome.parts.append(Lines("Left to you", notes))

@@ -8,6 +8,7 @@ from etcdlift.cluster.access import read_access
 from etcdlift.cluster.checks import check_agreement
 from etcdlift.cluster.listed import Listing
 from etcdlift.recovery.kinds import loose_ends
+from etcdlift.steps import served
 from etcdlift.steps.client_state import look_at_clients
 from etcdlift.tasks.job import Job, step
 
@@ -25,6 +26,7 @@ def open_run(job: Job) -> None:
         compare_file(job)
     if job.run.record.flow != "backup":
         job.clients_before = look_at_clients(job.cluster)
+        served.note_at_opening(job.run)
     if not loose_ends(job.run.record):  # else `resume_interrupted` does, once what was stopped runs again
         compare_members(job)
 
