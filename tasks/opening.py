@@ -7,6 +7,7 @@ from etcdlift.cluster import Findings
 from etcdlift.cluster.access import read_access
 from etcdlift.cluster.checks import check_agreement
 from etcdlift.cluster.listed import Listing
+from etcdlift.operations.migration import raw_names
 from etcdlift.recovery.kinds import loose_ends
 from etcdlift.steps import served
 from etcdlift.steps.client_state import look_at_clients
@@ -18,6 +19,8 @@ _BESIDE_AN_ODD_MEMBER = ("backup", "restore", "replace-member", "remove-member",
 _WITH_JOINERS = ("scale-up", "rollback", "backup")
 # These meet a listed host that is no member.
 _BESIDE_A_STRAY_HOST = ("backup", "replace-member")
+# These restart members and leave v2 as it is. `upgrade` knows which keys it moves first, and checks the rest.
+_RESTARTING = ("restart", "config", "defrag", "renew-certs")
 
 
 def open_run(job: Job) -> None:
@@ -61,6 +64,10 @@ def compare_members(job: Job) -> None:
             job.access = read_access(majority[0])
     if not job.run.recorded:
         record.access = job.access
+    if record.flow in _RESTARTING and job.cluster.agreement.majority == job.cluster.members:
+        findings = Findings(job.cluster.spec.waive)
+        raw_names.check_restart(job.cluster, findings)
+        findings.require_none()
 
 
 def _is_half_way(job: Job) -> bool:

@@ -1,7 +1,5 @@
 """The closing sees what went wrong during a run, whatever the flow."""
 
-import signal
-
 import pytest
 
 from tests.harness.cluster_file import configure
@@ -11,8 +9,7 @@ pytestmark = pytest.mark.slow
 
 
 def frozen_after_restarts(killer, lab):
-    at = ["restart-etcd", len(lab.hosts), "after"]
-    return killer.start("restart", configure(lab), "--yes", at=at, send=signal.SIGSTOP).reached()
+    return killer.freeze("restart", configure(lab), "--yes", at=["restart-etcd", len(lab.hosts), "after"])
 
 
 def test_a_run_during_which_access_changed_does_not_succeed(make_lab, killer):
