@@ -26,7 +26,7 @@ def give_deadlines_back(job: Job) -> None:
     """Renews the leases that elections have made late, if the run has changed the cluster."""
     run = job.run
     changed = any(change.changes_cluster for change in run.record.changes)
-    if changed and run.members and own_leases.may_exist(run.journal):
+    if changed and run.members:
         renew_late_leases(job)
 
 
@@ -39,6 +39,8 @@ def count_late_keys(job: Job) -> int:
 
 def renew_late_leases(job: Job) -> None:
     """Renews the late leases. It shows a step only if there are any, or if it could not tell."""
+    if not own_leases.may_exist(job.run.journal):
+        return
     job.outcome.data.setdefault("renewed_leases", {"keys": 0, "expired": 0})
     with suppress(Transient):  # the step tries again
         if not late_leases.are_due(job.run):
@@ -51,9 +53,11 @@ def _renew(job: Job) -> None:
     """Moves them off the leases that elections have started again. A client's write wins."""
     done = late_leases.renew(job.run)
     job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
-    job.outcome.data["renewed_leases"] = {"keys": done.keys, "expired": done.expired}
+    counts = job.outcome.data["renewed_leases"]
+    counts["keys"] += done.keys
+    counts["expired"] += done.expired
     if done.without_room:
-        job.outcome.data["renewed_leases"]["without_room"] = done.without_room
+        counts["without_room"] = done.without_room
         job.operator.say(
             f"Warning: etcd is too full to give {counted(done.without_room, 'key')} a new lease. "
             "The `etcdlift defrag` that makes room also does that."
