@@ -24,7 +24,6 @@ from benchmarks.memory import Memory
 from etcdlift.etcd import jump_seed
 from etcdlift.lab import LabOptions, layouts
 from etcdlift.lab.host import wait_for
-from etcdlift.state.envelope import decode
 from etcdlift.state.journal import Journal
 from tests.harness.lab import Lab, LabHost
 
@@ -169,7 +168,7 @@ def downtime_seen(host: LabHost, from_api: int) -> float:
 
 
 def stall_in_jump(lab: Lab) -> float:
-    journal = decode(Journal, (lab.folder / "state/journal.json").read_bytes(), "the journal")
+    journal = Journal.from_bytes((lab.folder / "state/journal.json").read_bytes(), "the journal")
     jumps = [change for change in journal.runs[-1].changes if change.kind == "revision-jump"]
     gaps = (pair for host in lab.hosts for pair in pairwise(write.time for write in host.writes()))
     return max((b - a for a, b in gaps for jump in jumps if a < jump.ended and b > jump.started), default=0)

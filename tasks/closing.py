@@ -17,6 +17,7 @@ from etcdlift.steps.all_members import clear_stale_alarms
 from etcdlift.steps.client_state import require_clients_well
 from etcdlift.steps.swap_data import SwapData
 from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.leases import give_deadlines_back
 
 _ACCESS = "access"
 
@@ -25,6 +26,7 @@ def close_run(job: Job) -> None:
     """Raises unless the cluster and its clients are as the run promised to leave them."""
     with job.run.uninterrupted():  # the work is done, so a cancel has come too late
         require_success(job)
+        give_deadlines_back(job)
 
 
 @step("See that the cluster works")

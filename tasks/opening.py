@@ -12,6 +12,7 @@ from etcdlift.recovery.kinds import loose_ends
 from etcdlift.steps import served
 from etcdlift.steps.client_state import look_at_clients
 from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.leases import note_leases
 
 # These flows repair a member that differs, or work around it. No data is taken from such a member.
 _BESIDE_AN_ODD_MEMBER = ("backup", "restore", "replace-member", "remove-member", "renew-certs")
@@ -30,6 +31,7 @@ def open_run(job: Job) -> None:
     if job.run.record.flow != "backup":
         job.clients_before = look_at_clients(job.cluster)
         served.note_at_opening(job.run)
+    note_leases(job)
     if not loose_ends(job.run.record):  # else `resume_interrupted` does, once what was stopped runs again
         compare_members(job)
 
@@ -64,7 +66,7 @@ def compare_members(job: Job) -> None:
             job.access = read_access(majority[0])
     if not job.run.recorded:
         record.access = job.access
-    if record.flow in _RESTARTING and job.cluster.agreement.majority == job.cluster.members:
+    if record.flow in _RESTARTING and job.access and job.cluster.agreement.majority == job.cluster.members:
         findings = Findings(job.cluster.spec.waive)
         raw_names.check_restart(job.cluster, findings)
         findings.require_none()
