@@ -5,6 +5,7 @@ from signal import SIGTERM
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
+from etcdlift.spec.migration import FENCE
 from tests.harness.cluster_file import configure
 from tests.harness.members import config_files, pids, running
 from tests.harness.releases import later_releases, release
@@ -20,6 +21,10 @@ def holds_the_seed(lab):
         entry for entry in lab.seeded() if entry.value and not entry.ttl and "leases/" not in entry.key
     ]
     return lasting and all(stored[entry.key]["value"].decode() == entry.value for entry in lasting)
+
+
+def holds_only_fences(lab):
+    return {value for value, _ in V2(lab).store().values()} == {FENCE}
 
 
 @pytest.mark.parametrize("strategy", ["online", "rebuild"])
@@ -40,7 +45,7 @@ def test_one_run_moves_hops_and_purges_and_is_resumed_without_its_flags(make_lab
     killer.kill("upgrade", cluster, "--yes", at=["purge-v2", 1, "after"])
     result = killer.run("upgrade", cluster, "--yes").json
     assert "v2 is purged" in result["summary"] and "etcdlift restore" in str(result["undo"])
-    assert V2(lab).store() == {} and holds_the_seed(lab)
+    assert holds_only_fences(lab) and holds_the_seed(lab)
     killer.run("verify", cluster)
 
     before = pids(lab), config_files(lab)
@@ -67,7 +72,7 @@ def test_the_purge_stops_at_the_gates_of_purge_v2_and_a_rehearsal_goes_through_i
     assert "[watched]" in failed and V2(lab).store() == before and holds_the_seed(lab)
     watcher.close()
     assert lift("upgrade", cluster, "--yes", "--json").json["purge"]["keys"] == len(before)
-    assert V2(lab).store() == {}
+    assert holds_only_fences(lab)
 
 
 def test_one_run_goes_from_v2_data_to_the_newest_release_and_loses_no_write(make_lab, lift, killer):
@@ -93,3 +98,25 @@ def test_on_the_way_to_the_newest_release_a_rollback_goes_back_as_far_as_the_pur
     lift("rollback", cluster, "--yes")
     assert running(lab) == [release(later[0])] and holds_the_seed(lab)
     assert "no run to roll back" in lift("rollback", cluster, "--yes").out
+
+
+def test_the_hop_to_3_6_takes_away_fences_but_nothing_else_and_then_nothing_is_left_to_purge(make_lab, lift):
+    later = later_releases()
+    lab = make_lab(members=1, tls=False, etcd="3.5", keys=10, ttl_share=0)
+    cluster, last = configure(lab, waive=["polled"]), release(later[-1])
+    lab.offer(*later)
+    lift("upgrade", cluster, "--purge-v2", "--yes")
+    assert holds_only_fences(lab)
+
+    lab.etcdctl("user", "add", "reader:password", api=2)
+    assert "add --purge-v2" in lift("upgrade", cluster, "--to", last, "--yes", expect=2).err
+    lab.etcdctl("user", "remove", "reader", api=2)
+    lift("upgrade", cluster, "--to", last, "--yes")
+    assert running(lab) == [last] and holds_the_seed(lab)
+    for flags in ([], ["--users"], ["--fence"]):
+        assert lift("purge-v2", cluster, *flags, "--yes", "--json").json["summary"] == "Nothing to purge."
+
+
+def test_a_cluster_that_never_had_v2_has_nothing_to_purge(make_lab, lift):
+    lab = make_lab(members=1, tls=False, etcd=later_releases()[-1], keys=0)
+    assert lift("purge-v2", lab.cluster_file, "--yes", "--json").json["summary"] == "Nothing to purge."

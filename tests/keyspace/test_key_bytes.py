@@ -112,6 +112,22 @@ def test_a_rebuild_refuses_to_respell_names_that_stay_on_v2(make_lab, lift):
     assert "/stays/m\\xfcller" in said.out + said.err
 
 
+def test_no_restart_merges_names_that_are_still_in_use_on_v2(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=0, profile="kubernetes")
+    write(lab, {"/registry/_m\udcfcller": "1", "/registry/_m\udcf6ller": "2", "/moves/key": "3"})
+    lab.offer("3.3")
+    cluster, pid = configure(lab, migration={"raise_revision": "jump"}), lab.hosts[0].pid("etcd")
+    assert "/registry/_m\\xfcller" in lift("upgrade", cluster, "--yes", expect=2).err
+
+    stays = [{"prefix": "/registry", "policy": "leave"}]
+    configure(lab, migration={"raise_revision": "writes", "prefixes": stays})
+    assert "/registry/_m\\xfcller" in lift("upgrade", cluster, "--to", "3.3", "--yes", expect=2).err
+    assert lab.hosts[0].pid("etcd") == pid
+
+    lift("upgrade", configure(lab, migration={"prefixes": []}), "--to", "3.3", "--yes")
+    assert len([key for key in moved(lab) if key.endswith("ller")]) == 2
+
+
 def test_bytes_are_read_from_the_member_that_no_restart_has_changed(make_lab):
     lab = make_lab(tls=False, keys=0, etcd_settings=OFTEN)
     write(lab)

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def test_it_can_be_followed(make_lab, lift):
     lab, walk = make_lab(profile="openshift", writer_rate=2), Walkthrough("walkthrough-openshift.md", lift)
     (written,) = walk.files
-    file = configure(lab, profile=written["profile"], migration=written["migration"])
+    file = configure(lab, profile=written["profile"])
 
     assert "--keep-writes` returns to v2" in walk.next(file, "v2-usage", "plan").out
     assert "The clients are on v3 since" in walk.next(file, "rehearse", "upgrade", "verify", "status").out

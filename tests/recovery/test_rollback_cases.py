@@ -18,7 +18,7 @@ def test_a_later_edit_by_hand_is_kept_or_refused_and_never_reverted_unnamed(make
     lift("upgrade", cluster, "--yes")
     ours, rollback = config.read_text(), ("rollback", cluster, "--yes", "--discard-writes")
 
-    config.write_text(ours.replace("vnd.kubernetes.protobuf", "json"))
+    config.write_text(ours.replace("application/json", "application/yaml"))
     before = lab.hosts[0].pid("origin-master")
     said = lift(*rollback, expect=2).err
     assert f"{config} was edited" in said and lab.hosts[0].pid("origin-master") == before

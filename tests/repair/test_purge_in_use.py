@@ -7,6 +7,7 @@ import pytest
 
 from etcdlift.cluster import Findings
 from etcdlift.operations.repair.purge import Purge
+from etcdlift.spec.migration import FENCE
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.stores import V2
@@ -56,8 +57,10 @@ def test_a_purge_spares_a_second_patroni_cluster_however_slowly_it_writes(make_l
     v2.send("DELETE", "/cache/session", dir="true")
     leave = {"prefix": "/service/b", "policy": "leave"}
     configure(lab, migration={"prefixes": [skip[-1], leave]}, waive=["idle"])
-    lift("purge-v2", cluster, "--yes")
-    assert set(v2.store()) == {"/service/b/config", "/service/b/leader", "/service/b/members/pg1"}
+    assert "v2-readers:127.0.0.1" in lift("purge-v2", cluster, "--yes", expect=2).err
+    lift("purge-v2", configure(lab, waive=["idle", "v2-readers:127.0.0.1"]), "--yes")
+    kept = {key for key, (value, _) in v2.store().items() if value != FENCE}
+    assert kept == {"/service/b/config", "/service/b/leader", "/service/b/members/pg1"}
     watcher.close()
 
 

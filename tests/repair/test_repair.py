@@ -65,6 +65,8 @@ def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_ove
         lab.etcdctl("put", key, "new")
     before = v3_store(lab)
 
+    assert "v3 lacks these hidden v2 keys: /app/_hidden" in lift("upgrade", lab.cluster_file, expect=2).err
+    set_section(lab, waive=["hidden-keys"])
     assert "another tool" in lift("upgrade", lab.cluster_file, "--yes", "--json").out
     lift("reattach-ttls", lab.cluster_file, expect=2)  # no terminal, and no --yes
     assert v3_store(lab) == before
@@ -100,13 +102,17 @@ def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_ove
         assert ttl >= seconds_left(lab, after[key].get("lease", 0)) >= ttl - (time.monotonic() - began) - 1
 
     assert lift("reattach-ttls", lab.cluster_file, "--yes", "--json").json["leased"] == 0
-    assert "/app/_hidden" in lift("purge-v2", lab.cluster_file, "--yes", expect=2).err
+    assert "[other-tool]" in lift("purge-v2", lab.cluster_file, "--yes", expect=2).err
     set_section(lab, waive=["other-tool"])
+    assert "/app/_hidden" in lift("purge-v2", lab.cluster_file, "--yes", expect=2).err
+    lab.etcdctl("put", "/app/_hidden", "old")
+    after = v3_store(lab)
+    set_section(lab, waive=["other-tool", "polled"])  # which spares the wait for readers
     with monkeypatch.context() as patch, pytest.raises(SystemError):  # dies before its first delete
         patch.setattr("etcdlift.etcd.v2.V2.delete", crash)
         lift("purge-v2", lab.cluster_file, "--yes")
     lift("purge-v2", lab.cluster_file, "--yes")
-    assert "nodes" not in v2_get(lab, "/")["node"]
+    assert {node["value"] for node in v2_get(lab, "/")["node"]["nodes"]} == {FENCE}
     lift("upgrade", lab.cluster_file, "--yes")
     assert v3_store(lab) == after
 
@@ -114,7 +120,7 @@ def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_ove
 def test_purge_follows_a_verified_cut_over_and_spares_what_was_left_on_v2(make_lab, lift, monkeypatch):
     lab = make_lab(members=1, tls=False, keys=20)
     leave = QUICK | {"prefixes": [{"prefix": "/shared/calico", "policy": "leave"}]}
-    set_section(lab, migration=leave)
+    set_section(lab, migration=leave, waive=["polled"])  # which spares the wait for readers
     moved = ["/_hidden/a", "/shared/app/b", "/shared/key", "/odd %3F#?é/c"]
     for key in ("/shared/calico/_ip", *moved):
         v2_set(lab, key, "x")
@@ -141,9 +147,9 @@ def test_purge_follows_a_verified_cut_over_and_spares_what_was_left_on_v2(make_l
     assert v2_get(lab, "/lab")["node"]["value"] == FENCE
     assert v2_get(lab, "/lab/settings")["message"] == "Not a directory"
     assert v2_get(lab, "/shared/key")["message"] == "Key not found"
-    assert purge("--fence").json["summary"] == "Nothing to purge."
+    assert purge().json["summary"] == "Nothing to purge."
 
-    purge()
+    purge("--users")
     assert lab.etcdctl("ls", "--recursive", "/", api=2).split() == ["/shared", "/shared/calico"]
     assert v2_get(lab, "/_hidden")["message"] == "Key not found"
     assert v2_get(lab, "/shared/calico/_ip")["node"]["value"] == "x"

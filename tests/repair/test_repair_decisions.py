@@ -8,6 +8,7 @@ from etcdlift.base.names import ancestors
 from etcdlift.cluster.client import Layout, Rule
 from etcdlift.keyspace.mirror import Row
 from etcdlift.keyspace.policy import Policies
+from etcdlift.operations.repair.polling import time_to_watch
 from etcdlift.operations.repair.purge import plan_deletes
 from etcdlift.operations.repair.reattach import Life, life_of
 from etcdlift.spec.migration import MigrationSpec, TtlRule
@@ -60,3 +61,11 @@ def test_a_purge_deletes_all_that_moved_and_nothing_that_was_left(keys, prefixes
     gone = {path for path in fates if {path, *ancestors(path)} & {*planned.delete, *planned.fence}}
     assert set(nodes["move"]) <= gone
     assert "leave" not in {fates[path] for path in gone}
+
+
+@pytest.mark.parametrize(
+    ("reads", "seconds", "watched"),
+    [(0, 0, 12), (500, 30, 12), (5, 150, 30), (1440, 86400, 65), (100, 86400, 12)],
+)
+def test_a_purge_watches_longer_where_the_reads_suggest_a_slow_poller(reads, seconds, watched):
+    assert time_to_watch(reads, seconds) == watched

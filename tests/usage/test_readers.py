@@ -8,9 +8,11 @@ from etcdlift.cluster.v2_traffic import accepted
 from etcdlift.keyspace.policy import read_policies
 from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.source import QuietPeriod, Source
-from tests.harness.cluster_file import configure
+from tests.harness.applications import add_client, as_application
+from tests.harness.cluster_file import configure, leave_on_v2
 from tests.harness.engine import open_cluster
 from tests.harness.readers import repeating, watching_v2
+from tests.harness.stores import V2, v3_store
 
 
 def quiet_period(cluster):
@@ -50,7 +52,8 @@ def test_readers_and_watchers_are_named_and_our_own_requests_are_not(make_lab, e
             assert found.startswith("refused") and "reads on etcd1" in found and "127.0.0.1 (etcd1)" in found
 
     leave = {"prefixes": [{"prefix": "/calico", "policy": "leave"}]}
-    with open_cluster(configure(lab, migration=leave)) as cluster, watching_v2(lab, "/calico"):
+    configure(lab, migration=leave, waive=["v2-readers:127.0.0.9", "v2-readers:127.0.0.1"])
+    with open_cluster(lab.cluster_file) as cluster, watching_v2(lab, "/calico"):
         with repeating(lab, "GET", "/calico/a", quorum="true"):
             found = quiet_period(cluster)
             assert found.startswith("warning") and "1 watch" in found and "/calico" not in found
@@ -69,6 +72,27 @@ def test_a_watcher_on_any_member_keeps_the_masters_on_v2_until_it_is_waived(make
         assert {write.api for write in lab.writes()} == {2}
         configure(lab, waive=["v2-readers"])
         assert lift("upgrade", cluster, "--yes", "--json").json["v2_readers"]["level"] == "waived"
+
+
+@pytest.mark.slow
+def test_beside_a_prefix_that_stays_a_watcher_must_be_a_listed_client_or_waived_by_address(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=0)
+    cluster, v2 = configure(lab), V2(lab)
+    for name in ("moves", "stays"):
+        add_client(lab, name, "exec sleep 9999", None)
+        as_application(lab, name, prefixes=[f"/{name}"], switch={"to_v2": "true", "to_v3": "true"})
+        v2.put(f"/{name}/key", "x")
+    leave_on_v2(lab, "/stays")
+    with watching_v2(lab, "/stays", source="127.0.0.1"):  # the listed clients' address
+        with watching_v2(lab, "/moves"):
+            assert '"v2-readers:127.0.0.9"' in lift("upgrade", cluster, "--yes", expect=2).err
+            configure(lab, waive=["v2-readers:127.0.0.9"])
+            lift("preflight", cluster)
+            with watching_v2(lab, "/moves", source="127.0.0.8"):
+                assert '"v2-readers:127.0.0.8"' in lift("upgrade", cluster, "--yes", expect=2).err
+        assert v3_store(lab) == {}
+        lift("upgrade", configure(lab, waive=[]), "--yes")
+    assert list(v3_store(lab)) == ["/moves/key"]
 
 
 def test_connections_are_counted_by_address_without_ours_or_the_gateways():

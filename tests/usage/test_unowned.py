@@ -22,13 +22,14 @@ def found(cluster_file):
 
 
 @pytest.mark.live
-def test_flannel_beside_openshift_is_named_and_needs_a_decision_once_it_writes(make_lab):
+def test_flannel_beside_openshift_needs_a_decision_even_while_it_is_quiet(make_lab):
     lab = make_lab(members=1, profile="openshift", keys=10, tls=False)
     v2, cluster = V2(lab), configure(lab)
     v2.put(f"{FLANNEL}/config", "{}")
     v2.put(SUBNET, "{}", ttl=86400)
     named = f"{FLANNEL} (likely flannel, 2 keys, copy)"
-    assert found(cluster) == {"warning": f"[unowned] no listed client owns these v2 prefixes: {named}"}
+    error = found(cluster)["error"]
+    assert f"{named} has no policy" in error and f"- {{prefix: {FLANNEL}, policy: leave}}" in error
 
     with repeating(lab, "PUT", SUBNET, ttl=86400, refresh="true", prevExist="true"):
         error = found(cluster)["error"]
@@ -55,3 +56,14 @@ def test_a_stranger_that_writes_every_ten_seconds_needs_a_decision_where_ownersh
     v2.put("/coreos.com/network/config", "{}")
     with repeating(lab, "PUT", "/service/b/_leader", period=10, value="pg1", ttl=30):
         assert "/service/b (1 key, copy) is being written" in found(cluster)["error"]
+
+
+@pytest.mark.slow
+def test_many_prefixes_without_a_policy_are_rolled_up_and_one_line_decides_for_all(make_lab):
+    lab = make_lab(members=1, profile="openshift", keys=10, tls=False, writer_rate=0)
+    v2, cluster = V2(lab), configure(lab)
+    for number in range(30):
+        v2.put(f"/team-{number:02}/key", "x")
+    assert "/team-15 (1 key, copy), and others with 14 keys" in found(cluster)["error"]
+    configure(lab, migration={"prefixes": [{"prefix": "/", "policy": "copy"}]})
+    assert list(found(cluster)) == ["warning"]
