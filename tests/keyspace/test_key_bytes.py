@@ -122,10 +122,15 @@ def test_no_restart_merges_names_that_are_still_in_use_on_v2(make_lab, lift):
     stays = [{"prefix": "/registry", "policy": "leave"}]
     configure(lab, migration={"raise_revision": "writes", "prefixes": stays})
     assert "/registry/_m\\xfcller" in lift("upgrade", cluster, "--to", "3.3", "--yes", expect=2).err
+    assert "/registry/_m\\xfcller" in lift("restart", cluster, "--yes", expect=2).err
+    write(lab, {"/registry/plain/m\udcfcller": "4"})
+    for hidden in ("/registry/_m\udcfcller", "/registry/_m\udcf6ller"):
+        V2(lab).send("DELETE", hidden)
+    assert "/registry/plain/m\\xfcller" in lift("restart", cluster, "--yes", expect=2).err
     assert lab.hosts[0].pid("etcd") == pid
 
     lift("upgrade", configure(lab, migration={"prefixes": []}), "--to", "3.3", "--yes")
-    assert len([key for key in moved(lab) if key.endswith("ller")]) == 2
+    assert moved(lab) == {"/registry/plain/m\udcfcller": "4", "/moves/key": "3"}
 
 
 def test_bytes_are_read_from_the_member_that_no_restart_has_changed(make_lab):

@@ -1,6 +1,8 @@
 """Guards v2 names that are not UTF-8. A member that restarts from a snapshot respells and merges them."""
 
-from etcdlift.base import some
+from itertools import chain
+
+from etcdlift.base import some, to_text
 from etcdlift.base.names import REPLACEMENT, is_utf8, spelled_out
 from etcdlift.base.path_set import EVERYTHING, PathSet
 from etcdlift.cluster import Cluster, Findings, serves_v2
@@ -12,29 +14,39 @@ _CHECK = "utf-8"
 _WANTED: tuple[Fate, ...] = ("move", "leave", "unfit")
 
 
-def check_restart(cluster: Cluster, findings: Findings, live: PathSet | None = None) -> None:
-    """Fails if a restart of etcd could change a name among the `live` paths, by default all still on v2."""
-    if live is None:
-        waves = cluster.journal.moved_waves
-        live = waves[-1].remaining if waves else EVERYTHING
-    if names := findings.attempt(_CHECK, lambda: _raw_names(cluster, live)):
+def check_restart(cluster: Cluster, findings: Findings) -> None:
+    """Fails if a restart of etcd could change a name that is still in use on v2."""
+    waves = cluster.journal.moved_waves
+    live = waves[-1].remaining if waves else EVERYTHING
+    if live and (mirror := findings.attempt(_CHECK, lambda: _mirror_if_suspect(cluster))):
+        check_mirror(mirror, live, findings)
+
+
+def check_mirror(mirror: Mirror, live: PathSet, findings: Findings) -> None:
+    """Does the same for the `live` paths, where v2 has been read already."""
+    if names := [path for fate in _WANTED for path in mirror.encoded_as(fate, "raw name") if path in live]:
         what = f"these v2 names are not UTF-8: {some(list(map(spelled_out, names)))}"
         what += "; a restart of etcd can put U+FFFD in them, and merge those that then look alike"
         advice = "rename them, or move them to v3 first, with `migration.raise_revision: writes`"
         findings.fail(_CHECK, what, advice=advice, waivable=True)
 
 
-def _raw_names(cluster: Cluster, live: PathSet) -> list[str]:
-    if not live or not all(map(serves_v2, cluster.members)):
-        return []
+def _mirror_if_suspect(cluster: Cluster) -> Mirror | None:
+    """Returns a mirror of v2, unless a quicker look shows that every name is UTF-8."""
+    if not all(map(serves_v2, cluster.members)):
+        return None
     record = ChangeRecord(cluster.members)
     record.mark()
-    listed = (node.path for node in record.member.api.v2.walk(b"/"))
+    listed = (to_text(path) for path, _ in record.member.api.v2.fingerprints())
     hidden = (node.path for _, nodes in record.walk_each(sorted(record.hidden)) for node in nodes)
-    if not any(REPLACEMENT in path or not is_utf8(path) for paths in (listed, hidden) for path in paths):
-        return []  # which spares nearly every cluster the slower reading below
-    mirror = Mirror(
-        record, Policies(first_layout(cluster.applications), cluster.spec.migration), cluster.tick
-    )
+    if not any(_is_suspect(path) for path in chain(listed, hidden)):
+        return None
+    policies = Policies(first_layout(cluster.applications), cluster.spec.migration)
+    mirror = Mirror(record, policies, cluster.tick)
     mirror.catch_up()
-    return [path for fate in _WANTED for path in mirror.encoded_as(fate, "raw name") if path in live]
+    return mirror
+
+
+def _is_suspect(path: str) -> bool:
+    """The path may still be in JSON, where etcd writes each byte that is not UTF-8 as an escape."""
+    return "\\ufffd" in path or REPLACEMENT in path or not is_utf8(path)

@@ -80,11 +80,15 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
 def _check_names(cluster: Cluster, plan: Plan) -> None:
     """Checks the v2 names that are still in use when etcd first restarts."""
     move = plan.migration.move
-    if move and move.raising and move.raising.by == "jump":
-        raw_names.check_restart(cluster, plan.findings)
-    elif plan.hops or any(member not in plan.drift.tidied for member in plan.drift.etcd):
-        staying = move.wave.migration.offered & move.source.policies.with_policy("leave") if move else None
-        raw_names.check_restart(cluster, plan.findings, staying)
+    restarts = bool(plan.hops) or any(member not in plan.drift.tidied for member in plan.drift.etcd)
+    if not move:
+        if restarts:
+            raw_names.check_restart(cluster, plan.findings)
+    elif move.raising and move.raising.by == "jump":
+        raw_names.check_mirror(move.source.mirror, move.wave.migration.offered, plan.findings)
+    elif restarts:
+        staying = move.wave.migration.offered & move.source.policies.with_policy("leave")
+        raw_names.check_mirror(move.source.mirror, staying, plan.findings)
 
 
 def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> None:
