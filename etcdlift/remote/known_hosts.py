@@ -12,6 +12,7 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from etcdlift.base import Refused
 from etcdlift.remote.host_certificate import certificate_fault
+from etcdlift.remote.revoked_keys import is_revoked, revoked_words
 from etcdlift.remote.ssh_config import Hop, local_file
 from etcdlift.remote.transport import Transport
 from etcdlift.spec.hosts import HostSpec
@@ -29,8 +30,15 @@ class _OnlyListed(paramiko.MissingHostKeyPolicy):
     principal: str
     host: str
     file: str
+    revoked_file: Path | None
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        if self.revoked_file and is_revoked(key, self.revoked_file, self.host):
+            raise Refused(
+                f"the host key of {hostname} ({key.fingerprint}) is revoked in {self.revoked_file}",
+                host=self.host,
+                advice=f"give the host a new key, and put that in {self.file}",
+            )
         if any(key.asbytes() == listed.asbytes() for listed in self.keys):
             return
         why = ""
@@ -59,6 +67,9 @@ def trust_known_hosts(connection: Any, hop: Hop, spec: HostSpec) -> None:
         with suppress(OSError):
             lines += map(str.split, Path(file).expanduser().read_text("utf-8-sig", "replace").splitlines())
     revoked = {word for words in lines if words[:1] == ["@revoked"] for word in words}
+    revoked_file = local_file(hop.revoked_keys_file) if hop.revoked_keys_file else None
+    if revoked_file:
+        revoked |= revoked_words(revoked_file)  # which may be an authority's key
     name = hop.host_key_alias or (hop.host if hop.port == 22 else f"[{hop.host}]:{hop.port}")
     keys = [key for words in lines if (key := _key_for(name.lower(), words))]
     keys = [key for key in keys if key.get_base64() not in revoked]
@@ -67,7 +78,7 @@ def trust_known_hosts(connection: Any, hop: Hop, spec: HostSpec) -> None:
     # As in ssh, an authority's pattern need not have the port.
     signers = (_key_for(each, words) for words in marked for each in (name.lower(), principal))
     authorities = {key.get_base64() for key in signers if key} - revoked
-    policy = _OnlyListed(keys, authorities, revoked, principal, spec.name, files[0])
+    policy = _OnlyListed(keys, authorities, revoked, principal, spec.name, files[0], revoked_file)
     connection.client.set_missing_host_key_policy(policy)
     listed = [kind for key in policy.keys for kind in _SIGNATURES.get(key.get_name(), [key.get_name()])]
     connection.connect_kwargs["transport_factory"] = partial(Transport, listed, bool(authorities))

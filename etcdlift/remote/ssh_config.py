@@ -23,7 +23,10 @@ _MAX_HOPS = 16
 _DESTINATION = re.compile(r"(?:(.+)@)?(?:\[(.+)\]|([^:]+)|(.*:.*:.*?))(?(4)|(?::(\d+))?)")
 _SETTING = re.compile(r"\s*(\w+)[\s=]+(.*)")
 # The keywords that are passed to ssh: those that we use, and those that decide which blocks match.
-_USED = re.compile(r"host|match|tag|user|port|hostname|hostkeyalias|identityfile|proxy.*|canon.*|.*hostsfile")
+_USED = re.compile(
+    r"host|match|tag|user|port|hostname|hostkeyalias|identityfile|revokedhostkeys"
+    r"|proxy.*|canon.*|.*hostsfile"
+)
 _USUAL_CONFIGS = {"~/.ssh/config": "~/.ssh", "/etc/ssh/ssh_config": "/etc/ssh"}  # with their Includes' base
 
 
@@ -37,6 +40,7 @@ class Hop:
     host_key_alias: str | None
     proxy_jump: str | None
     proxy_command: str | None  # used only on the first hop
+    revoked_keys_file: str | None
 
 
 def local_file(path: str) -> Path:
@@ -120,6 +124,7 @@ def _resolve(destination: str, ssh: Ssh, user: str | None = None, port: int | No
     # ssh takes ~ for the account's home, which $HOME need not be.
     names += [each.replace(os.path.expanduser(f"~{tokens['u']}/"), "~/", 1) for each in names]
     candidates = [part for each in names for part in existing([each]) or existing(each.split())]
+    revoked = value("revokedhostkeys", "none")
     return Hop(
         host=host,
         port=port,
@@ -129,6 +134,7 @@ def _resolve(destination: str, ssh: Ssh, user: str | None = None, port: int | No
         host_key_alias=value("hostkeyalias") or None,
         proxy_jump=expand(value("proxyjump")) or None,
         proxy_command=expand(value("proxycommand"), shlex.quote) or None,
+        revoked_keys_file=None if revoked == "none" else os.path.expandvars(expand(revoked)),
     )
 
 
