@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
 from prefect import Flow
@@ -16,6 +16,9 @@ from etcdlift.report.outcome import Outcome
 from etcdlift.spec.base import parse_duration
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.schedules import OFF, Schedules
+
+# Intervals count from here. Counted from the start of `serve`, one might never end between two restarts.
+_ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 def all_flows() -> dict[str, Flow[..., Outcome]]:
@@ -71,6 +74,7 @@ def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
         name: Schedule(
             cron=when if " " in when else None,
             interval=None if " " in when else timedelta(seconds=parse_duration(when)),
+            anchor_date=_ANCHOR,
             timezone=wanted.timezone,
             parameters=parameters,
         )

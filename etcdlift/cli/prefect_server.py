@@ -10,6 +10,7 @@ import logging
 import os
 import secrets
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.base import SERVED_REPORTS, Refused
+from etcdlift.base.errors import WHEN_MENDED
 
 _PROCESS = "etcdlift.cli.prefect_process"
 _UI_PORT = 4200
@@ -50,7 +52,7 @@ def prefect_api(
         home = Path(settings.home)
         password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
         try:
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _make_private(home)
             password = _password(password_file)
             if url := _announced(address_file):
                 stack.close()
@@ -78,6 +80,42 @@ def _require_answer(url: str) -> None:
             state="nothing was changed",
             advice="check PREFECT_API_URL and its credentials, or set it empty to run without that server",
         ) from None
+
+
+def require_password(url: str) -> None:
+    """Raises Refused if the server answers a request that carries no credentials."""
+    import httpx
+
+    address = httpx.URL(f"{url.rstrip('/')}/admin/version").copy_with(username="", password="")
+    try:
+        # Nothing secret is sent or believed, so the server's certificate does not matter.
+        answer = httpx.get(address, verify=False, follow_redirects=False, timeout=60)
+    except httpx.TimeoutException:
+        raise Refused(f"the Prefect server at {address} does not answer", advice=WHEN_MENDED) from None
+    except httpx.TransportError:  # it has just answered Prefect's client, so it demands a client certificate
+        return
+    if answer.is_success:
+        raise Refused(
+            f"the Prefect server at {address.host} asks for no password, "
+            "so whoever can reach it could read the secret blocks and start a restore",
+            state="nothing was changed",
+            advice="start it with PREFECT_SERVER_API_AUTH_STRING=USER:PASSWORD, "
+            "and set PREFECT_API_AUTH_STRING to the same here; "
+            "or set PREFECT_API_URL empty, and etcdlift starts a server of its own",
+        )
+
+
+def _make_private(home: Path) -> None:
+    """Closes Prefect's folder to other users. Its database holds the secret blocks, and their key too."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    found = home.stat()
+    if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+        raise Refused(
+            f"Prefect's folder {home} is another user's, or shared, and its database holds the secret blocks",
+            advice="point PREFECT_HOME at a folder of your own",
+        )
+    if found.st_mode & 0o077:
+        home.chmod(0o700)
 
 
 def _password(path: Path) -> str:
@@ -123,6 +161,7 @@ class _Server(subprocess.Popen[bytes]):
                 stderr=subprocess.STDOUT,
                 pass_fds=[listener.fileno()],
                 start_new_session=True,  # Ctrl-C is for the run, which still needs its server
+                umask=0o077,  # for a database that is set to lie outside Prefect's folder
             )
 
     def start(self, home: Path, password: str, while_starting: Callable[[], object]) -> str:

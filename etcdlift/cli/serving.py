@@ -7,20 +7,18 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
 
 from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterName
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
-from pydantic import BaseModel
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCredentials
 from etcdlift.blocks.cluster import load_cluster_block
 from etcdlift.cli.metrics_server import MetricsServer
-from etcdlift.cli.prefect_server import prefect_api
+from etcdlift.cli.prefect_server import prefect_api, require_password
 from etcdlift.flows.catalog import deployments, under_short_name
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.terminal import open_console, show
@@ -50,6 +48,8 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
                 advice="give each cluster its own `name`",
             )
     with prefect_api(ui=True) as password_file:
+        if not password_file:
+            require_password(str(get_current_settings().api.url))
         specs = {name: files.get(cluster) or load_cluster_block(name) for name, cluster in blocks.items()}
         served = [each for name, spec in specs.items() for each in deployments(name, spec)]
         for kind in (SshCredentials, EtcdCredentials, BackupStore):
@@ -90,7 +90,7 @@ def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
             try:
                 if (edited := load_cluster_block(name)).schedules != spec.schedules:
                     for old, new in zip(deployments(name, spec), deployments(name, edited), strict=True):
-                        if _timing(old) != _timing(new):
+                        if old.schedules != new.schedules:
                             new.apply()
                     specs[name] = edited
                     said = f"The block {name} has new schedules. Put them in its file too, if it has one."
@@ -102,12 +102,6 @@ def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
                 refusals[name] = refusal
 
 
-def _timing(deployment: RunnerDeployment) -> list[dict[str, Any]]:
-    """An interval is anchored at the moment when it is made, which is no change."""
-    dumps = [cast(BaseModel, schedule) for schedule in deployment.schedules or ()]
-    return [schedule.model_dump(exclude={"schedule": {"anchor_date"}}) for schedule in dumps]
-
-
 def _schedules(specs: dict[str, ClusterSpec]) -> Table:
     rows = []
     for name, spec in specs.items():
@@ -117,9 +111,10 @@ def _schedules(specs: dict[str, ClusterSpec]) -> Table:
             approval = "approved" if wanted.upgrade.approved else "will ask for approval"
             upgrade = f"{at}, {approval if at.timestamp() > time.time() else 'IS PAST and will not run'}"
         health = f"{wanted.health}, remediating" if wanted.remediate else wanted.health
-        rows.append((name, health, wanted.backup, wanted.config, wanted.preflight, upgrade, wanted.timezone))
-    columns = ("Cluster", "Health", "Backup", "Config", "Preflight", "Upgrade", "Time zone")
-    return Table("Schedules", columns, rows)
+        repeating = (health, wanted.backup, wanted.config, wanted.defrag, wanted.preflight, wanted.rehearse)
+        rows.append((name, *repeating, upgrade, wanted.timezone))
+    flows = ("Health", "Backup", "Config", "Defrag", "Preflight", "Rehearse", "Upgrade")
+    return Table("Schedules", ("Cluster", *flows, "Time zone"), rows)
 
 
 def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | None, hint: str) -> Outcome:
