@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from etcdlift.backup.age_identity import find_identity
+from etcdlift.base import Refused
 from etcdlift.flows.rollback import rollback
 from etcdlift.flows.upgrade import upgrade
 from etcdlift.flows.verify import verify
@@ -11,6 +12,7 @@ from etcdlift.rehearsal.place import private_folder
 from etcdlift.rehearsal.private_copy import require_copyable, running_hosts
 from etcdlift.rehearsal.result import Rehearsal
 from etcdlift.rehearsal.resume import Target
+from etcdlift.report.backups import trouble
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.rehearsal import rehearsal_outcome
 from etcdlift.spec.migration import Strategy
@@ -55,7 +57,11 @@ def _back_up(job: Job) -> str:
     own = job.run.record
     try:
         take_lock(job, "backup", {})
-        return back_up_alone(job, "rehearsal").id
+        manifest = back_up_alone(job, "rehearsal")
+        cause, remedy = trouble(manifest, job.cluster.agreement)
+        if cause:
+            raise Refused(f"a copy would not stand for this cluster: {cause}", advice=remedy)
+        return manifest.id
     finally:
         job.cluster.let_go()
         job.run.record = own

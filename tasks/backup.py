@@ -1,5 +1,7 @@
 from etcdlift.backup import retention, take
+from etcdlift.backup.checks import require_usable_store
 from etcdlift.backup.manifest import Manifest
+from etcdlift.backup.source import require_quorum
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import take_backup
 from etcdlift.base import LiftError, Stopped
@@ -20,6 +22,7 @@ def back_up(
 ) -> Manifest:
     """Copies both stores and the configs off the hosts, and proves the copy by starting it."""
     reason = reason or f"before {job.run.record.flow}"
+    require_usable_store(job.run)
     earlier = take.reusable(job.run, reason, source) if reuse else None
     return _show(job, earlier or take.back_up(job.run, reason, source, prover))
 
@@ -42,8 +45,10 @@ def back_up_later_writes(job: Job) -> None:
 @step("Back up")
 def back_up_alone(job: Job, reason: str = "backup") -> Manifest:
     """Takes and proves a backup without recording a run, since there is nothing to roll back."""
+    require_usable_store(job.run)
+    require_quorum(job.cluster.members)
     take.record_identity(job.run)
-    return _show(job, take_backup(job.cluster, reason))
+    return _show(job, take_backup(job.run, reason))
 
 
 @step("Apply retention")
@@ -55,6 +60,7 @@ def prune_backups(job: Job, newest: str) -> None:
 
 
 def _show(job: Job, manifest: Manifest) -> Manifest:
-    job.note(f"{manifest.id}, {manifest.size / 1e6:.1f} MB, proven")
-    job.outcome.absorb(backups.taken(BackupStore.of(job.cluster).url, manifest))
+    job.note(f"{manifest.id}, {manifest.size / 1e6:.1f} MB, {'marked' if manifest.marks else 'proven'}")
+    earlier = job.outcome.data.get("backups", [])
+    job.outcome.absorb(backups.taken(BackupStore.of(job.cluster).url, manifest, earlier))
     return manifest

@@ -41,14 +41,14 @@ def find_identity(credentials: Credentials, recipients: Sequence[str], what: str
 
 
 def check_identity(cluster: Cluster, findings: Findings) -> Findings:
-    """Warns if a backup that is taken now could not be opened here."""
+    """Refuses, unless that is waived, if a backup that is taken now could not be opened here."""
     if recipients := cluster.spec.backup.recipients:
         findings.checked.append(_CHECK)
         try:
             find_identity(cluster.credentials, recipients, "this run's backup")
         except Refused as error:
-            what = f"a restore, or a rollback past a hop, would be refused: {error.what}"
-            findings.warn(_CHECK, what, advice=error.advice)
+            what = f"nothing shows that the way back can be opened: {error.what}"
+            findings.fail(_CHECK, what, advice=error.advice, waivable=True)
     return findings
 
 

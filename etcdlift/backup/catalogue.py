@@ -107,9 +107,14 @@ class Catalogue:
     def own(self) -> dict[str, Manifest]:
         return {backup: m for backup, m in self.readable.items() if self.owner(m) == "this"}
 
+    @property
+    def good(self) -> dict[str, Manifest]:
+        """This cluster's backups that are not marked."""
+        return {backup: manifest for backup, manifest in self.own.items() if not manifest.marks}
+
     def latest(self) -> str:
-        """Returns the id of this cluster's newest backup. Raises Refused if that is not certain."""
-        newest = next(reversed(self.own), "")
+        """Returns the id of this cluster's newest good backup. Raises Refused if that is not certain."""
+        newest = next(reversed(self.good), "")
         since = self.readable[newest].created if newest else 0
         maybe_ours = [b for b, m in self.readable.items() if m.created > since and self.owner(m) == "unknown"]
         # Ids tell the time to the second.
@@ -117,6 +122,8 @@ class Catalogue:
             what = f"the backup {damaged[-1]} is damaged, and may be this cluster's newest"
         elif not self.readable:
             raise Refused(f"there is no backup 'latest' in {self.url}", advice="see `etcdlift backup --list`")
+        elif not newest and self.own:
+            what = f"each of this cluster's backups in {self.url} is marked"
         elif not newest:
             what = f"no backup in {self.url} can be shown to be this cluster's"
         elif maybe_ours:
@@ -124,7 +131,7 @@ class Catalogue:
         else:
             return newest
         offered = [
-            f"{backup}: {OWNER_WORDS[self.owner(manifest)]}, {manifest.origin}"
+            "; ".join([f"{backup}: {OWNER_WORDS[self.owner(manifest)]}, {manifest.origin}", *manifest.marks])
             for backup, manifest in self.readable.items()
         ]
         raise Refused(

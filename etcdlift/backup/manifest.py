@@ -10,7 +10,7 @@ from etcdlift.state.journal import Journal, Migration
 from etcdlift.steps.stage_data import MemberRecord
 
 NAME = "manifest.json"
-PLAIN_FORMAT, ENCRYPTED_FORMAT = 1, 2
+FORMAT = 3  # 2 added encryption, and 3 `doubts` and `lacks`
 
 
 class StoredFile(BaseModel):
@@ -41,6 +41,10 @@ class Manifest(BaseModel):
     v3_revision: int  # likewise
     v3_keys: int  # at that revision
     alarms: list[str] = Field(default_factory=list)  # which an etcd that starts on this data has too
+    doubts: dict[str, str] = Field(
+        default_factory=dict
+    )  # by kind, why this may not be the cluster's true data
+    lacks: list[str] = Field(default_factory=list)  # for each host whose configs are missing, why
     migration: Migration | None
     client_configs: dict[str, str] = Field(default_factory=dict)  # path by host
     recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
@@ -48,8 +52,10 @@ class Manifest(BaseModel):
     files: dict[str, StoredFile] = Field(default_factory=dict)
 
     @property
-    def format(self) -> int:
-        return ENCRYPTED_FORMAT if self.recipients else PLAIN_FORMAT
+    def marks(self) -> list[str]:
+        """Why the backup is not to be trusted. A marked backup is never `latest`, and pushes no other out."""
+        alarm = ["etcd has raised a CORRUPT alarm"] if "CORRUPT" in self.alarms else []
+        return [*alarm, *self.doubts.values()]
 
     @property
     def size(self) -> int:

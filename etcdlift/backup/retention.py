@@ -21,8 +21,18 @@ def expired(
     newest_first = sorted(created, key=lambda backup: -created[backup])
     surplus = newest_first[policy.keep :] if policy.keep else []
     too_old = [backup for backup in created if policy.max_age and now - created[backup] > policy.max_age]
-    unwanted = {*surplus, *too_old}.difference(needed)
-    return [backup for backup in newest_first[1:] if backup in unwanted]
+    spare = {*surplus, *too_old}.difference(needed)
+    return [backup for backup in newest_first[1:] if backup in spare]
+
+
+def unwanted(
+    own: Mapping[str, Manifest], policy: BackupSpec, needed: Collection[str], now: float
+) -> list[str]:
+    """Returns the backups to delete. Marked ones expire too, but take no good backup's place."""
+    created = {backup: manifest.created for backup, manifest in own.items()}
+    good = {backup: created[backup] for backup, manifest in own.items() if not manifest.marks}
+    marked = [backup for backup in expired(created, policy, needed, now) if backup not in good]
+    return [*expired(good, policy, needed, now), *marked]
 
 
 def ways_back(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
@@ -62,7 +72,7 @@ def prune(cluster: Cluster, newest: str, needed: Collection[str]) -> list[str]:
     store, catalogue = BackupStore.of(cluster), read_catalogue(cluster)
     own, deleted = catalogue.own, []
     kept = {newest, *needed, *ways_back(own, cluster.journal.migration)}
-    for backup in expired({b: manifest.created for b, manifest in own.items()}, policy, kept, time.time()):
+    for backup in unwanted(own, policy, kept, time.time()):
         cluster.safe_points.check()
         try:
             require_proof(f"delete the backup {backup}", partial(at_risk, store, catalogue, backup, newest))

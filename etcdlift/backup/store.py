@@ -5,18 +5,30 @@ import posixpath
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from etcdlift.backup.capture import create
-from etcdlift.backup.manifest import ENCRYPTED_FORMAT, NAME, Manifest
+from etcdlift.backup.manifest import FORMAT, NAME, Manifest
 from etcdlift.base import LiftError, Refused, Transient
 from etcdlift.cluster import Cluster
 from etcdlift.state.copies import sync_to_disk
 from etcdlift.state.envelope import Damaged, decode, encode
 
 _ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{4}")
+
+
+def store_url(cluster: Cluster) -> str:
+    """Returns the folder or URL that holds this cluster's backups."""
+    url = cluster.credentials.backup_url or cluster.spec.backup.url
+    return f"{url.rstrip('/')}/{cluster.spec.name}" if url else str(cluster.spec.local_dir / "backups")
+
+
+def is_local(url: str) -> bool:
+    """Returns whether the URL is a folder on this machine. One with `::` is a chain of file systems."""
+    protocol, separator, _ = url.partition("://")
+    return not separator or (protocol in ("file", "local") and "::" not in url)
 
 
 class BackupStore:
@@ -28,13 +40,11 @@ class BackupStore:
         with self._reporting("open"):
             self._fs, root = fsspec.core.url_to_fs(url, use_listings_cache=False, **options)
         self._root = root.rstrip("/")
-        self.local = Path(self._root) if "file" in self._fs.protocol else None
+        self.local = Path(self._root) if is_local(url) else None
 
     @classmethod
     def of(cls, cluster: Cluster) -> "BackupStore":
-        url = cluster.credentials.backup_url or cluster.spec.backup.url
-        url = f"{url.rstrip('/')}/{cluster.spec.name}" if url else str(cluster.spec.local_dir / "backups")
-        return cls(url, cluster.credentials.backup_options)
+        return cls(store_url(cluster), cluster.credentials.backup_options)
 
     @classmethod
     def require_apart(cls, cluster: Cluster) -> None:
@@ -58,11 +68,20 @@ class BackupStore:
 
     def ids(self) -> list[str]:
         with self._reporting("list"):
-            listing = self._fs.ls(self._root, detail=False) if self._fs.exists(self._root) else []
-            names = [posixpath.basename(path.rstrip("/")) for path in listing]
-            return sorted(
-                n for n in names if _ID.fullmatch(n) and self._fs.exists(f"{self._root}/{n}/{NAME}")
-            )
+            return [name for name in self._folders() if self._fs.exists(f"{self._root}/{name}/{NAME}")]
+
+    def newest_first(self) -> Iterator[Manifest]:
+        """Yields the manifests that can be read, and reads each only when it is asked for."""
+        with self._reporting("list"):
+            folders = self._folders()
+        for backup in reversed(folders):
+            with suppress(Refused):
+                yield self.manifest(backup)
+
+    def _folders(self) -> list[str]:
+        listing = self._fs.ls(self._root, detail=False) if self._fs.exists(self._root) else []
+        names = (posixpath.basename(path.rstrip("/")) for path in listing)
+        return sorted(filter(_ID.fullmatch, names))
 
     def manifest(self, backup: str) -> Manifest:
         with self._reporting("read"):
@@ -70,7 +89,7 @@ class BackupStore:
                 advice = "give an id or a path that `etcdlift backup --list` shows"
                 raise Refused(f"there is no backup at {self.url}/{backup}", advice=advice)
             try:
-                return decode(Manifest, self._fs.cat_file(path), f"the backup {backup}", ENCRYPTED_FORMAT)
+                return decode(Manifest, self._fs.cat_file(path), f"the backup {backup}", FORMAT)
             except Damaged:
                 raise _damaged(backup, NAME) from None
 
@@ -92,7 +111,7 @@ class BackupStore:
     def put(self, manifest: Manifest, folder: Path) -> None:
         """Stores the files in `folder`, and the manifest last. Uploaded files are read back before that."""
         with create(folder / NAME) as file:
-            file.write(encode(manifest, manifest.format))
+            file.write(encode(manifest, FORMAT))
         with self._reporting("write to"):
             if self._fs.exists(f"{self._root}/{manifest.id}/{NAME}"):
                 raise Transient(f"another cluster has just stored a backup as {manifest.id}")

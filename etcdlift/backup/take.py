@@ -10,17 +10,23 @@ from shlex import quote
 
 from etcdlift.backup.capture import capture, create, save_v3
 from etcdlift.backup.catalogue import read_catalogue
+from etcdlift.backup.checks import HISTORY, require_whole
 from etcdlift.backup.encryption import encrypt
+from etcdlift.backup.history import position_of, went_back
 from etcdlift.backup.manifest import Manifest, StoredFile
 from etcdlift.backup.member_settings import save_settings
+from etcdlift.backup.source import choose_source, half_rebuilt
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.workspace import workspace
 from etcdlift.base import LiftError, Refused, Transient, attempt_each, counted
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
+from etcdlift.cluster.waves import uses_v3
 from etcdlift.etcd.v3 import V3, Compacted
 from etcdlift.remote import Host, files
-from etcdlift.runtime.kubelet import next_version
-from etcdlift.state.journal import new_id
+from etcdlift.runtime.kubelet import next_version, place_for_copies
+from etcdlift.state.journal import Journal, new_id
+from etcdlift.steps.client_api import ClientConfig
+from etcdlift.steps.edit_files import aside_path
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.scratch import DB, scratch_etcd
 from etcdlift.steps.stage_data import MemberRecord
@@ -31,20 +37,27 @@ _KEEPING_WRITES = ("upgrade", "config", "scale-up", "restart", "defrag", "remove
 
 
 def take_backup(
-    cluster: Cluster, reason: str, source: Member | None = None, prover: Member | None = None
+    run: Run, reason: str, source: Member | None = None, prover: Member | None = None
 ) -> Manifest:
     """Takes, proves and stores a backup. By default a follower is source and prover, to spare the leader."""
-    store, source = BackupStore.of(cluster), source or pick(cluster.members, leader=False)
+    cluster = run.cluster
+    store = BackupStore.of(cluster)
     if recipients := cluster.spec.backup.recipients:
         BackupStore.require_apart(cluster)
+    source, disagreement = choose_source(cluster, source)
     # What is to be encrypted is gathered outside the store, where a kill would leave it readable.
     with workspace(cluster, None if recipients else store.local) as folder:
+        gone_back = "" if HISTORY in cluster.spec.waive else went_back(cluster, source)
         manifest = _describe(cluster, source, reason)
+        doubts = {"agreement": disagreement, "history": gone_back, "rebuild": half_rebuilt(run.journal)}
+        manifest.doubts = {kind: doubt for kind, doubt in doubts.items() if doubt}
+        _save_configs(cluster, folder, manifest)
+        if run.recorded:
+            require_whole(run, manifest.lacks, gone_back)
         if source.launch.installed >= (3, 6):
             save_v3(source.api.v3.snapshot(), folder / "data" / DB, cluster.tick)
         else:
             manifest.raft_index = capture(source, folder / "data", cluster.tick)
-        _save_configs(cluster, folder, manifest)
         stored = filter(Path.is_file, sorted(folder.rglob("*")))
         manifest.files = {str(path.relative_to(folder)): StoredFile.of(path) for path in stored}
         prove(prover or source, folder / "data", manifest, source)
@@ -143,27 +156,42 @@ def _describe(cluster: Cluster, source: Member, reason: str) -> Manifest:
 def _save_configs(cluster: Cluster, folder: Path, manifest: Manifest) -> None:
     """Copies the hosts' configs. A host that is down is skipped, since then a backup is needed most."""
 
-    def save(host: Host, paths: list[str]) -> None:
-        for path in paths:
-            if (content := files.read_if_present(host, next_version(host, path))) is not None:
-                with create(folder / config_name(host.name, path)) as file:
-                    file.write(content)
+    def save(host: Host, path: str, source: str = "") -> None:
+        content = files.read_if_present(host, source or next_version(host, path))
+        if content is not None:
+            with create(folder / config_name(host.name, path)) as file:
+                file.write(content)
 
     def save_member(member: Member) -> None:
-        save(member.host, member.launch.config_files)
+        for path in member.launch.config_files:
+            save(member.host, path)
         save_settings(member, folder)
 
     def save_client(client: Client) -> None:
-        if path := client.config_path:
-            save(client.host, client.config_parts or [path])
-            manifest.client_configs[client.name] = path
+        if config := client.config_path:
+            for path in client.config_parts or [config]:
+                save(client.host, path, _config_before_switch(client, path, cluster.journal))
+            manifest.client_configs[client.name] = config
 
     (folder / "configs").mkdir(mode=0o700)
     results = attempt_each(save_member, cluster.members)
     results += attempt_each(save_client, cluster.clients)
-    results += attempt_each(lambda node: save(cluster.host(node), [node.config]), cluster.spec.node_hosts)
-    for error in filter(None, results):
-        cluster.observer.say(f"The backup lacks a host's configs: {error.headline}")
+    results += attempt_each(lambda node: save(cluster.host(node), node.config), cluster.spec.node_hosts)
+    manifest.lacks = [error.headline for error in filter(None, results)]
+
+
+def _config_before_switch(client: Client, path: str, journal: Journal) -> str:
+    """Returns where the config for v2 is set aside, if a run pointed the client at v3 with no cut-over yet.
+
+    That config is the one that goes with the data.
+    """
+    changes = (change for record in journal.open_runs for change in record.all_of(ClientConfig))
+    for change in changes:
+        if change.switched_to != "v2" and path in change.files.get(client.name, {}):
+            aside = aside_path(place_for_copies(client.host, path), change)
+            if not uses_v3(client, journal.migration) and files.exists(client.host, aside):
+                return aside
+    return ""
 
 
 def config_name(host: str, path: str) -> str:
@@ -175,9 +203,14 @@ class TakeBackup(Change):
 
 
 def back_up(run: Run, reason: str, source: Member | None, prover: Member | None) -> Manifest:
+    """Takes a backup as a change of this run."""
     record_identity(run, source)
-    with run.change(TakeBackup(key=reason)):
-        manifest = take_backup(run.cluster, reason, source, prover)
+    with run.change(TakeBackup(key=reason)) as change:
+        try:
+            manifest = take_backup(run, reason, source, prover)
+        except Refused:
+            run.mark_undone(change)  # or other commands would find this run half done
+            raise
         run.record.backups.append(manifest.id)
     return manifest
 
@@ -190,7 +223,7 @@ def reusable(run: Run, reason: str, source: Member | None) -> Manifest | None:
         manifest = next((manifest for manifest in earlier if manifest.reason == reason), None)
         if manifest is None or time.time() - manifest.created >= _STILL_FRESH:
             return None
-        if manifest.recipients != run.spec.backup.recipients:
+        if manifest.marks or manifest.recipients != run.spec.backup.recipients:
             return None
         keeps_writes = run.record.flow in _KEEPING_WRITES
         if keeps_writes or _is_current(manifest, source or pick(run.members, leader=False)):
@@ -201,9 +234,7 @@ def reusable(run: Run, reason: str, source: Member | None) -> Manifest | None:
 
 def _is_current(manifest: Manifest, source: Member) -> bool:
     """Returns whether nothing has been written to either store since the backup began."""
-    v2, v3 = source.api.v2, source.api.v3
-    now = v3.settled_status().cluster_id, v3.revision(), v2.index() if serves_v2(source) else None
-    return now == (manifest.cluster_id, manifest.v3_revision, manifest.v2_index)
+    return position_of(source) == (manifest.cluster_id, manifest.v3_revision, manifest.v2_index)
 
 
 def record_identity(run: Run, source: Member | None = None) -> None:
@@ -216,7 +247,7 @@ def record_identity(run: Run, source: Member | None = None) -> None:
     if journal.identity and journal.hosts == run.cluster.copies.fingerprints:
         return
     status = (source or pick(run.members, leader=False)).api.v3.status()
-    if not journal.identity and (own := [m for m in read_catalogue(run.cluster).own.values() if m.identity]):
+    if not journal.identity and (own := [m for m in read_catalogue(run.cluster).good.values() if m.identity]):
         newest = own[-1]
         continued = status.raft_index >= newest.raft_index and status.revision >= newest.v3_revision
         if status.cluster_id == newest.cluster_id and continued:

@@ -3,17 +3,20 @@
 import pytest
 
 from etcdlift.backup.catalogue import Catalogue, Site, in_history, owner_of
+from etcdlift.backup.history import Position, backup_to_compare, shortfall
 from etcdlift.backup.manifest import Manifest
-from etcdlift.backup.retention import at_risk, ways_back
-from etcdlift.backup.store import BackupStore
+from etcdlift.backup.retention import at_risk, unwanted, ways_back
+from etcdlift.backup.store import BackupStore, is_local
 from etcdlift.base import Refused
 from etcdlift.recovery.rollback import needed_backups
 from etcdlift.remote.login import ways_to_name
+from etcdlift.spec.cluster import BackupSpec
 from etcdlift.spec.hosts import HostSpec
 from etcdlift.state.copies import choose, drop_identity_if_moved, of_other_hosts
 from etcdlift.state.envelope import encode
 from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps.stage_data import MemberRecord
+from etcdlift.steps.swap_data import SwapData
 
 HERE, THERE, DEFAULT = "http://10.0.0.1:2380", "http://10.9.9.9:2380", "http://localhost:2380"
 OURS, THEIRS = {"identity": "us", "hosts": ["here"]}, {"identity": "them", "hosts": ["there"]}
@@ -83,6 +86,7 @@ def test_latest_passes_over_only_what_is_older_or_anothers():
     [
         (catalogue(backup(5, **OURS), damaged=[6]), "is damaged"),
         (catalogue(backup(5, **OURS), backup(6, host="drill1")), "may be this cluster's too"),
+        (catalogue(backup(5, **OURS, doubts={"history": "why"})), "is marked"),
         (catalogue(backup(5, **THEIRS)), "can be shown to be this cluster's"),
     ],
 )
@@ -182,3 +186,52 @@ def test_a_host_is_known_by_where_ssh_leads(tmp_path, ssh_on_path):
     assert names("127.0.0.1") & names("localhost") & names("alias", "Host alias\nHostName 127.0.0.1")
     assert not names("127.0.0.1") & names("127.0.0.2")
     assert not names("127.0.0.1") & names("127.0.0.1", "Host 127.0.0.1\nProxyJump 127.0.0.3")
+
+
+@pytest.mark.parametrize("mark", [{"alarms": ["CORRUPT"]}, {"doubts": {"history": "it has gone back"}}])
+def test_a_marked_backup_is_not_the_latest_and_takes_no_good_ones_place(mark):
+    first, marked, last = backup(1, **OURS), backup(2, **OURS, **mark), backup(3, **OURS)
+    assert catalogue(first, marked).latest() == first.id
+    own = catalogue(first, marked, last).own
+    assert unwanted(own, BackupSpec(keep=2), [], now=4) == []
+    assert unwanted(own, BackupSpec(keep=1), [], now=4) == [first.id, marked.id]
+
+
+@pytest.mark.parametrize(
+    ("swaps", "live_id", "compared"),
+    [
+        ([], "b", 20),
+        ([], "a", 20),  # emptied after a restore and its next backup
+        ([SwapData(started=30, ended=31, state="done")], "c", None),
+        ([SwapData(started=30, ended=31, state="done")], "a", 20),  # emptied after a restore
+        ([SwapData(started=14, ended=15, state="done")], "b", 20),
+        ([SwapData(started=14, ended=25, state="undone")], "a", 10),
+        ([SwapData(started=24, ended=25, state="undone")], "b", 20),
+        ([SwapData(started=4, ended=25, state="undone")], "a", None),
+    ],
+)
+def test_data_is_compared_with_the_last_backup_that_it_has_grown_from(swaps, live_id, compared):
+    newest_first = [backup(20, cluster_id="b", cluster_ids=["a", "b"]), backup(10, cluster_ids=["a"])]
+    assert getattr(backup_to_compare(newest_first, swaps, live_id), "created", None) == compared
+
+
+@pytest.mark.parametrize(
+    ("revision", "index", "store"), [(5, 9, ""), (6, None, ""), (4, 9, "v3 revision"), (7, 8, "v2 index")]
+)
+def test_either_store_can_show_that_data_has_gone_back(revision, index, store):
+    found = shortfall(backup(v3_revision=5, v2_index=9), Position("a", revision, index))
+    assert store in found and bool(found) == bool(store)
+
+
+@pytest.mark.parametrize(
+    ("url", "local"),
+    [
+        ("/srv/backups", True),
+        ("file:///srv/backups", True),
+        ("s3://bucket/etcd", False),
+        ("sftp://host/srv", False),
+        ("filecache::s3://bucket/etcd", False),
+    ],
+)
+def test_only_a_folder_on_this_machine_is_local(url, local):
+    assert is_local(url) == local

@@ -160,11 +160,11 @@ def test_damage_is_found_even_if_the_manifest_agrees_with_it(sample, tmp_path, d
 
 def test_a_state_directory_in_the_store_is_refused(sample, tmp_path):
     path = cluster_file(tmp_path, {"url": "store", "recipients": [PUBLIC]}, state="store/state")
-    with open_cluster(path) as cluster:
+    with open_run(path) as run:
         with pytest.raises(Refused, match="is in the backup store"):
-            take.take_backup(cluster, "backup", cluster.members[0])
+            take.take_backup(run, "backup")
         with pytest.raises(Refused, match="is in the backup store"):
-            fetch(cluster, str(sample), any_owner=True)
+            fetch(run.cluster, str(sample), any_owner=True)
     assert not [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
 
 
@@ -258,7 +258,7 @@ from tests.harness.engine import open_run
 Path.unlink = lambda path, **_: path.suffix == ".wal" and os.kill(os.getpid(), 9)
 with open_run(Path(sys.argv[1])) as run:
     run.begin("backup")
-    take.take_backup(run.cluster, "backup")
+    take.take_backup(run, "backup")
 """
 
 
@@ -277,7 +277,7 @@ def test_nothing_is_readable_in_the_store_and_only_the_identity_restores(make_la
     cluster = configure(lab, backup={"url": str(store), "keep": 1})
     plain = Path(lift("backup", cluster, "--json").json["backup"]["path"])
     assert readable_in(store) == set(PLANTED)
-    assert json.loads((plain / "manifest.json").read_text())["format"] == 1
+    assert json.loads((plain / "manifest.json").read_text())["format"] == 3
 
     configure(lab, backup={"recipients": [PUBLIC]})
     ran = lift("backup", cluster, "--json")
@@ -310,7 +310,7 @@ def test_nothing_is_readable_in_the_store_and_only_the_identity_restores(make_la
 
 
 @pytest.mark.slow
-def test_a_hop_and_a_purge_warn_of_a_missing_identity_and_a_rollback_requires_it(make_lab, lift, give):
+def test_a_hop_without_the_identity_needs_a_waiver_and_its_rollback_needs_the_identity(make_lab, lift, give):
     lab = make_lab(members=1, tls=False, keys=0)
     lab.offer("3.3")
     V2(lab).put("/v2", PLANTED[0])
@@ -320,11 +320,10 @@ def test_a_hop_and_a_purge_warn_of_a_missing_identity_and_a_rollback_requires_it
     assert "backup-identity" in {*plan["checks"]} - {finding["check"] for finding in plan["findings"]}
 
     give(None)
-    ran = lift("upgrade", cluster, "--to", "3.3", "--yes", "--json")
-    assert ran.err.index("[backup-identity]") < ran.err.index("Back up")
-    assert "[backup-identity]" in lift("purge-v2", cluster, expect=2).err  # and then it is not approved
+    assert "[backup-identity]" in lift("upgrade", cluster, "--to", "3.3", "--yes", expect=2).err
+    ran = lift("upgrade", configure(lab, waive=["backup-identity"]), "--to", "3.3", "--yes", "--json")
 
-    refuses_without_stopping(lab, lift, give, Path(ran.json["backup"]["path"]), "rollback", cluster)
+    refuses_without_stopping(lab, lift, give, Path(ran.json["backups"][-1]["path"]), "rollback", cluster)
     assert running(lab) == [release("3.3")]
     give(KEY)
     lift("rollback", cluster, "--yes")

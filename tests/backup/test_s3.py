@@ -58,7 +58,8 @@ def s3(tmp_path, monkeypatch):
 
 def test_backups_are_kept_pruned_checked_and_restored(s3, make_lab, lift):
     lab = make_lab(members=1, tls=False, keys=100)
-    cluster, before = configure(lab, backup={"url": "s3://backups/etcd", "keep": 1}), V2(lab).store()
+    cluster = configure(lab, backup={"url": "s3://backups/etcd", "keep": 1, "unencrypted": True})
+    before = V2(lab).store()
     first, second = (lift("backup", cluster, "--json").json for _ in range(2))
     assert second["deleted"] == [first["backup"]["id"]]
     assert s3.du(first["backup"]["path"]) == 0 < s3.du(second["backup"]["path"])
