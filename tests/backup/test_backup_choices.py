@@ -1,10 +1,13 @@
 """Whose a backup is, which one is the latest, and which ones retention spares."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from etcdlift.backup.catalogue import Catalogue, Site, in_history, owner_of
 from etcdlift.backup.history import Position, backup_to_compare, shortfall
-from etcdlift.backup.manifest import Manifest
+from etcdlift.backup.manifest import FORMAT, Manifest
 from etcdlift.backup.retention import at_risk, unwanted, ways_back
 from etcdlift.backup.store import BackupStore, is_local
 from etcdlift.base import Refused
@@ -13,7 +16,7 @@ from etcdlift.remote.login import ways_to_name
 from etcdlift.spec.cluster import BackupSpec
 from etcdlift.spec.hosts import HostSpec
 from etcdlift.state.copies import choose, drop_identity_if_moved, of_other_hosts
-from etcdlift.state.envelope import encode
+from etcdlift.state.envelope import decode, encode
 from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps.stage_data import MemberRecord
 from etcdlift.steps.swap_data import SwapData
@@ -235,3 +238,12 @@ def test_either_store_can_show_that_data_has_gone_back(revision, index, store):
 )
 def test_only_a_folder_on_this_machine_is_local(url, local):
     assert is_local(url) == local
+
+
+def test_a_manifest_of_format_3_opens_whole_and_a_reader_of_format_2_refuses_it():
+    content = (Path(__file__).parents[1] / "samples/backup-format-3-manifest.json").read_bytes()
+    manifest = decode(Manifest, content, "the sample", FORMAT)
+    assert manifest.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
+    assert len(manifest.marks) == 2
+    with pytest.raises(Refused, match="has format 3"):
+        decode(Manifest, content, "the sample", 2)
