@@ -16,10 +16,9 @@ from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
-from etcdlift.backup.age_identity import check_identity
 from etcdlift.base import LiftError, Stopped, printable
 from etcdlift.blocks.cluster import resolve_cluster
-from etcdlift.cluster import Cluster, Findings
+from etcdlift.cluster import Cluster
 from etcdlift.flows.apart import run_apart
 from etcdlift.flows.conduct import conduct
 from etcdlift.flows.crash import after_crash, may_stop_services
@@ -116,9 +115,6 @@ def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
     """Yields a job that holds the lock. `flow` is the command's name, and `target` is kept for a resume."""
     with looking_at(cluster) as job:
         take_lock(job, flow, target)
-        if flow != "backup":  # which is meant to run with public keys alone
-            for finding in check_identity(job.cluster, Findings()).all:
-                job.operator.say(f"Warning: {finding}")
         open_run(job)
         yield job
         if job.run.recorded:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from etcdlift.backup.checks import require_backups
 from etcdlift.base import LiftError
 from etcdlift.cluster import Findings
 from etcdlift.cluster.access import read_access
@@ -26,6 +27,7 @@ _RESTARTING = ("restart", "config", "defrag", "renew-certs")
 
 def open_run(job: Job) -> None:
     """Compares the cluster file with etcd and the journal, and the members with each other."""
+    require_backups(job.run)
     if job.run.record.flow != "remove-member":  # which is the remedy for a member on no listed host
         compare_file(job)
     if job.run.record.flow != "backup":
