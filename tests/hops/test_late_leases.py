@@ -217,3 +217,13 @@ def test_a_tidied_config_does_not_stop_the_way_to_the_newest_release(make_lab, l
         config.write('ETCD_SNAPSHOT_COUNT="5000"\n')  # a second time
     lift("upgrade", lab.cluster_file, "--to", "3.6", "--purge-v2", "--yes")
     assert running(lab) == [release(later[1])]
+
+
+@pytest.mark.slow
+def test_a_remediation_gives_the_deadlines_back(make_lab, lift):
+    lab, ends = migrated(make_lab, lift, {"kept": 290})
+    lab.hosts[0].stop()
+    at_once = [{"type": "Ready", "status": "False", "timeout": "0s"}]
+    configure(lab, health={"maxUnhealthy": 1, "unhealthyConditions": at_once})
+    lift("health", lab.cluster_file, "--remediate", "--yes")
+    assert_on_time(lab, ends)

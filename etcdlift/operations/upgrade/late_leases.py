@@ -6,6 +6,7 @@ A lease on which a client has written a key, or which a client keeps alive, is l
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from etcdlift.base import Transient
@@ -64,7 +65,8 @@ def are_due(run: Run) -> bool:
 def renew(run: Run) -> Renewed:
     """Moves the keys off the late leases, and revokes the leases whose deadline has passed."""
     done = Renewed()
-    with run.change(RenewLeases()):
+    # A run with no other change stays out of the journal, where it would stand in a rollback's way.
+    with run.change(RenewLeases()) if run.recorded else nullcontext():
         for _ in range(_ROUNDS):
             reading = Reading(run.cluster)
             if not reading.is_current:
@@ -72,6 +74,7 @@ def renew(run: Run) -> Renewed:
             reading.begin_writing()
             if _round(run, reading, done) and reading.is_current:
                 run.journal.leases.writing_after = None
+                run.save()
                 return done
         raise Transient("elections or writes keep getting in the way of the new leases")
 
