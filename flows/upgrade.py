@@ -93,7 +93,9 @@ def _move_for(job: Job, planned: PlannedMove) -> Move:
 
 def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
     purge = plan_purge(job, planned)
-    if purge.plan.due or job.run.unfinished(PurgeV2):
+    # A rebuild leaves only fences, and the purge that the plan promised is journalled all the same.
+    follows_rebuild = job.run.record.find(SwapData, key=rebuild.KEY) and not job.run.record.find(PurgeV2)
+    if purge.plan.due or follows_rebuild or job.run.unfinished(PurgeV2):
         job.run.require_window("the purge")
         back_up(job, "before purge-v2")
         purge_keys(job, purge)

@@ -20,8 +20,8 @@ from etcdlift.spec.migration import FENCE, FENCES
 from etcdlift.state.journal import Migration
 
 ADVICE = (
-    "stop that client or move it to v3, and repeat in v3 the writes that are wanted; then delete each new "
-    "key from v2, and settle each changed or deleted one with "
+    "stop that client or move it to v3, and repeat in v3 the writes that are wanted; then, with v2 on, "
+    "delete each new key from v2, and settle each changed or deleted one with "
     f"`ETCDCTL_API=2 etcdctl set KEY '{FENCE}'`"
 )
 _MOST = 1000  # paths that are read one by one

@@ -65,6 +65,7 @@ class _Sample:
 
     def put(self, path: bytes, *, is_fence: bool) -> None:
         if is_fence:
+            self._forget(path)
             self._fences.add(path)
         elif len(self.keys) < _SAMPLE:
             parents = [path[:at] for at, byte in enumerate(path) if at and byte == ord("/")]

@@ -137,7 +137,12 @@ def _read_v2(
             result.reason = "v2 holds no key to move"
             return
         migrated = overlap.by_migrate and not edits and not overlap.v2_newer
-        if migrated or (reconfigured and overlap.neighbours):
+        uses_v3 = migrated or (reconfigured and overlap.neighbours)
+        if uses_v3 and overlap.missing and marks.is_marked(cluster, wave.migration.number):
+            result.reason = "the clients use v3 already"  # and have deleted there what it lacks
+            _check_not_moved_before(cluster, wave, findings)
+            return
+        if uses_v3:
             _judge_other_tool(overlap, findings, result)
             return
     _check_not_moved_before(cluster, wave, findings)

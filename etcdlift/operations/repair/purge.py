@@ -110,7 +110,8 @@ class Purge:
         self._look()
         if not self.plan.due:
             return
-        polling = Polling(self._source) if self.plan.keys else None
+        is_watched = self.plan.keys and not run.unfinished(PurgeV2)  # one that has begun was watched before
+        polling = Polling(self._source) if is_watched else None
         self._check_due(findings)
         if polling and not findings.errors:
             polling.check(findings)
