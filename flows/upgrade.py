@@ -9,7 +9,6 @@ from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.upgrade import late_leases
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.repair import undo_outcome
@@ -20,7 +19,7 @@ from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import plan_upgrade
 from etcdlift.tasks.config import converge_etcd, converge_nodes
-from etcdlift.tasks.hops import hold_running_program, renew_leases, stage_binaries, take_hop
+from etcdlift.tasks.hops import hold_running_program, stage_binaries, take_hop
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.repair import plan_purge, purge_keys, store_protobuf
 from etcdlift.tasks.resume import resume_interrupted
@@ -79,8 +78,6 @@ def upgrade(
         for hop in plan.hops_without_v2:
             go_on_after_purge(job.run)
             take_hop(job, hop)
-        if late_leases.are_due(job.run):
-            renew_leases(job)
         migration.verify_cluster(job, move)
         return job.outcome
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from etcdlift.backup.age_identity import check_identity
+from etcdlift.backup.checks import check_backups
 from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
@@ -71,8 +71,8 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     elif only_fences and leaves_v2(plan.hops) and not findings.errors:
         plan.purge = findings.attempt("purge", lambda: plan_unfencing(cluster, findings))
     _check_names(cluster, plan)
+    check_backups(cluster, findings, has_work=plan.has_work)
     if plan.has_work:
-        check_identity(cluster, findings)
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
 
