@@ -43,6 +43,7 @@ def converge_members(run: Run, done: Done) -> list[str]:
         if member in drift.tidied and member not in interrupted:
             with run.change(TidyConfig(host=member.name, files=describe(edits))) as change:
                 apply_edit(edits[0], change)
+            member.refresh()
         else:
             restart_member(run, ConfigureEtcd(host=member.name), edits, running_release(member))
         done(edits)
