@@ -34,6 +34,6 @@ def renew_certs(
                 certificates.put_to_use(job, member)
             for member in batch:
                 certificates.prove(job, member)
-        finish(job.run, plan.unreached)
+        finish(job.run, plan.unreached, plan.ending_cas)
         job.outcome.summary = renewal_summary(job.outcome)
         return job.outcome

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from etcdlift.base import to_text
+from etcdlift.base import LiftError, to_text
 from etcdlift.base.names import spelled_out
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.etcd.access import Access, Auth
@@ -57,6 +57,24 @@ def require_login(member: Member) -> None:
     """Logs in afresh and reads a key, which needs a permission. Raises Denied if etcd refuses either."""
     member.api.v3.log_out()
     member.api.v3.revision()
+
+
+def lets_us_in(member: Member) -> bool:
+    """Returns whether `require_login` passes. Raises if the member cannot be asked."""
+    try:
+        require_login(member)
+    except Denied:
+        return False
+    return True
+
+
+def has_no_users(member: Member) -> bool:
+    """Returns whether the member shows that neither API has a user. False if it cannot be asked."""
+    try:
+        access = read_access(member)
+    except LiftError:
+        return False
+    return all(auth.users == {} for auth in (access.v3, access.v2) if auth)
 
 
 def read_v2_auth(v2: V2) -> V2Auth:

@@ -43,9 +43,6 @@ def look_at_etcd(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
         if waiting := awaiting_restart(launch):
             what = f"these differ from the files until a restart: {some(waiting)}"
             findings.warn("config", what, member.name)
-        if bound := launch.pid and member.service.stopped_along():
-            what = f"{some(bound)} would stop with etcd, and not start again with it"
-            findings.warn("config", what, member.name, "change their BindsTo= to Requires=")
         try:
             return running, etcd_edits(member, running, keep_v2=False)
         except Refused as error:

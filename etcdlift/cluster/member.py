@@ -3,6 +3,7 @@
 from etcdlift.base import lazy
 from etcdlift.base.credentials import EtcdSecrets
 from etcdlift.cluster.client import ClientProfile
+from etcdlift.cluster.safe_points import Observer
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route
 from etcdlift.remote import Host
@@ -25,6 +26,9 @@ class Member:
         self.profile = profile
         self.secrets = secrets
         self.is_odd = False  # its data differs from a majority's, so none is taken from it
+        self.observer = Observer()
+        self._dialled: tuple[str | None, ...] = ()  # the URLs and files with which `api` was made
+        self._earlier_apis: list[Api] = []  # a caller may still hold one
 
     @lazy
     def launch(self) -> Launch:
@@ -40,10 +44,20 @@ class Member:
 
     @lazy
     def api(self) -> Api:
-        urls = dict.fromkeys((self.launch.client_url, self.launch.http_url))
+        self._dialled = _way_in(self.launch)
+        return self.api_at(self.launch)
+
+    def api_at(self, launch: Launch) -> Api:
+        """Returns a new API for the member as it runs with these settings. The caller closes it."""
+        urls = dict.fromkeys((launch.client_url, launch.http_url))
         secure = [url for url in urls if url.startswith("https")]
-        tls = client_tls(self.host, self.launch, self.spec.tls) if secure else None
+        tls = client_tls(self.host, launch, self.spec.tls) if secure else None
         return Api(*(Route(self.host, url, tls if url in secure else None, self.secrets) for url in urls))
+
+    def follow_settings(self) -> None:
+        """Makes `api` anew if etcd has been started with other URLs or TLS files."""
+        if "api" in vars(self) and self._dialled != _way_in(self.launch):
+            self._earlier_apis.append(vars(self).pop("api"))
 
     @property
     def snap_dir(self) -> str:
@@ -61,6 +75,13 @@ class Member:
     def close(self) -> None:
         if api := vars(self).pop("api", None):
             api.close()
+        while self._earlier_apis:
+            self._earlier_apis.pop().close()
+
+
+def _way_in(launch: Launch) -> tuple[str | None, ...]:
+    client_ca = launch.path("trusted-ca-file") or launch.path("ca-file")
+    return launch.client_url, launch.http_url, client_ca, launch.path("cert-file")
 
 
 def emulates_v2(member: Member) -> bool:

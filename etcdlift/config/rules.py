@@ -40,6 +40,7 @@ class Target:
     keep_v2: bool = False
     changes: Mapping[str, str | None] = field(default_factory=dict)  # None removes a setting
     origin: Release | None = None  # the release that read these settings so far, if known
+    has_no_users: bool = False  # True only if etcd is known to have none
 
     def arrives_at(self, series: tuple[int, int]) -> bool:
         return self.release >= series and not (self.origin and self.origin >= series)
@@ -66,9 +67,9 @@ def converge(settings: Mapping[str, str], target: Target, *, yaml: bool = False)
     """Returns the settings for the target, or raises BadSetting. Doing it twice changes nothing more."""
     result = Converged({flag: value for flag, value in {**settings, **target.changes}.items() if value})
     for side in ("", "peer-"):
-        _replace_ca(result, side, target)
+        replace_ca(result, side, target)
     _drop_hazards(result, target)
-    for flag in [flag for flag in SETTINGS if flag in result.settings]:
+    for flag in [flag for flag in SETTINGS if flag in result.settings and flag != "ca-file"]:
         _rename_or_drop(result, flag, target.release)
     _keep_behaviour(result, target, yaml)
     for flag, value in target.defaults.items():
@@ -79,22 +80,36 @@ def converge(settings: Mapping[str, str], target: Target, *, yaml: bool = False)
     return result
 
 
-def _replace_ca(result: Converged, side: str, target: Target) -> None:
+def replace_ca(result: Converged, side: str, target: Target) -> None:
+    """Converts `ca-file`, which demands certificates. `side` is "" for clients and "peer-" for peers."""
     old, new, demand = f"{side}ca-file", f"{side}trusted-ca-file", f"{side}client-cert-auth"
     settings, who = result.settings, "peers" if side else "clients"
     if old not in settings:
         if new in settings and not is_true(settings.get(demand)) and target.arrives_at((3, 4)):
             result.notes.append(f"from etcd 3.4, {new} alone turns away {who} that have no certificate")
         return
-    ca = settings.pop(old)
+    if new in settings and target.origin and target.origin >= (3, 4):
+        result.drop(old, "etcd ignores it from 3.4")
+        return
+    ca, had_new = settings[old], new in settings
     if posixpath.normpath(settings.setdefault(new, ca)) != posixpath.normpath(ca):
         bundle = posixpath.join(posixpath.dirname(settings[new]), f"etcd-{side}trusted-cas.crt")
         result.bundles[bundle] = (settings[new], ca)
         result.notes.append(f"both {settings[new]} and {ca} were trusted, so {new} names {bundle}")
-        settings[new] = bundle
-    settings[demand] = "true"
+        settings[new] = settings[old] = bundle
+    # client-cert-auth also makes a certificate's CN a user, so clients get it only where there is no user.
+    if side or target.has_no_users or is_true(settings.get(demand)):
+        settings[demand] = "true"
+        note = f"{old} becomes {new} with {demand}, since it also demanded certificates of {who}"
+    elif target.release >= (3, 4):
+        note = f"{old} becomes {new}, which from etcd 3.4 demands certificates, and before that does not"
+    else:
+        if not had_new:
+            result.notes.append(f"{new} is added for etcd 3.4, and until then {old} demands certificates")
+        return
+    del settings[old]
     result.renamed[old] = new
-    result.notes.append(f"{old} becomes {new} with {demand}, since it also demanded certificates of {who}")
+    result.notes.append(note)
 
 
 def _drop_hazards(result: Converged, target: Target) -> None:

@@ -9,6 +9,7 @@ class Api:
     def __init__(self, route: Route, http_route: Route | None = None) -> None:
         """`http_route` is for an etcd that serves HTTP on another URL than gRPC."""
         self._routes = {route, http_route or route}
+        self.url = route.url
         self.v2 = V2(http_route or route)
         self.v3 = V3(route)
 

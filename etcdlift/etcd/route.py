@@ -45,6 +45,7 @@ class TlsFiles:
 class Route:
     def __init__(self, host: Host, url: str, tls: TlsFiles | None, secrets: EtcdSecrets) -> None:
         parts = urlsplit(url)
+        self.url = url
         self.host_name = host.name
         self.server_name = parts.hostname or "localhost"
         self._host = host
@@ -61,12 +62,13 @@ class Route:
         return Transient(f"etcd did not answer: {self.tunnel.last_error or cause}", host=self.host_name)
 
     def denied(self, cause: str) -> Denied:
-        return Denied(
-            f"etcd refused access: {cause}",
-            host=self.host_name,
-            advice="give a user with the root role in ETCDLIFT_ETCD_USER and ETCDLIFT_ETCD_PASSWORD, "
-            "or name an etcd credentials block in etcd.credentials",
+        advice = (
+            "give a user with the root role in ETCDLIFT_ETCD_USER and ETCDLIFT_ETCD_PASSWORD, "
+            "or name an etcd credentials block in etcd.credentials"
         )
+        if self.tls and self.tls.cert:
+            advice += "; for etcd 3.2 with client-cert-auth, name that user's certificate under etcd.tls"
+        return Denied(f"etcd refused access: {cause}", host=self.host_name, advice=advice)
 
     def _ssl_context(self, tls: TlsFiles) -> ssl.SSLContext:
         try:

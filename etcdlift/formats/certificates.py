@@ -10,12 +10,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from etcdlift.base import Refused
-
 _LIFE = timedelta(days=5 * 365)
 _CLOCK_SKEW = timedelta(hours=1)
 SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
-_NAME_THE_KEY = "name the signing CA's RSA or ECDSA key, in PEM form and with no passphrase, in `etcd.ca_key`"
 
 
 @dataclass(frozen=True)
@@ -42,25 +39,6 @@ class Authority:
             .sign(key, hashes.SHA256())
         )
         return cls(cert, key)
-
-    @classmethod
-    def load(cls, trusted: bytes, key_pem: bytes) -> "Authority":
-        """Returns the CA in the bundle `trusted` that the key belongs to."""
-        try:
-            key = serialization.load_pem_private_key(key_pem, password=None)
-            bundle = x509.load_pem_x509_certificates(trusted)
-        except TypeError:
-            raise Refused("the CA key is protected by a passphrase", advice=_NAME_THE_KEY) from None
-        except ValueError:
-            raise Refused("the CA's certificate or key is not valid PEM", advice=_NAME_THE_KEY) from None
-        if not isinstance(key, SigningKey):
-            raise Refused("the CA key is neither RSA nor ECDSA", advice=_NAME_THE_KEY)
-        own = [cert for cert in bundle if cert.public_key() == key.public_key()]
-        if not own:
-            raise Refused(
-                "the CA key belongs to no certificate that the cluster trusts", advice=_NAME_THE_KEY
-            )
-        return cls(max(own, key=lambda cert: cert.not_valid_after_utc), key)
 
     @property
     def pair(self) -> KeyPair:

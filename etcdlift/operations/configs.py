@@ -7,6 +7,7 @@ from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.converge import running_release
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced, look_at_etcd, look_at_nodes
 from etcdlift.cluster.quorum import followers_first
+from etcdlift.cluster.restart_checks import check_restart
 from etcdlift.steps import node_restart
 from etcdlift.steps.edit_files import apply_edit, describe
 from etcdlift.steps.member_restart import ConfigureEtcd, TidyConfig, restart_member
@@ -24,6 +25,8 @@ def plan(cluster: Cluster) -> tuple[Drift, Findings]:
     drift = find_drift(cluster, findings)
     for host, why in hold_back_replaced(drift).items():
         findings.fail("config", why, host, advice="put the old program back, or use `etcdlift upgrade --to`")
+    for member in drift.etcd.keys() - drift.tidied:
+        check_restart(member, findings, [running_release(member)])
     findings.require_none()
     return drift, findings
 

@@ -2,16 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from typing import ClassVar
 
-from etcdlift.base import LiftError, Release, Stopped, Transient, attempt_each
-from etcdlift.cluster import Cluster, FileEdit, Member, has_quorum, probe
+from etcdlift.base import LiftError, Release, Stopped, Transient, attempt_each, keep_trying
+from etcdlift.cluster import Cluster, FileEdit, Findings, Member, has_quorum, probe
+from etcdlift.cluster.access import lets_us_in
+from etcdlift.cluster.converge import running_release
 from etcdlift.cluster.healthy import require_healthy, require_links
-from etcdlift.cluster.quorum import probe_each, require_others_ready
-from etcdlift.etcd.v3 import Status
+from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_others_ready
+from etcdlift.cluster.restart_checks import check_admission, next_admission
+from etcdlift.config.admission import OPEN_PORT, admission
+from etcdlift.etcd.v3 import Rejected, Status
 from etcdlift.steps.edit_files import EditsFiles, apply_edit, describe, revert_edits
+from etcdlift.steps.etcd_outage import paused_if_etcd_goes_down
 from etcdlift.steps.members import require_startable, start_member, stop_member
 from etcdlift.steps.run import Run
+from etcdlift.steps.still_stopped import require_stopped, still_stopped
 
 
 def restart_outage(cluster_size: int) -> list[str]:
@@ -24,8 +32,12 @@ class Restart(EditsFiles):
     """A restart with new config files. A subclass does more by the two methods that do nothing here."""
 
     undo_starts_members = True
+    is_for_edits: ClassVar[bool] = False  # the operator's own, which may change who is let in
 
     had_force_new_cluster: bool = False  # so the old files are never put back
+    # What held before the restart, and must hold after it.
+    let_us_in: bool = False
+    demands_certificates: bool = False
 
     def work_while_stopped(self, run: Run, member: Member) -> None:
         """Runs while etcd is stopped, and must be safe to repeat."""
@@ -35,8 +47,11 @@ class Restart(EditsFiles):
 
     def settle(self, run: Run) -> None:
         """Starts the member that an interrupted restart left down. The flow then repeats that restart."""
+        member = run.member(self.host)
         try:
-            _start_watching_quorum(run.cluster, run.member(self.host))
+            self.require_closed(member)  # the old release may read the new files differently
+            _start_watching_quorum(run.cluster, member)
+            self.require_login(member)
             answering = probe_each(run.members).items()
             require_links([run.member(n) for n, s in answering if isinstance(s, Status)], run.spec.waive)
         except (Stopped, Transient):
@@ -44,6 +59,16 @@ class Restart(EditsFiles):
         except LiftError:
             self.restart_on_old_files(run)
             run.mark_undone(self)
+
+    def require_closed(self, member: Member) -> None:
+        """Raises if the member's files and program would let in clients that have no certificate."""
+        after = next_admission(member, member.launch.installed)
+        if self.demands_certificates and not after.demands_certificates:
+            raise LiftError("its new config lets in clients that have no certificate", host=member.name)
+
+    def require_login(self, member: Member) -> None:
+        if self.let_us_in and not keep_trying(partial(lets_us_in, member), ELECTION_WAIT):
+            raise LiftError("our login worked before the restart, and is denied after it", host=member.name)
 
     def undo(self, run: Run) -> None:
         self.restart_on_old_files(run)
@@ -58,9 +83,11 @@ class Restart(EditsFiles):
         self.revert_config(run)
         if member.service.is_running():
             require_startable(member, size)
-        stop_member(member, run.members)
-        self.take_work_back(run, member)
-        start_member(member, size, run.spec.health.nodeStartupTimeout)
+        with paused_if_etcd_goes_down(run):
+            stop_member(member, run.members)
+            self.take_work_back(run, member)
+            require_stopped(member)
+            start_member(member, size, run.spec.health.nodeStartupTimeout)
 
     def revert_config(self, run: Run) -> None:
         """Puts back the old files, unless they have force-new-cluster."""
@@ -92,19 +119,39 @@ def restart_member(
     require_others_ready(run.members, member)
     run.require_window(f"the restart of {member.name}")
     restart.files = describe(edits)
+    _note_access(run, member, restart, [expect or member.launch.installed] if edits else [])
     if member.launch.forces_new_cluster and len(run.members) > 1:
         restart.had_force_new_cluster = True
-    with run.change(restart) as change:
-        back = f"{member.name} has its old files back and is healthy"
+    with paused_if_etcd_goes_down(run), run.change(restart) as change:
+        back = (
+            f"{member.name} has its old files back and is healthy" if edits else f"{member.name} runs again"
+        )
         with run.undoing_on_failure(change, partial(_take_back, run, change), back):
             for edit in edits:
                 apply_edit(edit, change)
             require_startable(member, len(run.members))
             stop_member(member, run.members)
             _require_quorum_without(member, run.members)
-            change.work_while_stopped(run, member)
+            with still_stopped(member):
+                change.work_while_stopped(run, member)
             _start_watching_quorum(run.cluster, member, expect)
+            change.require_closed(member)
+            change.require_login(member)
             require_healthy(run.members, run.spec.waive, may_be_full=run.may_be_full)
+
+
+def _note_access(run: Run, member: Member, restart: Restart, converted_for: Sequence[Release]) -> None:
+    """Notes who is let in now. Raises Refused if the restart would change that unasked."""
+    with suppress(Transient, Rejected):  # a member that does not answer may be restarted for that reason
+        restart.let_us_in = lets_us_in(member)
+    if restart.is_for_edits:
+        return
+    findings = Findings(run.spec.waive)
+    check_admission(member, findings, converted_for)
+    findings.require_none()
+    if OPEN_PORT not in run.spec.waive:
+        now = admission(member.launch.settings, running_release(member))
+        restart.demands_certificates = now.demands_certificates
 
 
 def _start_watching_quorum(cluster: Cluster, member: Member, expect: Release | None = None) -> None:

@@ -1,6 +1,7 @@
 """The one way to start a member, with its guards, and the ways to stop members."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from shlex import quote
@@ -11,6 +12,9 @@ from etcdlift.cluster.quorum import ELECTION_WAIT, followers_first
 from etcdlift.etcd.v3 import Status, rpc
 from etcdlift.formats.etcd_log import LINES_TO_READ, cause_or_tail
 from etcdlift.runtime.launch import Launch
+
+_LOOK_AGAIN = 2.0  # seconds between looks at where a member that does not answer listens
+_LONG_WAIT = 20.0  # seconds between words on what we wait for
 
 Ready = Callable[[Member, float], Status]  # given a timeout; raises Transient while the member is not ready
 
@@ -111,12 +115,22 @@ def _require_silence(member: Member) -> None:
 
 def _wait_until_ready(member: Member, timeout: float, expect: Release | None, ready: Ready) -> None:
     tries = down = 0
+    began = looked = said = time.monotonic()
 
     def attempt() -> None:
-        nonlocal tries, down
+        nonlocal tries, down, looked, said
         try:
             status = ready(member, 3)
-        except Transient:
+        except Transient as fault:
+            now = time.monotonic()
+            if now - looked > _LOOK_AGAIN:
+                looked = now
+                if _next_launch(member).pid:
+                    member.follow_settings()
+            if now - said > _LONG_WAIT:
+                said = now
+                where = f"etcd on {member.name} at {member.api.url}"
+                member.observer.say(f"Waiting for {where}, for {now - began:.0f} s so far: {fault.what}")
             tries += 1
             if tries % 4 == 0:
                 down = 0 if member.service.is_running() else down + 1

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
 
 from etcdlift.base import Refused
 from etcdlift.lab.host import wait_for
 from etcdlift.operations.upkeep.certificates.plan import plan_renewal
+from etcdlift.remote import Host
 from tests.harness.certificates import (
     CLIENT,
     certificate_of,
@@ -236,8 +238,80 @@ def test_what_is_planned_depends_on_the_ca_and_its_key(make_lab):
     use(make_ca("ending", days=10), days=2)
     renewal = plan()
     assert all(one.chain[0].expiry < datetime.now(UTC) + timedelta(days=10) for one in renewal.replacements)
-    assert ["'ending' itself expires" in finding.message for finding in renewal.findings.all] == [True, True]
+    assert ["'ending' itself expires" in finding.message for finding in renewal.findings.all] == [True]
     for days, tense in ((10, "expires"), (-1, "expired")):
         use(make_ca("ending", days=days), days=20)
         with pytest.raises(Refused, match=f"the CA 'ending' itself {tense}.*does not rotate a CA"):
             plan()
+
+
+@pytest.mark.slow
+def test_a_renewal_is_repeated_only_for_another_life(make_lab, lift):
+    lab = make_lab(members=1, keys=0)
+
+    def renewed(*flags):
+        return len(lift("renew-certs", lab.cluster_file, *flags, "--yes", "--json").json["renewed"])
+
+    assert [renewed("--days", 1), renewed("--days", 1), renewed(), renewed()] == [2, 0, 2, 0]
+    assert renewed("--days", 400) == 2
+
+
+@pytest.mark.slow
+def test_a_ca_near_its_end_fails_the_run_once_the_rest_is_renewed(make_lab, lift):
+    lab = make_lab(members=1, keys=0)
+    folder = lab.hosts[0].etcd_config.parent
+    ending = make_ca("ending", days=25)
+    (folder / "ca.crt").write_bytes(lab_ca(lab).cert + ending.cert)
+    (folder / "ca.key").write_bytes(ending.key)
+    give_certificates(lab, 365, ending)
+    restart_members(lab)
+    said = lift("renew-certs", lab.cluster_file, "--if-due", "--yes", expect=2).err
+    assert "the CA 'ending' itself expires" in said
+
+    give_certificates(lab, 2, ending)
+    said = lift("renew-certs", lab.cluster_file, "--if-due", "--yes", "--json", expect=1).json["error"]
+    assert "the CA 'ending' itself expires" in said
+    assert {(cert.not_valid_after_utc - datetime.now(UTC)).days for cert in on_disk(lab)} == {24}
+
+
+@pytest.mark.slow
+def test_a_file_from_elsewhere_that_fits_no_certificate_is_refused(make_lab, lift, tmp_path):
+    lab = make_lab(members=1, keys=0)
+    (folder := tmp_path / lab.hosts[0].name).mkdir()
+    for name in ("peer", "sever", "ca"):
+        pair = issue(lab_ca(lab), lab.hosts[0].name, [*NAMES, lab.hosts[0].name])
+        (folder / f"{name}.crt").write_bytes(pair.cert)
+        (folder / f"{name}.key").write_bytes(pair.key)
+    said = lift("renew-certs", lab.cluster_file, "--from", tmp_path, "--yes", expect=2).err
+    assert "[unused-certificates]" in said and "sever.crt" in said and "ca.crt" not in said
+
+
+@pytest.mark.slow
+def test_a_new_member_s_certificates_are_signed_where_the_ca_s_key_is(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, spare=2, keys=0)
+    secret, seen, run = lab_ca(lab).key.splitlines()[1], [], Host.run
+
+    def listening(*args, **options):
+        seen.append(run(*args, **options))
+        return seen[-1]
+
+    monkeypatch.setattr(Host, "run", listening)
+    lift("scale-up", lab.cluster_file, "--yes")
+    assert any(b"BEGIN CERTIFICATE" in result.stdout for result in seen)
+    assert not any(secret in result.stdout for result in seen)
+    ca = x509.load_pem_x509_certificate(lab_ca(lab).cert)
+    assert [cert.issuer for cert in served_by(lab, lab.spares[0])] == [ca.subject] * 2
+
+
+@pytest.mark.slow
+def test_another_cn_is_refused_only_where_it_could_name_a_user(make_lab, lift, tmp_path):
+    lab = make_lab(members=1, etcd="3.4", keys=0)
+    (folder := tmp_path / lab.hosts[0].name).mkdir()
+    pair = issue(lab_ca(lab), "another", [*NAMES, lab.hosts[0].name])
+    (folder / "peer.crt").write_bytes(pair.cert)
+    (folder / "peer.key").write_bytes(pair.key)
+    lab.etcdctl("user", "add", "someone:secret")
+    command = ("renew-certs", lab.cluster_file, "--from", tmp_path, "--yes")
+    assert "[certificate-users]" in lift(*command, expect=2).err
+    lab.etcdctl("user", "delete", "someone")
+    lift(*command)

@@ -167,7 +167,6 @@ OLD = issue(CA, "a", ["a.example", "10.0.0.1"])
         (issue(CA, "a", ["a.example", "10.0.0.1"], [SERVER]), "error", "lacks clientAuth"),
         (issue(CA, "a", ["a.example", "10.0.0.1"], days=-1), "error", "is valid only from"),
         (issue(make_ca(), "a", ["a.example", "10.0.0.1"]), "error", "is not from 'CA'"),
-        (issue(CA, "b", ["a.example", "10.0.0.1"]), "warning", "has the CN 'b' in place of 'a'"),
     ],
 )
 def test_a_certificate_from_elsewhere_must_do_what_the_old_one_does(new, level, words):

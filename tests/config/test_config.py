@@ -5,6 +5,7 @@ import pytest
 
 from etcdlift.base import Release
 from etcdlift.config.convert import fresh_config
+from etcdlift.config.rules import Target
 from etcdlift.formats.env_file import parse_env
 from etcdlift.formats.spelling import from_variables
 from etcdlift.formats.yaml_text import read_yaml
@@ -96,7 +97,8 @@ class TestOpenShift:
             (aside,) = host.etcd_config.parent.glob(".etcd.conf.etcdlift-*[0-9]")
             site = from_variables(parse_env(aside.read_text(), "old", "shell").values)
             assert "ca-file" in site
-            fresh = fresh_config(site, Release(3, 2), "shell", {"quota-backend-bytes": "4294967296"})
+            target = Target(Release(3, 2), {"quota-backend-bytes": "4294967296"}, has_no_users=True)
+            fresh = fresh_config(site, "shell", target)
             assert host.etcd_config.read_text() == fresh
             assert "client-cert-auth = true" in host.log()
             trust = create_default_context(cafile=host.etcd_config.parent / "ca.crt")

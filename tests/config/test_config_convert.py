@@ -40,13 +40,12 @@ def convert(tmp_path, capsys):
 
 def test_the_upgraded_sample_equals_a_fresh_install_and_stays_so(convert):
     status, out, err = convert(SAMPLE, "--to", "3.2", "--profile", "openshift")
-    assert status == 0 and "ca-file becomes trusted-ca-file" in err
-    assert not re.search("ETCD_(PEER_)?CA_FILE", out)
+    assert status == 0 and "peer-ca-file becomes peer-trusted-ca-file" in err
     site = from_variables(parse_env(SAMPLE, "sample", "systemd").values)
-    for side in ("", "peer-"):
-        site |= {f"{side}trusted-ca-file": site.pop(f"{side}ca-file"), f"{side}client-cert-auth": "true"}
+    site |= {"peer-trusted-ca-file": site.pop("peer-ca-file"), "peer-client-cert-auth": "true"}
+    site["trusted-ca-file"] = site["ca-file"]
     assert from_variables(dict(re.findall("^(ETCD.*?)=(.*)", out, re.M))) == site | QUOTA
-    assert out == fresh_config(dict(reversed(site.items())), Release(3, 2), "systemd", QUOTA)
+    assert out == fresh_config(dict(reversed(site.items())), "systemd", to("3.2", defaults=QUOTA))
     again = json.loads(convert(out, "--to", "3.2", "--profile", "openshift", "--json")[1])
     assert (again["config"], again["changed"], again["notes"]) == (out, False, [])
 
@@ -192,7 +191,6 @@ ETCD_NAME=a
 #[security]
 # renewed in May
 ETCD_TRUSTED_CA_FILE=/ca
-ETCD_CLIENT_CERT_AUTH=true
 
 #[unknown]
 # from the vendor
@@ -204,12 +202,13 @@ ETCD_VENDOR_MODE=fast
 
 
 def test_a_shell_file_keeps_its_exports_and_expressions():
-    old = (
-        'export ETCD_DATA_DIR=/d\nIP=$(hostname -i)\nexport ETCD_NAME="n-$IP"\nexport ETCD_CA_FILE=$PKI/ca\n'
-    )
+    old = 'export ETCD_DATA_DIR=/d\nIP=$(hostname -i)\nexport ETCD_NAME="n-$IP"\n'
+    old += "export ETCD_PEER_CA_FILE=$PKI/ca\n"
     lines = env(old, reader="shell").splitlines()
     assert lines.index("IP=$(hostname -i)") < lines.index('export ETCD_NAME="n-$IP"')
-    assert {"export ETCD_CLIENT_CERT_AUTH=true", "export ETCD_TRUSTED_CA_FILE=$PKI/ca"} <= set(lines)
+    assert {"export ETCD_PEER_CLIENT_CERT_AUTH=true", "export ETCD_PEER_TRUSTED_CA_FILE=$PKI/ca"} <= set(
+        lines
+    )
 
 
 def test_a_reference_that_would_come_too_early_is_written_out():
@@ -226,17 +225,43 @@ def test_values_that_double_on_each_line_stay_small():
 @pytest.mark.parametrize(
     ("old", "target", "new", "note"),
     [
-        ("ca-file=/c", to("3.1"), "trusted-ca-file=/c client-cert-auth=true", "demanded certificates"),
+        ("ca-file=/c", to("3.2"), "ca-file=/c trusted-ca-file=/c", "is added for etcd 3.4"),
+        ("ca-file=/c trusted-ca-file=/c", to("3.3"), "ca-file=/c trusted-ca-file=/c", None),
+        ("ca-file=/c trusted-ca-file=/c", to("3.4"), "trusted-ca-file=/c", "from etcd 3.4 demands"),
+        (
+            "ca-file=/c client-cert-auth=true",
+            to("3.2"),
+            "trusted-ca-file=/c client-cert-auth=true",
+            "becomes",
+        ),
+        (
+            "ca-file=/c trusted-ca-file=/t",
+            to("3.5", origin=Release(3, 4)),
+            "trusted-ca-file=/t",
+            "ignores it",
+        ),
+        (
+            "ca-file=/c trusted-ca-file=/p/t",
+            to("3.3"),
+            "ca-file=/p/etcd-trusted-cas.crt trusted-ca-file=/p/etcd-trusted-cas.crt",
+            "both /p/t and /c",
+        ),
+        (
+            "ca-file=/c",
+            to("3.1", has_no_users=True),
+            "trusted-ca-file=/c client-cert-auth=true",
+            "demanded certificates",
+        ),
         (
             "ca-file=/c client-cert-auth=false",
-            to("3.4"),
+            to("3.4", has_no_users=True),
             "trusted-ca-file=/c client-cert-auth=true",
             "becomes",
         ),
         (
             "ca-file=/c trusted-ca-file=/p/t",
             to("3.4"),
-            "trusted-ca-file=/p/etcd-trusted-cas.crt client-cert-auth=true",
+            "trusted-ca-file=/p/etcd-trusted-cas.crt",
             "both /p/t and /c",
         ),
         ("trusted-ca-file=/c", to("3.4"), "trusted-ca-file=/c", "turns away clients"),
@@ -306,7 +331,7 @@ def test_a_yaml_config_is_edited_in_place_with_the_types_that_each_release_takes
     }
     assert new.startswith("# ours\n") and "# for journald" in new
     assert convert_yaml(new, "etcd.yml", to("3.5"))[0] == new
-    fresh = fresh_config(from_yaml(new, "new"), Release(3, 5), "yaml", {})
+    fresh = fresh_config(from_yaml(new, "new"), "yaml", to("3.5"))
     assert read_yaml(fresh, "fresh") == read_yaml(new, "new")
     assert "auto-compaction-retention: 8\n" in convert_yaml(YAML, "etcd.yml", to("3.2"))[0]
 

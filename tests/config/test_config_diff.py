@@ -15,7 +15,7 @@ from etcdlift.formats.unit_file import unit_word
 from etcdlift.operations.membership.client_urls import with_urls
 from etcdlift.profiles import load_profile
 
-TARGET = Target(Release.parse("3.4.16"))
+TARGET = Target(Release.parse("3.4.16"), has_no_users=True)
 NEW_URL = "https://10.0.0.4:2379"
 
 

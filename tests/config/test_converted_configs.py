@@ -1,9 +1,7 @@
 """Real releases, started on what convert-config makes of an OpenShift 3.x config."""
 
 import re
-import ssl
 import subprocess
-import urllib.request
 
 import pytest
 
@@ -13,20 +11,12 @@ from etcdlift.config.rules import Target
 from etcdlift.config.settings import SETTINGS
 from etcdlift.formats.spelling import variable_name
 from etcdlift.lab.binaries import etcd_folder
+from tests.harness.certificates import admits_strangers
 
 pytestmark = pytest.mark.slow
 
 VERSIONS = ["3.1", "3.2", "3.3", "3.4", "3.5"]
 EXTRAS = {"debug": "false", "log-output": "stderr", "log-package-levels": "raft=INFO"}
-
-
-def admits_strangers(host):
-    trust = ssl.create_default_context(cafile=host.etcd_config.parent / "ca.crt")
-    try:
-        with urllib.request.urlopen(f"{host.client_url}/version", context=trust, timeout=30):
-            return True
-    except OSError:
-        return False
 
 
 def log_of_a_new_start(lab):

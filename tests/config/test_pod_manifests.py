@@ -40,7 +40,7 @@ ON_3_5 = {"name": "a", "trusted-ca-file": "/ca", "client-cert-auth": "true", "lo
 
 
 def converted(text, version="3.5"):
-    return convert_pod(read_pod(text, "pod"), Target(Release.parse(version)))[0]
+    return convert_pod(read_pod(text, "pod"), Target(Release.parse(version), has_no_users=True))[0]
 
 
 def flags_in(text):
@@ -50,7 +50,7 @@ def flags_in(text):
 def test_convert_config_takes_a_manifest_and_gives_one(tmp_path, capsys):
     (tmp_path / "etcd").write_text(SAMPLE)
     assert main(["convert-config", str(tmp_path / "etcd"), "--to", "3.4"]) == 0
-    new = "--trusted-ca-file=/etc/etcd/ca.crt, --client-cert-auth=true"
+    new = "--trusted-ca-file=/etc/etcd/ca.crt"
     assert capsys.readouterr().out == SAMPLE.replace("--ca-file=/etc/etcd/ca.crt", new)
 
 

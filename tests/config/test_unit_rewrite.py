@@ -50,7 +50,7 @@ def effective(startup):
 def converged(files, minor):
     """Also checks that etcd would get the wanted settings, once each, and that a second pass is idle."""
     release, before = Release(3, minor), startup_of(files)
-    result = converge(effective(before), Target(release))
+    result = converge(effective(before), Target(release, has_no_users=True))
     changed = rewrite(before, result, release)
     after = startup_of(files | changed)
     assert effective(after) == result.settings

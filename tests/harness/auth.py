@@ -56,3 +56,10 @@ def move_with_auth(lab, lift, monkeypatch):
     assert not lab.get_json("/v2/auth/users")["users"]
     assert [role["role"] for role in lab.get_json("/v2/auth/roles")["roles"]] == ["root"]
     assert "[auth] v3 auth guards these keys" in refusal("rollback", "--keep-writes")
+
+
+def turn_v3_auth_on(lab):
+    lab.etcdctl("role", "add", "root")
+    lab.etcdctl("user", "add", ROOT)
+    lab.etcdctl("user", "grant-role", "root", "root")
+    lab.etcdctl("auth", "enable")

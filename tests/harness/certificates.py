@@ -6,6 +6,7 @@ import re
 import shlex
 import socket
 import ssl
+import urllib.request
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from etcdlift.formats.certificates import KeyPair
+from etcdlift.formats.certificates import Authority, KeyPair
 from etcdlift.operations.preflight.tls_facts import certificate_file
 from etcdlift.operations.preflight.tls_rules import MemberTls
 
@@ -89,6 +90,11 @@ def lab_ca(lab):
     return KeyPair((folder / "ca.crt").read_bytes(), (folder / "ca.key").read_bytes())
 
 
+def lab_authority(lab):
+    ca = lab_ca(lab)
+    return Authority(x509.load_pem_x509_certificate(ca.cert), _key_of(ca))
+
+
 def install(host, stem, pair):
     """Writes the host's "peer" or "server" certificate. etcd is not restarted."""
     (host.etcd_config.parent / f"{stem}.crt").write_bytes(pair.cert)
@@ -109,6 +115,15 @@ def served_by(lab, host):
         with context.wrap_socket(plain, server_hostname="127.0.0.1") as secure:
             found.append(x509.load_der_x509_certificate(secure.getpeercert(binary_form=True)))
     return found
+
+
+def admits_strangers(host):
+    trust = ssl.create_default_context(cafile=host.etcd_config.parent / "ca.crt")
+    try:
+        with urllib.request.urlopen(f"{host.client_url}/version", context=trust, timeout=30):
+            return True
+    except OSError:
+        return False
 
 
 def set_setting(host, flag, value):

@@ -112,11 +112,15 @@ def test_what_3_4_changes_for_clients_is_named_and_a_lone_member_needs_no_sans(m
     install(host, "peer", issue(ca, "localhost"))
     install(host, "server", issue(ca, "server", ["127.0.0.1"], [SERVER]))
     restart_members(lab)
-    gateway, demand = (
-        f["message"] for f in findings(lift, lab.cluster_file, "3.5", "certificates", expect=0)
+    (demand,) = (
+        f["message"] for f in findings(lift, lab.cluster_file, "3.5", "client-certificates", expect=2)
     )
+    configure(lab, waive=["client-certificates"])
+    (gateway,) = (f["message"] for f in findings(lift, lab.cluster_file, "3.5", "gateway", expect=2))
     assert "gateway" in gateway and "usage clientAuth" in gateway
     assert "turns away clients that have no certificate" in demand
+    configure(lab, waive=["client-certificates", "gateway"])
+    lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes")
 
 
 def test_directory_modes_and_urls_on_which_a_release_does_not_start_are_refused(make_lab, lift):

@@ -20,12 +20,29 @@ ROOT = {"root": ["root"]}
         (V2Auth(True, ROOT, {"guest": OPEN}), None, "online", [], ["warning auth-users"]),
         (V2Auth(True, ROOT, {}), ["root"], "rebuild", ["auth"], ["error auth"]),
         (V2Auth(False, {}, {}), ["root"], "rebuild", [], ["error auth", "warning auth-guest"]),
+        (V2Auth(True, ROOT | {"app": []}, {}), ["root"], "online", [], ["error auth-users"]),
+        (V2Auth(True, ROOT | {"app": []}, {}), ["root"], "online", ["auth"], ["error auth-users"]),
+        (V2Auth(True, ROOT | {"app": []}, {}), ["root"], "online", ["auth-users"], ["waived auth-users"]),
     ],
 )
 def test_keys_are_never_left_more_open_than_they_were(v2, v3_users, strategy, waived, found):
     findings = Findings(waived)
-    judge_auth(v2, v3_users, strategy, findings)
+    judge_auth(v2, v3_users, strategy, findings, has_clients=False)
     assert [f"{finding.level} {finding.check}" for finding in findings.all] == found
+
+
+@pytest.mark.parametrize(
+    ("v2", "refused"),
+    [
+        (V2Auth(False, {}, {}), True),
+        (V2Auth(True, ROOT, {"guest": READ_ONLY}), True),
+        (V2Auth(True, ROOT, {"guest": []}), False),
+    ],
+)
+def test_clients_that_may_have_no_login_are_not_switched_to_a_v3_that_asks_for_one(v2, refused):
+    findings = Findings()
+    judge_auth(v2, ["root"], "online", findings, has_clients=True)
+    assert [finding.check for finding in findings.errors] == (["auth-guest"] if refused else [])
 
 
 def test_v2_roles_become_one_v3_grant_a_range_with_names_quoted():

@@ -6,6 +6,7 @@ import pytest
 
 from etcdlift.formats import certificates
 from etcdlift.lab.provision import write_certificate
+from tests.harness.certificates import lab_authority
 from tests.harness.cluster_file import configure
 from tests.harness.members import config_files
 from tests.harness.stores import V2, v3_store
@@ -76,7 +77,7 @@ def test_all_findings_come_at_once_and_only_some_can_be_waived(make_lab, lift, m
     v2.put("/vault/.bad", "not base64!")
     lab.etcdctl("put", "/taken", "v3's")
     monkeypatch.setattr(certificates, "_LIFE", timedelta(hours=2))
-    authority = certificates.Authority.load((tls / "ca.crt").read_bytes(), (tls / "ca/ca.key").read_bytes())
+    authority = lab_authority(lab)
     write_certificate(tls / "peer", authority, "etcd1")
     prefixes = [{"prefix": "/vault", "policy": "transform", "transform": "vault"}]
     configure(lab, migration={"strategy": "rebuild", "prefixes": prefixes})

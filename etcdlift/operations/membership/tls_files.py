@@ -1,35 +1,23 @@
 """A new host's certificates: issuing those that it lacks, and whether it and the members will accept them."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
 
 from etcdlift.base import Refused, each
 from etcdlift.cluster import Cluster, Findings, Member
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.go_x509 import UNTRUSTED, as_address
-from etcdlift.formats.certificates import Authority
+from etcdlift.operations.membership.signing import find_keys
 from etcdlift.operations.membership.template import Template, host_of, is_file_setting, urls_in
 from etcdlift.operations.preflight import tls_rules
-from etcdlift.operations.preflight.tls_facts import certificate_files, installed_build, read_members
+from etcdlift.operations.preflight.tls_facts import (
+    certificate_file,
+    certificate_files,
+    installed_build,
+    read_members,
+)
 from etcdlift.operations.preflight.tls_rules import MemberTls, report_peer_problems
 from etcdlift.remote import Host, files, network
-
-# Relative to the CA certificate's folder: OpenShift's installer; kubeadm and an OpenShift master; cfssl.
-USUAL_CA_KEYS = ("ca/ca.key", "ca.key", "ca-key.pem")
-
-
-def _ca_keys(cluster: Cluster, template: Template) -> list[bytes]:
-    """Returns the keys at `etcd.ca_key`, or else beside the members' CAs and the masters' configs."""
-    masters = [client for client in cluster.clients if client.application.profile == "openshift"]
-    places = [*template.ca_places, *((master.host, master.config_path or "") for master in masters)]
-    named = cluster.spec.etcd.ca_key
-    found: list[bytes] = []
-    for host, beside in dict.fromkeys(places):
-        usual = [posixpath.join(posixpath.dirname(beside), name) for name in USUAL_CA_KEYS]
-        found += filter(None, (files.read_if_present(host, path) for path in ([named] if named else usual)))
-    return found
 
 
 def missing_files(
@@ -42,7 +30,7 @@ def missing_files(
     for flag, path in paths.items():
         if flag.endswith(("ca-file", "crl-file")) and path in absent:
             made[path] = template.read(flag)
-    keys = cache(partial(_ca_keys, cluster, template))
+    keys = cache(partial(find_keys, cluster, template.ca_places))
     for flag, path in paths.items():
         if not flag.endswith("cert-file"):
             continue
@@ -53,26 +41,22 @@ def missing_files(
             continue
         side = "peer-" if flag.startswith("peer-") else ""
         ca_flag = next((each for each in (f"{side}trusted-ca-file", f"{side}ca-file") if each in paths), None)
-        authority = _authority(template.read(ca_flag), keys()) if ca_flag else None
-        if not authority:
+        trusted = certificate_file(host.name, paths[ca_flag], template.read(ca_flag)) if ca_flag else None
+        signers = [(ca, key) for ca in (trusted.certificates if trusted else ()) if (key := keys().of(ca))]
+        if not signers:
+            what = f"there is no {path}, and no usable key of the cluster's CA was found to issue it with"
             raise Refused(
-                f"there is no {path}, and no usable key of the cluster's CA was found to issue it with",
+                "; ".join([what, *keys().obstacles]),
                 host=host.name,
                 advice=f"put a certificate for {', '.join(names)} there and its key at {key_path}, "
                 "or name the CA's key in `etcd.ca_key`",
             )
         common_name = settings.get(f"{side}cert-allowed-cn", settings["name"]).split(",")[0]
         allowed = settings.get(f"{side or 'client-'}cert-allowed-hostname", "").split(",")
-        pair = authority.issue(common_name, filter(None, [*names, *allowed]))
+        ca, key = max(signers, key=lambda signer: signer[0].expiry)
+        pair = key.issue(ca, common_name, filter(None, [*names, *allowed]))
         made |= {key_path: pair.key, path: pair.cert}
     return made
-
-
-def _authority(trusted: bytes, keys: Sequence[bytes]) -> Authority | None:
-    for key in keys:
-        with suppress(Refused):  # another CA's key, or one with a passphrase
-            return Authority.load(trusted, key)
-    return None
 
 
 def source_addresses(host: Host, urls: Sequence[str]) -> list[str]:

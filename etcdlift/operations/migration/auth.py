@@ -8,6 +8,7 @@ from etcdlift.base import some
 from etcdlift.cluster import Cluster, Findings, Member, pick
 from etcdlift.cluster.access import V2Auth as V2Auth
 from etcdlift.cluster.access import read_v2_auth as read_v2_auth
+from etcdlift.config.admission import admission
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import rpc
@@ -29,7 +30,9 @@ def v3_commands(auth: V2Auth) -> list[str]:
     return [f"ETCDCTL_API=3 etcdctl {shlex.join(words)}" for words in commands]
 
 
-def judge_auth(v2: V2Auth, v3_users: list[str] | None, strategy: Strategy, findings: Findings) -> None:
+def judge_auth(
+    v2: V2Auth, v3_users: list[str] | None, strategy: Strategy, findings: Findings, *, has_clients: bool
+) -> None:
     """Adds a finding for each gap between v2's auth and v3's. `v3_users` is None if v3 auth is off."""
     if strategy == "rebuild" and (v2.enabled or v3_users is not None):
         what = "auth is on, and a rebuild makes a cluster without users, roles or auth"
@@ -42,10 +45,18 @@ def judge_auth(v2: V2Auth, v3_users: list[str] | None, strategy: Strategy, findi
         findings.fail("auth", what, advice=advice, waivable=True)
     if missing := set(v2.users) - set(v3_users or ()):
         what = f"passwords cannot be carried over, and these v2 users cannot log in to v3: {some(missing)}"
-        findings.warn("auth-users", what, advice="add each one that a client needs before the cut-over")
+        advice = "add each one that a client needs, with the commands that `etcdlift preflight` lists"
+        if v2.enabled and v3_users is not None:
+            findings.fail("auth-users", what, advice=advice, waivable=True)
+        else:  # nobody logs in as them, or v3 asks for no login
+            findings.warn("auth-users", what, advice=advice)
     if v3_users is not None and (not v2.enabled or v2.roles.get("guest")):
         what = "v2 admits clients that give no user, and v3, whose auth is on, will not"
-        findings.warn("auth-guest", what, advice="give each client a v3 user before the cut-over")
+        advice = "give each client a v3 user, and put its login into the client's config"
+        if has_clients:
+            findings.fail("auth-guest", what, advice=advice, waivable=True)
+        else:  # no client is switched to v3
+            findings.warn("auth-guest", what, advice=advice)
 
 
 def check_auth(cluster: Cluster, findings: Findings, strategy: Strategy) -> None:
@@ -53,7 +64,7 @@ def check_auth(cluster: Cluster, findings: Findings, strategy: Strategy) -> None
     if facts is None:
         return
     v2, v3_users = facts
-    judge_auth(v2, v3_users, strategy, findings)
+    judge_auth(v2, v3_users, strategy, findings, has_clients=bool(cluster.clients))
     commands = v3_commands(v2)
     findings.details["auth"] = {
         "v2_enabled": v2.enabled,
@@ -72,11 +83,7 @@ def check_removal(auth: V2Auth, members: Sequence[Member], findings: Findings, *
         what = "removing the users turns v2 auth off, which guards the keys or fences that stay on v2"
         findings.fail("auth", what, advice="leave out --users")
     for member in members:
-        settings = member.launch.settings
-        demands_certificates = settings.get("client-cert-auth", "").lower() in ("true", "t", "1")
-        listening = settings.get("listen-client-urls", "http://")
-        listening += settings.get("listen-client-http-urls", "")
-        if not (settings.get("ca-file") or demands_certificates) or "http://" in listening:
+        if not admission(member.launch.settings, member.launch.installed).demands_certificates:
             what = "without v2 auth, anyone who reaches etcd can change its members through the v2 API"
             advice = "demand client certificates, or turn v2 off straight afterwards"
             findings.fail("v2-members-api", what, member.name, advice=advice, waivable=True)

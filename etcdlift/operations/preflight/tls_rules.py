@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from etcdlift.base import Release
 from etcdlift.cluster import Findings
+from etcdlift.config.admission import demands_certificates
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.go_x509 import Certificate, Fault, chain_faults, name_fault, parse_faults, san
 from etcdlift.formats.spelling import is_true
@@ -57,9 +58,8 @@ class MemberTls:
     def demands_certificates(self, side: str, release: Release) -> bool:
         if side + "cert-file" not in self.files:  # auto-tls replaces all other TLS settings of its port
             return False
-        if side + "ca-file" in self.settings or is_true(self.settings.get(side + "client-cert-auth")):
-            return True
-        return release >= (3, 4) and side + "trusted-ca-file" in self.settings
+        will_be_converted = side + "ca-file" in self.settings
+        return will_be_converted or demands_certificates(self.settings, side, release)
 
     def dials_with(self, side: str, release: Release) -> CertificateFile | None:
         own = self.files.get(side + "client-cert-file") if release >= (3, 5) else None

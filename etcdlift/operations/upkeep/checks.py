@@ -1,5 +1,6 @@
 """The preflight of upkeep. It lets pass what upkeep is there to mend, so that no remedy waits for another."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from etcdlift.base import Refused, some
@@ -7,7 +8,9 @@ from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.checks import RENEW, certificate_expiries, check_members
 from etcdlift.cluster.converge import awaiting_restart, require_same_identity
 from etcdlift.cluster.healthy import is_out_of_space
+from etcdlift.cluster.restart_checks import check_bound_units, check_edited_admission, check_restart
 from etcdlift.etcd.gates import corruption
+from etcdlift.runtime.launch import CLIENT_URLS, own_client_url
 from etcdlift.steps.members import require_startable
 from etcdlift.steps.run import Run
 
@@ -32,9 +35,20 @@ def allow_lack_of_space(run: Run, findings: Findings) -> bool:
     return bool(full)
 
 
-def require_restartable(member: Member, cluster_size: int, findings: Findings) -> None:
-    """Raises Refused unless the member would come back as it is. Warns of what else a restart would do."""
+def require_restartable(
+    member: Member, cluster_size: int, findings: Findings, *, for_edits: bool = False
+) -> None:
+    """Raises Refused unless the member would come back as it is. Warns of what else a restart would do.
+
+    `for_edits` says that the restart is there to bring in edits of the member's config.
+    """
     require_startable(member, cluster_size)
+    if for_edits:
+        _check_next_url(member, findings)
+        check_bound_units(member, findings)
+        check_edited_admission(member, findings)
+    else:
+        check_restart(member, findings)
     launch, running = member.launch, member.api.v3.status().release
     require_same_identity(launch)
     if launch.installed != running:
@@ -45,9 +59,19 @@ def require_restartable(member: Member, cluster_size: int, findings: Findings) -
         findings.warn("restart", what, member.name)
     if waiting := awaiting_restart(launch):
         findings.warn("restart", f"these settings will take effect: {some(waiting)}", member.name)
-    if bound := member.service.stopped_along():
-        what = f"{some(bound)} would stop with etcd, and not start again with it"
-        findings.warn("restart", what, member.name, "change their BindsTo= to Requires=")
+
+
+def _check_next_url(member: Member, findings: Findings) -> None:
+    """Fails if an edit takes etcd's client port to where we could not follow it."""
+    launch = member.launch
+    url = own_client_url(launch.next_start)
+    if url == own_client_url(launch.settings):
+        return
+    if launch.given_url and launch.given_url not in launch.next_start.get(CLIENT_URLS, "").split(","):
+        what = f"it will serve clients at {url}, and the cluster file has {launch.given_url}"
+        advice = "take `client_url` out of this host's entry, so that etcd's own settings are followed"
+        findings.fail("client-url", what, member.name, advice=advice, waivable=True)
+    member.api_at(replace(launch, settings=launch.next_start)).close()  # raises if no certificate will do
 
 
 def require_valid_certificates(member: Member) -> None:

@@ -17,6 +17,7 @@ from etcdlift.steps.run import Change, Run
 class RestartEtcd(Restart):
     KIND = "restart-etcd"
     undo_starts_members = False
+    is_for_edits = True
 
     def undo(self, run: Run) -> None:
         """Does nothing, since the member has the settings and the keys that it had."""
@@ -32,7 +33,7 @@ class RestartPlan:
 def plan_restart(run: Run) -> RestartPlan:
     findings, size = check_for_upkeep(run), len(run.members)
     due = followers_first(not_done(run, RestartEtcd))
-    findings.attempt_each("restart", lambda member: require_restartable(member, size, findings), due)
+    findings.attempt_each("restart", lambda m: require_restartable(m, size, findings, for_edits=True), due)
     findings.attempt_each("certificates", require_valid_certificates, run.members)
     findings.require_none()
     return RestartPlan(due, size, findings)

@@ -173,8 +173,8 @@ def _require_served(member: Member, ports: Sequence[Port]) -> None:
             raise LiftError(what, host=member.name, advice=advice)
 
 
-def finish(run: Run, unreached: Sequence[LiftError]) -> None:
-    """Ends the run, whatever else ails the cluster. Raises if a member could not be shown to be renewed."""
+def finish(run: Run, unreached: Sequence[LiftError], ending_cas: Sequence[Refused]) -> None:
+    """Ends the run, whatever else ails the cluster. Raises if a member or a CA still needs renewing."""
     run.finish()
     gone = {error.host for error in unreached}
     for member in run.members:
@@ -188,3 +188,5 @@ def finish(run: Run, unreached: Sequence[LiftError]) -> None:
                 f"bring it back and run this again, or run `etcdlift remove-member CLUSTER {member.name}`"
             )
             raise LiftError(what, host=member.name, advice=advice)
+    if ending_cas:
+        raise ending_cas[0]

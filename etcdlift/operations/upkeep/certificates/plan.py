@@ -12,6 +12,7 @@ from etcdlift.base import LiftError, Refused, Unreachable, attempt_each, each
 from etcdlift.cluster import Cluster, Findings, Member, has_quorum
 from etcdlift.cluster.checks import check_members
 from etcdlift.cluster.quorum import followers_first
+from etcdlift.cluster.restart_checks import check_restart
 from etcdlift.operations.preflight import tls_facts, tls_rules
 from etcdlift.operations.preflight.tls_rules import CERTIFICATES, CertificateFile, MemberTls, Problem
 from etcdlift.operations.upkeep.certificates import needs
@@ -28,7 +29,7 @@ from etcdlift.operations.upkeep.certificates.install import (
     require_same_start,
     stopped_by_expiry,
 )
-from etcdlift.operations.upkeep.certificates.successors import Issuer, Replacement
+from etcdlift.operations.upkeep.certificates.successors import Issuer, Replacement, ending_cas
 from etcdlift.operations.upkeep.certificates.supplied import read_supplied
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
 from etcdlift.steps.run import Change, Run
@@ -48,6 +49,7 @@ class Renewal:
     expired: bool
     has_quorum: bool  # as far as we can see
     unreached: Sequence[LiftError]
+    ending_cas: Sequence[Refused]  # they fail the run once all else is done
 
     @property
     def batches(self) -> list[Sequence[Member]]:
@@ -66,7 +68,7 @@ def plan_renewal(run: Run) -> Renewal:
     for error in unreached:
         findings.warn("ssh", f"its certificates stay as they are: {error.what}", error.host)
     if folder := target.get("folder"):
-        replacements = read_supplied(Path(folder), holders, findings)
+        replacements = read_supplied(Path(folder), holders, [error.host for error in unreached], findings)
         after = _with_sources(_replaced(holders, replacements))
     else:
         holders = _with_sources(holders)
@@ -104,15 +106,20 @@ def _schedule(
         if member.service.is_running()
         and (member in stale or (member.name in read_by_etcd and not needs.reloads(process_release(member))))
     ]
+    ending = ending_cas(holders, replacements)
+    report = findings.warn if members else findings.fail
+    for error in ending:
+        report(CERTIFICATES, error.what, advice=error.advice)
     findings.attempt_each("restart", partial(require_same_start, len(run.members)), restarts)
     if restarts and not expired:
         check_members(run.cluster, findings)
+        findings.attempt_each("restart", lambda member: check_restart(member, findings), restarts)
     findings.require_none()
     quorum = has_quorum(answering)
     if quorum and not expired:
         allow_lack_of_space(run, findings)
     run.may_be_full = True
-    return Renewal(findings, replacements, members, restarts, starts, expired, quorum, unreached)
+    return Renewal(findings, replacements, members, restarts, starts, expired, quorum, unreached, ending)
 
 
 def require_valid_request(days: int | None, if_due: bool, folder: str | None) -> None:
@@ -143,8 +150,11 @@ def _with_sources(holders: Sequence[Holder]) -> list[Holder]:
 
 
 def _just_renewed(run: Run) -> set[str]:
+    """Returns the serial numbers of the last day's renewals, unless this run asks for another life."""
     since = time.time() - _JUST_RENEWED
     recent = [record for record in run.journal.runs if record is run.record or (record.ended or 0) > since]
+    if days := run.record.target.get("days"):
+        recent = [record for record in recent if record.target.get("days", DEFAULT_DAYS) == days]
     return {serial for record in recent for c in record.all_of(ReplaceCertificates) for serial in c.serials}
 
 

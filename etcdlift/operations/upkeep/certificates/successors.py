@@ -5,18 +5,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from etcdlift.base import Refused, each, lazy
 from etcdlift.cluster import Cluster, Findings
-from etcdlift.cluster.checks import ROTATE_BY_HAND
+from etcdlift.cluster.checks import EXPIRING, ROTATE_BY_HAND
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.go_x509 import USAGES, Certificate, read_certificates, san
 from etcdlift.formats.reissue import Additions, reissue, with_leaf
+from etcdlift.operations.membership.signing import CaKeys, find_keys
 from etcdlift.operations.preflight.tls_rules import CERTIFICATES, FROM_ELSEWHERE, PEER, MemberTls
 from etcdlift.operations.upkeep.certificates import needs
 from etcdlift.operations.upkeep.certificates.held import Held, Holder
-from etcdlift.operations.upkeep.certificates.signing import CaKeys, find_keys
 
 _BACKDATED = timedelta(hours=1)
 
@@ -61,32 +60,37 @@ class Issuer:
         left: list[tuple[Refused, bool]] = []
         for held in (held for holder in self._holders for held in holder.held):
             faulty = needs.has_mendable_fault(held, self._everyone)
-            due = faulty or needs.expires_soon(held.leaf, self._now)
-            if (held.leaf.serial in fresh and not faulty) or (if_due and not due):
+            ends_soon = needs.expires_soon(held.leaf, self._now)
+            due = faulty or ends_soon
+            would_be_longer = ends_soon and timedelta(days=self._days) > EXPIRING
+            is_fresh = held.leaf.serial in fresh and not (faulty or would_be_longer)
+            if is_fresh or (if_due and not due) or self._waits_for_ca(held, faulty):
                 continue
             try:
-                made.append(self._successor(held, faulty, findings))
+                made.append(self._successor(held, findings))
             except Refused as refusal:
-                left.append((refusal, due and refusal.advice != ROTATE_BY_HAND))
-        for why, urgent in left:  # one that can wait, or that nothing would help, does not hold up the rest
+                left.append((refusal, due))
+        for why, urgent in left:  # one that can wait does not hold up the rest
             report = findings.fail if urgent or not made else findings.warn
             report(CERTIFICATES, why.what, why.host, advice=why.advice)
         return made
 
-    def _successor(self, held: Held, faulty: bool, findings: Findings) -> Replacement:
+    def _waits_for_ca(self, held: Held, faulty: bool) -> bool:
+        """Returns whether its CA ends so soon that a successor gains nothing. `ending_cas` names that CA."""
+        ends = [ca.expiry for ca in needs.issuers(held.chain, self._authorities)]
+        if not ends or min(ends) - self._now >= EXPIRING:
+            return False
+        return min(ends) <= self._now or (min(ends) <= held.leaf.expiry and not faulty)
+
+    def _successor(self, held: Held, findings: Findings) -> Replacement:
         above = needs.issuers(held.chain, self._authorities)
         if not above:
             issuer = held.leaf.parsed.issuer.rfc4514_string()
             what = f"{held.path} was issued by {issuer!r}, which is in no CA file"
             raise Refused(what, host=held.host, advice=f"name that CA in `etcd.tls.ca`, or {FROM_ELSEWHERE}")
         ca, first_to_end = above[0], min(above, key=lambda one: one.expiry)
-        if needs.expires_soon(first_to_end, self._now):
-            what = ca_expiry(held, first_to_end, self._now)
-            if first_to_end.expiry <= self._now or (first_to_end.expiry <= held.leaf.expiry and not faulty):
-                raise Refused(what, host=held.host, advice=ROTATE_BY_HAND)
-            findings.warn(CERTIFICATES, what, held.host, ROTATE_BY_HAND)
         key = self._keys.of(ca)
-        if not (key and isinstance(key.public, rsa.RSAPublicKey | ec.EllipticCurvePublicKey)):
+        if not key:
             what = f"no usable RSA or ECDSA key of the CA {ca.common_name!r} was found to renew {held.path}"
             advice = f"put the CA's key on a member and name it in `etcd.ca_key`, or {FROM_ELSEWHERE}"
             raise Refused("; ".join([what, *self._keys.obstacles]), host=held.host, advice=advice)
@@ -115,7 +119,8 @@ class Issuer:
 
     @lazy
     def _keys(self) -> CaKeys:
-        return find_keys(self._cluster, self._holders)
+        places = [(holder.member.host, path) for holder in self._holders for path in holder.authorities]
+        return find_keys(self._cluster, places)
 
     @lazy
     def _start(self) -> datetime:
@@ -128,9 +133,22 @@ def slowest_clock(holders: Sequence[Holder]) -> datetime:
     return min(datetime.now(UTC), *(datetime.fromtimestamp(clock, UTC) for clock in clocks))
 
 
-def ca_expiry(held: Held, ca: Certificate, now: datetime) -> str:
+def ending_cas(holders: Sequence[Holder], replacements: Sequence[Replacement]) -> list[Refused]:
+    """Returns an error for each CA near its end on which the members rely once they are renewed."""
+    now, known = datetime.now(UTC), authorities_of(holders)
+    new_chains = {one.old: one.chain for one in replacements}
+    errors = {}
+    for holder in holders:
+        relied_on = [max(bundle, key=lambda ca: ca.expiry) for bundle in holder.authorities.values()]
+        for held in holder.held:
+            relied_on += needs.issuers(new_chains.get(held, held.chain), known)
+        for ca in relied_on:
+            if needs.expires_soon(ca, now):
+                errors[ca.parsed] = Refused(ca_expiry(ca, now), advice=ROTATE_BY_HAND)
+    return list(errors.values())
+
+
+def ca_expiry(ca: Certificate, now: datetime) -> str:
     tense = "expires" if ca.expiry > now else "expired"
-    return (
-        f"the CA {ca.common_name!r} itself {tense} at {ca.expiry:%Y-%m-%d %H:%M} UTC, "
-        f"and no renewal of {held.path} can outlast it"
-    )
+    when = f"{ca.expiry:%Y-%m-%d %H:%M} UTC"
+    return f"the CA {ca.common_name!r} itself {tense} at {when}, and no certificate can outlast it"

@@ -1,6 +1,6 @@
 """Reads and checks certificates that were made elsewhere, from FOLDER/HOST/ROLE.crt and ROLE.key."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,8 +8,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from etcdlift.base import BadFile, Refused, some
-from etcdlift.cluster import Findings
+from etcdlift.cluster import Findings, Member
+from etcdlift.cluster.access import has_no_users
 from etcdlift.cluster.checks import ROTATE_BY_HAND
+from etcdlift.config.admission import CERTIFICATE_USERS, admission
 from etcdlift.etcd.go_x509 import UNTRUSTED, Certificate, chain_faults, read_certificates
 from etcdlift.formats.text_file import MAX_BYTES
 from etcdlift.operations.preflight.tls_rules import CERTIFICATES
@@ -24,21 +26,28 @@ from etcdlift.operations.upkeep.certificates.successors import (
 )
 
 
-def read_supplied(folder: Path, holders: Sequence[Holder], findings: Findings) -> list[Replacement]:
+def read_supplied(
+    folder: Path, holders: Sequence[Holder], unreached: Collection[str | None], findings: Findings
+) -> list[Replacement]:
     """Returns a replacement for each file in the folder that differs from the host's."""
     everything = [held for holder in holders for held in holder.held]
     places = {folder / held.host / f"{held.roles[0]}.crt": held for held in everything}
     given, wanted = {*folder.glob("*/*.crt")}, some([place.relative_to(folder) for place in places])
     if not given & places.keys():
         raise Refused(f"{folder} holds no certificate to install", advice=f"name them {wanted}")
-    if unused := given - places.keys():
-        findings.warn(CERTIFICATES, f"{some(unused)} will not be used", advice=f"those are named {wanted}")
+    others = given - places.keys()
+    if unused := [path for path in others if path.stem != "ca" and path.parent.name not in unreached]:
+        what = f"{some(unused)} would not be installed"
+        advice = f"take them out of the folder, or name them {wanted}"
+        findings.fail("unused-certificates", what, advice=advice, waivable=True)
     read = (replacement_from(place, held) for place, held in places.items() if place in given)
     made = [one for one in read if one.text != one.old.text]
     _require_shared_keys_to_fit(everything, made)
     earliest = slowest_clock(holders)
+    members = {holder.member.name: holder.member for holder in holders}
     for one in made:
         check_supplied(one, authorities_of(holders), earliest, findings)
+        _check_name(one, members[one.old.host], findings)
     return made
 
 
@@ -93,9 +102,8 @@ def check_supplied(
         what = f"{name} is valid only from {start:%Y-%m-%d %H:%M} to {new.expiry:%Y-%m-%d %H:%M} UTC"
         findings.fail(CERTIFICATES, what, old.host, advice="issue it again, or set the hosts' clocks")
     for ca in needs.issuers(one.chain, authorities):
-        if needs.expires_soon(ca, now):
-            report = findings.warn if ca.expiry > now else findings.fail
-            report(CERTIFICATES, ca_expiry(old, ca, now), old.host, advice=ROTATE_BY_HAND)
+        if ca.expiry <= now:
+            findings.fail(CERTIFICATES, ca_expiry(ca, now), old.host, advice=ROTATE_BY_HAND)
     anchors = [ca for ca in needs.issuers(old.chain, authorities) if ca in authorities]
     if anchors and UNTRUSTED in chain_faults(one.chain, anchors, "serverAuth", needs.NEWEST):
         what = f"{name} is not from {anchors[-1].common_name!r}, the CA of the old one"
@@ -107,6 +115,12 @@ def check_supplied(
     if lost:
         what = f"{name} lacks {', '.join(lost)}, which the old one has"
         findings.fail(CERTIFICATES, what, old.host, advice="issue it again with that", waivable=True)
-    if new.common_name != old.leaf.common_name:
-        what = f"{name} has the CN {new.common_name!r} in place of {old.leaf.common_name!r}"
-        findings.warn(CERTIFICATES, what, old.host, "with auth on, etcd takes the CN for a user's name")
+
+
+def _check_name(one: Replacement, member: Member, findings: Findings) -> None:
+    """Fails if the certificate gets another CN, where etcd may take that for a user's name."""
+    old, new = one.old.leaf.common_name, one.chain[0].common_name
+    takes_cn = admission(member.launch.settings, member.launch.installed).takes_cn_as_user
+    if old != new and takes_cn and not has_no_users(member):
+        what = f"the new {one.old.path} has the CN {new!r} in place of {old!r}, and so names another user"
+        findings.fail(CERTIFICATE_USERS, what, member.name, advice="issue it with the old CN", waivable=True)

@@ -1,0 +1,34 @@
+from etcdlift.base import Refused, some
+from etcdlift.recovery.rollback import run_to_undo
+from etcdlift.report.outcome import Outcome
+from etcdlift.steps import locked_out
+from etcdlift.steps.member_restart import ConfigureEtcd
+from etcdlift.tasks.job import Job, step
+
+
+def locking_conversions(job: Job) -> list[ConfigureEtcd]:
+    """Returns those that lock us out, if this run may take them back. Raises Refused if only another may."""
+    record, flow = run_to_undo(job.cluster.journal), job.run.record.flow
+    found = locked_out.locking_conversions(job.cluster, record) if record and flow != "restore" else []
+    if record and found and flow != "rollback" and record is not job.run.record:
+        advice = "take that back with `etcdlift rollback`"
+        if record.state == "open":
+            advice = f"resume it with `etcdlift {record.flow}`, which lets them in again"
+        what = f"the {record.flow} run {record.id} set client-cert-auth, which has locked password users out"
+        raise Refused(what, advice=advice)
+    return found
+
+
+def let_passwords_in(job: Job, approved: bool) -> bool:
+    """Takes back the conversions that lock us out, and returns whether there were any."""
+    if found := locking_conversions(job):
+        hosts = some([change.host for change in found])
+        summary = f"Restart {hosts} on the old config, since client-cert-auth has locked password users out."
+        job.operator.approve(Outcome(summary), approved)
+        _take_back(job, found)
+    return bool(found)
+
+
+@step("Let password users in again")
+def _take_back(job: Job, conversions: list[ConfigureEtcd]) -> None:
+    locked_out.take_back(job.run, conversions)
