@@ -14,6 +14,7 @@ from etcdlift.steps import served
 from etcdlift.steps.client_state import look_at_clients
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import note_leases
+from etcdlift.tasks.locked_out import locking_conversions
 
 # These flows repair a member that differs, or work around it. No data is taken from such a member.
 _BESIDE_AN_ODD_MEMBER = ("backup", "restore", "replace-member", "remove-member", "renew-certs")
@@ -34,7 +35,8 @@ def open_run(job: Job) -> None:
         job.clients_before = look_at_clients(job.cluster)
         served.note_at_opening(job.run)
     note_leases(job)
-    if not loose_ends(job.run.record):  # else `resume_interrupted` does, once what was stopped runs again
+    # Otherwise `resume_interrupted` compares them, once they run again and let us in.
+    if not (locking_conversions(job) or loose_ends(job.run.record)):
         compare_members(job)
 
 

@@ -5,6 +5,7 @@ from etcdlift.report.migration import downtime_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.steps.run import Change
 from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.locked_out import let_passwords_in
 from etcdlift.tasks.opening import compare_members
 
 
@@ -18,6 +19,7 @@ def resume_interrupted(job: Job, approved: bool, ends: list[Change] | None = Non
         half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
         job.operator.approve(Outcome(summary, parts=[half_done]), approved)
         _settle(job, ends, before_undo)
+    if let_passwords_in(job, approved) or ends:
         job.cluster.forget_agreement()
         compare_members(job)
 

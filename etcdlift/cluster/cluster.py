@@ -77,8 +77,10 @@ class Cluster:
 
     def member_on(self, spec: EtcdHost) -> Member:
         """Returns a new Member for a host, which need not be one of `members`."""
-        self._all_members.append(Member(spec, self.host(spec), self.profile, self.credentials.etcd))
-        return self._all_members[-1]
+        member = Member(spec, self.host(spec), self.profile, self.credentials.etcd)
+        member.observer = self.observer
+        self._all_members.append(member)
+        return member
 
     def member(self, name: str | None) -> Member:
         for member in self.members:

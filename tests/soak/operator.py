@@ -144,7 +144,7 @@ class Operator:
                 self.story.append("the operator stops the watcher")
             elif isinstance(client, Writer) and f"/{client.name}" in said:
                 self._leave(client.name)
-        for check in re.findall("add (auth-leases|certificates|v2-members-api) to `waive`", said):
+        for check in re.findall("add (auth-guest|auth-leases|certificates|v2-members-api) to `waive`", said):
             with editing(self.lab) as document:
                 document["waive"] = [*document.get("waive", []), check]
             self.story.append(f"the operator waives {check}")
