@@ -86,7 +86,7 @@ def _vault(number: int, filler: str, ttl: int | None) -> Entry:
 
 
 def _coredns(number: int, filler: str, ttl: int | None) -> Entry:
-    record = _json(host=f"192.0.2.{number % 250 + 1}", text=filler)
+    record = _json(host=f"192.0.2.{number % 250 + 1}", ttl=30, text=filler)
     return Entry(f"/skydns/test/zone-{number // 1000}/host-{number}", record, ttl)
 
 

@@ -349,6 +349,8 @@ def test_a_daemon_started_by_the_users_commands_outlives_the_connection(log_in):
     assert not service.is_running()
     with pytest.raises(LiftError, match="could not start app: no licence"):
         service_on(log_in(manager=commands | {"start": "echo no licence; exit 1"}), "app").start()
+    with pytest.raises(LiftError, match=r"could not start app: bad token:<hidden>$"):
+        service_on(log_in(manager=commands | {"start": "echo bad token: hunter2; exit 1"}), "app").start()
 
 
 def test_a_command_that_ends_as_its_input_is_closed_does_not_drop_the_connection(log_in):

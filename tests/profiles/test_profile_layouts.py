@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.applications import add_client
 from tests.harness.cluster_file import set_section
-from tests.harness.stores import v3_store
+from tests.harness.stores import V2, v3_store
 
 pytestmark = pytest.mark.slow
 
@@ -35,3 +35,15 @@ def test_records_keep_their_names_values_and_mortality(make_lab, lift, profile):
     assert {key: (kv["value"].decode(), bool(kv.get("lease", 0))) for key, kv in v3_store(lab).items()} == {
         entry.key: (entry.value, bool(entry.ttl)) for entry in lab.seeded()
     }
+
+
+def test_an_expiring_dns_record_with_no_ttl_field_is_refused_until_that_is_waived(make_lab, lift):
+    lab = make_lab(members=1, tls=False, profile="coredns", keys=0)
+    V2(lab).put("/skydns/test/lasting", '{"host": "192.0.2.1"}')
+    V2(lab).put("/skydns/test/expiring", '{"host": "192.0.2.2"}', ttl=600)
+    findings = lift("preflight", lab.cluster_file, "--json", expect=2).json["findings"]
+    (error,) = [finding for finding in findings if finding["level"] == "error"]
+    assert error["check"] == "coredns-ttl"
+    assert "/skydns/test/expiring" in error["message"] and "lasting" not in error["message"]
+    set_section(lab, waive=["coredns-ttl"])
+    lift("preflight", lab.cluster_file)

@@ -9,10 +9,12 @@ from etcdlift.cluster import Client, Findings, Member, pick
 from etcdlift.cluster.endpoints import gateway_root
 from etcdlift.cluster.profile import ClusterView
 from etcdlift.etcd import gates
+from etcdlift.profiles._config import YamlConfig
 from etcdlift.profiles.patroni.scope import Scope, State, scopes_of
 
 _CHECK = "patroni"
 _LOGS_IN_FOR_LEASES = Release(4, 1, 1)
+_GATEWAY_LOGS_IN = (3, 3)
 # Patroni keeps the gateway's path that it chose at its start, which before etcd 3.3 is /v3alpha. It
 # chooses again only after a failed request, and never with `use_proxies` or `proxy`.
 V3ALPHA_GONE = (3, 4)
@@ -28,6 +30,8 @@ def check(cluster: ClusterView, findings: Findings) -> None:
     if moving := [scope for scope in scopes if not scope.on_v3]:
         findings.attempt_each(_CHECK, check_scope, moving)
         _check_units(cluster, findings)
+        leaving = [client for scope in moving for client in scope.clients.values()]
+        findings.attempt_each("patroni-settings", lambda c: _check_settings(cluster, c, findings), leaving)
         findings.attempt_each(
             "patroni-gateway", lambda member: _check_gateway(member, findings), cluster.members
         )
@@ -108,6 +112,41 @@ def objections(state: State, listed: set[str]) -> Iterator[tuple[str, str]]:
             yield "there is no leader", "wait until `patronictl list` shows one"
     if "failover" in state.entries and state.entries["failover"].value.strip("{} "):
         yield "a switchover or failover is pending", "let it finish, or cancel it with `patronictl flush`"
+
+
+def _check_settings(cluster: ClusterView, client: Client, findings: Findings) -> None:
+    """Fails where the renamed section would not bring this Patroni to v3, or not let it log in there."""
+    variables = _variables_of(client)
+    if for_v2 := [name for name in variables if name.startswith("PATRONI_ETCD_")]:
+        findings.fail(
+            "patroni-variables",
+            f"Patroni runs with {some(for_v2)}, which apply only to v2 and are not rewritten",
+            client.name,
+            advice="move them into the `etcd` section of its config, and restart it while it is paused",
+            waivable=True,
+        )
+    v3 = pick(cluster.members, leader=True).api.v3
+    if not v3.auth_enabled():
+        return
+    has_user = YamlConfig(client.config()).get("etcd", "username").value
+    if v3.status().release < _GATEWAY_LOGS_IN:
+        what = "v3 auth is on, and Patroni cannot log in to an etcd before 3.3"
+        advice = "leave its keys on v2 until `etcdlift upgrade --to 3.3` is done, and move them then"
+        findings.fail("patroni-login", what, advice=advice, waivable=True)
+    elif not (has_user or "PATRONI_ETCD3_USERNAME" in variables):
+        what = "v3 auth is on, and Patroni has no user. The gateway takes no certificate's name for one"
+        advice = "set `username` and `password` in the `etcd` section of its config"
+        findings.fail("patroni-login", what, client.name, advice=advice, waivable=True)
+
+
+def _variables_of(client: Client) -> list[str]:
+    """Returns the names of the running Patroni's own variables. Their values stay on the host."""
+    names: list[str] = []
+    for service in client.services:
+        if pid := service.pid():
+            script = f"grep -zo '^PATRONI_[A-Z0-9_]*' /proc/{pid}/environ | tr '\\0' ' '"
+            names += client.host.run(script, "read the names of Patroni's variables").text.split()
+    return names
 
 
 def _check_units(cluster: ClusterView, findings: Findings) -> None:
