@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from etcdlift.base import LiftError, each
 from etcdlift.cluster.client import Client
+from etcdlift.cluster.cluster import Cluster
 from etcdlift.state.journal import Migration
 
 
@@ -30,6 +31,12 @@ def clients_of(wave: Migration | None, listed: Sequence[Client]) -> list[Client]
         return list(listed)
     found = each(lambda client: wave_of(client, wave), listed)
     return [client for client, own in zip(listed, found, strict=True) if own is wave]
+
+
+def clients_moved_by(wave: Migration, cluster: Cluster) -> list[Client]:
+    """Returns the listed clients of one of the journal's waves, also those that were added since."""
+    latest = cluster.journal.migration or wave
+    return [client for client in cluster.clients if wave_of(client, latest) is wave]
 
 
 def uses_v3(client: Client, state: Migration | None, other: Migration | None = None) -> bool:

@@ -6,18 +6,23 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from etcdlift.base import LiftError, Refused, to_bytes
+from etcdlift.base.names import covers
 from etcdlift.base.path_set import PathSet, common
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Layout, Rule
+from etcdlift.cluster.waves import clients_moved_by
 from etcdlift.spec.migration import FENCES, MigrationSpec, Policy, PrefixPolicy, TtlRule
+from etcdlift.state.journal import Migration
 
 T = TypeVar("T")
 Fate = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
 _COPY = PrefixPolicy(prefix="/", policy="copy")
+_VAULT = PrefixPolicy(prefix="/", policy="transform", transform="vault")
 
 
 class Form(NamedTuple):
@@ -53,15 +58,17 @@ def _longest_first(choices: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
     return sorted(choices, key=lambda choice: (-len(segments(choice[0])), choice[0].count("*")))
 
 
-def _only_within(scope: PathSet, prefixes: Sequence[PrefixPolicy]) -> Iterator[PrefixPolicy]:
-    """Yields the policies in their order, cut down to `scope`, with `leave` for all other paths."""
+def _only_within(
+    scope: PathSet, prefixes: Sequence[PrefixPolicy], elsewhere: Policy = "leave"
+) -> Iterator[PrefixPolicy]:
+    """Yields the policies in their order, cut down to `scope`, with `elsewhere` for all other paths."""
     for part, inside in scope.complete:
         if inside:
             for entry in (*prefixes, _COPY):
                 if prefix := common(part, entry.prefix):
                     yield entry.model_copy(update={"prefix": prefix})
         else:
-            yield PrefixPolicy(prefix=part, policy="leave")
+            yield PrefixPolicy(prefix=part, policy=elsewhere)
         if part == "/":
             return
 
@@ -75,18 +82,45 @@ class Policies:
         entries = _longest_first([(p.prefix, p) for p in spec.prefixes if kept_out.of(p.prefix)])
         others = (p for p in (*spec.prefixes, *layout.prefixes) if not kept_out.of(p.prefix))
         entries += _longest_first([(p.prefix, p) for p in others])
-        self.prefixes = [entry for _, entry in entries]  # the first that covers a path holds
+        self._set_prefixes(entry for _, entry in entries)
         if scope is not None and ~scope:
-            self.prefixes = list(_only_within(scope, self.prefixes))
-        self._prefixes = _FirstMatch([(entry.prefix, entry) for entry in self.prefixes])
+            self._set_prefixes(_only_within(scope, self.prefixes))
         rules = {rule.spec.prefix: rule for rule in layout.rules}
         rules |= {rule.prefix: Rule(rule, "the cluster file", rule.ttl) for rule in spec.ttl_rules}
         self.rules = list(rules.values())
         self._rules = _FirstMatch(_longest_first(list(rules.items())))
+
+    def _set_prefixes(self, prefixes: Iterable[PrefixPolicy]) -> None:
+        self.prefixes = list(prefixes)  # the first that covers a path holds
+        self._prefixes = _FirstMatch([(entry.prefix, entry) for entry in self.prefixes])
         self.left = [entry.prefix for entry in self.prefixes if entry.policy == "leave"]
 
-    def within(self, scope: PathSet) -> "Policies":
-        return Policies(self._layout, self._spec, scope)
+    def within(self, scope: PathSet, elsewhere: Policy = "leave") -> "Policies":
+        """Returns these policies for the paths in `scope`, and the policy `elsewhere` for all others."""
+        narrowed = copy(self)
+        if ~scope:
+            narrowed._set_prefixes(_only_within(scope, self.prefixes, elsewhere))
+        return narrowed
+
+    def as_named_by(self, wave: Migration) -> "Policies":
+        """Returns policies that move every path, to the v3 name and value that this wave gave it."""
+        if wave.transformed is None:  # an older journal lacks it, so the cluster file has to tell
+            moving = [entry for entry in self._spec.prefixes if entry.policy not in ("skip", "leave")]
+            layout = Layout(tuple(entry for entry in self._layout.prefixes if entry.policy != "skip"))
+            in_file = Policies(layout, self._spec.model_copy(update={"prefixes": moving}))
+            transformed = in_file.with_policy("transform")
+        else:
+            transformed = PathSet(wave.transformed)
+        named = copy(self)
+        named._set_prefixes(_only_within(transformed, [_VAULT], "copy"))
+        return named
+
+    def as_moved_by(self, wave: Migration) -> "Policies":
+        """Returns the policies that the journal records for this wave. The TTL rules are today's."""
+        not_skipped = ~PathSet(wave.skipped)
+        if wave.clients is None:  # the first release recorded neither the clients nor what was skipped
+            not_skipped &= ~self.with_policy("skip")
+        return self.as_named_by(wave).within(not_skipped, "skip").within(wave.scope)
 
     def with_policy(self, policy: Policy) -> PathSet:
         return PathSet((entry.prefix, entry.policy == policy) for entry in self.prefixes)
@@ -150,6 +184,32 @@ def read_policies(cluster: Cluster) -> Policies:
     return Policies(
         _joined([_agreed_layout(application, spec) for application in cluster.applications]), spec
     )
+
+
+def policies_after(cluster: Cluster, wave: Migration) -> Policies:
+    """Returns the policies by which a wave is judged after its cut-over.
+
+    They are the journal's, apart from the prefixes that the operator has taken out of the wave since.
+    """
+    policies = Policies(first_layout(cluster.applications), cluster.spec.migration).as_moved_by(wave)
+    for entry in taken_out_of(cluster, wave):
+        policies = policies.within(~PathSet([(entry.prefix, True)]), entry.policy)
+    return policies
+
+
+def taken_out_of(cluster: Cluster, wave: Migration) -> list[PrefixPolicy]:
+    """Returns the cluster file's `leave` and `skip` entries for paths that were part of the wave.
+
+    One that covers a prefix of the wave's own clients is left out, since those use v3 whatever it says.
+    """
+    moved = wave.scope & ~PathSet(wave.skipped)
+    staying = (entry for entry in cluster.spec.migration.prefixes if entry.policy in ("skip", "leave"))
+    entries = [entry for entry in staying if moved & PathSet([(entry.prefix, True)])]
+    in_use: list[str] = []
+    for client in clients_moved_by(wave, cluster) if entries else ():
+        with suppress(LiftError):  # its host may be down
+            in_use += client.owned_prefixes()
+    return [entry for entry in entries if not any(covers(entry.prefix, prefix) for prefix in in_use)]
 
 
 def _joined(layouts: Sequence[Layout]) -> Layout:

@@ -26,14 +26,20 @@ _LARGEST_FORM = (10 << 20) - 1000  # Go reads no larger form
 
 
 class Claims:
-    def __init__(self, wave: Migration, policies: Policies, prefixes: Sequence[str]) -> None:
-        """`policies` are the cluster's, and `prefixes` those that the wave's applications call their own."""
+    def __init__(
+        self, wave: Migration, policies: Policies, prefixes: Sequence[str], kept_out: Sequence[str] = ()
+    ) -> None:
+        """`policies` are the cluster's, and `prefixes` those that the wave's applications call their own.
+
+        Keys under the prefixes `kept_out` stay in v3.
+        """
         assert wave.seal
         self.cut_at = wave.seal.revision
+        self._as_moved = policies.as_moved_by(wave).within(~PathSet((prefix, True) for prefix in kept_out))
         # What the wave skipped has no copy, so its absence from v3 is no delete.
-        self.policies = policies.within(wave.scope & ~PathSet(wave.skipped))
+        self.policies = self._as_moved.within(~PathSet(wave.skipped))
         self._wave, self._ledger, self._shared = wave, Ledger(wave), set(wave.shared)
-        self._scope, self._unscoped, self._prefixes = wave.scope, policies, prefixes
+        self._prefixes = prefixes
         self.roots = set(wave.roots)  # the outermost directories that moved
 
     def of(self, kv: Any) -> Claim:
@@ -41,7 +47,7 @@ class Claims:
         key = to_text(kv.key)
         entry = self.policies.policy(key)
         if entry.policy in ("skip", "leave"):
-            skipped = key in self._scope and self._unscoped.policy(key).policy == "skip"
+            skipped = self._as_moved.policy(key).policy == "skip"
             is_new = kv.create_revision > self.cut_at
             return "lock" if skipped and kv.lease and is_new and self._is_declared(key) else "other"
         if entry.transform and kv.lease and key.endswith(f"/{kv.lease:x}"):
