@@ -1,17 +1,19 @@
 from contextlib import ExitStack
 
+from etcdlift.backup.losses import saving_writes
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.way_back.rolling import can_roll
 from etcdlift.operations.way_back.turn import Turn
 from etcdlift.recovery import keep_writes as keeping
 from etcdlift.recovery.keep_writes import KeepPlan
+from etcdlift.recovery.rollback import member_with_later_writes
 from etcdlift.report.keep_writes import proposal, waves_on_v3
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.recovery import rollback_proposal, rolled_back
 from etcdlift.state.journal import RunRecord
 from etcdlift.tasks import keep_writes as back
-from etcdlift.tasks.backup import back_up, back_up_later_writes
+from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.hops import renew_leases
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.resume import resume_interrupted
@@ -46,10 +48,11 @@ def _undo(job: Job, approved: bool) -> None:
         job.outcome = rolled_back(None)
         return
     job.operator.approve(rollback_proposal(plan), approved)
-    if plan.discards:
-        back_up(job, reuse=True)
-    else:
-        back_up_later_writes(job)
+    # This shows that a backup can be taken. What is written after it is saved once the clients have stopped.
+    source = None if plan.discards else member_with_later_writes(job.run)
+    if plan.discards or source:
+        with saving_writes(job.run):
+            back_up(job, reuse=True, source=source)
     with job.run.uninterrupted():
         for change in plan.changes:
             undo_change(job, plan.record, change)

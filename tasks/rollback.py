@@ -1,12 +1,14 @@
+from etcdlift.backup.losses import saved_in
 from etcdlift.base import counted
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.recovery import rollback
 from etcdlift.recovery.rollback import Rollback
 from etcdlift.report.changes import in_words
+from etcdlift.report.losses import discarded_data
 from etcdlift.report.recovery import left_in_v3, rolled_back
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.run import Change
-from etcdlift.steps.stop_writers import discarded
+from etcdlift.steps.stop_writers import access_changed, discarded
 from etcdlift.tasks.job import Job, step
 
 
@@ -39,4 +41,5 @@ def close_rollback(job: Job, record: RunRecord) -> None:
     rollback.close(job.run, record)
     result = rolled_back(record.id, discarded(job.run.record))
     job.outcome.absorb(result)
+    job.outcome.absorb(discarded_data(saved_in(job.run.record), access_changed(job.run.record)))
     job.outcome.summary = result.summary

@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from etcdlift.base import LiftError, Stopped, attempt_each
+from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.cluster.quorum import pick
 from etcdlift.etcd import records
-from etcdlift.etcd.lease_ids import share_a_deadline
-from etcdlift.etcd.v3 import Compacted
+from etcdlift.etcd.lease_ids import deadline_of, has_deadline, share_a_deadline
+from etcdlift.etcd.v3 import V3, Compacted
 from etcdlift.etcd.wal import WalReader
+
+R = TypeVar("R")
+_CLOCK_ERROR = 2  # seconds
 
 
 @dataclass(frozen=True)
@@ -48,25 +53,55 @@ def v3_writes_since(
     """Counts the later revisions that wrote a key which `counts`, or all if the history is compacted.
 
     Revisions in which leases merely ran out, or in which we renewed them after restarts, are no loss.
+    Only the ids of our own leases show whether one was revoked instead. For others, see `ended_leases`.
     """
-    v3 = pick(cluster.members, leader=True).api.v3
+    leader = pick(cluster.members, leader=True)
+    v3 = leader.api.v3
     now = v3.revision()
     if now < revision:
         return Unknown(f"the v3 revision has gone back from {revision} to {now}")
-    written: set[int] = set()
-    deleted: dict[int, set[int]] = {}  # revisions by the lease of the key that they deleted
     try:
-        for event in v3.history(revision, now, previous=True):
-            old, new = event.prev_kv, event.kv
-            if counts(new.key) and not (old.value == new.value and share_a_deadline(old.lease, new.lease)):
-                lease = event.prev_kv.lease if event.type == event.DELETE else 0
-                (deleted.setdefault(lease, set()) if lease else written).add(event.kv.mod_revision)
+        written, ended = _read_history(v3, revision, now, counts)
     except Compacted:
         return now - revision
-    for revisions, left in zip(deleted.values(), v3.leases_left(deleted), strict=True):
+    if ours := [lease for lease in ended if has_deadline(lease)]:
+        clock = ServerClock(leader.host).now()
+        for lease in ours:
+            if deadline_of(lease) > clock + _CLOCK_ERROR:  # so a client has revoked it
+                written |= ended[lease]
+    return len(written)
+
+
+def ended_leases(cluster: Cluster, revision: int) -> dict[int, set[int]]:
+    """Returns the leases that have ended since, each with the revisions that deleted its keys.
+
+    It returns none if the history is compacted, since `v3_writes_since` then counts every revision.
+    """
+    v3 = pick(cluster.members, leader=True).api.v3
+    try:
+        return _read_history(v3, revision, v3.revision(), lambda _: True)[1]
+    except Compacted:
+        return {}
+
+
+def _read_history(
+    v3: V3, after: int, through: int, counts: Callable[[bytes], bool]
+) -> tuple[set[int], dict[int, set[int]]]:
+    """Returns the revisions that clients surely wrote, and those that deleted each ended lease's keys."""
+    written: set[int] = set()
+    deleted: dict[int, set[int]] = {}  # revisions by the lease of the key that they deleted
+    for event in v3.history(after, through, previous=True):
+        old, new = event.prev_kv, event.kv
+        if counts(new.key) and not (old.value == new.value and share_a_deadline(old.lease, new.lease)):
+            lease = event.prev_kv.lease if event.type == event.DELETE else 0
+            (deleted.setdefault(lease, set()) if lease else written).add(event.kv.mod_revision)
+    ended = {}
+    for (lease, revisions), left in zip(deleted.items(), v3.leases_left(deleted), strict=True):
         if left:
             written |= revisions
-    return len(written)
+        else:
+            ended[lease] = revisions
+    return written, ended
 
 
 def v2_writes_since(
@@ -77,30 +112,51 @@ def v2_writes_since(
     The v2 index also counts expiries and restarts, so it can only show that there was no write at all.
     """
 
-    def count(member: Member) -> int:
-        # From one entry earlier, to tell a log with nothing new from one that does not reach that far.
-        log = WalReader(member.host, member.launch.wal_dir, max(0, raft_index - 1))
-        requests = (records.v2_request(entry) for entry in log.entries() if entry.index > raft_index)
+    def count(entries: Iterable[Any]) -> int:
+        requests = filter(None, map(records.v2_request, entries))
         paths = (
-            records.written_v2_path(request)
-            for request in requests
-            if request and not records.sets_a_fence(request)
+            records.written_v2_path(request) for request in requests if not records.sets_a_fence(request)
         )
-        writes = sum(1 for path in paths if path and counts(path))
-        if log.last_index < raft_index:
-            raise LiftError(f"etcd's log ends before entry {raft_index}", host=member.name)
-        return writes
+        return sum(1 for path in paths if path and counts(path))
 
-    results = attempt_each(count, cluster.members)
-    sums = [found for found in results if isinstance(found, int)]
-    if len(sums) > len(cluster.members) // 2:
+    sums = _from_logs(cluster, raft_index, count)
+    if not isinstance(sums, LiftError):
         return max(sums)
     with suppress(LiftError):
         leader = pick(cluster.members, leader=True)
         if v2_index and serves_v2(leader) and leader.api.v2.index() == v2_index:
             return 0
-    fault = next(found for found in results if isinstance(found, LiftError))
-    return Unknown(f"too few members have a whole log to count v2 writes in ({fault.headline})")
+    return Unknown(f"too few members have a whole log to count v2 writes in ({sums.headline})")
+
+
+def access_writes_since(cluster: Cluster, raft_index: int) -> list[str] | Unknown:
+    """Names the user, role or auth switch of each change past `raft_index`, failed ones too."""
+
+    def names(entries: Iterable[Any]) -> list[str]:
+        return list(filter(None, map(records.changed_access, entries)))
+
+    found = _from_logs(cluster, raft_index, names)
+    if isinstance(found, LiftError):
+        return Unknown(f"too few members have a whole log to look for changes of users in ({found.headline})")
+    return max(found, key=len)
+
+
+def _from_logs(cluster: Cluster, after: int, read: Callable[[Iterable[Any]], R]) -> list[R] | LiftError:
+    """Returns what `read` makes of each log's later entries, or an error unless a majority has them all."""
+
+    def of_member(member: Member) -> R:
+        # From one entry earlier, to tell a log with nothing new from one that does not reach that far.
+        log = WalReader(member.host, member.launch.wal_dir, max(0, after - 1))
+        result = read(entry for entry in log.entries() if entry.index > after)
+        if log.last_index < after:
+            raise LiftError(f"etcd's log ends before entry {after}", host=member.name)
+        return result
+
+    results = attempt_each(of_member, cluster.members)
+    whole = [found for found in results if not isinstance(found, LiftError)]
+    if len(whole) > len(cluster.members) // 2:
+        return whole
+    return next(found for found in results if isinstance(found, LiftError))
 
 
 @dataclass
@@ -111,7 +167,9 @@ class _Log:
 
     def read(self) -> None:
         for entry in self.reader.entries():
-            if request := records.v2_request(entry):
+            if records.changed_access(entry):
+                self.v3.add(entry.index)  # it counts also where v2's keys do not
+            elif request := records.v2_request(entry):
                 if records.written_v2_path(request) and not records.sets_a_fence(request):
                     self.v2.add(entry.index)
             elif records.writes_v3_keys(entry):

@@ -19,10 +19,13 @@ from etcdlift.operations.repair.purge import PurgeV2, moved_wave
 from etcdlift.operations.upgrade.late_leases import RenewLeases
 from etcdlift.operations.way_back import checks
 from etcdlift.operations.way_back.carry import Carry, CarryBack
+from etcdlift.operations.way_back.clients import check_listed, include_added
 from etcdlift.operations.way_back.downgrade import old_members
 from etcdlift.operations.way_back.turn import Turn, renumber_waves
+from etcdlift.operations.way_back.v3_watchers import check_v3_watchers
 from etcdlift.recovery import rollback
 from etcdlift.recovery.kinds import changes_of, loose_ends
+from etcdlift.recovery.rollback import wave_moved_by
 from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps import stage_data
 from etcdlift.steps.client_api import ClientConfig
@@ -83,7 +86,7 @@ def run_to_undo(run: Run) -> RunRecord | None:
     if (number := target.get("wave")) is not None:
         return _run_of_wave(journal, moved_wave(journal, number))
     record = rollback.run_to_undo(journal, _PASSED_OVER)
-    return record if record and (upgrades_in(record) or _wave_of(journal, record)) else None
+    return record if record and (upgrades_in(record) or wave_moved_by(journal, record)) else None
 
 
 def ends_to_settle(run: Run) -> list[Change]:
@@ -101,6 +104,7 @@ def interrupted_undos(run: Run, record: RunRecord) -> list[Change]:
 def plan(run: Run, record: RunRecord) -> KeepPlan:
     """Raises Refused, with nothing stopped, if the data or a config cannot go back."""
     cluster, findings = run.cluster, Findings(run.spec.waive)
+    rollback.forget_removed_members(run, record)
     changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
     result = KeepPlan(record, findings, [change for change in changes if not _moved_data(change)])
     if turn := run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
@@ -108,7 +112,9 @@ def plan(run: Run, record: RunRecord) -> KeepPlan:
         return result
     check_cluster(cluster, findings, any_count=True)
     findings.require_none()
-    result.wave = _wave_of(run.journal, record)
+    result.wave = wave_moved_by(run.journal, record)
+    check_listed(cluster, record, result.wave, findings)
+    findings.require_none()
     edits = [c for c in record.all_of(EditsFiles) if c in result.changes or isinstance(c, ClientConfig)]
     risks, result.kept_edits = rollback.look_at_files(cluster, edits)
     restarts = rollback.unsafe_restarts(cluster, record) if result.changes else []
@@ -124,12 +130,13 @@ def plan(run: Run, record: RunRecord) -> KeepPlan:
 def begin(run: Run, record: RunRecord) -> None:
     """Ties the rollback to this run, from its first change on."""
     run.record.target["run"] = record.id
+    include_added(run.cluster, record, wave_moved_by(run.journal, record))
 
 
 def carry_for(run: Run, plan: KeepPlan) -> Carry:
     """Returns the plan's own. Where hops were to be undone first, it looks at both stores again."""
     if not plan.carry:
-        plan.wave, plan.findings = _wave_of(run.journal, plan.record), Findings(run.spec.waive)
+        plan.wave, plan.findings = wave_moved_by(run.journal, plan.record), Findings(run.spec.waive)
         assert plan.wave
         _check_wave(run, plan, plan.wave, after_hops=False)
         plan.findings.require_none()
@@ -194,7 +201,7 @@ def offering_both(run: Run) -> Iterator[None]:
         elif not record or record.flow != "upgrade":
             if run.record.keeps_writes and isinstance(refusal, WouldDiscard):
                 refusal.advice = f"--keep-writes can undo only an upgrade; {refusal.advice}"
-        elif upgrades_in(record) or _wave_of(run.journal, record):
+        elif upgrades_in(record) or wave_moved_by(run.journal, record):
             if isinstance(refusal, WouldDiscard):
                 refusal.advice = _BOTH
             elif record is not rollback.run_to_undo(run.journal) or record.find(PurgeV2):
@@ -210,14 +217,10 @@ def _moved_data(change: Change) -> bool:
     return isinstance(change, Copy | MigrationDowntime | ClientConfig | CutOver) or change.key == rebuild.KEY
 
 
-def _wave_of(journal: Journal, record: RunRecord) -> Migration | None:
-    """Returns the wave that this run cut over, if it did."""
-    copy = next(iter(record.all_of(Copy)), None) if record.find(CutOver) else None
-    return next((wave for wave in journal.moved_waves if copy and wave.number == copy.wave), None)
-
-
 def _run_of_wave(journal: Journal, wave: Migration) -> RunRecord:
-    runs = (r for r in reversed(journal.runs) if r.state != "rolled-back" and _wave_of(journal, r) is wave)
+    runs = (
+        r for r in reversed(journal.runs) if r.state != "rolled-back" and wave_moved_by(journal, r) is wave
+    )
     if not (record := next(runs, None)):
         advice = f"use `etcdlift restore` with {wave.backup or 'a backup from before it'}"
         raise Refused(f"the journal no longer has the run that moved wave {wave.number}", advice=advice)
@@ -251,9 +254,10 @@ def _check_wave(run: Run, plan: KeepPlan, wave: Migration, *, after_hops: bool) 
     carry = Carry(run, plan.record, wave)
     due = carry.look(v2=not off)
     checks.check_clients(carry, plan.findings)
+    check_v3_watchers(run.cluster, carry.clients, plan.findings)
     checks.check_ownership(carry, plan.findings)
     if not off:
         plan.due = due
-        plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(run.cluster, plan.findings))
+        plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(carry, plan.findings))
         checks.check_revisions(carry, plan.findings)
     plan.carry = None if after_hops else carry  # a restore begins a new log

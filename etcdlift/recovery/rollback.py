@@ -5,22 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from etcdlift.backup.losses import besides_keys, stop_and_save
 from etcdlift.base import AtRisk, LiftError, Refused, each, require_proof
 from etcdlift.base.proof import NotProved
-from etcdlift.cluster import Cluster, Member, differences, has_quorum
+from etcdlift.cluster import Cluster, Findings, Member, differences, has_quorum
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.quorum import probe_each, require_ready
 from etcdlift.cluster.write_counts import Count, most
 from etcdlift.operations.hops.member_upgrade import require_rewindable
-from etcdlift.operations.migration.cutover import MigrationDowntime, moving_clients
+from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime, moving_clients
+from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.way_back.clients import check_listed, include_added, include_running
+from etcdlift.operations.way_back.v3_watchers import check_v3_watchers, require_no_v3_watchers
 from etcdlift.recovery.kinds import changes_of, loose_ends
-from etcdlift.state.journal import ROUTINE, Journal, RunRecord
+from etcdlift.state.journal import REPAIRS, ROUTINE, Journal, Migration, RunRecord
 from etcdlift.steps.downtime import Downtime
 from etcdlift.steps.edit_files import EditsFiles, preview_reverts
-from etcdlift.steps.member_restart import Restart
+from etcdlift.steps.member_restart import Restart, TidyConfig
 from etcdlift.steps.members import new_cluster_risk
 from etcdlift.steps.run import REMEDIES, Change, Run
-from etcdlift.steps.stop_writers import Undo, WouldDiscard, require_allowed, stop_writers
+from etcdlift.steps.stop_writers import Undo, WouldHarm, access_changed, require_allowed
 from etcdlift.steps.swap_data import SwapData
 
 
@@ -28,7 +32,7 @@ from etcdlift.steps.swap_data import SwapData
 class Rollback:
     record: RunRecord
     discards: Count = 0
-    outages: Sequence[str] = ()  # what stops
+    outages: Sequence[str] = ()  # what stops, and how access changes
     kept_edits: Sequence[tuple[str, str]] = ()  # host and path of each file whose later edit by hand is kept
 
     @property
@@ -45,8 +49,26 @@ def run_to_undo(journal: Journal, passing_over: Sequence[str] = ()) -> RunRecord
         # One that ended later has built on the open one's files, unless it only repaired a member.
         harmless = (*REMEDIES, *ROUTINE)
         return next(r for r in runs if r.state == "open" or (r.state == "done" and r.flow not in harmless))
-    last = next((record for record in runs if record.flow not in ROUTINE), None)
-    return last if last and last.state == "done" else None
+    last = next((record for record in runs if record.flow not in (*ROUTINE, *REPAIRS)), None)
+    if last and last.state == "done":
+        return last
+    # With nothing before it to undo, a repair is what the operator means, and is refused.
+    repair = next((record for record in runs if record.flow not in ROUTINE), None)
+    return repair if repair and repair.state == "done" else None
+
+
+def forget_removed_members(run: Run, record: RunRecord) -> None:
+    """Takes the run's changes to a member that has been removed since as undone. Nothing runs there."""
+    members = {member.name for member in run.members}
+    for change in record.standing:
+        if isinstance(change, Restart | TidyConfig) and change.host not in members:
+            change.state = "undone"
+
+
+def wave_moved_by(journal: Journal, record: RunRecord) -> Migration | None:
+    """Returns the wave that this run cut over, if it did."""
+    copy = next(iter(record.all_of(Copy)), None) if record.find(CutOver) else None
+    return next((wave for wave in journal.moved_waves if copy and wave.number == copy.wave), None)
 
 
 def plan(run: Run) -> Rollback | None:
@@ -60,24 +82,37 @@ def plan(run: Run) -> Rollback | None:
             advice="start etcd and run this again, or use `etcdlift restore`",
         )
     if final := [c for c in record.standing if not (isinstance(c, Change) and c.can_be_undone)]:
-        raise Refused(
-            f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}",
-            advice=f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}",
-        )
+        advice = f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}"
+        if record.flow in REPAIRS and record.state == "open":
+            advice = f"finish it with `etcdlift {record.flow}`; a rollback then undoes the run before it"
+        what = f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}"
+        raise Refused(what, advice=advice)
+    forget_removed_members(run, record)
     if _is_half_undone(run):
         return Rollback(record)
+    _require_clients_can_follow(run, record)
     risks, kept_edits = look_at_files(run.cluster, record.all_of(EditsFiles))
     require_proof("roll back", lambda: risks + unsafe_restarts(run.cluster, record) + _at_risk(run, record))
     require_rewindable(run, record)
     try:
         require_allowed(run, discards := _discards(run, record))
-    except WouldDiscard:
+    except WouldHarm:
         if run.record.all_of(Undo) and _can_give_up(run):
             _give_up(run, record, "open")
             run.save()
         raise
     outages = (change.outage(run) for change in reversed(changes_of(record)))
-    return Rollback(record, discards, list(filter(None, dict.fromkeys(outages))), kept_edits)
+    access = [f"Access changes: {change}." for change in access_changed(run.record)]
+    return Rollback(record, discards, [*filter(None, dict.fromkeys(outages)), *access], kept_edits)
+
+
+def _require_clients_can_follow(run: Run, record: RunRecord) -> None:
+    findings = Findings(run.spec.waive)
+    wave = wave_moved_by(run.journal, record)
+    check_listed(run.cluster, record, wave, findings)
+    if wave:
+        check_v3_watchers(run.cluster, moving_clients(run), findings)
+    findings.require_none()
 
 
 def ends_to_settle(journal: Journal) -> list[Change]:
@@ -103,14 +138,16 @@ def undo(run: Run, record: RunRecord, change: Change) -> None:
     before, record.state = record.state, "rolling-back"
     can_give_up = _can_give_up(run)
     with run.change(Undo(host=change.host, key=f"{change.number} {change.kind}")) as own:
-        refusals: tuple[type[Refused], ...] = (WouldDiscard, NotProved)
+        refusals: tuple[type[Refused], ...] = (WouldHarm, NotProved)
         try:
             if change.undo_stops_writers and not (isinstance(change, SwapData) and change.state == "started"):
                 clients = moving_clients(run) if record.flow == "upgrade" else run.clients
                 own.running = running_services(clients) if own.running is None else own.running
+                include_running(record, own.running)
+                include_added(run.cluster, record, wave_moved_by(run.journal, record))
                 run.save()
                 _stop_writers(run, record, Downtime(run, own.running if can_give_up else {}, clients))
-            refusals = (WouldDiscard,)
+            refusals = (WouldHarm,)
             change.undo(run)
         except Refused as refusal:
             if can_give_up and isinstance(refusal, refusals):
@@ -161,7 +198,11 @@ def _is_half_undone(run: Run) -> bool:
 
 
 def _discards(run: Run, record: RunRecord) -> Count:
-    return most(change.discards(run) for change in changes_of(record))
+    def lost_by(change: Change) -> Count:
+        writes = change.discards(run)
+        return writes + besides_keys(run, record, change) if isinstance(change, SwapData) else writes
+
+    return most(map(lost_by, changes_of(record)))
 
 
 def _at_risk(run: Run, record: RunRecord) -> list[AtRisk]:
@@ -188,10 +229,12 @@ def unsafe_restarts(cluster: Cluster, record: RunRecord) -> list[AtRisk]:
 def _stop_writers(run: Run, record: RunRecord, downtime: Downtime) -> None:
     def count_writes() -> Count:
         require_proof("roll back", lambda: _at_risk(run, record))
+        if record.find(CutOver):
+            require_no_v3_watchers(run.cluster, downtime.clients)
         return _discards(run, record)
 
     swap = next((c for c in reversed(record.all_of(SwapData)) if c.state == "done"), None)
-    stop_writers(run, downtime, count_writes, swap.key if swap else None)
+    stop_and_save(run, downtime, count_writes, swap.key if swap else None)
 
 
 def needed_backups(journal: Journal) -> dict[str, str]:

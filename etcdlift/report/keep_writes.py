@@ -1,8 +1,8 @@
 """Words a rollback that keeps writes, and the way back that a migration's plan leaves."""
 
-from etcdlift.base import counted, printable, some
+from etcdlift.base import Release, counted, printable, some
 from etcdlift.cluster.client import Client, ConfigFile
-from etcdlift.etcd.gates import ROLLING_DOWNGRADE, name_of
+from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.way_back.carry import Carry
@@ -48,9 +48,8 @@ def _will_store_json(client: Client) -> bool:
 def proposal(plan: KeepPlan, cluster_size: int) -> Outcome:
     effects = []
     if old := plan.old_release:
-        rolling = [
-            c for c in plan.changes if isinstance(c, UpgradeEtcd) and c.key >= name_of(ROLLING_DOWNGRADE)
-        ]
+        hops = (change.key for change in plan.changes if isinstance(change, UpgradeEtcd))
+        rolling = any(Release.parse(minor).series >= ROLLING_DOWNGRADE for minor in hops)
         if rolling:
             effects.append("etcd's rolling downgrade takes back each hop to 3.6 or later, with no outage.")
             effects.append("That has been run only on builds from source, and not on upstream's binaries.")

@@ -1,6 +1,6 @@
 """Stops what writes to etcd before an undo, and counts the writes. Until then a rollback can be refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from etcdlift.base import LiftError, Refused, Stopped, counted, each
@@ -14,21 +14,38 @@ from etcdlift.steps.downtime import Downtime
 from etcdlift.steps.run import Change, Run
 
 
-class WouldDiscard(Refused):
-    def __init__(self, writes: Count) -> None:
+class WouldHarm(Refused):
+    """A rollback is refused while it can still be given up."""
+
+
+class WouldDiscard(WouldHarm):
+    def __init__(self, writes: Count, access: Sequence[str] = ()) -> None:
         what = f"clients have written since: going back would lose {counted(writes, 'revision')}"
         if isinstance(writes, Unknown):
             what = (
                 f"going back may lose {counted(writes, 'revision')} that clients wrote, since {writes.cause}"
             )
+        if access:
+            what += f", and change who has access: {'; '.join(access)}"
         super().__init__(what, advice="to lose them, run `etcdlift rollback` with --discard-writes")
         self.details["discarded_writes"] = to_json(writes)
+
+
+def note_access(run: Run, changes: Sequence[str]) -> None:
+    """Records, in words, how this rollback changes who has access."""
+    if changes:
+        run.record.target["replaces_access"] = list(dict.fromkeys([*access_changed(run.record), *changes]))
+
+
+def access_changed(record: RunRecord) -> list[str]:
+    """Returns what `note_access` has recorded."""
+    return list(record.target.get("replaces_access", ()))
 
 
 def require_allowed(run: Run, writes: Count) -> None:
     """Raises WouldDiscard unless no write is lost or --discard-writes was given. Records the count."""
     if writes and not run.record.may_discard_writes:
-        raise WouldDiscard(writes)
+        raise WouldDiscard(writes, access_changed(run.record))
     writes += _recorded(run.record, "gone")
     run.record.target["last_count"] = to_json(writes)
     run.record.target["discarded"] = to_json(most([writes, discarded(run.record)]))
@@ -37,6 +54,7 @@ def require_allowed(run: Run, writes: Count) -> None:
 def note_gone(run: Run) -> None:
     """Records that the writes of the last count are gone, so that a later count adds to it."""
     run.record.target["gone"] = run.record.target.get("last_count", 0)
+    run.record.target.pop("saved", None)  # later writes need a backup of their own
 
 
 def discarded(record: RunRecord) -> Count:
@@ -57,18 +75,32 @@ class Undo(Change):
     running: Services | None = None  # the clients' services before this undo stopped them, if it did
 
 
-def stop_writers(run: Run, downtime: Downtime, count: Callable[[], Count], members_key: str | None) -> None:
+def stop_writers(
+    run: Run,
+    downtime: Downtime,
+    count: Callable[[], Count],
+    members_key: str | None,
+    save: Callable[[Count], None] = lambda _: None,
+) -> None:
     """Stops the clients, and raises WouldDiscard unless the writes that `count` then finds may be lost.
 
+    If they may, it calls `save` while etcd still runs.
     With `members_key` all members stop too, as a change with that key, and their logs show what unlisted
     clients wrote up to the end. After a refusal or a failure, everything is started again.
     """
+
+    def count_and_save() -> Count:
+        writes = count()
+        if writes and run.record.may_discard_writes:
+            save(writes)
+        return writes
+
     try:
         if members_key is None:
             _stop_clients(run.cluster, downtime)
-            require_allowed(run, count())
+            require_allowed(run, count_and_save())
         else:
-            _stop_everything(run, downtime, count, members_key)
+            _stop_everything(run, downtime, count_and_save, members_key)
     except Stopped:
         raise
     except LiftError:

@@ -8,16 +8,14 @@ from etcdlift.cluster.clock import ServerClock
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.verification.back import BackVerifier
 from etcdlift.verification.expected import Expectations
-from tests.harness.applications import add_client, as_application
 from tests.harness.cluster_file import configure, editing, leave_on_v2
 from tests.harness.engine import open_cluster
 from tests.harness.stores import V2, assert_migrated, equal_v3, revision, v3_store
 from tests.harness.v3_churn import V3Churn, assert_carried_back, v3_state
 from tests.harness.writers import Churn
+from tests.way_back.sites import KEEP, add_application, apis, shop, values
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-
-KEEP = ("--keep-writes", "--yes", "--json")
 
 
 @pytest.mark.parametrize(
@@ -59,29 +57,6 @@ def test_v2_shows_exactly_what_random_writes_left_in_v3(make_lab, lift, seed, et
 
 def _marks(key):
     return [at for at in range(len(key)) if key.startswith("/_", at)]
-
-
-def shop(make_lab, **options):
-    """A lab with one listed client, whose `switch` commands note its API in a file."""
-    lab = make_lab(members=1, tls=False, keys=0, **options)
-    configure(lab)
-    add_application(lab, "shop")
-    return lab
-
-
-def add_application(lab, name):
-    add_client(lab, name, "exec sleep 9999", None)
-    switch = {f"to_{api}": f"echo {api} >> {lab.folder}/{name}.api" for api in ("v2", "v3")}
-    as_application(lab, name, prefixes=[f"/{name}"], switch=switch)
-    V2(lab).put(f"/{name}/item", "old")
-
-
-def apis(lab, name="shop"):
-    return (lab.folder / f"{name}.api").read_text().split()
-
-
-def values(store):
-    return {key: value for key, (value, _) in store.items()}
 
 
 def test_what_has_no_v2_form_is_named_before_anything_stops(make_lab, lift):

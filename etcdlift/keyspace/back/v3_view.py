@@ -87,6 +87,11 @@ class V3View:
         query = "SELECT key FROM keys WHERE path >= ? AND path < ? LIMIT 1"
         return next(iter(self._column(query, *subtree(path)[1:])), None)
 
+    def has_path_beginning(self, start: str) -> bool:
+        """Returns whether the v2 path of a key that goes back begins with this text."""
+        query = "SELECT path FROM keys WHERE path >= ? ORDER BY path LIMIT 1"
+        return any(path.startswith(to_bytes(start)) for path in self._column(query, to_bytes(start)))
+
     def _follow(self, v3: V3) -> None:
         now = v3.revision()
         events = (event for event in v3.history(self.revision, now) if FIRST <= event.kv.key < PAST)

@@ -15,10 +15,11 @@ from etcdlift.etcd.v3 import FIRST, PAST, V3, Rejected, rpc
 from etcdlift.keyspace import leases
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.deletion import delete_from_v3
+from etcdlift.keyspace.kept import note_kept
 from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.mirror import Mirror
 from etcdlift.keyspace.ownership import Ownership, lacking_in_v2
-from etcdlift.keyspace.policy import Policies, first_layout
+from etcdlift.keyspace.policy import Policies, first_layout, policies_after
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.state.journal import Migration
 from etcdlift.steps.downtime import ClientsDown
@@ -50,7 +51,8 @@ class Copy(Change):
     def undo(self, run: Run) -> None:
         if migration := self._wave_to_undo(run):
             kept = self._delete_keys(run, migration)
-            self.kept, self.kept_count = list(map(printable, kept[:100])), len(kept)
+            self.kept, self.kept_count = [printable(kv.key) for kv in kept[:100]], len(kept)
+            note_kept(run.journal, (kv.mod_revision for kv in kept))
             run.journal.migration = migration.previous
 
     def _wave_to_undo(self, run: Run) -> Migration | None:
@@ -59,7 +61,7 @@ class Copy(Change):
         is_later_pass = any(copy.number < self.number for copy in run.journal.run_of(self).all_of(Copy))
         return latest if latest and latest.number == self.wave and not is_later_pass else None
 
-    def _delete_keys(self, run: Run, migration: Migration) -> list[bytes]:
+    def _delete_keys(self, run: Run, migration: Migration) -> list[Any]:
         """Deletes the copy's keys and the migrated clients'. Returns the new keys of unknown writers.
 
         Raises NotProved if v2 lacks a copied key, or a client's write would be lost without --discard-writes.
@@ -69,7 +71,7 @@ class Copy(Change):
         run.save()
         ledger.clear_markers(v3)
         ownership, our_leases = Ownership(migration), set[int]()
-        directories = self._own_directories(run.cluster) if ownership.cut_at else set()
+        directories = self._own_directories(run.cluster, migration) if ownership.cut_at else set()
 
         def risks_of(written: list[Any]) -> list[AtRisk]:
             risks = self._unsafe_in_v2(run.cluster, migration)
@@ -91,7 +93,7 @@ class Copy(Change):
             written, unproved = ownership.divide(others(by_lease := Counter[int]()), directories)
             if not (written or by_lease):
                 revoke_unused(v3, our_leases)
-                return unproved
+                return [kv for kv in v3.get_each(unproved, 0, run.cluster.limits.txn_ops) if kv]
             copied = filter(ownership.is_as_copied, v3.scan(FIRST, PAST, 0, keys_only=True))
             delete_from_v3(v3, chain(written, copied), run.cluster.limits, partial(risks_of, written))
             our_leases |= set(by_lease) - {0}
@@ -109,7 +111,7 @@ class Copy(Change):
                 return [AtRisk(what, advice_to_serve_v2(member), member.name)]
         restarted = any(isinstance(c, ClientsDown) and any(c.running.values()) for c in record.changes)
         live = not migration.seal or (restarted and not record.find(Copy, key="last"))
-        mirror, txn_ops = self._mirror(cluster), cluster.limits.txn_ops
+        mirror, txn_ops = self._mirror(cluster, migration), cluster.limits.txn_ops
         lacking = lacking_in_v2(mirror, leader, migration, record.started, v2_is_live=live, txn_ops=txn_ops)
         if not lacking:
             return []
@@ -118,25 +120,22 @@ class Copy(Change):
         advice += ", or delete them from v3 if they are not wanted, and run this again"
         return [AtRisk(f"v2 no longer holds these keys, so v3 has their only copy: {some(lacking)}", advice)]
 
-    def _mirror(self, cluster: Cluster) -> Mirror:
-        """Returns a mirror of all of v2, since a prefix that is now skipped or left may have been copied."""
-        spec = cluster.spec.migration
+    def _mirror(self, cluster: Cluster, wave: Migration) -> Mirror:
+        """Returns a mirror of all of v2, since an earlier pass may have copied what a later one left."""
         cluster_id = pick(cluster.members, leader=True).api.v3.status().cluster_id
         if cluster_id not in self._mirrors:
-            moving = [entry for entry in spec.prefixes if entry.policy not in ("skip", "leave")]
-            layout = first_layout(cluster.applications)
-            policies = Policies(layout, spec.model_copy(update={"prefixes": moving}))
+            policies = Policies(first_layout(cluster.applications), cluster.spec.migration).as_named_by(wave)
             self._mirrors[cluster_id] = Mirror(ChangeRecord(cluster.members), policies, cluster.tick)
             cluster.closing.callback(self._mirrors.clear)
         return self._mirrors[cluster_id]
 
-    def _own_directories(self, cluster: Cluster) -> set[str]:
+    def _own_directories(self, cluster: Cluster, wave: Migration) -> set[str]:
         """Returns the v2 directories that lie straight under a prefix that the application's config names."""
         layout = first_layout(cluster.applications)
         prefixes = {entry.prefix for entry in layout.prefixes if entry.policy in ("copy", "transform")}
         if not prefixes or any(on is False for on in attempt_each(serves_v2, cluster.members)):
             return set()
-        mirror, policies = self._mirror(cluster), Policies(layout, cluster.spec.migration)
+        mirror, policies = self._mirror(cluster, wave), policies_after(cluster, wave)
         mirror.catch_up()
         return {
             path

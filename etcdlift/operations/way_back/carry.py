@@ -1,23 +1,27 @@
 """One attempt at carrying a wave's writes back to v2: in passes, as in the copy, and verified."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Refused, Transient, printable, some
+from etcdlift.base import LiftError, Refused, Transient, printable, some, to_bytes, to_text
+from etcdlift.base.names import covers
 from etcdlift.cluster import Client, Cluster, pick
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.cluster.waves import wave_of
+from etcdlift.cluster.waves import clients_moved_by
+from etcdlift.etcd.v3 import FIRST, PAST, Compacted
 from etcdlift.keyspace.back.carrier import Carrier
 from etcdlift.keyspace.back.difference import Comparison, Difference
 from etcdlift.keyspace.back.v2_form import CARRIED, PROTOBUF, Claims
 from etcdlift.keyspace.back.v3_view import V3View
 from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.keyspace.ledger import Ledger
 from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.policy import read_policies
+from etcdlift.keyspace.policy import read_policies, taken_out_of
 from etcdlift.operations.migration import fences
+from etcdlift.operations.way_back.v3_watchers import require_no_v3_watchers
 from etcdlift.state.journal import Migration, RunRecord
 from etcdlift.steps.run import Change, Run
 from etcdlift.verification.back import BackVerifier
@@ -28,7 +32,7 @@ V2_WRITTEN = "v2-written"  # a check that can be waived
 _ROUNDS = 8
 _SHORT_ROUND = 2  # seconds
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
-_OR_LEAVE = "give its prefix the policy `leave`, which keeps it in v3 and out of this rollback"
+_OR_LEAVE = "if the wave moved no key under its prefix, give that the policy `leave`, which keeps it in v3"
 _TO_JSON = (
     "for Kubernetes objects, set --storage-media-type=application/json, restart the API servers, and write "
     "each object again, as with `kubectl get KIND --all-namespaces -o json | kubectl replace -f -`; "
@@ -51,18 +55,41 @@ class CarryBack(Change):
         run.mark_done(self)
 
 
-def clients_of_wave(cluster: Cluster, wave: Migration) -> list[Client]:
-    latest = cluster.journal.migration or wave
-    return [client for client in cluster.clients if wave_of(client, latest) is wave]
-
-
 def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claims:
     prefixes = {prefix for client in clients for prefix in client.owned_prefixes()}
     for application in cluster.applications:
         if not application.clients:
             defaults = [p.prefix for p in application.profile.layout(None).prefixes if p.policy != "skip"]
             prefixes.update(application.spec.prefixes or defaults)
-    return Claims(wave, read_policies(cluster), sorted(prefixes))
+    return Claims(wave, read_policies(cluster), sorted(prefixes), _kept_out(cluster, wave, prefixes))
+
+
+def _kept_out(cluster: Cluster, wave: Migration, in_use: Collection[str]) -> list[str]:
+    """Returns the prefixes that `leave` keeps out of the way back: those with nothing that the wave moved."""
+    moved = [*wave.roots, *wave.scope.prefixes, *in_use]
+    left = (entry.prefix for entry in taken_out_of(cluster, wave) if entry.policy == "leave")
+    inside = (prefix for prefix in left if not any(covers(prefix, path) for path in moved))
+    return [prefix for prefix in inside if not _has_copied_keys(cluster, wave, prefix)]
+
+
+def _has_copied_keys(cluster: Cluster, wave: Migration, prefix: str) -> bool:
+    assert wave.seal
+    v3 = pick(cluster.members, leader=True).api.v3
+    cut_at = wave.seal.revision
+    ledger = Ledger(wave)
+    start = to_bytes(prefix.partition("/*")[0] or "/")
+
+    def any_at(revision: int) -> bool:
+        for kv in v3.scan(start, start + b"0" if start != FIRST else PAST, revision, keys_only=True):
+            is_copy = wave.strategy == "rebuild" or ledger.owns(kv.create_revision)
+            if is_copy and kv.create_revision <= cut_at and covers(prefix, to_text(kv.key)):
+                return True
+        return False
+
+    try:
+        return any_at(cut_at)
+    except Compacted:
+        return any_at(0)
 
 
 def require_fit(unfit: Mapping[bytes, str]) -> None:
@@ -83,7 +110,7 @@ class Carry:
         """Nothing is read until `look`, and nothing is changed until `carry`."""
         cluster = run.cluster
         self.run, self.key, self.wave = run, moved_by.id, wave
-        self.clients = clients_of_wave(cluster, wave)
+        self.clients = clients_moved_by(wave, cluster)
         self.claims = claims = claims_of(cluster, wave, self.clients)
         self.view = V3View(claims, cluster.tick)
         self.put = self.deleted = 0  # keys, in all passes
@@ -161,6 +188,7 @@ class Carry:
         """Waits out the quiet period, and verifies what has changed. Returns how many keys that was."""
         self._check()
         checked = self.verifier.checked
+        require_no_v3_watchers(self.run.cluster, self.clients)
         time.sleep(max(0, self._quiet[1] - time.monotonic()))
         found = self._check()
         if found:  # a lease that was revoked, or that an election has started again

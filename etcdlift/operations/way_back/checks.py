@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from etcdlift.base import Release, some, to_text
-from etcdlift.cluster import Client, Cluster, Findings, Member, pick
+from etcdlift.cluster import Client, Findings, Member, pick
 from etcdlift.etcd import member_list
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
 from etcdlift.operations.migration.auth import read_v2_auth
@@ -38,14 +38,24 @@ def users_without_password(v3: V3) -> list[str]:
     return sorted(name for name, record in records.items() if record in found)
 
 
-def check_v2_is_guarded(cluster: Cluster, findings: Findings) -> None:
+def check_v2_is_guarded(carry: Carry, findings: Findings) -> None:
+    """Fails if v3 demands a user, and v2 would give one of the keys to a client that names none."""
     findings.checked.append("auth")
-    api = pick(cluster.members, leader=False).api
-    if api.v3.auth_enabled() and not read_v2_auth(api.v2).guards_keys:
+    api = pick(carry.run.members, leader=False).api
+    if not api.v3.auth_enabled():
+        return
+    auth = read_v2_auth(api.v2)
+    # Each counts as a prefix, since the listing of a directory shows its keys' values.
+    guest = [grant for grant in auth.roles.get("guest", []) if carry.view.has_path_beginning(grant.key)]
+    if not auth.enabled:
         what = (
             "v3 auth guards these keys and v2 auth does not, so any client could read and change them there"
         )
         advice = "make v2 users and roles, restrict the role guest, and turn v2 auth on"
+        findings.fail("auth", what, advice=advice, waivable=True)
+    elif guest:
+        what = f"v3 auth guards these keys, and in v2 a client that gives no user may do this: {some(guest)}"
+        advice = "take that away with `etcdctl role revoke guest --path PATH`, and --read or --write"
         findings.fail("auth", what, advice=advice, waivable=True)
 
 

@@ -12,6 +12,8 @@ from etcdlift.cluster.member import advice_to_serve_v2
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.keyspace.back.v2_form import CARRIED
 from etcdlift.keyspace.deletion import delete_from_v3
+from etcdlift.keyspace.kept import note_kept
+from etcdlift.operations.migration import marks
 from etcdlift.operations.migration.undo import revoke_unused
 from etcdlift.operations.way_back.carry import claims_of
 from etcdlift.operations.way_back.turn import Turn
@@ -28,6 +30,7 @@ class RemoveCopy(Change):
 class Remains:
     kept: list[bytes] = field(default_factory=list)  # in both stores, since another client may own them
     late: list[bytes] = field(default_factory=list)  # written to v3 after the turn, so v2 lacks that
+    revisions: set[int] = field(default_factory=set)  # at which all those were last written
 
 
 def remove_copy(run: Run, turn: Turn) -> Remains:
@@ -39,19 +42,24 @@ def remove_copy(run: Run, turn: Turn) -> Remains:
         for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
             claim = claims.of(kv)
             if kv.mod_revision > turn.revision:
-                remains.late += [kv.key] if claim in CARRIED else []
+                if claim in CARRIED:
+                    remains.late.append(kv.key)
+                    remains.revisions.add(kv.mod_revision)
             elif claim == "unsure":
                 remains.kept.append(kv.key)
+                remains.revisions.add(kv.mod_revision)
             elif claim != "other":
                 leases.update([kv.lease] if kv.lease and claims.is_untouched(kv.mod_revision) else [])
                 yield kv
 
     with run.change(RemoveCopy(key=turn.key)):
+        marks.remove_mark(run.cluster, turn.before.number)  # there is one wave fewer, whichever went back
         for _ in range(_ROUNDS):
             v3 = pick(run.members, leader=True).api.v3
             kvs = due(v3, remains := Remains())
             if (first := next(kvs, None)) is None:
                 revoke_unused(v3, leases)
+                note_kept(run.journal, remains.revisions)
                 return remains
             delete_from_v3(v3, chain([first], kvs), run.cluster.limits, partial(_unless_v2_is_served, run))
         raise Transient("the keys in v3 keep changing: is a v3 client still running?")
