@@ -13,6 +13,7 @@ from etcdlift.report.outcome import Outcome
 from etcdlift.report.recovery import rollback_proposal, rolled_back
 from etcdlift.state.journal import RunRecord
 from etcdlift.tasks import keep_writes as back
+from etcdlift.tasks import watchers
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.hops import renew_leases
 from etcdlift.tasks.job import Job
@@ -47,7 +48,9 @@ def _undo(job: Job, approved: bool) -> None:
     if plan is None:
         job.outcome = rolled_back(None)
         return
-    job.operator.approve(rollback_proposal(plan), approved)
+    gaps = watchers.check_watchers(job, plan.record)
+    job.operator.approve(rollback_proposal(plan, gaps), approved)
+    watchers.raise_index(job, gaps)
     # This shows that a backup can be taken. What is written after it is saved once the clients have stopped.
     source = None if plan.discards else member_with_later_writes(job.run)
     if plan.discards or source:
@@ -56,6 +59,7 @@ def _undo(job: Job, approved: bool) -> None:
     with job.run.uninterrupted():
         for change in plan.changes:
             undo_change(job, plan.record, change)
+        watchers.restart_blind_nodes(job)
         close_rollback(job, plan.record)
 
 
@@ -76,6 +80,7 @@ def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:
     if turn := job.run.record.find(Turn, key=record.id):
         back.delete_copy(job, turn)
     _undo_changes(job, plan)
+    watchers.restart_blind_nodes(job)
     back.close_way_back(job, plan)
 
 

@@ -17,7 +17,7 @@ from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import PurgeV2, moved_wave
 from etcdlift.operations.upgrade.late_leases import RenewLeases
-from etcdlift.operations.way_back import checks
+from etcdlift.operations.way_back import checks, watchers
 from etcdlift.operations.way_back.carry import Carry, CarryBack
 from etcdlift.operations.way_back.clients import check_listed, include_added
 from etcdlift.operations.way_back.downgrade import old_members
@@ -107,8 +107,7 @@ def plan(run: Run, record: RunRecord) -> KeepPlan:
     rollback.forget_removed_members(run, record)
     changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
     result = KeepPlan(record, findings, [change for change in changes if not _moved_data(change)])
-    if turn := run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
-        checks.check_watchers(turn.clients_in(cluster), turn.revision - turn.wave.v2_index, findings)
+    if run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
         return result
     check_cluster(cluster, findings, any_count=True)
     findings.require_none()
@@ -259,5 +258,5 @@ def _check_wave(run: Run, plan: KeepPlan, wave: Migration, *, after_hops: bool) 
     if not off:
         plan.due = due
         plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(carry, plan.findings))
-        checks.check_revisions(carry, plan.findings)
+    carry.raises_index = bool(watchers.check_wave(run, wave, plan.findings).v2)
     plan.carry = None if after_hops else carry  # a restore begins a new log

@@ -6,7 +6,6 @@ from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.way_back.carry import Carry
-from etcdlift.operations.way_back.checks import MOST_FILLERS
 from etcdlift.operations.way_back.downgrade import DowngradeOutage
 from etcdlift.operations.way_back.remove_copy import Remains
 from etcdlift.operations.way_back.turn import ReturnDowntime
@@ -16,6 +15,7 @@ from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.state.journal import Journal
 from etcdlift.steps.member_restart import Restart, restart_outage
+from etcdlift.steps.served import MOST_WRITES
 
 
 def way_back(move: PlannedMove) -> tuple[bool, list[str]]:
@@ -31,8 +31,8 @@ def way_back(move: PlannedMove) -> tuple[bool, list[str]]:
         ]
     elif servers:
         lines += [
-            "That holds while the API servers store JSON, which is larger and slower than protobuf. After a "
-            f"revision jump or {MOST_FILLERS:,} writes, you must also restart every watcher then."
+            "That holds while the API servers store JSON, which is larger and slower than protobuf. After "
+            f"{MOST_WRITES:,} writes, it is refused until you agree to restart every watcher."
         ]
     return not protobuf, lines
 

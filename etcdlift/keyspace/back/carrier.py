@@ -14,13 +14,10 @@ from etcdlift.etcd.v2 import V2
 from etcdlift.keyspace.back.difference import Comparison, Difference
 from etcdlift.keyspace.back.v3_view import Held
 from etcdlift.keyspace.mirror import Row, Stored
-from etcdlift.spec.migration import FENCE
 
 T = TypeVar("T")
 _AT_ONCE = 32
 _BATCH = 500
-_FILLER = "/_etcdlift-index"  # it has a fence's value, so whatever reads v2 passes over it
-_KEPT_EVENTS = 1000  # by v2, for watches
 
 
 class Carrier:
@@ -55,12 +52,6 @@ class Carrier:
     def remove_fences(self, v2: V2, but: Collection[str]) -> None:
         """Removes those that stood in no key's way. Call it straight after a look."""
         self._remove_keys(v2, [node for node in self._mirror.stored("fence") if node.path not in but])
-
-    def raise_index(self, v2: V2, revision: int, rate: int | None) -> None:
-        """Writes until v2 has forgotten the events up to `revision`, so a watch from there lists again."""
-        gap = revision + _KEPT_EVENTS + 1 - v2.index()
-        self._each(lambda _: v2.put(_FILLER, value=FENCE), range(gap), rate)
-        v2.delete(_FILLER, prevValue=FENCE)
 
     def _remove_keys(self, v2: V2, nodes: Iterable[Stored]) -> None:
         self._each(lambda node: v2.delete(node.path, prevIndex=node.modified), nodes)

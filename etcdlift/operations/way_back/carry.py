@@ -23,7 +23,9 @@ from etcdlift.keyspace.policy import read_policies, taken_out_of
 from etcdlift.operations.migration import fences
 from etcdlift.operations.way_back.v3_watchers import require_no_v3_watchers
 from etcdlift.state.journal import Migration, RunRecord
+from etcdlift.steps import raise_by_writes
 from etcdlift.steps.run import Change, Run
+from etcdlift.steps.served import SLACK
 from etcdlift.verification.back import BackVerifier
 from etcdlift.verification.expected import Expectations
 from etcdlift.verification.verifier import Mismatch
@@ -158,7 +160,7 @@ class Carry:
             if last:
                 self._carrier.remove_fences(v2, self._online_fences)
             if self.raises_index:
-                self._carrier.raise_index(v2, leader.api.v3.revision(), rate)
+                raise_by_writes.raise_index(v2, leader.api.v3.revision() + SLACK, run.cluster.tick, rate)
             _note_v2(run.cluster, wave)
         return self.put + self.deleted - before
 

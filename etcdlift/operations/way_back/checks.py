@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from etcdlift.base import Release, some, to_text
-from etcdlift.cluster import Client, Findings, Member, pick
+from etcdlift.cluster import Findings, Member, pick
+from etcdlift.cluster.access import read_v2_auth
 from etcdlift.etcd import member_list
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
-from etcdlift.operations.migration.auth import read_v2_auth
 from etcdlift.operations.way_back.carry import Carry
 
 _COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
-MOST_FILLERS = 500_000  # writes, by which the v2 index is raised
 _NO_PASSWORD = b"\x22\x02\x08\x01"  # authpb.User.options, with no_password set
 
 
@@ -80,27 +79,6 @@ def check_ownership(carry: Carry, findings: Findings) -> None:
     if staying := staying + [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]:
         what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
         findings.warn("ownership", what)
-
-
-def check_revisions(carry: Carry, findings: Findings) -> None:
-    """Decides whether to raise the v2 index."""
-    api = pick(carry.run.members, leader=True).api
-    gap = api.v3.revision() - api.v2.index()
-    carry.raises_index = _has_api_server(carry.clients) and gap <= MOST_FILLERS
-    check_watchers(carry.clients, gap, findings)
-
-
-def check_watchers(clients: Sequence[Client], gap: int, findings: Findings) -> None:
-    """Warns if the v2 index stays below the v3 revision, by `gap`."""
-    if _has_api_server(clients) and gap > MOST_FILLERS:
-        what = f"the v2 index is {gap:,} below the v3 revision, so a watch that resumes from one sees nothing"
-        advice = "afterwards restart every kubelet, controller and other watcher"
-        findings.warn("revisions", what, advice=advice)
-
-
-def _has_api_server(clients: Sequence[Client]) -> bool:
-    """Its own clients take v3 revisions for v2 indexes."""
-    return any(client.profile.to_json for client in clients)
 
 
 def _field(number: int, text: str) -> bytes:
