@@ -15,8 +15,8 @@ from etcdlift.state.journal import RunRecord
 from etcdlift.tasks import keep_writes as back
 from etcdlift.tasks import watchers
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.hops import renew_leases
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.leases import renew_late_leases
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.rollback import close_rollback, plan_rollback, undo_change
 
@@ -94,11 +94,10 @@ def _undo_changes(job: Job, plan: KeepPlan) -> None:
             back.step_down(job, plan.record, change)
         else:
             back.carry_out_downgrade(job, back.prove_downgrade(job, plan.record))
-    if keeping.leases_are_due(job.run, plan.record):
-        renew_leases(job)
 
 
 def _return_to_v2(job: Job, plan: KeepPlan) -> None:
+    renew_late_leases(job)  # or v2 would get the life that elections have added
     carry = back.carry_back(job, plan)
     back.verify_ahead(job, carry)
     with ExitStack() as stack:

@@ -16,7 +16,6 @@ from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import PurgeV2, moved_wave
-from etcdlift.operations.upgrade.late_leases import RenewLeases
 from etcdlift.operations.way_back import checks, watchers
 from etcdlift.operations.way_back.carry import Carry, CarryBack
 from etcdlift.operations.way_back.clients import check_listed, include_added
@@ -30,7 +29,6 @@ from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps import stage_data
 from etcdlift.steps.client_api import ClientConfig
 from etcdlift.steps.edit_files import EditsFiles
-from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.stop_writers import Undo, WouldDiscard
 
@@ -141,13 +139,6 @@ def carry_for(run: Run, plan: KeepPlan) -> Carry:
         plan.findings.require_none()
     assert plan.carry
     return plan.carry
-
-
-def leases_are_due(run: Run, record: RunRecord) -> bool:
-    """Returns whether undoing a restart has started the migrated keys' leases again."""
-    restarted = any(isinstance(change, Restart) and change.state == "undone" for change in record.changes)
-    renewed = any(change.state == "done" for change in run.record.all_of(RenewLeases))
-    return bool(run.journal.moved_waves) and restarted and not renewed
 
 
 @contextmanager
