@@ -6,7 +6,7 @@ from etcdlift.base import LiftError, attempt_each, counted
 from etcdlift.base.errors import WHEN_MENDED
 from etcdlift.cluster import Client, Member, has_quorum
 from etcdlift.steps.run import Change, Run
-from etcdlift.steps.stop_writers import WouldDiscard, discarded
+from etcdlift.steps.stop_writers import WouldHarm, discarded
 
 _NO_QUORUM = "NO MEMBER SHOWS QUORUM"
 _STOPPED = "THESE CLIENTS ARE STOPPED"
@@ -34,7 +34,7 @@ def explain(run: Run, error: LiftError) -> None:
         is_final = any(isinstance(change, Change) and not change.can_be_undone for change in record.standing)
         if record.flow != "rollback" and not is_final:
             way_on += ", or `etcdlift rollback` to undo it"
-        if not isinstance(error, WouldDiscard):  # which a plain resume would only meet again
+        if not isinstance(error, WouldHarm):  # which a plain resume would only meet again
             error.advice = f"{error.advice}. Otherwise {way_on}" if error.advice else way_on
         error.details["run"] = record.id
     elif begun and record.state == "done" and record.ended:
