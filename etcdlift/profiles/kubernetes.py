@@ -6,7 +6,7 @@ from functools import partial
 
 from etcdlift.base import BadFile
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths, json_of, unless_success
-from etcdlift.cluster.client import ConfigFile, Layout, Rule
+from etcdlift.cluster.client import PROTOBUF, ConfigFile, Layout, Rule
 from etcdlift.cluster.profile import Profile
 from etcdlift.formats.text_file import check_size, line_at
 from etcdlift.profiles._config import Setting, blanked
@@ -85,6 +85,12 @@ def _with_flag(flag: str, value: str, config: ConfigFile) -> str:
     )
 
 
+def _to_protobuf(config: ConfigFile) -> str:
+    if _flag(config, "storage-media-type").value != JSON:
+        return config.text
+    return _with_flag("storage-media-type", PROTOBUF, config)
+
+
 def _overrides(config: ConfigFile) -> tuple[list[str], list[str]]:
     servers = [url for use in _uses(config, "etcd-servers") for url in use[1].split(",")]
     return [use[1] for use in _uses(config, "etcd-servers-overrides")], servers
@@ -150,6 +156,7 @@ PROFILE = Profile(
     config_in_manifest=True,
     to_v3=partial(_with_flag, "storage-backend", "etcd3"),
     to_json=partial(_with_flag, "storage-media-type", JSON),
+    to_protobuf=_to_protobuf,
     check=partial(check_overrides, _overrides),
     endpoints=_endpoints,
     probes=_probes,
