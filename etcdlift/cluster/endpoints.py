@@ -23,6 +23,7 @@ from etcdlift.remote import Host, network, web
 from etcdlift.runtime.client_tls import client_tls
 
 CHECK = "endpoints"
+UNPROVED = "unproved-endpoints"
 _RETRY = 1  # seconds
 _USE_MEMBERS = "set it to the members' client URLs, and restart the client"
 
@@ -48,7 +49,7 @@ def check_endpoints(clients: Sequence[Client], member: Member, findings: Finding
         try:
             groups = client.profile.endpoints(config)
         except BadFile as error:
-            findings.warn(CHECK, f"its way to etcd is not proved: {error.what}", client.name)
+            _fail_unproved(error.what, client.name, findings)
             return
         status = member.api.v3.status()
         for group in groups:
@@ -59,16 +60,25 @@ def check_endpoints(clients: Sequence[Client], member: Member, findings: Finding
 
 
 def judge(setting: str, verdicts: Mapping[str, Verdict], host: str, findings: Findings) -> None:
-    """Refuses an address that is wrong, and silent ones unless another of the group is proved."""
+    """Refuses an address that is wrong, and a group of which no address is proved."""
     if not verdicts:
-        findings.warn(CHECK, f"its way to etcd is not proved, since its config has no {setting}", host)
+        _fail_unproved(f"its config has no {setting}", host, findings)
     one_works = any(verdict.kind == "proved" for verdict in verdicts.values())
     for url, (kind, why, advice) in verdicts.items():
         what = printable(f"{url} in {setting} {why}")
         if kind == "wrong" or (kind == "silent" and not one_works):
             findings.fail(CHECK, what, host, advice=advice, waivable=True)
+        elif not one_works:
+            _fail_unproved(what, host, findings, advice)
         elif kind != "proved":
             findings.warn(CHECK, what, host, advice)
+
+
+def _fail_unproved(why: str, host: str, findings: Findings, remark: str = "") -> None:
+    """A v2 proxy or another cluster behind such an address would leave the client without its data."""
+    advice = "write the members' client URLs out in its config, or make sure that it reaches their v3 API"
+    advice = "; ".join(filter(None, (remark, advice)))
+    findings.fail(UNPROVED, f"its way to etcd is not proved: {why}", host, advice=advice, waivable=True)
 
 
 def _try_all(client: Client, group: Endpoints, member: Member, ours: Status) -> dict[str, Verdict]:

@@ -150,12 +150,13 @@ def test_an_address_is_proved_only_by_this_clusters_id_and_an_answer_on_v3(found
         ("proved proved", ""),
         ("proved silent", "warning"),
         ("proved wrong", "error"),
-        ("silent untried", "error warning"),
-        ("untried", "warning"),
-        ("", "warning"),
+        ("proved untried", "warning"),
+        ("silent untried", "error error"),
+        ("untried", "error"),
+        ("", "error"),
     ],
 )
-def test_a_silent_address_is_refused_unless_another_serves(kinds, levels):
+def test_a_silent_or_untried_address_is_refused_unless_another_serves(kinds, levels):
     judge(
         "urls", {str(n): Verdict(kind) for n, kind in enumerate(kinds.split())}, "app", findings := Findings()
     )

@@ -88,6 +88,6 @@ def test_the_clients_own_certificates_are_used(secure):
     assert said.startswith("error") and "there is no file" in said
 
 
-def test_a_config_that_does_not_spell_the_address_out_is_only_said_to_be_unproved(plain):
+def test_a_config_that_does_not_spell_the_address_out_is_refused_as_unproved(plain):
     (said,) = found(plain, flags("${SERVERS}"))
-    assert said.startswith("warning: its way to etcd is not proved")
+    assert said.startswith("error: its way to etcd is not proved")
