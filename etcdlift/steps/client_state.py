@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from etcdlift.base import LiftError, Refused, attempt_each, each
+from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client, Cluster, Findings, pick, readiness, serves_v2
 from etcdlift.cluster.clients import has_service_in, log_of, running_services
 from etcdlift.cluster.waves import uses_v3
@@ -43,12 +44,10 @@ def wrong_api(cluster: Cluster, client: Client, *, if_started: bool = False) -> 
 
 
 def _journal_keeps_on_v2(cluster: Cluster, client: Client) -> bool:
-    """Judges a client that is not cut over. It may have used v3 all along, of which no journal knows."""
+    """Judges a client that is not cut over. With no migration, only one that we once switched was on v2."""
     journal = cluster.journal
-    if latest := journal.migration:
-        prefixes = client.owned_prefixes()
-        if latest.remaining.reaches(prefixes):
-            return True
+    if journal.migration:
+        return (~PathSet(journal.migration.skipped)).reaches(client.owned_prefixes())
     hosts = {other.name for other in cluster.clients if other.application is client.application}
     changes = (change for record in journal.runs for change in record.changes)
     return any(isinstance(change, ClientConfig) and hosts & change.files.keys() for change in changes)
@@ -59,6 +58,11 @@ def api_faults(cluster: Cluster) -> list[LiftError]:
     if CHECK in cluster.spec.waive:
         return []
     return list(filter(None, attempt_each(lambda client: wrong_api(cluster, client), cluster.clients)))
+
+
+def in_one_line(fault: LiftError) -> str:
+    """Returns the fault with its host and its remedy."""
+    return f"{fault.headline} ({fault.advice})" if fault.advice else fault.headline
 
 
 def check_client_apis(cluster: Cluster, findings: Findings) -> None:
@@ -116,7 +120,7 @@ def _check(run: Run, client: Client, before: ClientBefore) -> list[str]:
     if fault := _unwaived_fault(run.cluster, client):
         if client.is_among(run.expected_services) or not before.on_wrong_api:
             raise fault
-        notes.append(f"{fault.headline} ({fault.advice})")
+        notes.append(in_one_line(fault))
     restarts = [change for change in run.record.all_of(RestartsClient) if change.has_restarted(client)]
     must_run = {name for change in restarts for name in change.running}
     if not before.unready:

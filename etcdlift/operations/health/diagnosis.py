@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from etcdlift.base import LiftError, attempt_each, some
-from etcdlift.cluster import Cluster, Member, differences, serves_v2
+from etcdlift.base import LiftError, Unreachable, attempt_each, some
+from etcdlift.cluster import Cluster, Member, serves_v2
+from etcdlift.cluster.agreement import compare_members
 from etcdlift.cluster.checks import certificate_expiries
 from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump
 from etcdlift.cluster.peer_links import broken_links
@@ -17,6 +18,7 @@ from etcdlift.operations.health.history import write_local
 from etcdlift.operations.health.policy import Verdict
 from etcdlift.spec.health import HealthPolicy
 from etcdlift.state.journal import Migration
+from etcdlift.steps.client_state import api_faults, in_one_line
 
 DEFAULT_QUOTA = 2 << 30
 _FULL = 0.8  # of the quota
@@ -84,16 +86,31 @@ def diagnose(cluster: Cluster, health_pass: HealthPass) -> Diagnosis:
     problems += metric_problems(metrics, datetime.now(UTC))
     try:
         problems += [f"etcd has raised {alarm}" for member in ready[:1] for alarm in member.api.v3.alarms()]
-        problems += [FINISH_JUMP for member in ready[:1] if is_held_for_jump(member.api.v3)]
-        problems += differences(ready, v2=False) if len(ready) > 1 else []
+        problems += _data_problems(ready, len(cluster.members)) if ready else []
         if "peer-links" not in cluster.spec.waive:
             problems += [error.headline for error in broken_links(ready, 2)]
     except LiftError as error:
         problems.append(f"alarms, hashes and peer links are not known: {error.headline}")
     if len(ready) == len(health_pass.members):
         problems += _v2_problems(cluster)
-    problems += health_pass.store_problems
-    return Diagnosis(cluster.spec.health, health_pass.verdicts, metrics, problems)
+    problems += _client_problems(cluster) if ready else []
+    problems += health_pass.problems
+    return Diagnosis(cluster.spec.health, health_pass.verdicts, metrics, list(dict.fromkeys(problems)))
+
+
+def _data_problems(ready: Sequence[Member], size: int) -> list[str]:
+    """Returns how the members' data differs. In a revision jump it does so by design."""
+    if is_held_for_jump(ready[0].api.v3):
+        return [FINISH_JUMP]
+    found = compare_members(ready, size)
+    if not found.problems:
+        return []
+    return [*found.problems[:-1], f"{found.problems[-1]} ({found.advice})"]
+
+
+def _client_problems(cluster: Cluster) -> list[str]:
+    """Returns a problem for each client on the wrong API. A host that is out of reach is Unknown already."""
+    return [in_one_line(fault) for fault in api_faults(cluster) if not isinstance(fault, Unreachable)]
 
 
 def _v2_problems(cluster: Cluster) -> list[str]:

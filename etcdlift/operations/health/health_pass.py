@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from etcdlift.base import LiftError, Refused, each, keep_trying
-from etcdlift.cluster import Cluster, Member, probe
+from etcdlift.cluster import Client, Cluster, Member, probe, readiness
+from etcdlift.cluster.listed import listing_problems
 from etcdlift.cluster.nodes import node_service
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, size_problems
 from etcdlift.operations.health.history import Group, History, HistoryStore, Observation, advance
 from etcdlift.operations.health.policy import Verdict, judge
+from etcdlift.operations.health.restraint import clients_in_trouble
 from etcdlift.runtime.interface import Runtime
 from etcdlift.spec.hosts import NodeHost
 
@@ -24,6 +26,8 @@ class Target:
     name: str
     services: Callable[[], Sequence[Runtime]]  # in starting order; finding them may fail, so it is put off
     member: Member | None = None
+    clients: Sequence[Client] = ()
+    is_asked: bool = False  # whether the clients must say themselves that they are ready
 
 
 def targets(cluster: Cluster) -> list[Target]:
@@ -31,8 +35,13 @@ def targets(cluster: Cluster) -> list[Target]:
         return Target("member", member.name, lambda: [member.service], member)
 
     def of_clients_on(host: str) -> Target:
+        clients = [client for client in cluster.clients if client.name == host]
         return Target(
-            "master", host, lambda: [s for c in cluster.clients if c.name == host for s in c.services]
+            "master",
+            host,
+            lambda: [service for client in clients for service in client.services],
+            clients=clients,
+            is_asked=readiness.CHECK not in cluster.spec.waive,
         )
 
     def of_node(node: NodeHost) -> Target:
@@ -50,7 +59,7 @@ def observe_target(target: Target) -> Observation:
         if down := [service.name for service in services if not service.is_running()]:
             return seen("False", f"{' and '.join(down)} is not running")
         if not (member := target.member):
-            return seen("True", running=True, answers=True)
+            return _ask_clients(target)
         pid, api, answers = member.service.pid(), member.api, False
         try:
             answers = bool(api.v3.status())
@@ -65,13 +74,27 @@ def observe_target(target: Target) -> Observation:
         return seen("Unknown", error.what)
 
 
+def _ask_clients(target: Target) -> Observation:
+    """Judges a master or node whose services run."""
+    seen = partial(Observation, target.group, target.name)
+    problems = list(filter(None, map(readiness.problem_now, target.clients))) if target.is_asked else []
+    for problem in problems:
+        if problem.kind == "unready":
+            return seen("False", problem.why, running=True, answers=True)
+    if problems:
+        return seen(
+            "Unknown", f"it runs, but gives no answer to {problems[0].why} ({readiness.IF_CHECK_IS_WRONG})"
+        )
+    return seen("True", running=True, answers=True)
+
+
 @dataclass(frozen=True)
 class HealthPass:
     targets: dict[str, Target]  # by the key of their observation
     verdicts: list[Verdict]
     histories: dict[str, History]
     store: HistoryStore
-    store_problems: list[str]
+    problems: list[str]  # with the member list, or with saving the histories
 
     @property
     def members(self) -> list[Observation]:
@@ -90,6 +113,27 @@ def run_pass(cluster: Cluster) -> HealthPass:
     store = HistoryStore(cluster, [m.host for m in cluster.members if members[m.name] != "Unknown"])
     known = store.load()
     histories = {seen.key: advance(known.get(seen.key), seen, now) for seen in observations}
-    verdicts = judge(cluster.spec.health, observations, histories, now, quorum="True" in members.values())
     by_key = {seen.key: target for seen, target in zip(observations, everyone, strict=True)}
-    return HealthPass(by_key, verdicts, histories, store, store.save(histories))
+    mismatches = listing_problems(cluster)
+    unready = [seen.key for seen in observations if not seen.is_ready]
+    reasons = each(lambda key: _why_left_alone(cluster, by_key[key], histories[key], mismatches), unready)
+    verdicts = judge(
+        cluster.spec.health,
+        observations,
+        histories,
+        now,
+        quorum="True" in members.values(),
+        left_alone=dict(zip(unready, reasons, strict=True)),
+    )
+    return HealthPass(by_key, verdicts, histories, store, mismatches + store.save(histories))
+
+
+def _why_left_alone(cluster: Cluster, target: Target, history: History, mismatches: Sequence[str]) -> str:
+    """Returns why a target that is not Ready must not be restarted, whatever the policy says."""
+    if target.member and mismatches:  # it may have been removed on purpose
+        return f"the cluster file does not match etcd's member list: {mismatches[0]}"
+    try:
+        reasons = clients_in_trouble(cluster, target.clients, history.last_ready).values()
+    except LiftError as error:
+        return "" if history.ready == "Unknown" else f"whether it may start is not known: {error.headline}"
+    return "; ".join(reasons) if all(reasons) else ""

@@ -33,7 +33,9 @@ def judge(
     now: float,
     *,
     quorum: bool,
+    left_alone: Mapping[str, str] | None = None,
 ) -> list[Verdict]:
+    """`left_alone` gives, by an observation's key, a reason for which no policy may remediate it."""
     verdicts = []
     for observation in observations:
         history = histories[observation.key]
@@ -44,7 +46,8 @@ def judge(
         if unhealthy:
             group = [other for other in observations if other.group == observation.group]
             held = (
-                _too_many(policy, group, quorum)
+                (left_alone or {}).get(observation.key)
+                or _too_many(policy, group, quorum)
                 or _cannot_help(observation, quorum)
                 or _tried_enough(policy, history, timeout, now)
             )

@@ -9,6 +9,8 @@ from etcdlift.cluster import Cluster, Member
 from etcdlift.formats.etcd_log import LINES_TO_READ, LONGEST_LINE, fault_lines
 from etcdlift.operations.health.health_pass import HealthPass, Target, observe_target
 from etcdlift.operations.health.policy import Verdict
+from etcdlift.operations.health.restraint import clients_in_trouble
+from etcdlift.steps.client_restart import start_client, stop_client
 from etcdlift.steps.downtime import start_services, stop_services
 from etcdlift.steps.members import NoData, require_startable, start_member
 from etcdlift.steps.run import Run
@@ -49,6 +51,8 @@ def restart(run: Run, health_pass: HealthPass, verdict: Verdict) -> tuple[Result
     key, target = verdict.observation.key, health_pass.targets[verdict.observation.key]
     health_pass.store.save(health_pass.histories | {key: verdict.history.attempted(time.time())})
     run.changed = True
+    if target.clients:
+        return _restart_clients(run, target, verdict.history.last_ready)
     services, member, size = target.services(), target.member, len(run.members)
     if member and (refusal := _why_not_restart(run.cluster, member)):
         return refusal
@@ -66,6 +70,26 @@ def restart(run: Run, health_pass: HealthPass, verdict: Verdict) -> tuple[Result
         raise
     except LiftError as error:
         return _after_failed_start(target, error)
+    return "ready", "restarted"
+
+
+def _restart_clients(run: Run, target: Target, last_ready: float) -> tuple[Result, str]:
+    """Restarts only those of the host's applications that are not Ready, and waits until they are."""
+    due = [
+        client
+        for client, held in clients_in_trouble(run.cluster, target.clients, last_ready).items()
+        if not held
+    ]
+    if not due:
+        return "slow", "not restarted, since its state has changed meanwhile"
+    try:
+        for client in due:
+            stop_client(run, client)
+            start_client(run, client, [service.name for service in client.services], was_unwell=True)
+    except (Stopped, Unreachable):
+        raise
+    except LiftError as error:
+        return "failed", f"its restart failed: {error.what.splitlines()[0]}"
     return "ready", "restarted"
 
 
