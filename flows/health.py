@@ -9,7 +9,7 @@ from etcdlift.report.outcome import Outcome
 from etcdlift.state.journal import RunRecord
 from etcdlift.tasks.health import report, restart, run_pass
 from etcdlift.tasks.job import Job
-from etcdlift.tasks.membership import plan_replacement
+from etcdlift.tasks.membership import clear_alarm, plan_replacement
 
 
 @cluster_flow
@@ -42,4 +42,5 @@ def _replace(job: Job, host: str) -> str:
     except Refused as refusal:
         return f"not replaced: {refusal.headline}"
     carry_out(job, plan)
+    clear_alarm(job)
     return "replaced"

@@ -18,4 +18,5 @@ def remove_member(cluster: str, host: str, approved: bool = False) -> Outcome:
         back_up(job, reuse=True)
         upkeep.drop_client_urls(job, plan)
         upkeep.remove_member(job, plan, cluster)
+        membership.clear_alarm(job)
         return membership.conclude(job, f"{host} has been removed from the cluster.")

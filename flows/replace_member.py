@@ -19,6 +19,7 @@ def replace_member(cluster: str, host: str, approved: bool = False) -> Outcome:
             plan = membership.plan_replacement(job, member)
             job.operator.approve(replacement_proposal(plan), approved)
             carry_out(job, plan)
+        membership.clear_alarm(job)
         return membership.conclude(job, f"{host} has been replaced, and its content equals the others'.")
 
 

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from etcdlift.cluster import FileEdit, Member
 from etcdlift.operations.membership import client_urls, cluster_file, externalize, join, replace, scale_up
+from etcdlift.operations.membership.odd_member import clear_corrupt_alarm
 from etcdlift.report.membership import members_outcome, urls_to_add_by_hand
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, engine_step, step
@@ -34,6 +35,13 @@ def snapshot_if_needed(job: Job, members: list[Member]) -> None:
 def join_member(job: Job, member: Member, edits: Sequence[FileEdit] = ()) -> None:
     join.join(job.run, member, edits)
     job.note("its content equals the cluster's")
+
+
+@step("Look for a CORRUPT alarm")
+def clear_alarm(job: Job) -> None:
+    if clear_corrupt_alarm(job.cluster.members):
+        job.run.changed = True
+        job.note("disarmed, since the members are equal")
 
 
 @step("Give the clients the new URLs")

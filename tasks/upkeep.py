@@ -43,7 +43,7 @@ def reopen(job: Job, plan: defrag.DefragPlan) -> Outcome:
 @step("Take its URLs from the clients")
 def drop_client_urls(job: Job, plan: removal.RemovalPlan) -> None:
     """Restarts the clients one at a time, so that the others go on serving."""
-    edits = [p.edit for p in plan.url_edits if endpoints.drop_urls(job.run, p, plan.out_of_space)]
+    edits = [p.edit for p in plan.url_edits if endpoints.drop_urls(job.run, p, plan.takes_no_writes)]
     add_edits(job.outcome, edits)
     job.note(changed_note([edit.host.name for edit in edits]))
 

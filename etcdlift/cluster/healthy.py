@@ -18,6 +18,10 @@ LINK_WAIT = 5.0  # seconds; etcd dials a lost peer ten times a second
 NEARLY_FULL = 0.95  # of the quota; etcd raises its alarm before the write that would pass it
 JUMP_ALARM = 0xE7CD11F7  # the member id on the NOSPACE alarm that holds writes back during a revision jump
 FINISH_JUMP = "the alarm belongs to a revision jump: if that was interrupted, run `etcdlift upgrade`"
+END_CORRUPTION = (
+    "`etcdlift health` names the member that differs, and `etcdlift replace-member` on it ends the alarm; "
+    "if all members answer and none differs, run `etcdctl alarm disarm`"
+)
 
 
 class OutOfSpace(Refused):
@@ -65,10 +69,7 @@ def require_writes(members: Sequence[Member]) -> None:
         what = f"etcd has raised {' and '.join(alarms)}, and takes no v3 writes"
         if alarms == ["NOSPACE"]:
             raise OutOfSpace(what, advice=FINISH_JUMP if is_held_for_jump(v3) else MORE_SPACE)
-        advice = (
-            "find the member that differs with `etcdlift health`, and use `etcdlift replace-member` on it"
-        )
-        raise Refused(what, advice=f"{advice}; then run `etcdctl alarm disarm`")
+        raise Refused(what, advice=END_CORRUPTION)
     if full := over_quota(members):  # looked at first, since our write would raise the alarm
         raise OutOfSpace("its database has reached the backend quota", host=full[0].name, advice=MORE_SPACE)
     try:

@@ -107,7 +107,7 @@ def removal_proposal(plan: RemovalPlan) -> Outcome:
     changed = [planned for planned in plan.url_edits if planned.edit.new != planned.edit.old]
     steps = ["take a backup"]
     for planned in changed:
-        restart = "and restart" if planned.restarts(plan.out_of_space) else "for its next start"
+        restart = "and restart" if planned.restarts(plan.takes_no_writes) else "for its next start"
         steps.append(f"{planned.client.name}: take the member's URL out of {planned.edit.path}, {restart}")
     if entry := plan.entry:
         steps.append(f"remove the member {entry.id:x} at {', '.join(entry.peer_urls)}; this cannot be undone")

@@ -21,6 +21,7 @@ from etcdlift.steps.swap_data import set_member_aside
 
 LEARNERS_SINCE = (3, 4)
 _MOST_ENTRIES = 1_000_000
+_SNAPSHOT_SOONER = "set snapshot-count to 10000 or less on every member, and run `etcdlift restart`"
 
 
 class JoinMember(EditsFiles):
@@ -81,6 +82,8 @@ def join(run: Run, joiner: Member, edits: Sequence[FileEdit] = ()) -> None:
         _start(run, joiner, change)
     if joiner not in run.members:
         run.members.append(joiner)
+    joiner.is_odd = False
+    run.cluster.forget_agreement()
 
 
 def leave(cluster: Cluster, member: Member, urls: Sequence[str]) -> None:
@@ -115,7 +118,7 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
         timeout = run.spec.health.nodeStartupTimeout
         start_member(joiner, len(members) + 1, timeout, joining=True, ready=promote_and_probe)
         require_links([*members, joiner], run.spec.waive)
-        if found := keep_trying(lambda: differences([members[0], joiner]), ELECTION_WAIT):
+        if found := keep_trying(lambda: differences([pick(members, leader=True), joiner]), ELECTION_WAIT):
             raise LiftError(
                 f"its content differs from the cluster's: {'; '.join(found)}",
                 host=joiner.name,
@@ -159,10 +162,13 @@ def snapshot_if_needed(members: Sequence[Member]) -> str:
             raise Refused(
                 "it has no raft snapshot, and some v3 keys are not in its log: a joiner would lack them",
                 host=lacking[0].name,
-                advice="set snapshot-count to 10000 or less on every member, and run `etcdlift restart`",
+                advice=_SNAPSHOT_SOONER,
             )
         return "some keys are in no log"
     discarded = sum(sizes) - member.api.v3.status().db_size
     if discarded > quota_of(member) / 10 and in_reach and not force_snapshots(members):
         return "the log holds much history that has been discarded"
+    if sum(sizes) >= quota_of(member) and (lacking := without_snapshot(members)):
+        what = "it has no raft snapshot, and its log holds more than the quota: a joiner may raise NOSPACE"
+        raise Refused(what, host=lacking[0].name, advice=_SNAPSHOT_SOONER)
     return ""

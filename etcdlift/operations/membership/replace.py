@@ -11,6 +11,7 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.operations.membership.connectivity import peer_urls, require_peers_reachable
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install
 from etcdlift.operations.membership.join import JoinMember, leave, others, read_member_list
+from etcdlift.operations.membership.odd_member import require_sound_sources
 from etcdlift.operations.membership.template import initial_cluster, template_from
 from etcdlift.operations.membership.tls_files import require_accepted
 from etcdlift.operations.preflight.tls_facts import installed_build, read_member
@@ -53,6 +54,7 @@ def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
         advice = f"finish it with `etcdlift replace-member CLUSTER {host}`"
         raise Refused(f"the replacement of {host} is half done", advice=advice)
     statuses = _require_quorum_without(member, members)
+    require_sound_sources(run.cluster, member)
     ids = {status.member_id for status in statuses}
     listed = read_member_list(members)
     try:

@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 from etcdlift.base import Refused, each
-from etcdlift.cluster import Cluster, FileEdit, Findings
+from etcdlift.cluster import Cluster, FileEdit, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.topology import DO_THAT, VALID_COUNTS, repeated_hosts, size_problems
 from etcdlift.etcd import member_list
+from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.membership.client_urls import url_edit
 from etcdlift.operations.membership.connectivity import peer_urls, require_peers_reachable, trial_etcd
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install, require_empty
 from etcdlift.operations.membership.join import LEARNERS_SINCE, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, place_of, template_from
 from etcdlift.steps.run import Run
+
+_PEER_URL = "peer-url"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ def plan_scale_up(cluster: Cluster) -> ScaleUpPlan | None:
 
     findings = Findings(spec.waive)
     check_cluster(cluster, findings, any_count=True)
+    if len(listed) == 1:  # with more, the check of the peer links shows this
+        findings.attempt(_PEER_URL, lambda: _check_registration(cluster.members[0], listed[0], findings))
     waiting = [member for member in new_members if member not in cluster.members]
     installs = findings.attempt_each(
         "new hosts", lambda m: require_empty(plan_install(cluster, m, template)), waiting
@@ -69,6 +74,24 @@ def plan_scale_up(cluster: Cluster) -> ScaleUpPlan | None:
         client_edits=[edit for edit in edits.values() if edit and edit.new != edit.old],
         by_hand=[client.name for client, edit in edits.items() if not edit],
     )
+
+
+def _check_registration(member: Member, entry: ListedMember, findings: Findings) -> None:
+    """Fails if the only member is registered under another peer URL than its config gives.
+
+    etcd takes that setting only at its first start, and a member that is alone never uses it.
+    """
+    configured = peer_urls(member)
+    if set(configured) != set(entry.peer_urls):
+        what = (
+            f"new members would look for it at {', '.join(entry.peer_urls)}, as etcd's member list says, "
+            f"but its config gives {', '.join(configured)}"
+        )
+        advice = (
+            f"run `ETCDCTL_API=3 etcdctl member update {entry.id:x} --peer-urls={','.join(configured)}`, "
+            "or correct initial-advertise-peer-urls if the list is right"
+        )
+        findings.fail(_PEER_URL, what, member.name, advice=advice, waivable=True)
 
 
 def prepare(run: Run, plan: InstallPlan) -> None:

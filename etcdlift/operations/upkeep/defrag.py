@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from etcdlift.base import LiftError, Refused, each
 from etcdlift.cluster import FileEdit, Findings, Member, pick
 from etcdlift.cluster.converge import etcd_edits
-from etcdlift.cluster.healthy import NEARLY_FULL, OutOfSpace, is_out_of_space, quota_of
+from etcdlift.cluster.healthy import (
+    FINISH_JUMP,
+    NEARLY_FULL,
+    OutOfSpace,
+    is_held_for_jump,
+    is_out_of_space,
+    quota_of,
+)
 from etcdlift.cluster.quorum import followers_first, require_ready
 from etcdlift.etcd.gates import defragments_safely
 from etcdlift.etcd.limits import ADVISED_QUOTA, format_size, roomy_quota
@@ -60,6 +67,10 @@ def plan_defrag(run: Run, above: int | None) -> DefragPlan:
     if above:
         _require_no_other_run(run)
     findings = check_for_upkeep(run)
+    if is_held_for_jump(run.members[0].api.v3):
+        raise Refused(
+            "a revision jump holds v3's writes back, so making room would not help", advice=FINISH_JUMP
+        )
     plan = DefragPlan(dict(zip(run.members, each(measure, run.members), strict=True)), findings)
     compacted = any(change.state == "done" for change in run.record.all_of(CompactHistory))
     plan.compact = bool(run.record.target.get("compact")) and not compacted

@@ -64,9 +64,9 @@ class UrlEdit:
     edit: FileEdit
     added: list[str]  # the other members' URLs, for a client that knew only the leaving one
 
-    def restarts(self, out_of_space: bool) -> bool:
+    def restarts(self, takes_no_writes: bool) -> bool:
         """While etcd takes no writes a client may not start again, so it is left running if it can be."""
-        return bool(self.added) or not out_of_space
+        return bool(self.added) or not takes_no_writes
 
 
 def plan_url_edit(client: Client, departure: Departure) -> UrlEdit | None:
@@ -74,9 +74,7 @@ def plan_url_edit(client: Client, departure: Departure) -> UrlEdit | None:
     added: list[str] = []
 
     def without_leaver(old: list[str]) -> list[str]:
-        names = {*departure.names, *map(host_of, (*old, *departure.urls, *departure.staying_urls))}
-        resolve = look_up(client.host, None, sorted(filter(None, names))).addresses_of
-        kept = [url for url in old if not departure.is_gone(url, client.name, resolve)]
+        kept = _still_useful(client, old, departure)
         if old and not kept:
             added[:] = departure.staying_urls
         return kept or added
@@ -85,9 +83,24 @@ def plan_url_edit(client: Client, departure: Departure) -> UrlEdit | None:
     return UrlEdit(client, edit, added) if edit else None
 
 
-def drop_urls(run: Run, planned: UrlEdit, out_of_space: bool) -> bool:
+def settings_left_dead(client: Client, departure: Departure) -> list[str]:
+    """Returns the settings in the client's config of which every URL leads to the leaving member."""
+    config = client.config() if client.profile.endpoints else None
+    groups = client.profile.endpoints(config) if config and client.profile.endpoints else []
+    return [
+        group.setting for group in groups if group.urls and not _still_useful(client, group.urls, departure)
+    ]
+
+
+def _still_useful(client: Client, urls: Sequence[str], departure: Departure) -> list[str]:
+    names = {*departure.names, *map(host_of, (*urls, *departure.urls, *departure.staying_urls))}
+    resolve = look_up(client.host, None, sorted(filter(None, names))).addresses_of
+    return [url for url in urls if not departure.is_gone(url, client.name, resolve)]
+
+
+def drop_urls(run: Run, planned: UrlEdit, takes_no_writes: bool) -> bool:
     """Edits the client's config, and returns whether anything was to do."""
-    restart = planned.restarts(out_of_space)
+    restart = planned.restarts(takes_no_writes)
     return rewrite_urls(run, planned.client, DropEtcdUrls, planned.edit, planned.added, restart=restart)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from etcdlift.base import LiftError, Refused, attempt_each, keep_trying, some
-from etcdlift.cluster import Findings, Member, pick
+from etcdlift.cluster import Client, Findings, Member, pick
 from etcdlift.cluster.healthy import require_links, require_one_cluster
 from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_ready
 from etcdlift.etcd import member_list
@@ -14,10 +14,11 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.operations.membership.cluster_file import unlist_host
 from etcdlift.operations.membership.install import InstallEtcd
 from etcdlift.operations.membership.join import JoinMember, read_member_list
+from etcdlift.operations.membership.odd_member import check_leaver, has_corrupt_alarm
 from etcdlift.operations.membership.replace import RemoveMember
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
 from etcdlift.operations.upkeep.defrag_member import Defragment
-from etcdlift.operations.upkeep.endpoints import Departure, UrlEdit, plan_url_edit
+from etcdlift.operations.upkeep.endpoints import Departure, UrlEdit, plan_url_edit, settings_left_dead
 from etcdlift.operations.upkeep.leaver import entry_of, is_needed_to_vote, require_quorum_after
 from etcdlift.spec.load import is_block_name
 from etcdlift.state.copies import JournalCopies
@@ -26,6 +27,7 @@ from etcdlift.steps.members import stop_member
 from etcdlift.steps.run import Change, Run
 
 _ELECTION = 6.0  # seconds
+_LAST_ENDPOINT = "last-endpoint"
 _ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveMember)
 
 
@@ -42,7 +44,7 @@ class RemovalPlan:
     size: int  # of the cluster afterwards
     down: list[str]  # other hosts whose members are unhealthy
     findings: Findings
-    out_of_space: bool = False
+    takes_no_writes: bool = False  # because of an alarm or the quota
     can_be_stopped: bool = False
     url_edits: list[UrlEdit] = field(default_factory=list)
     by_hand: list[str] = field(default_factory=list)  # clients whose configs we cannot edit
@@ -71,19 +73,29 @@ def plan_removal(run: Run, name: str) -> RemovalPlan | None:
         if any(record.find(DropMember, name) for record in run.journal.runs):
             return None
         raise Refused(f"there is no etcd host and no member {name!r}", advice=f"name one of {some(known)}")
+    findings = Findings(run.spec.waive)
     if entry:
         require_quorum_after(name, listed, entry, len(healthy))
+    if entry and entry.name:  # one that never started holds no data
+        check_leaver(run.cluster, name, findings)
     run.members[:] = healthy
     others = [other for other in listed if other != entry]
     down = [member.name for member in staying if member not in healthy]
-    plan = RemovalPlan(name, host, entry, len(others), down, Findings(run.spec.waive))
+    plan = RemovalPlan(name, host, entry, len(others), down, findings)
     plan.findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
-    plan.out_of_space = allow_lack_of_space(run, plan.findings)
+    if has_corrupt_alarm(healthy[0]):  # the removal may be its cure
+        plan.takes_no_writes = True
+    else:
+        plan.takes_no_writes = allow_lack_of_space(run, plan.findings)
     if host:
         with suppress(LiftError):
             plan.can_be_stopped = host.service.exists()
     names = list(filter(None, (host.name, host.spec.address))) if host else []
-    _plan_clients(run, plan, Departure(names, entry.client_urls if entry else (), others))
+    departure = Departure(names, entry.client_urls if entry else (), others)
+    if entry and host in answers:  # a dead member's clients have lost it already
+        _check_last_endpoints(run.clients, departure, plan.findings)
+    plan.findings.require_none()
+    _plan_clients(run, plan, departure)
     return plan
 
 
@@ -121,6 +133,22 @@ def _entry(
         advice = "list it only once" if host else f"run `etcdlift remove-member CLUSTER {owner}`"
         raise Refused(f"{name} is the member on the host {owner}", advice=advice)
     return found[0] if found else None
+
+
+def _check_last_endpoints(clients: list[Client], departure: Departure, findings: Findings) -> None:
+    """Fails for each client that may know only the leaving member, and whose config we cannot edit."""
+
+    def look(client: Client) -> list[str]:
+        return [] if plan_url_edit(client, departure) else settings_left_dead(client, departure)
+
+    advice = f"give it the others' URLs ({', '.join(departure.staying_urls)}), and restart it"
+    for client, found in zip(clients, attempt_each(look, clients), strict=True):
+        if isinstance(found, LiftError):
+            what = f"it may know no other member than this one: {found.what}"
+            findings.fail(_LAST_ENDPOINT, what, client.name, advice=found.advice, waivable=True)
+        elif found:
+            what = f"{' and '.join(found)} in its config leads only to this member"
+            findings.fail(_LAST_ENDPOINT, what, client.name, advice=advice, waivable=True)
 
 
 def _plan_clients(run: Run, plan: RemovalPlan, departure: Departure) -> None:
