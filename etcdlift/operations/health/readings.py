@@ -47,12 +47,12 @@ def _health(cluster: Cluster, readings: Readings) -> None:
 
 
 def _backups(cluster: Cluster, readings: Readings) -> None:
-    """A backup is stored only once it is proven, so the newest one is the last that was."""
+    """A backup is stored only once it is proven, so the newest that is not marked is the last good one."""
     try:
         catalogue = read_catalogue(cluster)
     except LiftError:  # its age matters most when the hosts are gone
         catalogue = read_without_hosts(cluster)
-    readings.last_backup = max((manifest.created for manifest in catalogue.own.values()), default=0)
+    readings.last_backup = max((manifest.created for manifest in catalogue.good.values()), default=0)
 
 
 def _certificates(cluster: Cluster, readings: Readings) -> None:
