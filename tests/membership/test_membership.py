@@ -5,6 +5,7 @@ import pytest
 from etcdlift.formats.certificates import Authority
 from etcdlift.lab.provision import write_certificate
 from etcdlift.spec.load import load_cluster
+from tests.harness.certificates import lab_authority
 from tests.harness.interruptions import kill_at, script_begins_with
 from tests.harness.members import convert_offline, member_ids
 from tests.harness.stores import content
@@ -85,9 +86,7 @@ def test_a_host_that_cannot_join_never_stays_in_the_member_list(make_lab, lift):
 
     write_certificate(spare.etcd_config.parent / "peer", Authority.create("another CA"), spare.name)
     refused("etcd3: it cannot reach")
-    ca = lab.hosts[0].etcd_config.parent / "ca"
-    ours = Authority.load((ca / "ca.crt").read_bytes(), (ca / "ca.key").read_bytes())
-    write_certificate(spare.etcd_config.parent / "peer", ours, spare.name)
+    write_certificate(spare.etcd_config.parent / "peer", lab_authority(lab), spare.name)
     own = (spare.etcd_config.parent / "peer.crt").read_bytes()
     with socket.create_server(("127.0.0.1", spare.peer_port)):
         refused("address already in use")
