@@ -1,4 +1,5 @@
 from etcdlift.base import Refused
+from etcdlift.cluster import has_quorum
 from etcdlift.flows.replace_member import carry_out
 from etcdlift.flows.wrapper import cluster_flow, looking_at
 from etcdlift.operations.health.manifest import apply_policy
@@ -9,6 +10,7 @@ from etcdlift.report.outcome import Outcome
 from etcdlift.state.journal import RunRecord
 from etcdlift.tasks.health import report, restart, run_pass
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.leases import note_leases, renew_late_leases
 from etcdlift.tasks.membership import clear_alarm, plan_replacement
 
 
@@ -29,9 +31,12 @@ def health(
             return report(job, seen, [])
         job.operator.approve(remediation_proposal(verdict), approved)
         target = verdict.observation
+        note_leases(job)
         result, said = restart(job, seen, verdict)
         if result == "damaged":
             said += f"; {_replace(job, target.name)}"
+        if target.group == "member" and has_quorum(job.cluster.members):
+            renew_late_leases(job)
         return report(job, run_pass(job), [f"{target.group} {target.name}: {said}"])
 
 
