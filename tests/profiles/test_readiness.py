@@ -86,6 +86,26 @@ def test_only_checks_that_passed_before_are_waited_for_and_each_of_them_is(make_
 
 
 @pytest.mark.slow
+def test_an_api_server_without_an_insecure_port_is_asked_and_waited_for_at_its_secure_one(make_lab):
+    lab = make_lab(members=1, keys=0, profile="kubernetes")
+    port = free_port()
+    pages, config, server = (lab.folder / name for name in ("pages", "flags", "server.py"))
+    pages.mkdir()
+    (pages / "_healthz").write_text("ok")
+    (pages / "_api_v1_namespaces_default").write_text('{"kind": "Namespace"}')
+    config.write_text(f"--secure-port={port}")
+    server.write_text(SERVER)
+    command = f"exec {sys.executable} {server} {port} {pages} {' '.join(lab.tls.values())}"
+    add_client(lab, "api", command, config)
+    wait_for(lambda: "listening" in lab.hosts[0].log("api"), "the server")
+
+    with open_cluster(configure(lab, clients={"ready": lab.tls})) as cluster:
+        assert passing(cluster, cluster.clients) == {
+            "api": ["api /api/v1/namespaces/default", "api /healthz"]
+        }
+
+
+@pytest.mark.slow
 def test_a_client_that_fails_on_v3_fails_the_run_with_its_log_and_can_go_either_way(make_lab, lift):
     lab = make_lab(members=1, tls=False, profile="vault", keys=10)
     config, up, mended = (lab.folder / name for name in ("vault.hcl", "up", "mended"))
