@@ -40,6 +40,7 @@ def require_success(job: Job) -> None:
     require_running(job.cluster, job.run.expected_services)
     if notes := require_clients_well(job.run, job.clients_before):
         job.outcome.parts.append(Lines("Left to you", notes))
+        job.outcome.data["left_to_you"] = [*job.outcome.data.get("left_to_you", ()), *notes]
 
 
 def _require_writes(job: Job) -> None:

@@ -75,12 +75,12 @@ def check_members(
 
 
 def check_switches(clients: Sequence[Client], findings: Findings) -> None:
-    """Warns of each listed client that a migration cannot move to v3."""
+    """Fails for each listed client that a migration cannot move to v3."""
     for client in clients:
         if client.moved_by_hand:
             what = "its services will stay stopped after the cut-over, since nothing moves them to v3"
-            advice = "move and start them yourself then, or give `switch` commands in the cluster file"
-            findings.warn("clients", what, client.name, advice)
+            advice = "give `switch` commands in the cluster file, or be ready to move and start them yourself"
+            findings.fail("unswitched", what, client.name, advice=advice, waivable=True)
 
 
 def _if_gone(name: str) -> str:
