@@ -4,9 +4,8 @@ from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.source import require_quorum
 from etcdlift.backup.store import BackupStore
 from etcdlift.backup.take import take_backup
-from etcdlift.base import LiftError, Stopped
 from etcdlift.cluster import Member
-from etcdlift.recovery.rollback import member_with_later_writes, needed_backups
+from etcdlift.recovery.rollback import needed_backups
 from etcdlift.report import backups
 from etcdlift.tasks.job import Job, step
 
@@ -25,21 +24,6 @@ def back_up(
     require_usable_store(job.run)
     earlier = take.reusable(job.run, reason, source) if reuse else None
     return _show(job, earlier or take.back_up(job.run, reason, source, prover))
-
-
-def back_up_later_writes(job: Job) -> None:
-    """Backs up what was written since a rollback was interrupted, before the rest of it discards that too.
-
-    A failure is only reported: the operator has agreed to lose those writes, and the clients may be down.
-    """
-    source = member_with_later_writes(job.run)
-    try:
-        if source:
-            back_up(job, reuse=True, source=source)
-    except Stopped:
-        raise
-    except LiftError as error:
-        job.operator.say(f"What was written since the interruption is in no backup: {error.headline}")
 
 
 @step("Back up")
