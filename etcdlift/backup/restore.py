@@ -1,6 +1,7 @@
 """Fetches a backup and puts its data on every member, for a restore or for a rollback past a hop."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,25 @@ from etcdlift.backup.catalogue import in_history, read_catalogue
 from etcdlift.backup.encryption import decrypt
 from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.store import BackupStore
-from etcdlift.backup.take import prove
 from etcdlift.backup.workspace import workspace
-from etcdlift.base import LiftError, Refused, Release, each
+from etcdlift.base import LiftError, Refused, Release, counted, each
 from etcdlift.cluster import Cluster, Member, differences, serves_v2
 from etcdlift.cluster.stored_v2 import v2_data_in
 from etcdlift.cluster.write_counts import Count, v2_writes_since, v3_writes_since
 from etcdlift.etcd import records, v2_store, v3_file
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT
 from etcdlift.etcd.limits import Limits
+from etcdlift.etcd.v3 import Compacted
 from etcdlift.etcd.wal import Decoder
 from etcdlift.formats.spelling import is_true
 from etcdlift.remote.files import pieces
 from etcdlift.steps import all_members, served, stage_data, swap_data
 from etcdlift.steps.run import Run
-from etcdlift.steps.scratch import DB, WAL, dump_v2
+from etcdlift.steps.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
 from etcdlift.steps.served import Numbers
 from etcdlift.steps.stage_data import MemberRecord
+
+_STAGED = "staged"  # in the run's target: the revision at which the staged data starts, and its keys
 
 
 @dataclass(frozen=True)
@@ -123,12 +126,13 @@ def stage_on_members(
     has_v2 = bool(manifest.raft_index) and first.launch.installed < (3, 6)
     with workspace(run.cluster) as folder:
         before = served.note(run)
-        if has_v2:
-            dump_v2(first, data, manifest.raft_index, folder / "v2.json")
-        else:
-            prove(first, data, manifest)
-        in_backup = Numbers(v2=manifest.v2_index or 0, v3=manifest.v3_revision)
-        start = served.choose_start(run, in_backup, before)
+        revision = v3_file.revision_of(data / DB)
+        with scratch_etcd(first, data, DUMPING) as scratch:
+            keys = scratch.api.v3.count(revision=min(revision, scratch.api.v3.revision()))
+            if has_v2:
+                write_v2_store(first, scratch, manifest.raft_index, folder / "v2.json")
+        start = served.choose_start(run, Numbers(v2=manifest.v2_index or 0, v3=revision), before)
+        run.record.target[_STAGED] = {"revision": start.v3, "keys": keys}
         v3_file.copy_with_revision(data / DB, folder / "db", start.v3)
         stage_data.stage(run, members, manifest.id, folder / "db", by_host)
         if has_v2:
@@ -144,12 +148,20 @@ def swap_in(run: Run, manifest: Manifest) -> None:
 
 
 def require_restored(cluster: Cluster, manifest: Manifest) -> None:
-    """Raises unless the members agree with each other, and have come as far as the manifest records."""
+    """Raises unless the members agree with each other, and hold what was staged."""
     problems = differences(cluster.members)
+    swapping = [run for run in cluster.journal.open_runs if run.find(swap_data.SwapData, key=manifest.id)]
+    staged = {"revision": manifest.v3_revision, "keys": manifest.v3_keys}  # as in a rehearsal's copy
+    if swapping:
+        staged = swapping[-1].target.get(_STAGED, staged)
     for member in cluster.members:
         v2, v3 = member.api.v2, member.api.v3
-        if v3.revision() < manifest.v3_revision:
-            problems.append(f"{member.name} is at v3 revision {v3.revision()}, below {manifest.v3_revision}")
+        if v3.revision() < staged["revision"]:
+            problems.append(f"{member.name} is at v3 revision {v3.revision()}, below {staged['revision']}")
+        else:
+            with suppress(Compacted):  # by clients that were started during an interruption
+                if (keys := v3.count(revision=staged["revision"])) != staged["keys"]:
+                    problems.append(f"{member.name} has {counted(keys, 'v3 key')}, not {staged['keys']}")
         if manifest.v2_index and serves_v2(member) and v2.index() < manifest.v2_index:
             problems.append(f"{member.name} is at v2 index {v2.index()}, below {manifest.v2_index}")
     if problems:

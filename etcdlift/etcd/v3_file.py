@@ -1,4 +1,4 @@
-"""Raises the revision in a v3 snapshot, which is a bolt database followed by its SHA-256.
+"""Reads a v3 snapshot and raises its revision. It is a bolt database followed by its SHA-256.
 
 Every etcd starts at the revision of its last compaction, if no key has a higher one. So only that record
 changes. `snapshot restore --bump-revision` has the same effect, but most releases lack it.
@@ -6,14 +6,17 @@ changes. `snapshot restore --bump-revision` has the same effect, but most releas
 
 import hashlib
 import mmap
+import os
 import shutil
 import struct
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from etcdlift.base import LiftError
 
 _COMPACTIONS = (b"finishedCompactRev", b"scheduledCompactRev")  # keys in etcd's bucket "meta"
+_SHA_256 = 32  # bytes
 _MAGIC = 0xED0CDAED
 _BRANCH = 1
 _LEAF = 2
@@ -26,22 +29,41 @@ _CHECKSUM_AT = 72
 _UNKNOWN_FORM = "the v3 snapshot has a form that etcdlift does not know"
 
 
+def read_bucket(snapshot: Path, name: bytes) -> dict[bytes, bytes]:
+    """Returns the entries of one of etcd's small buckets, such as "lease"."""
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        return database.read_bucket(name)
+
+
+def revision_of(snapshot: Path) -> int:
+    """Returns the snapshot's last revision."""
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        meta = database.read_bucket(b"meta")
+        compactions = [meta.get(key, b"") for key in _COMPACTIONS]
+        newest = max(database.last_key(b"key"), *compactions)  # the keys of that bucket are revisions
+    return max(1, int.from_bytes(newest[:8], "big"))
+
+
 def copy_with_revision(snapshot: Path, copy: Path, revision: int) -> None:
     """Copies the snapshot. On the copy, etcd starts at `revision` or above, with no earlier history."""
     shutil.copyfile(snapshot, copy)
+    with _opened(copy, mmap.ACCESS_WRITE) as database:
+        meta = database.read_bucket(b"meta")
+        for key in _COMPACTIONS:
+            meta[key] = max(meta.get(key, b""), struct.pack(">QcQ", revision, b"_", 0))
+        new_page = database.replace_bucket(b"meta", meta)
     with copy.open("r+b") as file:
-        size = copy.stat().st_size - hashlib.sha256().digest_size
-        with mmap.mmap(file.fileno(), size) as content:
-            database = _Database(content)
-            meta = database.read_bucket(b"meta")
-            for key in _COMPACTIONS:
-                meta[key] = max(meta.get(key, b""), struct.pack(">QcQ", revision, b"_", 0))
-            new_page = database.replace_bucket(b"meta", meta)
-        file.truncate(size)
-        file.seek(size)
+        file.seek(-_SHA_256, os.SEEK_END)
         file.write(new_page)
         file.seek(0)
         file.write(hashlib.file_digest(file, "sha256").digest())
+
+
+@contextmanager
+def _opened(snapshot: Path, access: int) -> Iterator["_Database"]:
+    with snapshot.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
+        with mmap.mmap(file.fileno(), snapshot.stat().st_size - _SHA_256, access=access) as content:
+            yield _Database(content)
 
 
 class _Database:
@@ -57,10 +79,10 @@ class _Database:
             raise LiftError(_UNKNOWN_FORM)
 
     def read_bucket(self, name: bytes) -> dict[bytes, bytes]:
-        bucket = self._find_bucket(name)
-        (page,) = self._read("Q", bucket)
-        start = page * self._page_size if page else bucket + _HEADER  # a small bucket has no page of its own
-        return {key: self._content[value] for key, value in self._entries(start)}
+        return {key: self._content[value] for key, value in self._entries(self._first_page(name))}
+
+    def last_key(self, name: bytes) -> bytes:
+        return max((key for key, _ in self._entries(self._first_page(name), only_last=True)), default=b"")
 
     def replace_bucket(self, name: bytes, entries: Mapping[bytes, bytes]) -> bytes:
         """Points the bucket at a new last page with these entries. Returns that page, to be appended."""
@@ -72,6 +94,11 @@ class _Database:
             self._write("Q", start + _CHECKSUM_AT, checksum)
         return page
 
+    def _first_page(self, name: bytes) -> int:
+        bucket = self._find_bucket(name)
+        (page,) = self._read("Q", bucket)
+        return page * self._page_size if page else bucket + _HEADER  # a small bucket has no page of its own
+
     def _find_bucket(self, name: bytes) -> int:
         (root,) = self._read("Q", _ROOT_AT)
         for key, value in self._entries(root * self._page_size):
@@ -79,14 +106,14 @@ class _Database:
                 return int(value.start)
         raise LiftError(_UNKNOWN_FORM)
 
-    def _entries(self, start: int) -> Iterator[tuple[bytes, slice]]:
+    def _entries(self, start: int, *, only_last: bool = False) -> Iterator[tuple[bytes, slice]]:
         """Yields each key in or under the page at `start`, and where its value lies."""
         _, kind, count = self._read("QHH", start)
-        for number in range(count):
+        for number in range(count)[-1:] if only_last else range(count):
             entry = start + _HEADER * (1 + number)
             if kind == _BRANCH:
                 _, _, child = self._read("IIQ", entry)
-                yield from self._entries(child * self._page_size)
+                yield from self._entries(child * self._page_size, only_last=only_last)
             else:
                 _, distance, key_size, value_size = self._read("IIII", entry)
                 value = entry + distance + key_size

@@ -19,7 +19,7 @@ from etcdlift.steps.run import Run
 from etcdlift.steps.scratch import scratch_etcd
 from etcdlift.steps.served import Served
 
-OPENS = "opens-cluster"  # a check that can be waived
+OPENS = "auth-off"  # a check that can be waived
 _OUR_LOGIN = (
     "put a user that had the root role when the backup was taken into ETCDLIFT_ETCD_USER, and its password "
     "of then into ETCDLIFT_ETCD_PASSWORD, or both into the block that etcd.credentials names"
@@ -30,7 +30,9 @@ def check(run: Run, backup: Fetched, findings: Findings) -> list[str]:
     """Returns what the restore would change about access, and records in `findings` why it must not."""
     member = run.members[0]
     then = _access_in(backup, member)
-    return compare(_access_today(run), then, findings, has_password=bool(member.secrets.password))
+    today = _access_today(run)
+    run.record.access = run.record.access or today  # which a rollback of this restore would bring back
+    return compare(today, then, findings, has_password=bool(member.secrets.password))
 
 
 def _access_today(run: Run) -> Access | None:

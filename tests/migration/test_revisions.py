@@ -9,7 +9,7 @@ from tests.harness.cluster_file import configure
 from tests.harness.stores import V2, equal_v3, revision
 from tests.harness.writers import writing_to_v2
 
-JUMPED = 100_000_000
+JUMPED = 1000  # a jump goes this far past the v2 index, which is lower in these labs
 BETWEEN_MEMBERS = ("jump-member", 2, "before")
 
 
@@ -68,7 +68,7 @@ def test_members_jump_one_at_a_time_while_v2_takes_writes(make_lab, lift, releas
         done = lift("upgrade", lab.cluster_file, "--yes", "--json").json
     print(f"the longest stall was {writer.longest_stall:.2f} s")
 
-    assert min(revisions(lab)) > JUMPED
+    assert index + JUMPED < min(revisions(lab)) < v2_index(lab) + 2 * JUMPED
     assert_above(lab, index)
     assert writer.acknowledged and set(writer.acknowledged) <= set(V2(lab).store())
     warnings = [finding["message"] for finding in done["findings"] if finding["check"] == "revisions"]

@@ -98,6 +98,18 @@ def polling(works):
         thread.join()
 
 
+def assert_sees_next_change_or_lists_again(port, version, name):
+    """Resumes a watch from that resource version, as client-go does, and only then creates an object."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as watcher:
+        watcher.request("GET", f"{MAPS}?watch=true&resourceVersion={version}")
+        watch = watcher.getresponse()
+        assert request(port, "POST", MAPS, {"metadata": {"name": name}})[0] == 201
+        event = json.loads(watch.readline())
+    told = event["object"].get("code") or event["object"]["metadata"]["name"]
+    print(f"the watch got {event['type']} {told}")
+    assert (event["type"], told) in (("ADDED", name), ("ERROR", 410))
+
+
 def longest_gap(times):
     return max(later - earlier for earlier, later in itertools.pairwise(times))
 
@@ -267,13 +279,43 @@ def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, l
     assert lab.get_json("/v2/keys/registry/events/default/made-0")["node"]["ttl"] > 3000
     assert not [key for key in V2(lab).store() if "etcdlift" in key]
 
-    # A watcher that resumes from a v3 revision is told to list again, or else the operator is told.
-    assert request(port, "POST", MAPS, {"metadata": {"name": "later"}})[0] == 201
-    assert [f["check"] for f in result["findings"]].count("revisions") == (raised_by == "jump")
-    if raised_by == "writes":
-        event = request(port, "GET", f"{MAPS}?watch=true&resourceVersion={listed}")[1]
-        assert (event["type"], event["object"].get("code")) == ("ERROR", 410)
+    assert "watchers" in result["checks"]
+    assert_sees_next_change_or_lists_again(port, listed, "later")
 
     before = objects(port, paths)
     lift("upgrade", file, "--yes")
     assert objects(port, paths) == before and "/registry/configmaps/default/later" in v3_store(lab)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("watch_cache", ["true", "false"])
+def test_a_watch_from_before_a_rollback_or_a_restore_misses_no_change(make_lab, lift, watch_cache):
+    options = {"keys": 0, "tls": False, "etcd_settings": {"snapshot-count": "100"}}
+    lab, port = make_lab(members=1, etcd="3.2", profile="kubernetes", **options), free_port()
+    config = write_config(lab, port, f"--watch-cache={watch_cache}")
+    program = conda_prefix("kubernetes==1.9.8") / "bin/kube-apiserver"
+    add_client(lab, "kube-apiserver", f". {config}\nexec {program} $KUBE_API_ARGS", config)
+    for last in ("/api/v1/namespaces/kube-public", "/api/v1/namespaces/default/services/kubernetes"):
+        wait_for(lambda path=last: serves(port) and request(port, "GET", path)[0] == 200, last, 180)
+    file, names = configure(lab, migration={"raise_revision": "jump"}), itertools.count()
+
+    def watched_through(command, *words):
+        for _ in range(20):
+            status, made = request(port, "POST", MAPS, {"metadata": {"name": f"made-{next(names)}"}})
+            assert status == 201
+        version = made["metadata"]["resourceVersion"]
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as watcher:
+            watcher.request("GET", f"{MAPS}?watch=true&resourceVersion={version}")
+            watch = watcher.getresponse()
+            assert watch.status == 200
+            lift(command, file, *words, "--yes")
+            with suppress(http.client.IncompleteRead, ConnectionError):
+                assert not watch.read()  # it has ended, so its client resumes it
+        assert_sees_next_change_or_lists_again(port, version, f"made-{next(names)}")
+
+    on_v2 = lift("upgrade", file, "--yes", "--json").json["backup"]["id"]
+    watched_through("rollback", "--discard-writes")
+    lift("upgrade", file, "--yes")
+    lift("backup", file)
+    watched_through("restore", "latest")
+    watched_through("restore", on_v2)

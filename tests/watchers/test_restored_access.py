@@ -70,7 +70,7 @@ def test_a_restore_neither_opens_a_closed_cluster_unasked_nor_locks_us_out(make_
     lab.hosts[0].stop()
     assert "v3 auth is turned off" in said(is_open, "--yes")  # the member's files tell
 
-    set_section(lab, waive=["opens-cluster"])
+    set_section(lab, waive=["auth-off"])
     lift("restore", lab.cluster_file, is_open, "--yes")
     lab.etcdctl("put", "open", "again")
 
