@@ -61,9 +61,10 @@ def copy_with_revision(snapshot: Path, copy: Path, revision: int) -> None:
 
 @contextmanager
 def _opened(snapshot: Path, access: int) -> Iterator["_Database"]:
-    with snapshot.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
-        with mmap.mmap(file.fileno(), snapshot.stat().st_size - _SHA_256, access=access) as content:
-            yield _Database(content)
+    mode = "rb" if access == mmap.ACCESS_READ else "r+b"
+    size = snapshot.stat().st_size - _SHA_256
+    with snapshot.open(mode) as file, mmap.mmap(file.fileno(), size, access=access) as content:
+        yield _Database(content)
 
 
 class _Database:

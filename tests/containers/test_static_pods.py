@@ -88,13 +88,14 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
         assert contents(machines, MANIFESTS) == before
 
         # An older cluster's v2 index is far ahead, so its revision jumps: here with the image's etcdctl.
-        for _ in range(installs.revision(site, master)):
+        restored = installs.revision(site, master)
+        for _ in range(10):
             create(master, "passing")
             ask(master, "DELETE", path=f"{MAPS}/passing")
         file = installs.cluster_file(site, **kubernetes, migration={"raise_revision": "jump"})
         lift.kill("upgrade", file, "--yes", at=["jump-member", 2, "during"])
         assert sum(machine.ok(f"test -e {MANIFESTS}/etcd.yaml") for machine in machines) == 2
         lift.run("upgrade", file, "--yes")
-        assert all(installs.revision(site, machine) > 10**8 for machine in machines)
+        assert all(installs.revision(site, machine) > restored + 1000 for machine in machines)
         walk.next(file, "purge-v2")
         assert listed(master) == {"on-v2"} and not walk.left

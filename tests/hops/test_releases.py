@@ -48,8 +48,8 @@ def test_a_rebuild_is_refused_where_etcdctl_has_no_migrate(make_lab, lift):
     assert "--strategy online" in lift("preflight", lab.cluster_file, "--strategy", "rebuild", expect=2).out
 
 
-@pytest.mark.parametrize(("etcd", "bumped"), [("3.1", False), ("3.4", False), ("3.5", True)])
-def test_a_restore_bumps_the_revision_where_etcd_can_and_else_says_so(make_lab, lift, etcd, bumped):
+@pytest.mark.parametrize("etcd", ["3.1", "3.4", "3.5"])
+def test_a_restore_raises_the_revision_on_every_release(make_lab, lift, etcd):
     lab = make_lab(etcd=etcd, members=1, tls=False, keys=20)
     lab.etcdctl("put", "kept", "x")
     before = V2(lab).store(), v3_store(lab)
@@ -59,6 +59,4 @@ def test_a_restore_bumps_the_revision_where_etcd_can_and_else_says_so(make_lab, 
     seen = revision(lab)
     done = lift("restore", lab.cluster_file, "latest", "--yes", "--json").json
     assert (V2(lab).store(), v3_store(lab)) == before
-    assert (done["revision_bumped"], revision(lab) > seen, "goes back" not in done["summary"]) == (
-        bumped,
-    ) * 3
+    assert done["revision_bumped"] and revision(lab) > seen
