@@ -29,10 +29,10 @@ _CHECKSUM_AT = 72
 _UNKNOWN_FORM = "the v3 snapshot has a form that etcdlift does not know"
 
 
-def read_bucket(snapshot: Path, name: bytes) -> dict[bytes, bytes]:
-    """Returns the entries of one of etcd's small buckets, such as "lease"."""
+def lease_records(snapshot: Path) -> list[bytes]:
+    """Returns the stored record of each lease in the snapshot."""
     with _opened(snapshot, mmap.ACCESS_READ) as database:
-        return database.read_bucket(name)
+        return list(database.read_bucket(b"lease").values())
 
 
 def revision_of(snapshot: Path) -> int:

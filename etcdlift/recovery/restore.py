@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from etcdlift.backup.catalogue import Owner, read_catalogue
+from etcdlift.backup.checks import check_marks
 from etcdlift.backup.manifest import Manifest
 from etcdlift.backup.restore import Fetched, fetch, is_swapping, member_record, swap_in
 from etcdlift.backup.take import config_name
@@ -69,6 +70,8 @@ def plan(run: Run, name: str) -> RestorePlan:
     if owner == "this" and not run.journal.identity:  # the hosts have lost their journal
         manifest.give_identity_to(run.journal)
     _tie_run_to(run, manifest.id)
+    if not is_swapping(run, manifest.id):
+        check_marks(manifest, findings)
     findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
     findings.attempt_each("clients", lambda client: client.services, run.clients)
     check_stop_for_repair(cluster, run.clients, findings)
@@ -128,10 +131,12 @@ def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiNam
         elif client.config_parts:
             edits += [] if client.v3_edits() else _parts_of_then(client, backup)
         elif config and path and not client.v3_edits():
-            if not saved.is_file():
-                what = "the backup is from before the cut-over, and lacks this host's config of then"
+            # A backup from an interrupted downtime may hold a config that names v3 already.
+            text = saved.read_bytes().decode() if saved.is_file() else ""
+            if not text or client.profile.to_v3(replace(config, text=text)) == text:
+                what = "the backup is from before the cut-over, and lacks this host's config for v2"
                 raise Refused(what, host=client.name, advice=f"point {path} at v2 yourself")
-            edits.append(FileEdit(client.host, path, config.text, saved.read_bytes().decode()))
+            edits.append(FileEdit(client.host, path, config.text, text))
     return edits
 
 

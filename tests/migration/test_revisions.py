@@ -178,6 +178,7 @@ def test_members_jump_with_password_auth_and_keep_it(make_lab, lift, monkeypatch
     for words in ("user add root:pw", "user grant-role root root", "auth enable"):
         lab.etcdctl(*words.split(), check="grant" not in words)
     monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "pw")
+    configure(lab, waive=["auth-guest"])
 
     assert lift("upgrade", lab.cluster_file, "--yes", "--json").json["migration"]["strategy"] == "online"
     for host in lab.hosts:
@@ -189,7 +190,7 @@ def test_members_jump_with_password_auth_and_keep_it(make_lab, lift, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [[], ["--fence"]])
+@pytest.mark.parametrize("flags", [[], ["--users"]])
 def test_a_purge_takes_the_fences_inside_directories_along(make_lab, lift, flags):
     lab = kubernetes_lab(make_lab, by="writes", members=1, ttl_share=0)
     V2(lab).put("/registry/stays/key", "x")
@@ -202,4 +203,4 @@ def test_a_purge_takes_the_fences_inside_directories_along(make_lab, lift, flags
 
     lift("purge-v2", lab.cluster_file, "--yes", *flags)
     left = set(V2(lab).store()) - {"/registry/stays/key"}
-    assert left == (directories - {"/registry/stays"} if flags else set())
+    assert left == (set() if flags else directories - {"/registry/stays"})
