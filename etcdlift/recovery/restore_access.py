@@ -32,7 +32,9 @@ def check(run: Run, backup: Fetched, findings: Findings) -> list[str]:
     then = _access_in(backup, member)
     today = _access_today(run)
     run.record.access = run.record.access or today  # which a rollback of this restore would bring back
-    return compare(today, then, findings, has_password=bool(member.secrets.password))
+    noted = [record.access for record in run.journal.runs if record.access]
+    seemed_closed = bool(member.secrets.password) or any(map(_has_auth, noted[-1:]))
+    return compare(today, then, findings, seemed_closed=seemed_closed)
 
 
 def _access_today(run: Run) -> Access | None:
@@ -43,7 +45,7 @@ def _access_today(run: Run) -> Access | None:
     for access in attempt_each(read_access, run.members):
         if isinstance(access, Access):
             found.append(access)
-    return max(found, key=found.count, default=None)  # what most members say
+    return max(found, key=found.count, default=run.record.access)  # what most members say
 
 
 def _access_in(backup: Fetched, member: Member) -> Access:
@@ -74,14 +76,17 @@ def locked_api(access: Access, user: str | None) -> str | None:
     return None
 
 
-def compare(today: Access | None, then: Access, findings: Findings, *, has_password: bool) -> list[str]:
-    """Returns what the restore changes, in sentences. Fails the check if it would open a closed cluster."""
+def compare(today: Access | None, then: Access, findings: Findings, *, seemed_closed: bool) -> list[str]:
+    """Returns what the restore changes, in sentences. Fails the check if it would open a closed cluster.
+
+    `seemed_closed` stands in where today's access is not known.
+    """
     findings.checked.append(OPENS)
     advice = "choose a later backup, or keep clients away until you have turned auth on again"
     if today is None:
-        is_on = then.v3.enabled or bool(then.v2 and then.v2.enabled)
-        if has_password and not is_on:
-            what = "auth is off in the backup, and the etcd password that you gave suggests that it was on"
+        is_on = _has_auth(then)
+        if seemed_closed and not is_on:
+            what = "auth is off in the backup, and the journal or your etcd password suggests that it was on"
             findings.fail(OPENS, what, advice=advice, waivable=True)
         return [f"today's users cannot be read; auth is {'on' if is_on else 'off'} in the backup"]
     changes = access_changes(today, then)
@@ -89,6 +94,10 @@ def compare(today: Access | None, then: Access, findings: Findings, *, has_passw
         what = f"the backup would let clients that give no user in: {'; '.join(changes)}"
         findings.fail(OPENS, what, advice=advice, waivable=True)
     return changes
+
+
+def _has_auth(access: Access) -> bool:
+    return access.v3.enabled or bool(access.v2 and access.v2.enabled)
 
 
 def _our_user(member: Member) -> str | None:

@@ -18,7 +18,7 @@ from etcdlift.cluster.waves import uses_v3
 from etcdlift.etcd.v2_store import KEPT_EVENTS
 from etcdlift.state.journal import Migration, RunRecord
 from etcdlift.steps import raise_by_writes
-from etcdlift.steps.all_members import StartEtcd
+from etcdlift.steps.all_members import StartEtcd, StopEtcd
 from etcdlift.steps.run import Run
 
 Store = Literal["v2", "v3"]
@@ -50,7 +50,7 @@ class Served(BaseModel):
     numbers: Numbers = Numbers()
     # The same while Kubernetes used that store. Its own clients take these along to the other store.
     resource_versions: Numbers = Numbers()
-    certain: bool = False  # this attempt could read the numbers, from the members or from their files
+    certain: bool = False  # the numbers could be read, from the members or from their files
     replaced: Numbers | None = None  # where the data stood that this run set aside
     may_fall: list[Store] = []  # as the rollback's plan has decided
     waived: bool = False  # the operator has accepted that, and the listed nodes are restarted
@@ -68,7 +68,8 @@ def note_at_opening(run: Run) -> None:
     """Notes where the cluster stands as a run begins or resumes. It needs no quorum, and raises nothing."""
     if run.record.flow in _GOING_BACK or "served" not in run.record.target:
         served = Served.of(run.record)
-        served.certain = False
+        # An earlier attempt's numbers are out of date, unless it went on to stop the members.
+        served.certain = served.certain and bool(run.record.all_of(StopEtcd))
         served.keep_in(run.record)
         note(run)
 

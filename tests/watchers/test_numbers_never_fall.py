@@ -148,3 +148,36 @@ def test_a_gap_too_wide_for_writes_is_refused_and_once_waived_the_nodes_restart(
     set_section(lab, waive=["watchers"])
     lift("rollback", lab.cluster_file, "--yes", flag)
     assert host.pid("origin-node") not in (None, before[2])
+
+
+def test_the_numbers_outlast_a_kill_of_a_restore_and_of_its_rollback(make_lab, lift, killer):
+    lab = make_lab(**SMALL)
+    lift("backup", lab.cluster_file)
+    for words, at in (
+        (("restore", lab.cluster_file, "latest"), ("swap-data", 1, "before")),
+        (("rollback", lab.cluster_file, "--discard-writes"), ("undo", 3, "before")),
+    ):
+        index, held = write_to_both(lab, 5)
+        killer.kill(*words, "--yes", at=at)
+        lift(*words, "--yes")
+        assert_v3_watcher_lists_again(lab, held)
+        assert_v2_watcher_lists_again(lab, index)
+
+
+def test_a_run_fails_at_its_end_if_the_revision_has_fallen_since_it_began(make_lab, lift, killer, tmp_path):
+    lab = make_lab(**SMALL)
+    host = lab.hosts[0]
+    host.stop()
+    shutil.copytree(host.data_dir / "member", tmp_path / "earlier")
+    lab.start_member(host)
+    lab.wait_healthy(host)
+    write_to_both(lab, 5)
+    killer.kill("restart", lab.cluster_file, "--yes", at=("restart-etcd", 1, "during"))
+    host.stop()
+    shutil.rmtree(host.data_dir / "member")
+    shutil.move(tmp_path / "earlier", host.data_dir / "member")
+
+    failed = lift("restart", lab.cluster_file, "--yes", "--json", expect=1).json
+    assert "the v3 revision is 1, and watchers may hold 6" in failed["error"]
+    set_section(lab, waive=["watchers"])
+    lift("restart", lab.cluster_file, "--yes")

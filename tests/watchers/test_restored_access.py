@@ -29,7 +29,7 @@ def test_which_api_shuts_us_out(access, user, locked):
 
 
 @pytest.mark.parametrize(
-    ("today", "then", "has_password", "refused"),
+    ("today", "then", "seemed_closed", "refused"),
     [
         (CLOSED, OPEN, True, True),
         (V2_CLOSED, OPEN, True, True),
@@ -40,9 +40,9 @@ def test_which_api_shuts_us_out(access, user, locked):
         (None, CLOSED, True, False),
     ],
 )
-def test_which_restores_are_refused_as_opening_the_cluster(today, then, has_password, refused):
+def test_which_restores_are_refused_as_opening_the_cluster(today, then, seemed_closed, refused):
     findings = Findings()
-    compare(today, then, findings, has_password=has_password)
+    compare(today, then, findings, seemed_closed=seemed_closed)
     assert bool(findings.errors) == refused
 
 
@@ -82,3 +82,10 @@ def test_a_restore_neither_opens_a_closed_cluster_unasked_nor_locks_us_out(make_
     monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "secret")
     lift("restore", lab.cluster_file, closed, "--yes")
     assert lab.etcdctl("--user", "root:secret", "user", "list").split() == ["root"]
+
+    lab.etcdctl("--user", "root:secret", "user", "passwd", "root", "--interactive=false", stdin=b"new\n")
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "new")
+    assert "its password of then" in said(closed, "--yes")
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "secret")
+    lift("restore", lab.cluster_file, closed, "--yes")
+    lab.etcdctl("--user", "root:secret", "put", "old", "password")
