@@ -22,6 +22,7 @@ from etcdlift.state.journal import Journal
 _LONGEST_AGO = 10 * 365 * 86400  # seconds; no lease of ours was granted earlier
 _SAME_MOMENT = 3  # seconds; etcd tells a lease's life in whole ones
 _MANY = 4
+_KEYS_AT_ONCE = 1000
 _KEEP_ALIVES = re.compile(r'^grpc_server_started_total\{[^}]*"LeaseKeepAlive"[^}]*\} [1-9]', re.MULTILINE)
 
 
@@ -39,6 +40,9 @@ class Lease:
     def started(self) -> float:
         """When it last started: at its grant, an election or a keep-alive."""
         return self.ends - self.granted
+
+
+_WithKeys = tuple[Lease, list[bytes]]
 
 
 def is_late(lease: int, granted: int, left: int, now: float) -> bool:
@@ -106,11 +110,13 @@ class Reading:
         journal = self._cluster.journal
         taken = self.kept_alive.union(journal.leases.taken_over)
         late = sorted((lease for lease in self.late if lease.id not in taken), key=lambda one: one.deadline)
-        for lease, keys in zip(late, self._keys_on(late), strict=True):
+        for group in _grouped(zip(late, self._keys_on(late), strict=True)):
+            keys = [key for _, own in group for key in own]
             found = self.v3.get_each(keys, 0, self._cluster.limits.txn_ops)
-            kvs = [kv for kv in found if kv is not None and kv.lease == lease.id]
-            if kvs and all(_wrote(journal, kv.mod_revision) for kv in kvs):
-                yield lease, kvs
+            for lease, own in group:
+                kvs = [kv for kv in islice(found, len(own)) if kv is not None and kv.lease == lease.id]
+                if kvs and all(_wrote(journal, kv.mod_revision) for kv in kvs):
+                    yield lease, kvs
             self._cluster.tick()
 
     def begin_writing(self) -> None:
@@ -143,6 +149,20 @@ class Reading:
             if isinstance(reply, Rejected) and "not found" not in reply.what:
                 raise reply
             yield [] if isinstance(reply, Rejected) else sorted(reply.keys)
+
+
+def _grouped(leases: Iterable[_WithKeys]) -> Iterator[list[_WithKeys]]:
+    """Yields groups of leases whose keys are read together, since most leases have only a few."""
+    group: list[_WithKeys] = []
+    keys = 0
+    for lease, own in leases:
+        group.append((lease, own))
+        keys += len(own)
+        if keys >= _KEYS_AT_ONCE:
+            yield group
+            group = []
+            keys = 0
+    yield group
 
 
 def record_writes(journal: Journal, writes: Sequence[tuple[int, int]]) -> None:

@@ -220,6 +220,19 @@ def test_a_tidied_config_does_not_stop_the_way_to_the_newest_release(make_lab, l
 
 
 @pytest.mark.slow
+def test_a_rebuild_gives_the_deadlines_back_and_is_rolled_back_with_no_write_lost(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=0)
+    for number in range(20):
+        V2(lab).put(f"/lab/{number}", "v2", ttl=200 + number % 5 * 10)
+    expiries = {key: expires for key, (_, expires) in V2(lab).store().items()}
+    lift("upgrade", configure(lab), "--strategy", "rebuild", "--yes")
+    assert_on_time(lab, expiries)
+    time.sleep(5)  # which the restart then adds to each lease
+    assert lift("restart", lab.cluster_file, "--yes", "--json").json["renewed_leases"]["keys"] == 20
+    assert lift("rollback", lab.cluster_file, "--yes", "--json").json["discarded_writes"] == 0
+
+
+@pytest.mark.slow
 def test_a_remediation_gives_the_deadlines_back(make_lab, lift):
     lab, ends = migrated(make_lab, lift, {"kept": 290})
     lab.hosts[0].stop()
