@@ -14,10 +14,11 @@ from etcdlift.etcd.v3 import Compacted
 from etcdlift.keyspace import own_leases
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.policy import Policies, read_policies
+from etcdlift.keyspace.policy import Policies, policies_after, read_policies
 from etcdlift.keyspace.stray_writes import settled, stray_writes
 from etcdlift.keyspace.unserved import missing_from_v3
 from etcdlift.state.journal import Migration, StoreDigest
+from etcdlift.steps.client_state import api_faults, in_one_line
 from etcdlift.verification.expected import Expectations
 from etcdlift.verification.verifier import Mismatch, Verifier
 
@@ -58,6 +59,7 @@ def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
     result = Audit(list(cluster.agreement.problems))
     if not waves:
         result.problems += listing_problems(cluster)
+        result.problems += map(in_one_line, api_faults(cluster))
     v2_served = all(map(serves_v2, cluster.members))
     chosen: Sequence[Migration | None] = waves or (latest.waves if latest else ())
     for wave in chosen or [None]:
@@ -121,8 +123,10 @@ def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) 
 
 def _policies(cluster: Cluster, wave: Migration | None) -> Policies:
     """Until its cut-over, a wave takes whatever the cluster file does not leave of the paths on offer."""
+    if wave and wave.cut_over_at:
+        return policies_after(cluster, wave)
     policies = read_policies(cluster)
-    return policies.within(wave.scope if wave.cut_over_at else wave.offered) if wave else policies
+    return policies.within(wave.offered) if wave else policies
 
 
 def check_digest(members: list[Member], digest: StoreDigest) -> tuple[list[str], str]:

@@ -90,14 +90,14 @@ def test_a_rollback_does_not_count_renewed_leases_as_lost_writes(make_lab, lift,
         V2(lab).send("DELETE", name)
     configure(lab)
     lab.offer("3.3")
-    V2(lab).put("/lab/kept", "v2", ttl=600)
+    V2(lab).put("/kubernetes.io/kept", "v2", ttl=600)
     to = ["--to", "3.3"] if restart_for == "a hop" else []
     killer.kill("upgrade", lab.cluster_file, "--yes", *to, at=("configure-etcd", 1, "before"))
     time.sleep(2)  # which the restart then adds to the lease
     assert lift("upgrade", lab.cluster_file, "--yes", "--json").json["renewed_leases"]["keys"] == 1
 
     assert lift("rollback", lab.cluster_file, "--yes", "--json").json["discarded_writes"] == 0
-    assert (v3_store(lab), list(V2(lab).store())) == ({}, ["/lab/kept"])
+    assert (v3_store(lab), list(V2(lab).store())) == ({}, ["/kubernetes.io/kept"])
 
 
 def assert_on_time(lab, deadlines):
