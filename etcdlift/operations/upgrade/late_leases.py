@@ -56,8 +56,6 @@ def note_taken_over(run: Run) -> None:
 
 def are_due(run: Run) -> bool:
     """Returns whether a key would outlast its deadline, or this run was interrupted as it saw to that."""
-    if not own_leases.may_exist(run.journal):
-        return False
     reading = Reading(run.cluster)
     return bool(run.unfinished(RenewLeases) or not reading.is_current or any(reading.due()))
 
