@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from etcdlift.base import LiftError, Stopped, Transient, counted
+from etcdlift.base import LiftError, Stopped, Transient, counted, keep_trying
 from etcdlift.cluster import has_quorum
+from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.keyspace import own_leases
 from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.job import Job, step
@@ -15,7 +16,7 @@ def note_leases(job: Job) -> None:
         return
     try:
         if has_quorum(job.run.members):
-            late_leases.note_taken_over(job.run)
+            keep_trying(lambda: late_leases.note_taken_over(job.run), ELECTION_WAIT)
     except Stopped:
         raise
     except LiftError:

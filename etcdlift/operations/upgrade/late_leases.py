@@ -48,8 +48,9 @@ def note_taken_over(run: Run) -> None:
         doubtful = own_leases.in_doubt(reading.late, reading.clock.now()) - taken
         if doubtful and own_leases.serve_keep_alives(run.members):
             taken |= doubtful
-    if reading.is_current:
-        record.taken_over = sorted(taken.intersection(reading.ids))
+    if not reading.is_current:
+        raise Transient("there was an election while the leases were read")
+    record.taken_over = sorted(taken.intersection(reading.ids))
     if record != before:
         run.save()
 
