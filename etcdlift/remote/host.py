@@ -1,6 +1,5 @@
 """Commands on one host. Fabric logs in; raw paramiko channels carry the bytes."""
 
-import errno
 import selectors
 import threading
 import time
@@ -17,6 +16,7 @@ import paramiko
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable
 from etcdlift.base.credentials import SshSecrets, reveal
 from etcdlift.remote.login import log_in, log_out
+from etcdlift.remote.own_disk import raise_if_own_disk
 from etcdlift.spec.hosts import HostSpec
 
 CHUNK = 1 << 20
@@ -26,7 +26,6 @@ _SESSIONS = 8  # and a spare one; sshd allows ten
 _STARTED = b"etcdlift-started\n"
 _PROMPT = b"etcdlift-sudo-prompt"
 _TIMED_OUT = 124
-_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # which no socket reports
 LINK_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
 Stdin = bytes | Iterable[bytes]
@@ -131,11 +130,7 @@ class Host:
                     with suppress(*LINK_ERRORS):
                         channel.close()
             except LINK_ERRORS as error:
-                if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
-                    raise LiftError(
-                        f"could not write to the control machine's disk: {error.strerror}",
-                        advice="free space in `state_dir`, the backup folder and TMPDIR; then run it again",
-                    ) from None
+                raise_if_own_disk(error)
                 if getattr(error, "filename", None):  # a local file's fault, not the link's
                     raise
                 self.close()

@@ -13,6 +13,7 @@ from fabric import Config, Connection
 from etcdlift.base import LiftError, Refused, Unreachable
 from etcdlift.base.credentials import SshSecrets, reveal
 from etcdlift.remote.known_hosts import trust_known_hosts
+from etcdlift.remote.own_disk import raise_if_own_disk
 from etcdlift.remote.ssh_config import NO_SSH, Hop, hops_to, local_file, ssh_program
 from etcdlift.spec.hosts import HostSpec
 
@@ -33,6 +34,7 @@ def log_in(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
         if command := hops[0].proxy_command:  # ssh runs it through a shell, and Fabric would not
             connections[0].connect_kwargs["sock"] = paramiko.ProxyCommand(f"sh -c {quote('exec ' + command)}")
     except (ValueError, OSError, paramiko.SSHException) as error:
+        raise_if_own_disk(error)
         advice = "correct `ssh` in the cluster file, or this host's entry in ssh_config"
         raise Refused(f"the SSH settings cannot be used: {error}", host=spec.name, advice=advice) from None
     try:

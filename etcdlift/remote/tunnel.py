@@ -11,6 +11,7 @@ import paramiko
 
 from etcdlift.base import LiftError
 from etcdlift.remote.host import CHUNK, LINK_ERRORS, Host, send_all
+from etcdlift.remote.own_disk import raise_if_own_disk
 
 
 class Tunnel:
@@ -21,9 +22,13 @@ class Tunnel:
         self.forbidden = False  # by sshd, which forwards nothing
         self._host, self._address, self._port = host, address, port
         parent = "/tmp" if len(tempfile.gettempdir()) > 70 else None  # a socket's path has about 100 bytes
-        self.folder = tempfile.mkdtemp(prefix="etcdlift-", dir=parent)
-        self.path = f"{self.folder}/socket"
-        self._listener = socket.create_server(self.path, family=socket.AF_UNIX, backlog=128)
+        try:
+            self.folder = tempfile.mkdtemp(prefix="etcdlift-", dir=parent)
+            self.path = f"{self.folder}/socket"
+            self._listener = socket.create_server(self.path, family=socket.AF_UNIX, backlog=128)
+        except OSError as error:
+            raise_if_own_disk(error)
+            raise
         _in_background(self._accept)
 
     def close(self) -> None:
