@@ -40,7 +40,12 @@ def went_back(cluster: Cluster, source: Member) -> str:
     if not earlier:
         return ""
     sign = shortfall(earlier, now) or _other_past(earlier, source)
-    return sign and f"the data has gone back since the backup {earlier.id}, with no restore of ours: {sign}"
+    return gone_back_since(earlier, sign) if sign else ""
+
+
+def gone_back_since(earlier: Manifest, sign: str) -> str:
+    """Returns the sentence that reports it. `sign` is what shows it."""
+    return f"the data has gone back since the backup {earlier.id}, with no restore of ours: {sign}"
 
 
 def backup_to_compare(
@@ -52,8 +57,8 @@ def backup_to_compare(
     if not newest:
         return None
     since = [swap for swap in swaps if (swap.ended or swap.started) > newest.created]
-    # Data that we put in place has a new cluster id. A member that starts empty has the first one again.
-    if since and live_id not in (newest.cluster_id, *newest.cluster_ids[:1]):
+    # Data that we put in place has a new cluster id.
+    if since and live_id not in newest.known_ids:
         return None
     undone = [swap.started for swap in since if swap.state == "undone"]
     if not undone or newest.created < min(undone):

@@ -58,6 +58,11 @@ class Manifest(BaseModel):
         return [*alarm, *self.doubts.values()]
 
     @property
+    def known_ids(self) -> list[str]:
+        """The cluster id of then, and the first one, which a member has again when it starts empty."""
+        return [self.cluster_id, *self.cluster_ids[:1]]
+
+    @property
     def size(self) -> int:
         return sum(file.size for file in self.files.values())
 

@@ -12,7 +12,7 @@ from etcdlift.backup.capture import capture, create, save_v3
 from etcdlift.backup.catalogue import read_catalogue
 from etcdlift.backup.checks import HISTORY, require_whole
 from etcdlift.backup.encryption import encrypt
-from etcdlift.backup.history import position_of, went_back
+from etcdlift.backup.history import gone_back_since, position_of, shortfall, went_back
 from etcdlift.backup.manifest import Manifest, StoredFile
 from etcdlift.backup.member_settings import save_settings
 from etcdlift.backup.source import choose_source, half_rebuilt
@@ -241,16 +241,20 @@ def record_identity(run: Run, source: Member | None = None) -> None:
     """Saves the journal unless it has an identity already and knows the present hosts.
 
     A cluster that has lost only its journal gets its identity back from its newest backup: that was taken on
-    these hosts, under this cluster id, and the data has not gone back since.
+    these hosts, under this cluster id, and the data has not gone back since. Hosts that have lost both are
+    refused, or their empty backup would become `latest`.
     """
     journal = run.journal
     if journal.identity and journal.hosts == run.cluster.copies.fingerprints:
         return
-    status = (source or pick(run.members, leader=False)).api.v3.status()
+    source = source or pick(run.members, leader=False)
+    status = source.api.v3.status()
     if not journal.identity and (own := [m for m in read_catalogue(run.cluster).good.values() if m.identity]):
         newest = own[-1]
-        continued = status.raft_index >= newest.raft_index and status.revision >= newest.v3_revision
-        if status.cluster_id == newest.cluster_id and continued:
+        sign = shortfall(newest, position_of(source))
+        if status.cluster_id == newest.cluster_id and not sign:
             newest.give_identity_to(journal)
+        elif sign and status.cluster_id in newest.known_ids:  # these hosts have lost their data too
+            require_whole(run, [], gone_back_since(newest, sign))
     journal.cluster_ids = journal.cluster_ids or [status.cluster_id]
     run.save()

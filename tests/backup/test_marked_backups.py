@@ -65,6 +65,18 @@ def test_data_that_went_back_fails_the_backup_unless_we_restored_it(make_lab, li
     assert lift("backup", cluster, "--json").json["backup"]["marks"] == []
 
 
+def test_hosts_that_have_lost_data_and_journal_are_not_taken_for_a_new_cluster_unasked(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=10)
+    cluster = configure(lab, backup={"keep": 1, "url": str(lab.folder / "store")})
+    good = lift("backup", cluster, "--json").json["backup"]["id"]
+    start_empty(lab)
+    shutil.rmtree(lab.hosts[0].state_dir)
+    shutil.rmtree(lab.folder / "state")
+
+    assert good in lift("backup", cluster, expect=2).err
+    assert lift("backup", configure(lab, waive=["backup-history"]), "--json").json["deleted"] == []
+
+
 def test_a_backup_is_taken_from_the_majority_and_names_the_odd_member(make_lab, lift):
     lab = make_lab(members=3, tls=False, keys=0)
     cluster = configure(lab, backup={"keep": 1})
