@@ -1,6 +1,6 @@
 """Deletes applications' keys from v2 or v3. Each deletion begins by passing `require_proof`."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, tee
 from operator import methodcaller
 from typing import Any
@@ -25,10 +25,15 @@ def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Callable[[]
         if isinstance(reply, Rejected):
             if "quota is reached" not in reply.what:
                 raise reply
-            # Over its quota, old etcd takes plain deletes only. These cannot be guarded, so look once more.
-            now = v3.get_each([write.key for write in batch], 0, limits.txn_ops)
-            batch = [w for w, kv in zip(batch, now, strict=True) if kv and kv.mod_revision == w.seen]
-            list(v3.pipeline("DeleteRange", (rpc.DeleteRangeRequest(key=write.key) for write in batch), 64))
+            _delete_without_transaction(v3, batch)
+
+
+def _delete_without_transaction(v3: V3, batch: Sequence[Write]) -> None:
+    """Over its quota, old etcd takes no transaction. It takes no put either, so one more look is enough."""
+    reads = (rpc.RangeRequest(key=write.key, keys_only=True) for write in batch)
+    revisions = {kv.key: kv.mod_revision for reply in v3.pipeline("Range", reads, 64) for kv in reply.kvs}
+    unchanged = (write.key for write in batch if revisions.get(write.key) == write.seen)
+    list(v3.pipeline("DeleteRange", (rpc.DeleteRangeRequest(key=key) for key in unchanged), 64))
 
 
 class V2Deletion:

@@ -154,6 +154,7 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
     command = [sys.executable, "-m", "etcdlift", "upgrade", "lab", "--yes"]
     refused = subprocess.run(command, env=served.env, capture_output=True, text=True, cwd=served.home)
     served.lab.etcdctl("del", f"/{HOSTILE}")
+    served.lab.etcdctl("rm", "--recursive", f"/{HOSTILE.split('/')[0]}", api=2)  # it is no listed client's
     assert refused.returncode == 2 and HOSTILE in refused.stderr, refused.stderr
 
     page.goto(Path(re.search("Report: (.*)", refused.stderr)[1]).as_uri())

@@ -128,7 +128,7 @@ def test_damage_before_the_cut_over_fails_verification_by_name(small, lift, kill
     V2(lab).put("/lab/stray", "x")
     (stray,) = lift("verify", cluster, "--json", expect=3).json["mismatches"]
     assert (stray["key"], stray["problem"]) == ("/lab/stray", "was written to v2 after the cut-over")
-    lift("upgrade", cluster, "--yes")
+    lift("upgrade", cluster, "--yes", expect=1)
     assert "/lab/stray" not in v3_store(lab)
 
 
