@@ -14,7 +14,7 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.etcd.wal import LogGap, WalReader
 from etcdlift.keyspace.change_record import ChangeRecord
 from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.policy import Policies, first_layout
+from etcdlift.keyspace.policy import Policies, policies_after
 from etcdlift.keyspace.unserved import stored_keys
 from etcdlift.spec.migration import FENCE, FENCES
 from etcdlift.state.journal import Migration
@@ -43,7 +43,7 @@ def stray_writes(cluster: Cluster, migration: Migration) -> list[str]:
     member = pick(cluster.members, leader=False)
     if serves_v2(member):
         return read_stray_writes(cluster, member, migration).paths
-    policies, paths = _policies(cluster, migration), dict[bytes, bytes]()
+    policies, paths = policies_after(cluster, migration), dict[bytes, bytes]()
     if migration.v2_removed:
         paths = stored_keys(member, policies)
     elif member.api.v3.status().cluster_id == migration.cluster_id:
@@ -63,7 +63,7 @@ def read_stray_writes(
     same_history = last.cluster_id == status.cluster_id and last.raft_index <= status.raft_index
     if same_history and v2_index == last.v2_index:
         return replace(now, paths=last.paths)
-    policies = _policies(cluster, migration)
+    policies = policies_after(cluster, migration)
     written = _written_since(member, last, status, policies) if same_history else None
     found: Iterable[str]
     if written is None:
@@ -84,11 +84,6 @@ def settled(member: Member, paths: Iterable[str]) -> set[str]:
         if (node := member.api.v2.get(path)) and node.value == FENCE:
             fences.add(path)
     return {path for path, own in chains.items() if own & fences}
-
-
-def _policies(cluster: Cluster, migration: Migration) -> Policies:
-    """Returns policies that leave on v2 what this wave left, even if the cluster file no longer does."""
-    return Policies(first_layout(cluster.applications), cluster.spec.migration, migration.scope)
 
 
 def _moves(policies: Policies, path: str) -> bool:

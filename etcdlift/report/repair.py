@@ -104,6 +104,7 @@ def reattach_outcome(repair: Repair, *, done: bool) -> Outcome:
     for name, keys, what in (
         ("gone_from_v2", counts.gone_from_v2, "gone from v2, and permanent in v3 unless you add a rule"),
         ("dropped", counts.dropped, "hidden keys that v2 has and v3 lacks"),
+        ("unknown_life", counts.unknown_life, "left without a lease, since they may be meant to last"),
     ):
         outcome.data[name] = [key.decode(errors="backslashreplace") for key in keys[:100]]
         if keys:

@@ -143,6 +143,9 @@ def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> 
     for base in [ours] if later is None else [_text(later), ours]:
         if existed and (both := merge(base, theirs, original)) is not None:
             return FileVersion(both.encode(errors="surrogateescape"), aside, has_later_edit=True)
+    replaced = files.read_if_present(host, f"{aside}.undone")
+    if existed and replaced is not None and merge(ours, _text(replaced), original) == theirs:
+        return FileVersion(present.content, aside, has_later_edit=True)  # an earlier attempt has merged it
     advice = f"save your edit, copy {copy} over {path}, and run this again"
     return AtRisk(f"{what}, in the same place:\n{config_diff(path, ours, theirs)}", advice, host.name)
 

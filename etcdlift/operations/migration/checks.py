@@ -96,7 +96,7 @@ def check_keys(source: Source, findings: Findings, found: Overlap) -> None:
     if found.only_in_v3:
         names = some(found.only_in_v3, found.only_in_v3_count)
         what = f"after the move, the clients will also see these v3 keys, which v2 lacks: {names}"
-        findings.warn("v3-conflicts", what, advice="delete them from v3 if they are left from a rollback")
+        findings.warn("v3-conflicts", what, advice="delete them from v3 if they are not wanted")
     large, twice, previous = [], [], b""
     for key, size in source.mirror.sizes():
         if size + len(key) + _REQUEST_OVERHEAD > source.limits.request_bytes:

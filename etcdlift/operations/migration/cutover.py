@@ -23,6 +23,7 @@ from etcdlift.steps.client_api import ClientConfig, point_back, point_clients
 from etcdlift.steps.downtime import ClientsDown, Downtime
 from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Change, Run
+from etcdlift.steps.served import history_begins
 from etcdlift.steps.stage_data import StageData
 from etcdlift.steps.swap_data import SwapData
 
@@ -252,15 +253,13 @@ def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
         return (
             write_counts.Unknown("the journal lacks the cut-over's revision") if migration.cut_over_at else 0
         )
+    # Undoing a hop has counted the earlier writes, and has forgotten their history.
+    since = max(migration.seal.revision, history_begins(run.record))
     if migration.strategy == "online":
         ownership = Ownership(migration)
-        return write_counts.v3_writes_since(
-            run.cluster, migration.seal.revision, ownership.may_be_migrated_clients
-        )
+        return write_counts.v3_writes_since(run.cluster, since, ownership.may_be_migrated_clients)
     if not rebuild.is_swapped_in(record):
         return 0
     ledger = Ledger(migration)
-    v3 = write_counts.v3_writes_since(
-        run.cluster, migration.seal.revision, lambda key: not ledger.is_marker(key)
-    )
+    v3 = write_counts.v3_writes_since(run.cluster, since, lambda key: not ledger.is_marker(key))
     return v3 + write_counts.v2_writes_since(run.cluster, 0)

@@ -129,6 +129,7 @@ class Move:
         run, migration, policies = self.run, self.migration, self.source.policies
         migration.strategy, migration.clients = self.strategy, None
         migration.divide(policies.with_policy("leave"), policies.with_policy("skip"))
+        migration.transformed = policies.with_policy("transform").entries
         migration.clients = all_services(clients_of(migration, run.clients))
         migration.backup = run.record.backups[-1] if run.record.backups else None
         run.journal.migration = migration

@@ -8,6 +8,7 @@ from etcdlift.cluster import Client, Cluster, FileEdit, Findings, Member, serves
 from etcdlift.cluster.checks import check_switches
 from etcdlift.cluster.endpoints import check_endpoints
 from etcdlift.cluster.member import V2V3, advice_to_serve_v2, emulates_v2
+from etcdlift.keyspace.kept import check_kept
 from etcdlift.keyspace.policy import Policies, read_policies
 from etcdlift.keyspace.unserved import missing_from_v3
 from etcdlift.operations.hops.hop import v2_may_go
@@ -147,6 +148,7 @@ def _read_v2(
             return
     _check_not_moved_before(cluster, wave, findings)
     checks.check_keys(source, findings, overlap)
+    check_kept(cluster.journal, source.mirror, source.policies, source.api.v3, findings)
     checks.check_room(source, strategy, findings, overlap)
     if strategy == "rebuild" and not wave.migration.previous:
         checks.check_rebuild(source, findings)

@@ -8,6 +8,7 @@ from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
+from etcdlift.cluster.restart_checks import check_restart
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.hops import preview
@@ -71,10 +72,22 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     elif only_fences and leaves_v2(plan.hops) and not findings.errors:
         plan.purge = findings.attempt("purge", lambda: plan_unfencing(cluster, findings))
     _check_names(cluster, plan)
+    _check_restarts(cluster, plan)
     check_backups(cluster, findings, has_work=plan.has_work)
     if plan.has_work:
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
+
+
+def _check_restarts(cluster: Cluster, plan: Plan) -> None:
+    """Checks what each member's restarts would do to its clients, on every release on the way."""
+    move = plan.migration.move
+    raises_by_jump = move and move.raising and move.raising.by == "jump"
+    all_restart = plan.hops or raises_by_jump or (move and move.strategy == "rebuild")
+    for member in cluster.members:
+        if all_restart or (member in plan.drift.etcd and member not in plan.drift.tidied):
+            releases = [plan.statuses[member.name].release, *(hop.release for hop in plan.hops)]
+            check_restart(member, plan.findings, releases)
 
 
 def _check_names(cluster: Cluster, plan: Plan) -> None:
