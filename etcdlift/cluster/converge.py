@@ -2,10 +2,8 @@
 
 import posixpath
 from collections.abc import Mapping
-from dataclasses import replace
 
 from etcdlift.base import LiftError, Refused, Release
-from etcdlift.cluster.access import has_no_users
 from etcdlift.cluster.member import Member
 from etcdlift.config.convert import convert_yaml, tidying_notes
 from etcdlift.config.rules import BadSetting, Converged, Target, converge
@@ -29,7 +27,7 @@ def etcd_edits(
 ) -> list[FileEdit]:
     """Returns the edits, if any. `changes` sets further settings by flag name, or with None removes them."""
     launch = member.launch
-    target = replace(_target(member, release), keep_v2=keep_v2, changes=changes or {})
+    target = Target(release, member.profile.etcd_defaults, keep_v2, changes or {}, running_release(member))
     try:
         if launch.config and launch.config_format == "yaml":
             old = {launch.config: files.read_text(member.host, launch.config)}
@@ -62,18 +60,11 @@ def etcd_edits(
 
 def changes_only_layout(member: Member, edits: list[FileEdit]) -> bool:
     """Returns whether the edits change no setting. They then need no restart, which would renew leases."""
-    launch = member.launch
+    launch, release = member.launch, running_release(member)
     if launch.config_format == "yaml" or [edit.path for edit in edits] != [launch.config]:
         return False
-    target = _target(member, running_release(member))
+    target = Target(release, member.profile.etcd_defaults, False, {}, release)
     return dict(converge(launch.configured, target).settings) == dict(launch.configured)
-
-
-def _target(member: Member, release: Release) -> Target:
-    no_users = "ca-file" in member.launch.configured and has_no_users(member)
-    return Target(
-        release, member.profile.etcd_defaults, origin=running_release(member), has_no_users=no_users
-    )
 
 
 def running_release(member: Member) -> Release:

@@ -79,6 +79,15 @@ def check_edited_admission(member: Member, findings: Findings) -> None:
             findings.warn("restart", text, member.name)
 
 
+def check_passwords_on(member: Member, release: Release, findings: Findings) -> None:
+    """Fails if the member would ignore our password once it is back on that release, with today's users."""
+    ignores_passwords = next_admission(member, release).ignores_passwords
+    if ignores_passwords and member.secrets.password and member.api.v3.auth_enabled():
+        what = f"with client-cert-auth, etcd {release} goes by a certificate's CN, and ignores passwords"
+        advice = "turn v3 auth off for the rollback, with `etcdctl auth disable`"
+        findings.fail(PASSWORDS, what, member.name, advice=advice, waivable=True)
+
+
 def next_admission(member: Member, release: Release, *, converted: bool = False) -> Admission:
     """Returns whom the member will let in, on its files as they are or as they will be converted."""
     result = Converged(member.launch.next_start)

@@ -23,13 +23,14 @@ from etcdlift.formats.yaml_edit import remove_key, rename_key, set_values
 from etcdlift.spec.hosts import ConfigFormat
 
 
-def fresh_config(settings: Mapping[str, str], form: ConfigFormat, target: Target) -> str:
+def fresh_config(
+    settings: Mapping[str, str], release: Release, form: ConfigFormat, defaults: Mapping[str, str]
+) -> str:
     """Returns a new host's config. `settings` are by flag name, and may be another member's."""
-    wanted = converge(settings, target, yaml=form == "yaml").settings
+    wanted = converge(settings, Target(release, defaults), yaml=form == "yaml").settings
     if form != "yaml":
         return render_env(wanted, form)
-    ordered = in_table_order(wanted).items()
-    values = {yaml_path(flag): _typed(flag, value, target.release) for flag, value in ordered}
+    values = {yaml_path(flag): _typed(flag, value, release) for flag, value in in_table_order(wanted).items()}
     return set_values("", "the new config", values)
 
 

@@ -40,7 +40,6 @@ class Target:
     keep_v2: bool = False
     changes: Mapping[str, str | None] = field(default_factory=dict)  # None removes a setting
     origin: Release | None = None  # the release that read these settings so far, if known
-    has_no_users: bool = False  # True only if etcd is known to have none
 
     def arrives_at(self, series: tuple[int, int]) -> bool:
         return self.release >= series and not (self.origin and self.origin >= series)
@@ -97,8 +96,8 @@ def replace_ca(result: Converged, side: str, target: Target) -> None:
         result.bundles[bundle] = (settings[new], ca)
         result.notes.append(f"both {settings[new]} and {ca} were trusted, so {new} names {bundle}")
         settings[new] = settings[old] = bundle
-    # client-cert-auth also makes a certificate's CN a user, so clients get it only where there is no user.
-    if side or target.has_no_users or is_true(settings.get(demand)):
+    # client-cert-auth also makes a certificate's CN a user, so the client port never gains it.
+    if side or is_true(settings.get(demand)):
         settings[demand] = "true"
         note = f"{old} becomes {new} with {demand}, since it also demanded certificates of {who}"
     elif target.release >= (3, 4):

@@ -3,6 +3,7 @@
 import pytest
 
 from etcdlift.base import LiftError
+from etcdlift.config import rules
 from tests.harness.auth import PASSWORD, ROOT, turn_v3_auth_on
 from tests.harness.certificates import admits_strangers, restart_members, set_setting
 from tests.harness.cluster_file import configure
@@ -15,6 +16,16 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def password(monkeypatch):
     monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+
+
+def set_client_cert_auth_in_conversions(patch):
+    replace_ca = rules.replace_ca
+
+    def with_client_cert_auth(result, side, target):
+        result.settings["client-cert-auth"] = "true"
+        replace_ca(result, side, target)
+
+    patch.setattr(rules, "replace_ca", with_client_cert_auth)
 
 
 def takes_passwords(lab):
@@ -50,6 +61,27 @@ def test_a_cluster_with_passwords_keeps_its_logins_through_config_and_each_hop(m
     assert running(lab) == ["3.4.16"] and "ETCD_CA_FILE" not in configs(lab)[0]
 
 
+def test_auth_that_is_turned_on_after_a_hop_still_takes_passwords_on_the_way_back(make_lab, lift):
+    lab = make_lab(members=1, keys=0)
+    configure(lab)
+    lab.offer("3.3")
+    lift("upgrade", lab.cluster_file, "--to", "3.3", "--yes")
+    turn_v3_auth_on(lab)
+    lift("rollback", lab.cluster_file, "--keep-writes", "--yes")
+    assert running(lab) == ["3.2.21"]
+    require_access_as_installed(lab)
+
+
+def test_the_way_back_to_3_2_is_refused_where_it_would_ignore_passwords(make_lab, lift):
+    lab = make_lab(members=1, keys=0, etcd_settings={"client-cert-auth": "true"})
+    configure(lab)
+    lab.offer("3.3")
+    lift("upgrade", lab.cluster_file, "--to", "3.3", "--yes")
+    turn_v3_auth_on(lab)
+    assert "[passwords]" in lift("rollback", lab.cluster_file, "--keep-writes", "--yes", expect=2).err
+    assert running(lab) == ["3.3.15"]
+
+
 def test_a_converted_file_keeps_the_logins(make_lab, lift):
     lab = make_lab(members=1, keys=0)
     turn_v3_auth_on(lab)
@@ -69,10 +101,9 @@ def test_a_new_member_lets_in_whom_the_others_do(make_lab, lift):
 
 def test_a_restart_after_which_our_login_fails_is_undone(make_lab, lift, monkeypatch):
     lab = make_lab(members=1, keys=0)
-    configure(lab, waive=["passwords", "certificate-users"])
     turn_v3_auth_on(lab)
     before = configs(lab)
-    monkeypatch.setattr("etcdlift.cluster.converge.has_no_users", lambda member: True, raising=False)
+    set_client_cert_auth_in_conversions(monkeypatch)
     said = lift("config", lab.cluster_file, "--apply", "--yes", expect=1).err
     assert "our login worked before the restart" in said and "old files back" in said
     assert configs(lab) == before and takes_passwords(lab)
@@ -88,7 +119,8 @@ def test_a_cluster_that_a_conversion_has_locked_is_opened_again(
     configure(lab)
     before = configs(lab)
     with monkeypatch.context() as patch:  # as a release did that converted with auth on, and tried no login
-        patch.setattr("etcdlift.steps.member_restart.lets_us_in", lambda member: False, raising=False)
+        patch.setattr("etcdlift.steps.member_restart.lets_us_in", lambda member: False)
+        set_client_cert_auth_in_conversions(patch)
         if command == "config":
             lift("config", lab.cluster_file, "--apply", "--yes")
         else:

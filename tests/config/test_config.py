@@ -5,7 +5,6 @@ import pytest
 
 from etcdlift.base import Release
 from etcdlift.config.convert import fresh_config
-from etcdlift.config.rules import Target
 from etcdlift.formats.env_file import parse_env
 from etcdlift.formats.spelling import from_variables
 from etcdlift.formats.yaml_text import read_yaml
@@ -50,7 +49,7 @@ class TestOpenShift:
         before = configs(lab)
         report = lift("config", lab.cluster_file, "--json", expect=3).json
         assert {entry["path"] for entry in report["config_drift"]} == set(map(str, before))
-        assert "-ETCD_CA_FILE=" in report["config_drift"][0]["diff"]
+        assert "-ETCD_PEER_CA_FILE=" in report["config_drift"][0]["diff"]
         sources = [v["source"] for v in report["versions"] if v["program"] == "openshift"]
         assert [source.startswith("IMAGE_VERSION") for source in sources] == [False, False, True]
         assert {v["version"] for v in report["versions"]} == {"3.2.21", "3.6.1"}
@@ -97,8 +96,7 @@ class TestOpenShift:
             (aside,) = host.etcd_config.parent.glob(".etcd.conf.etcdlift-*[0-9]")
             site = from_variables(parse_env(aside.read_text(), "old", "shell").values)
             assert "ca-file" in site
-            target = Target(Release(3, 2), {"quota-backend-bytes": "4294967296"}, has_no_users=True)
-            fresh = fresh_config(site, "shell", target)
+            fresh = fresh_config(site, Release(3, 2), "shell", {"quota-backend-bytes": "4294967296"})
             assert host.etcd_config.read_text() == fresh
             assert "client-cert-auth = true" in host.log()
             trust = create_default_context(cafile=host.etcd_config.parent / "ca.crt")
@@ -114,5 +112,5 @@ class TestOpenShift:
     def test_a_rollback_puts_the_old_files_back(self, lab, lift):
         lift("rollback", lab.cluster_file, "--yes")
         assert [overrides(host) for host in lab.hosts] == [None, {"qps": 7}, None]
-        assert all("ETCD_CA_FILE" in host.etcd_config.read_text() for host in lab.hosts)
+        assert all("ETCD_PEER_CA_FILE" in host.etcd_config.read_text() for host in lab.hosts)
         assert all(lab.healthy(host) and host.pid("origin-node") for host in lab.hosts)

@@ -45,7 +45,7 @@ def test_the_upgraded_sample_equals_a_fresh_install_and_stays_so(convert):
     site |= {"peer-trusted-ca-file": site.pop("peer-ca-file"), "peer-client-cert-auth": "true"}
     site["trusted-ca-file"] = site["ca-file"]
     assert from_variables(dict(re.findall("^(ETCD.*?)=(.*)", out, re.M))) == site | QUOTA
-    assert out == fresh_config(dict(reversed(site.items())), "systemd", to("3.2", defaults=QUOTA))
+    assert out == fresh_config(dict(reversed(site.items())), Release(3, 2), "systemd", QUOTA)
     again = json.loads(convert(out, "--to", "3.2", "--profile", "openshift", "--json")[1])
     assert (again["config"], again["changed"], again["notes"]) == (out, False, [])
 
@@ -247,15 +247,15 @@ def test_values_that_double_on_each_line_stay_small():
             "both /p/t and /c",
         ),
         (
-            "ca-file=/c",
-            to("3.1", has_no_users=True),
-            "trusted-ca-file=/c client-cert-auth=true",
+            "peer-ca-file=/c",
+            to("3.1"),
+            "peer-trusted-ca-file=/c peer-client-cert-auth=true",
             "demanded certificates",
         ),
         (
             "ca-file=/c client-cert-auth=false",
-            to("3.4", has_no_users=True),
-            "trusted-ca-file=/c client-cert-auth=true",
+            to("3.4"),
+            "trusted-ca-file=/c client-cert-auth=false",
             "becomes",
         ),
         (
@@ -331,7 +331,7 @@ def test_a_yaml_config_is_edited_in_place_with_the_types_that_each_release_takes
     }
     assert new.startswith("# ours\n") and "# for journald" in new
     assert convert_yaml(new, "etcd.yml", to("3.5"))[0] == new
-    fresh = fresh_config(from_yaml(new, "new"), "yaml", to("3.5"))
+    fresh = fresh_config(from_yaml(new, "new"), Release(3, 5), "yaml", {})
     assert read_yaml(fresh, "fresh") == read_yaml(new, "new")
     assert "auto-compaction-retention: 8\n" in convert_yaml(YAML, "etcd.yml", to("3.2"))[0]
 

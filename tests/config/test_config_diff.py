@@ -15,7 +15,7 @@ from etcdlift.formats.unit_file import unit_word
 from etcdlift.operations.membership.client_urls import with_urls
 from etcdlift.profiles import load_profile
 
-TARGET = Target(Release.parse("3.4.16"), has_no_users=True)
+TARGET = Target(Release.parse("3.4.16"))
 NEW_URL = "https://10.0.0.4:2379"
 
 
@@ -114,7 +114,7 @@ LAYOUTS = {
         '# WORD=WORD\nETCD_CA_FILE="/ca.crt" # WORD\nETCD_NAME="WORD"\nKEY=QUOTED\nKEY="WORD\nWORD=WORD"\n'
         'ETCD_DISCOVERY="https://a/WORD"\n#ETCD_CORS=WORD\nETCD_AUTH_TOKEN=WORD\nETCD_AUTH_TOKEN=WORD\n',
         converted("any"),
-        ['-ETCD_CA_FILE="/ca.crt"', "+ETCD_TRUSTED_CA_FILE=/ca.crt", "+ETCD_CLIENT_CERT_AUTH=true"],
+        ['-ETCD_CA_FILE="/ca.crt"', "+ETCD_TRUSTED_CA_FILE=/ca.crt"],
     ),
     "etcd shell variables": (
         "export ETCD_CA_FILE=/ca.crt\nKEY=WORD'WORD\nWORD=WORD'\nETCD_INITIAL_CLUSTER_TOKEN='WORD'\n",
@@ -129,7 +129,7 @@ LAYOUTS = {
     "etcd yaml": (
         "{name: WORD, discovery: QUOTED, client-transport-security: {ca-file: /ca.crt}}\n",
         lambda text: convert_yaml(text, "config", TARGET)[0],
-        [" {ca-file: /ca.crt}", "trusted-ca-file: /ca.crt", '"client-cert-auth": true'],
+        [" {ca-file: /ca.crt}", "trusted-ca-file: /ca.crt"],
     ),
     "drop-in": (
         "[Service]\nEnvironment=\nEnvironment=UNIT KEY=WORD\nEnvironment=ETCD_INITIAL_CLUSTER_TOKEN=WORD\n"

@@ -118,8 +118,8 @@ class TestOneMember:
         host.launcher("etcd").write_text(f"exec '{host.binary}' --config-file '{config}'\n")
         restart(lab)
         lift("config", lab.cluster_file, "--apply", "--yes")
-        assert f"  trusted-ca-file: {folder}/ca.crt  # ours\n" in config.read_text()
-        assert "  client-cert-auth: true\n" in config.read_text()
+        assert f"  ca-file: {folder}/ca.crt  # ours\n" in config.read_text()
+        assert f"  trusted-ca-file: {folder}/ca.crt\n" in config.read_text()
         lift("config", lab.cluster_file)
 
 

@@ -36,11 +36,11 @@ FORMS = {
     + "    command: [/bin/sh, -ec]\n    args:\n    - |\n      ulimit -n 9\n\n      exec etcd \\\n"
     "        --debug \\\n        --name=a \\\n        --ca-file=/ca\n    workingDir: /\n",
 }
-ON_3_5 = {"name": "a", "trusted-ca-file": "/ca", "client-cert-auth": "true", "log-level": "debug"}
+ON_3_5 = {"name": "a", "trusted-ca-file": "/ca", "log-level": "debug"}
 
 
 def converted(text, version="3.5"):
-    return convert_pod(read_pod(text, "pod"), Target(Release.parse(version), has_no_users=True))[0]
+    return convert_pod(read_pod(text, "pod"), Target(Release.parse(version)))[0]
 
 
 def flags_in(text):
@@ -65,7 +65,7 @@ def test_every_way_of_writing_the_command_is_converted_once(form):
 
 def test_only_the_changed_lines_differ():
     new = read_pod(converted(BLOCK), "pod").with_image("example/etcd:3.5.16-0").text
-    lines = "    - --trusted-ca-file=/ca\n    - --log-level=debug\n    - --client-cert-auth=true\n"
+    lines = "    - --trusted-ca-file=/ca\n    - --log-level=debug\n"
     assert new == BLOCK.replace("3.2.24", "3.5.16-0").partition("    - --ca-file")[0] + lines
     assert "+    image: example/etcd:3.5.16-0" in config_diff("pod", BLOCK, new)
 

@@ -50,7 +50,7 @@ def effective(startup):
 def converged(files, minor):
     """Also checks that etcd would get the wanted settings, once each, and that a second pass is idle."""
     release, before = Release(3, minor), startup_of(files)
-    result = converge(effective(before), Target(release, has_no_users=True))
+    result = converge(effective(before), Target(release))
     changed = rewrite(before, result, release)
     after = startup_of(files | changed)
     assert effective(after) == result.settings
@@ -91,7 +91,6 @@ def test_a_unit_with_flags_alone_keeps_flags_and_odd_characters_stay_text():
     assert after.flags == {
         "name": "host1",
         "trusted-ca-file": '/a b/$x%"',
-        "client-cert-auth": "true",
         "log-outputs": "stdout",
         "log-level": "debug",
     }

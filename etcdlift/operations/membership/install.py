@@ -8,9 +8,7 @@ from shlex import quote
 
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Cluster, FileEdit, Member
-from etcdlift.cluster.access import has_no_users
 from etcdlift.config.convert import fresh_config
-from etcdlift.config.rules import Target
 from etcdlift.etcd import gates
 from etcdlift.operations.hops.checks import require_private
 from etcdlift.operations.hops.sources import reported_release
@@ -107,9 +105,7 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
         texts = clone.files_for(plan.model, plan.place, settings, release)
         settings = clone.inside(plan.model, settings)
     else:
-        no_users = "ca-file" in settings and any(map(has_no_users, run.members))
-        target = Target(release, run.cluster.profile.etcd_defaults, has_no_users=no_users)
-        texts = {plan.config: fresh_config(settings, plan.form, target)}
+        texts = {plan.config: fresh_config(settings, release, plan.form, run.cluster.profile.etcd_defaults)}
         texts |= plan.definition
     edits = [FileEdit(host, path, _text_at(host, path), text) for path, text in texts.items()]
     with run.change(InstallEtcd(host=member.name, files=describe(edits))) as change:
