@@ -321,7 +321,8 @@ def test_a_hop_without_the_identity_needs_a_waiver_and_its_rollback_needs_the_id
 
     give(None)
     assert "[backup-identity]" in lift("upgrade", cluster, "--to", "3.3", "--yes", expect=2).err
-    ran = lift("upgrade", configure(lab, waive=["backup-identity"]), "--to", "3.3", "--yes", "--json")
+    configure(lab, waive=["backup-identity", "target-corrupts"])  # the second for the lab's 3.3
+    ran = lift("upgrade", cluster, "--to", "3.3", "--yes", "--json")
 
     refuses_without_stopping(lab, lift, give, Path(ran.json["backups"][-1]["path"]), "rollback", cluster)
     assert running(lab) == [release("3.3")]
