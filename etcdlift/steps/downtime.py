@@ -12,6 +12,7 @@ from etcdlift.cluster.clients import Services, by_hand_advice, has_service_in, r
 from etcdlift.cluster.readiness import Passed, logs_of_unready, wait_for_clients
 from etcdlift.formats.client_log import masked
 from etcdlift.runtime.interface import Runtime
+from etcdlift.steps import served
 from etcdlift.steps.run import Change, Run
 
 _STAY = 1  # a node that rejects its config ends sooner than this
@@ -141,6 +142,7 @@ class Downtime:
 
     def stop(self) -> None:
         stop_clients(self.clients)
+        served.note_before_going_back(self._run)
 
     def start(self, *, api_changed: bool = False, first: Callable[[Client], None] = lambda _: None) -> bool:
         """Starts the services, and returns whether that was all of them.
@@ -157,6 +159,7 @@ class Downtime:
             wanted = () if client in held else self.services.get(client.name, ())
             start_services(service for service in client.services if service.name in wanted)
 
+        served.catch_up(run)
         run.expected_services |= self.services
         # A client must start even if etcd or another host is out of reach. `after_start` sees any harm.
         attempt_each(lambda a: a.profile.before_start and a.profile.before_start(a), self.applications)

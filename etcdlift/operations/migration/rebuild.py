@@ -12,7 +12,7 @@ from etcdlift.base import AtRisk, LiftError, attempt_each, counted, each, requir
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.write_counts import LoggedWrites
-from etcdlift.etcd import v2_store
+from etcdlift.etcd import jump_seed, v2_store
 from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v3 import V3, Status, rpc
 from etcdlift.etcd.wal import WalReader
@@ -59,11 +59,15 @@ class Rebuild(Move):
         # The members' timing, since it sets the shortest lease.
         settings = {"heartbeat-interval": "100", "election-timeout": "1000"}
         settings |= {flag: value for flag, value in launch.settings.items() if flag in _COPIED_SETTINGS}
-        migrate = f"env -i ETCDCTL_API=3 {quote(launch.etcdctl)} migrate --data-dir data >/dev/null"
+        migrate = f"env -i ETCDCTL_API=3 {quote(launch.etcdctl)} migrate >/dev/null --data-dir"
         with workspace(cluster) as folder:
             # migrate ends at the index of the newest key, so one is added for the purpose.
             capture(member, folder, cluster.tick, v3=False, extra_key="/etcdlift-seed")
-            scratch = scratch_etcd(member, folder, settings, prepare=f"mkdir -p data/member/snap; {migrate}")
+            prepare = f"mkdir -p data/member/snap; {migrate} data"
+            if (revision := member.api.v3.revision()) > member.api.v2.index():  # watchers may hold it
+                jump_seed.write_seed(folder / "jump", revision + 1)
+                prepare += f"; mv data/{DB} data/jump/{DB}; {migrate} data/jump; mv data/jump/{DB} data/{DB}"
+            scratch = scratch_etcd(member, folder, settings, prepare=prepare)
             self._started = v3 = self.closing.enter_context(scratch).api.v3
         # No earlier delete is in the history, so a watch from before now must be told to list again.
         v3.compact(v3.revision(), wait=True)
@@ -77,7 +81,8 @@ class Rebuild(Move):
         return self._scratch
 
     def _raise_revision(self, v3: V3, *, last: bool) -> None:
-        self._ledger.raise_revision(v3, self.source.api.v2.index() + _HEADROOM)
+        api = self.source.api
+        self._ledger.raise_revision(v3, max(api.v2.index(), api.v3.revision()) + _HEADROOM)
 
     def _sync(
         self, v3: V3, clock: ServerClock, status: Status, now: float, *, last: bool, renew: bool
