@@ -11,7 +11,7 @@ from typing import Self
 
 from pydantic import Field
 
-from etcdlift.backup import restore
+from etcdlift.backup import losses, restore
 from etcdlift.base import Refused, Release, attempt_each, each
 from etcdlift.cluster import Cluster, Member, has_quorum
 from etcdlift.cluster.clients import Services, running_services
@@ -28,7 +28,7 @@ from etcdlift.steps.members import stop_all
 from etcdlift.steps.run import Run
 from etcdlift.steps.stage_data import StageData
 from etcdlift.steps.still_stopped import require_stopped
-from etcdlift.steps.stop_writers import WouldDiscard, note_gone, stop_writers
+from etcdlift.steps.stop_writers import WouldHarm, note_gone
 
 
 class UpgradeEtcd(Restart, ReplacesPrograms):
@@ -90,7 +90,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
             return 0
         each(lambda change: change.require_kept(run.member(change.host)), changes)
         each(partial(stage_data.require_fit, staged=restore.is_swapping(run, self.backup)), run.members)
-        return restore.writes_since(run.cluster, self.backup)
+        return losses.since_backup(run, run.journal.run_of(self), self.backup)
 
     def outage(self, run: Run) -> str:
         changes = upgrades_in(run.journal.run_of(self))
@@ -168,16 +168,17 @@ def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
 
 
 def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
-    """Stops the clients. Raises WouldDiscard, and drops the staged data, if writes would be lost."""
+    """Stops the clients. Raises WouldHarm, and drops the staged data, if writes would be lost."""
     backup = first.backup
     if first.clients is None:
         first.clients, first.passed = running_services(run.clients), passing(run.cluster, run.clients)
         first.paused = any(first.clients.values()) and has_quorum(run.members)
     running = first.clients
     run.save()
+    count = partial(losses.since_backup, run, run.journal.run_of(first), backup)
     try:
-        stop_writers(run, Downtime(run, running), partial(restore.writes_since, run.cluster, backup), backup)
-    except WouldDiscard:
+        losses.stop_and_save(run, Downtime(run, running), count, backup)
+    except WouldHarm:
         first.clients = None
         if staged := run.record.find(StageData, key=backup):
             staged.undo(run)
