@@ -1,7 +1,6 @@
 from collections.abc import Sequence
-from dataclasses import asdict
 
-from etcdlift.base import counted, some
+from etcdlift.base import some
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.hops import hop as engine
@@ -9,7 +8,6 @@ from etcdlift.operations.hops import restart_before_hop
 from etcdlift.operations.hops.member_upgrade import upgrades_in
 from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.hops.programs import stage
-from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.job import Job, engine_step, step
 
@@ -61,11 +59,3 @@ def _confirm(job: Job, hop: Hop) -> None:
     engine.confirm(job.run, hop)
     job.note(f"cluster version {hop.minor}, and equal content on all members")
     job.outcome.data.setdefault("hops", []).append({"from": str(hop.source), "to": str(hop.release)})
-
-
-@step("Give migrated keys their deadlines back")
-def renew_leases(job: Job) -> None:
-    """Moves them off the leases that the restarts' elections have started again. A client's write wins."""
-    done = late_leases.renew(job.run)
-    job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
-    job.outcome.data["renewed_leases"] = asdict(done)
