@@ -121,6 +121,9 @@ def _probe_or_explain(member: Member) -> Status:
         running = member.service.is_running()
         cause = error.what if running else f"its service {member.service.name} is not running"
         advice = f"start or repair it, or use `etcdlift replace-member`; {_if_gone(member.name)}"
+        if running and member.launch.config_format == "yaml":  # which shows only the next start's URL
+            edited = f"if you have edited its client URL in {member.launch.config}, restart it by hand"
+            advice = f"{edited}, one member at a time; otherwise {advice}"
         raise Refused(f"the member is unhealthy: {cause}", host=member.name, advice=advice) from None
 
 
