@@ -43,7 +43,7 @@ def test_an_openshift_cluster_moves_whole_and_a_second_run_changes_nothing(make_
     assert not [key for key in store if not key.startswith("/")]
     for host in lab.hosts:
         assert "# Leader election is off" in host.master_config.read_text()
-        assert "ETCD_CLIENT_CERT_AUTH=true" in host.etcd_config.read_text()
+        assert "ETCD_TRUSTED_CA_FILE=" in host.etcd_config.read_text()
     if strategy == "rebuild":
         assert min(kv["create_revision"] for key, kv in store.items() if "stand-in" in key) > 1
         assert (
