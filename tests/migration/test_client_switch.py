@@ -21,6 +21,8 @@ def lab(make_lab):
 
 def test_without_a_switch_they_stay_stopped_until_the_operator_has_moved_them(lab, lift):
     host, upgrade = lab.hosts[0], ("upgrade", lab.cluster_file, "--yes", "--json")
+    assert "add unswitched to `waive`" in lift(*upgrade, expect=2).json["error"] and host.pid("app")
+    configure(lab, waive=["unswitched"])
     assert "will stay stopped" in lift("plan", lab.cluster_file).out
     for _ in range(2):
         assert "app on app" in lift(*upgrade, expect=None).json["state"] and not host.pid("app")
