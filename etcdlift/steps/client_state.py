@@ -129,9 +129,10 @@ def _check(run: Run, client: Client, before: ClientBefore) -> list[str]:
     if ended := [name for name in down if name in must_run]:
         what = f"{' and '.join(ended)} ran before, and is not running{log_of(client)}"
         raise LiftError(what, host=client.name, advice="fix it and start it")
+    if len(down) < len(client.services):
+        readiness.wait_for_clients(run.cluster, [client], {})
     if down:
         return [*notes, f"{client.name}: {' and '.join(down)} is not running, as before"]
-    readiness.wait_for_clients(run.cluster, [client], {})
     was_unwell = before.unready or any(change.was_unwell for change in restarts)
     if not was_unwell or readiness.CHECK in run.spec.waive:
         return notes

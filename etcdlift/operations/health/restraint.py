@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 
+from etcdlift.base import attempt_each
 from etcdlift.cluster import Client, Cluster, readiness
 from etcdlift.cluster.clients import by_hand_advice
 from etcdlift.state.journal import Journal, JournalEntry
 from etcdlift.steps import client_state
+
+_HARM_OF_A_RESTART = {
+    "vault": "Vault runs, and a restart seals it",
+    "patroni": "Patroni runs, and may be recovering or copying PostgreSQL's data",
+}
 
 
 def clients_in_trouble(cluster: Cluster, clients: Sequence[Client], last_ready: float) -> dict[Client, str]:
@@ -18,16 +24,23 @@ def clients_in_trouble(cluster: Cluster, clients: Sequence[Client], last_ready: 
         if not all(service.is_running() for service in client.services):
             found[client] = _why_not_start(cluster, client, last_ready)
         elif readiness.CHECK not in cluster.spec.waive and (problem := readiness.problem_now(client)):
-            found[client] = _why_not_restart(client, problem) or _why_not_start(cluster, client, last_ready)
+            why = why_not_restart(client.application.profile, problem, _alarms(cluster))
+            found[client] = why or _why_not_start(cluster, client, last_ready)
     return found
 
 
-def _why_not_restart(client: Client, problem: readiness.Problem) -> str:
+def why_not_restart(profile: str, problem: readiness.Problem, alarms: Sequence[str]) -> str:
+    """Returns why a client that runs, and is not ready, must be left running, if it must."""
     if problem.kind != "unready":
         return "it runs, and nothing shows that the fault is its own"
-    if client.application.profile == "vault":
-        return "Vault runs, and a restart seals it"
-    return ""
+    if alarms:
+        return f"etcd has raised {' and '.join(alarms)}, so it might not start again"
+    return _HARM_OF_A_RESTART.get(profile, "")
+
+
+def _alarms(cluster: Cluster) -> list[str]:
+    answers = attempt_each(lambda member: member.api.v3.alarms(), cluster.members)
+    return next((answer for answer in answers if isinstance(answer, list)), [])
 
 
 def _why_not_start(cluster: Cluster, client: Client, last_ready: float) -> str:
