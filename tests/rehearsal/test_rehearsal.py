@@ -154,7 +154,7 @@ def test_a_drill_restores_the_latest_encrypted_backup_of_a_moved_cluster_with_au
     make_lab, lift, monkeypatch, tmp_path
 ):
     lab, key = make_lab(members=1, etcd="3.4", keys=20), pyrage.x25519.Identity.generate()
-    configure(lab, backup={"recipients": [str(key.to_public())]})
+    configure(lab, backup={"recipients": [str(key.to_public())]}, waive=["backup-identity"])
     lift("upgrade", lab.cluster_file, "--yes")
     for words in (("user", "add", ROOT), ("role", "add", "root"), ("user", "grant-role", "root", "root")):
         lab.etcdctl(*words)
