@@ -82,6 +82,21 @@ def test_the_way_back_to_3_2_is_refused_where_it_would_ignore_passwords(make_lab
     assert running(lab) == ["3.3.15"]
 
 
+def test_a_hop_that_was_cut_short_does_not_start_3_3_on_the_config_for_3_4(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, etcd="3.3", keys=0)
+    lab.offer("3.4")
+    with monkeypatch.context() as patch:
+        patch.setattr("etcdlift.operations.hops.member_upgrade.UpgradeEtcd.work_while_stopped", die)
+        lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", expect=1)
+    assert pids(lab) == [None] and "ETCD_CA_FILE" not in configs(lab)[0]
+    with monkeypatch.context() as patch:
+        patch.setattr("etcdlift.operations.configs.converge_members", die)
+        lift("upgrade", lab.cluster_file, "--yes", expect=1)
+    assert running(lab) == ["3.3.15"] and not admits_strangers(lab.hosts[0])
+    lift("upgrade", lab.cluster_file, "--yes")
+    assert running(lab) == ["3.4.16"] and not admits_strangers(lab.hosts[0])
+
+
 def test_a_converted_file_keeps_the_logins(make_lab, lift):
     lab = make_lab(members=1, keys=0)
     turn_v3_auth_on(lab)

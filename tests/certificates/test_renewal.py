@@ -263,8 +263,8 @@ def test_a_ca_near_its_end_fails_the_run_once_the_rest_is_renewed(make_lab, lift
     ending = make_ca("ending", days=25)
     (folder / "ca.crt").write_bytes(lab_ca(lab).cert + ending.cert)
     (folder / "ca.key").write_bytes(ending.key)
-    give_certificates(lab, 365, ending)
     restart_members(lab)
+    give_certificates(lab, 365, ending)
     said = lift("renew-certs", lab.cluster_file, "--if-due", "--yes", expect=2).err
     assert "the CA 'ending' itself expires" in said
 
