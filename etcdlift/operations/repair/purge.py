@@ -8,6 +8,7 @@ from etcdlift.base import AtRisk, LiftError, Refused, each, some, to_bytes
 from etcdlift.base.names import outermost
 from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client, FileEdit, Findings, pick, serves_v2
+from etcdlift.cluster.access import V2Auth, read_v2_auth
 from etcdlift.cluster.member import advice_to_serve_v2, emulates_v2
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import FIRST, PAST
@@ -15,7 +16,7 @@ from etcdlift.keyspace.deletion import V2Deletion
 from etcdlift.keyspace.policy import Fate, Policies, read_policies
 from etcdlift.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
-from etcdlift.operations.migration.auth import V2Auth, check_removal, read_v2_auth, remove_v2_auth
+from etcdlift.operations.migration.auth import check_removal, remove_v2_auth
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.repair.in_use import InUse
 from etcdlift.operations.repair.polling import Polling

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etcdlift.cluster import Cluster, Findings, pick, serves_v2
+from etcdlift.cluster.access import read_v2_auth
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.operations.hops.planner import Hop
-from etcdlift.operations.migration.auth import check_removal, read_v2_auth
+from etcdlift.operations.migration.auth import check_removal
 from etcdlift.operations.migration.survey import Survey
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge, PurgeV2
