@@ -6,8 +6,7 @@ from dataclasses import asdict
 
 from etcdlift.base import some
 from etcdlift.cluster import Cluster, Findings, Member, pick
-from etcdlift.cluster.access import V2Auth as V2Auth
-from etcdlift.cluster.access import read_v2_auth as read_v2_auth
+from etcdlift.cluster.access import V2Auth, read_v2_auth
 from etcdlift.config.admission import admission
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.v2 import V2
