@@ -209,6 +209,8 @@ def require_not_fallen(run: Run) -> None:
         )
     served.numbers = now
     served.keep_in(run.record)
+    if served.may_fall:  # a rollback has ended its record already, and a later restore reads these numbers
+        run.save()
 
 
 def history_begins(record: RunRecord) -> int:

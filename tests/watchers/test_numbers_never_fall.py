@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.cluster_file import configure, set_section
 from tests.harness.members import pids
+from tests.harness.releases import later_releases
 from tests.harness.stores import V2, equal_v3, revision, v3_store
 
 pytestmark = pytest.mark.slow
@@ -181,3 +182,17 @@ def test_a_run_fails_at_its_end_if_the_revision_has_fallen_since_it_began(make_l
     assert "the v3 revision is 1, and watchers may hold 6" in failed["error"]
     set_section(lab, waive=["watchers"])
     lift("restart", lab.cluster_file, "--yes")
+
+
+def test_a_restore_raises_the_revision_on_the_newest_release(make_lab, lift):
+    lab = make_lab(etcd=later_releases()[-1], **SMALL | {"keys": 0})
+    for number in range(40):  # which take more than one page of the file
+        lab.etcdctl("put", f"kept-{number}", "x" * 500)
+    kept = v3_store(lab)
+    lift("backup", lab.cluster_file)
+    for _ in range(2):
+        lab.etcdctl("put", "later", "x")
+        held = revision(lab)
+        lift("restore", lab.cluster_file, "latest", "--yes")
+        assert_v3_watcher_lists_again(lab, held)
+        assert v3_store(lab) == kept
