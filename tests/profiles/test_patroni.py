@@ -5,6 +5,7 @@ import json
 import pytest
 
 from etcdlift.lab.host import wait_for
+from etcdlift.spec.migration import FENCE
 from tests.harness.applications import add_client, as_application
 from tests.harness.cluster_file import configure, leave_on_v2
 from tests.harness.patroni import Database, inserting, v2_value, v3_value
@@ -113,6 +114,8 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
 
     with inserting(orders) as order_rows, inserting(billing) as billing_rows:
         with watching_v2(lab, "/service/billing/leader"):  # as vip-manager 1.x does
+            assert "v2-readers:127.0.0.9" in lift("plan", file, expect=2).out
+            configure(lab, waive=["v2-readers:127.0.0.9"])
             plan = walk.next(file, "v2-usage", "plan").out
             assert "pg1 on pg1" in plan and "pg2 on" not in plan and "Patroni is paused" in plan
             walk.next(file, "upgrade", "status")
@@ -125,6 +128,7 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
             moved = host.pid("pg1"), v3_store(lab)["/service/orders/config"]
 
             leave_on_v2(lab)
+            configure(lab, waive=[])
             error = lift("upgrade", file, "--yes", "--json", expect=None).json["error"]
             assert "v2-readers" in error and "127.0.0.9 (not listed)" in error
             assert "etcd3" not in billing.config.read_text()
@@ -133,7 +137,7 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
         assert v3_value(lab, "leader", "billing") == "pg2"
         assert "pause" not in json.loads(v3_value(lab, "config", "billing"))
         walk.next(file, "verify", "purge-v2")
-        assert V2(lab).store() == {} and not walk.left
+        assert {value for value, _ in V2(lab).store().values()} == {FENCE} and not walk.left
 
     assert (host.pid("pg1"), v3_store(lab)["/service/orders/config"]) == moved
     assert [db.identity() for db in databases] == before
