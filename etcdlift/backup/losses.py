@@ -16,9 +16,9 @@ from etcdlift.cluster import Cluster, has_quorum, pick
 from etcdlift.cluster.access import read_access
 from etcdlift.cluster.write_counts import Count, Unknown, access_writes_since, ended_leases, to_json
 from etcdlift.etcd.access import Access, access_changes, opens_cluster
-from etcdlift.etcd.lease_bucket import lease_lengths
 from etcdlift.etcd.lease_ids import has_deadline
-from etcdlift.etcd.records import OPENING
+from etcdlift.etcd.records import OPENING, Lease
+from etcdlift.etcd.v3_file import lease_records
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.all_members import StartEtcd
 from etcdlift.steps.downtime import Downtime
@@ -43,7 +43,7 @@ def since_backup(run: Run, record: RunRecord, backup: str) -> Count:
         logged = access_writes_since(run.cluster, manifest.raft_index)
     else:
         logged = Unknown("the backup has no place in etcd's log from which to look for changed passwords")
-    return writes + _access_writes(run, record, logged)
+    return writes + _access_writes(run, record, logged) if logged else writes
 
 
 def besides_keys(run: Run, record: RunRecord, swap: SwapData) -> Count:
@@ -66,19 +66,21 @@ def _revocations(cluster: Cluster, backup: str, revision: int, since: float) -> 
     known = _LEASE_LENGTHS.setdefault(cluster, {})
     if ended and backup not in known:
         try:
-            known[backup] = lease_lengths(restore.fetch(cluster, backup, any_owner=True).folder / "data" / DB)
+            folder = restore.fetch(cluster, backup, any_owner=True).folder
         except Refused:  # without the backup, nothing shows that they ran out
             return sum(map(len, ended.values()))
+        leases = map(Lease.FromString, lease_records(folder / "data" / DB))
+        known[backup] = {lease.id: lease.ttl for lease in leases}
     passed = time.time() - since
     return sum(len(at) for lease, at in ended.items() if known[backup].get(lease, 0) > passed)
 
 
 def _access_writes(run: Run, record: RunRecord, logged: list[str] | Unknown) -> Count:
     """Notes how the rollback changes who has access, and returns how many writes that undoes."""
-    if logged == [] and not record.restoring:
-        return 0
     now = read_access(pick(run.members, leader=True)) if has_quorum(run.members) else None
     changes = access_changes(now, record.access) if now and record.access else []
+    if record.restoring and not (now and record.access):
+        changes = ["any users and roles are those of the earlier data, which could not be read"]
     writes: Count = 0
     if not isinstance(logged, Unknown):
         writes = len(logged)

@@ -24,6 +24,7 @@ from etcdlift.operations.way_back.turn import Turn, renumber_waves
 from etcdlift.operations.way_back.v3_watchers import check_v3_watchers
 from etcdlift.recovery import rollback
 from etcdlift.recovery.kinds import changes_of, loose_ends
+from etcdlift.recovery.repaired import check_joined_since, follow_repairs
 from etcdlift.recovery.rollback import wave_moved_by
 from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps import stage_data
@@ -83,7 +84,8 @@ def run_to_undo(run: Run) -> RunRecord | None:
         return begun
     if (number := target.get("wave")) is not None:
         return _run_of_wave(journal, moved_wave(journal, number))
-    record = rollback.run_to_undo(journal, _PASSED_OVER)
+    is_scaling = any(record.flow == "scale-up" for record in journal.open_runs)
+    record = rollback.run_to_undo(journal, _PASSED_OVER if is_scaling else (*_PASSED_OVER, "scale-up"))
     return record if record and (upgrades_in(record) or wave_moved_by(journal, record)) else None
 
 
@@ -102,7 +104,7 @@ def interrupted_undos(run: Run, record: RunRecord) -> list[Change]:
 def plan(run: Run, record: RunRecord) -> KeepPlan:
     """Raises Refused, with nothing stopped, if the data or a config cannot go back."""
     cluster, findings = run.cluster, Findings(run.spec.waive)
-    rollback.forget_removed_members(run, record)
+    follow_repairs(run, record)
     changes = [] if run.record.target.get("wave") else rollback.Rollback(record).changes
     result = KeepPlan(record, findings, [change for change in changes if not _moved_data(change)])
     if run.record.find(Turn, key=record.id):  # the clients are back, and the rest was checked before
@@ -175,6 +177,8 @@ def close(run: Run, record: RunRecord) -> None:
         # Their backups have this wave in v3, so no rollback may go back to them. A purge has lost its cause.
         if turn and later.flow in (("upgrade", "restore", *_PASSED_OVER) if only_a_wave else _PASSED_OVER):
             later.state = "superseded" if later.state != "rolled-back" else later.state
+        if later.flow == "scale-up" and later.state == "done":  # or the same command again would undo it
+            later.state = "superseded"
     rollback.end(run, record)
 
 
@@ -225,6 +229,8 @@ def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
     for change in upgrades:
         findings.attempt("programs", partial(change.require_kept, run.member(change.host)))
     plan.old_release = old
+    check_joined_since(run, plan.record, old, findings)
+    findings.require_none()
     if not needs_rewind(run, upgrades):
         return
     findings.attempt("older-release", lambda: checks.check_older_release(run.members, old, findings))

@@ -18,10 +18,11 @@ from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.way_back.clients import check_listed, include_added, include_running
 from etcdlift.operations.way_back.v3_watchers import check_v3_watchers, require_no_v3_watchers
 from etcdlift.recovery.kinds import changes_of, loose_ends
+from etcdlift.recovery.repaired import follow_repairs
 from etcdlift.state.journal import REPAIRS, ROUTINE, Journal, Migration, RunRecord
 from etcdlift.steps.downtime import Downtime
 from etcdlift.steps.edit_files import EditsFiles, preview_reverts
-from etcdlift.steps.member_restart import Restart, TidyConfig
+from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.members import new_cluster_risk
 from etcdlift.steps.run import REMEDIES, Change, Run
 from etcdlift.steps.stop_writers import Undo, WouldHarm, access_changed, require_allowed
@@ -50,19 +51,9 @@ def run_to_undo(journal: Journal, passing_over: Sequence[str] = ()) -> RunRecord
         harmless = (*REMEDIES, *ROUTINE)
         return next(r for r in runs if r.state == "open" or (r.state == "done" and r.flow not in harmless))
     last = next((record for record in runs if record.flow not in (*ROUTINE, *REPAIRS)), None)
-    if last and last.state == "done":
-        return last
-    # With nothing before it to undo, a repair is what the operator means, and is refused.
-    repair = next((record for record in runs if record.flow not in ROUTINE), None)
-    return repair if repair and repair.state == "done" else None
-
-
-def forget_removed_members(run: Run, record: RunRecord) -> None:
-    """Takes the run's changes to a member that has been removed since as undone. Nothing runs there."""
-    members = {member.name for member in run.members}
-    for change in record.standing:
-        if isinstance(change, Restart | TidyConfig) and change.host not in members:
-            change.state = "undone"
+    # With no run before it, a repair is what the operator means to undo. That is refused.
+    last = last or next((record for record in runs if record.flow in REPAIRS), None)
+    return last if last and last.state == "done" else None
 
 
 def wave_moved_by(journal: Journal, record: RunRecord) -> Migration | None:
@@ -87,7 +78,7 @@ def plan(run: Run) -> Rollback | None:
             advice = f"finish it with `etcdlift {record.flow}`; a rollback then undoes the run before it"
         what = f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}"
         raise Refused(what, advice=advice)
-    forget_removed_members(run, record)
+    follow_repairs(run, record)
     if _is_half_undone(run):
         return Rollback(record)
     _require_clients_can_follow(run, record)

@@ -1,6 +1,5 @@
 """A rollback and a purge delete only what is proved to be ours, or safe elsewhere."""
 
-import json
 import time
 
 import pytest
@@ -124,8 +123,8 @@ def test_new_keys_stay_and_are_named_however_many_top_level_names_v2_has(lab, ki
     done = killer.run("rollback", lab.cluster_file, "--yes", "--discard-writes").json
     assert set(v3_store(lab)) == {"/old/a", "/old/b", *later}
     assert set(later) <= set(done["kept_in_v3"])
-    assert "/lab/new" in json.dumps(killer.run("plan", lab.cluster_file).json["findings"])
-    killer.run("upgrade", lab.cluster_file, "--yes")
+    assert killer.run("upgrade", lab.cluster_file, "--yes", expect=2).json["kept_in_v3"] == sorted(later)
+    killer.run("upgrade", configure(lab, waive=["kept-in-v3"]), "--yes")
 
 
 def test_a_purge_spares_keys_that_are_written_after_its_last_look(lab, lift, monkeypatch):

@@ -1,5 +1,7 @@
 """Rollbacks after the cluster file, the clients or the members have changed."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.harness.cluster_file import configure, editing, leave_on_v2
@@ -102,3 +104,48 @@ def test_a_hop_goes_back_after_a_member_was_replaced_or_removed(make_lab, lift):
     lift("remove-member", file, gone.name, "--yes")
     lift("rollback", file, *KEEP)
     assert running(lab) == [release("3.3")] * 2 and list(equal_v3(lab)) == ["/since"]
+
+
+def test_a_hop_goes_back_after_a_host_was_installed_anew(make_lab, lift):
+    lab = make_lab(etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    file, lost = configure(lab), lab.hosts[2]
+    lab.etcdctl("put", "/key", "x")
+    lift("upgrade", file, "--to", "3.4", "--yes")
+    lost.stop()
+    with editing(lab) as document:
+        listed = document["etcd"]["hosts"][2]
+        listed.update(data_dir=str(lost.data_dir), peer_url=lost.peer_url, client_url=lost.client_url)
+    for path in (lost.data_dir, lost.etcd_config.parent, lost.binary, Path(listed["state_dir"])):
+        path.rename(f"{path}.lost")
+    lift("replace-member", file, lost.name, "--yes")
+    lift("rollback", file, *KEEP)
+    assert running(lab) == [release("3.3")] * 3 and list(equal_v3(lab)) == ["/key"]
+    assert lift("rollback", file, *KEEP).json["rolled_back"] is None
+
+
+def test_a_hop_goes_back_after_a_new_quota_and_keeps_that(make_lab, lift):
+    lab = make_lab(members=1, etcd="3.3", keys=5, ttl_share=0, tls=False)
+    lab.offer("3.4")
+    file, config = configure(lab), lab.hosts[0].etcd_config
+    before = config.read_text()
+    lift("upgrade", file, "--to", "3.4", "--yes")
+    lift("defrag", file, "--quota", "3GiB", "--yes")
+    lift("rollback", file, *KEEP)
+    assert running(lab) == [release("3.3")]
+    added = [line for line in config.read_text().splitlines() if line not in before.splitlines()]
+    assert len(added) == 1 and str(3 << 30) in added[0]
+
+
+def test_keeping_writes_undoes_the_upgrade_and_not_a_later_scale_up(make_lab, lift):
+    lab = make_lab(members=1, spare=2, etcd="3.3", keys=5, ttl_share=0, tls=False)
+    lab.offer("3.4")
+    file = configure(lab)
+    lift("upgrade", file, "--to", "3.4", "--yes")
+    lift("scale-up", file, "--yes")
+    assert "[joined-since] etcd2:" in lift("rollback", file, *KEEP, expect=2).json["error"]
+    for host in lab.spares:
+        lift("remove-member", file, host.name, "--yes")
+    lift("rollback", file, *KEEP)
+    assert running(lab) == [release("3.3")] and v3_store(lab) == {}
+    assert lift("rollback", file, *KEEP).json["rolled_back"] is None

@@ -1,0 +1,58 @@
+"""Fits a run that is to be undone to the members that have been removed, replaced or added since."""
+
+from etcdlift.base import Release
+from etcdlift.cluster import Findings, Member
+from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
+from etcdlift.operations.hops.programs import program_paths
+from etcdlift.operations.membership.install import InstallEtcd
+from etcdlift.remote import files
+from etcdlift.state.journal import RunRecord
+from etcdlift.steps.member_restart import Restart, TidyConfig
+from etcdlift.steps.run import Run
+
+
+def follow_repairs(run: Run, record: RunRecord) -> None:
+    """Drops the run's changes to members that are gone, and its edits to files that were installed anew."""
+    members = {member.name: member for member in run.members}
+    installs = [install for other in run.journal.runs for install in other.all_of(InstallEtcd)]
+    for change in record.standing:
+        if not isinstance(change, Restart | TidyConfig):
+            continue
+        member = members.get(change.host or "")
+        if member is None:
+            change.state = "undone"
+        elif any(new.host == change.host and new.started > change.started for new in installs):
+            if isinstance(change, UpgradeEtcd):
+                if change.old_image:  # only the old config names the old image
+                    continue
+                _fetch_old_programs(run, record, change, member)
+            change.files = {}
+
+
+def _fetch_old_programs(run: Run, record: RunRecord, change: UpgradeEtcd, member: Member) -> None:
+    """Copies the programs that the host had kept, if it has lost them, from another member's state_dir."""
+    if change.kept:
+        change.programs = program_paths(member)
+    if change.kept_folder(member):
+        return
+    for other in upgrades_in(record, change.key):
+        source = next((one for one in run.members if one.name == other.host), None)
+        if source and other.old == change.old and (folder := other.kept_folder(source)):
+            target = change.kept or folder.replace(source.spec.state_dir, member.spec.state_dir, 1)
+            for name in program_paths(source):  # etcd comes last, and shows that the copy is whole
+                if (content := files.read_if_present(source.host, f"{folder}/{name}")) is not None:
+                    files.write(member.host, f"{target}/{name}", content, mode=0o755)
+            return
+
+
+def check_joined_since(run: Run, record: RunRecord, old: Release, findings: Findings) -> None:
+    """Fails for a member that runs a newer release than `old`, and that this run did not upgrade."""
+    upgraded = {change.host for change in upgrades_in(record)}
+    for member in run.members:
+        if member.name not in upgraded and (release := member.launch.installed).series > old.series:
+            what = f"it has etcd {release} but was not upgraded by this run, so it has no {old} to go back to"
+            advice = (
+                f"take it out with `etcdlift remove-member CLUSTER {member.name}`, roll back, "
+                "and add it again with `etcdlift scale-up`"
+            )
+            findings.fail("joined-since", what, member.name, advice=advice)
