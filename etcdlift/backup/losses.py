@@ -3,6 +3,7 @@
 Users, roles, passwords and the auth switch are data, and so is the revocation of a lease.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -131,6 +132,15 @@ def _save(run: Run, writes: Count) -> None:
 def saved_in(record: RunRecord) -> list[str]:
     """Returns the backups that this rollback took of its discarded writes, with the clients stopped."""
     return list(record.target.get("saved_in", ()))
+
+
+def last_discardable_revision(run: Run) -> float:
+    """Returns the v3 revision up to which this rollback has a backup of the clients' writes."""
+    if _UNSAVED in run.spec.waive or not run.record.may_discard_writes:  # the latter refuses any write
+        return math.inf
+    if not run.record.backups:
+        return 0
+    return BackupStore.of(run.cluster).manifest(run.record.backups[-1]).v3_revision
 
 
 @contextmanager

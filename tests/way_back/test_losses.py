@@ -140,6 +140,17 @@ def test_discarded_writes_are_saved_once_the_clients_have_stopped(make_lab, lift
     assert v3_store(lab)["/shop/item"]["value"] == b"later"
 
 
+def test_a_write_that_comes_after_the_last_backup_is_not_discarded(make_lab, lift, killer):
+    lab = shop(make_lab)
+    lift("upgrade", lab.cluster_file, "--yes")
+    lab.etcdctl("put", "/shop/item", "early")
+    frozen = killer.freeze("rollback", lab.cluster_file, "--discard-writes", "--yes", at=("undo", 3, "after"))
+    assert apis(lab) == ["v3", "v2"]
+    lab.etcdctl("put", "/shop/item", "by a client that is not listed")
+    assert frozen.go_on().wait(0).json["kept_in_v3"] == ["/shop/item"]
+    assert v3_store(lab)["/shop/item"]["value"] == b"by a client that is not listed"
+
+
 def test_an_upgrade_refuses_to_make_discarded_keys_live_again(make_lab, lift):
     lab = shop(make_lab)
     file = lab.cluster_file

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
+from etcdlift.backup.losses import last_discardable_revision
 from etcdlift.base import AtRisk, Transient, attempt_each, printable, some
 from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2
@@ -32,7 +33,7 @@ class Copy(Change):
     KIND = "copy"
 
     wave: int = 1
-    kept: list[str] | None = None  # after the undo: the first 100 of the new keys whose writer is not known
+    kept: list[str] | None = None  # after the undo: the first 100 of the keys that stay in v3
     kept_count: int = 0
     # By cluster id. A rollback checks v2 several times, once with the clients down, and lists it only once.
     _mirrors: dict[str, Mirror] = PrivateAttr(default_factory=dict)
@@ -62,8 +63,9 @@ class Copy(Change):
         return latest if latest and latest.number == self.wave and not is_later_pass else None
 
     def _delete_keys(self, run: Run, migration: Migration) -> list[Any]:
-        """Deletes the copy's keys and the migrated clients'. Returns the new keys of unknown writers.
+        """Deletes the copy's keys and the migrated clients'. Returns those that stay.
 
+        A new key stays if its writer is not known, and any key does if its last write is in no backup.
         Raises NotProved if v2 lacks a copied key, or a client's write would be lost without --discard-writes.
         """
         v3, ledger = pick(run.members, leader=True).api.v3, Ledger(migration)
@@ -91,6 +93,9 @@ class Copy(Change):
 
         for _ in range(5):
             written, unproved = ownership.divide(others(by_lease := Counter[int]()), directories)
+            saved = last_discardable_revision(run) if written else 0
+            unproved += [kv.key for kv in written if kv.mod_revision > saved]
+            written = [kv for kv in written if kv.mod_revision <= saved]
             if not (written or by_lease):
                 revoke_unused(v3, our_leases)
                 return [kv for kv in v3.get_each(unproved, 0, run.cluster.limits.txn_ops) if kv]
