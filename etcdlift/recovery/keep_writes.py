@@ -9,6 +9,8 @@ from etcdlift.base import LiftError, Refused, Release, Transient, require_proof
 from etcdlift.cluster import Findings, pick, serves_v2
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.member import advice_to_serve_v2
+from etcdlift.cluster.restart_checks import check_passwords_on
+from etcdlift.cluster.waves import clients_of
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.keyspace.back.difference import Difference
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, needs_rewind, upgrades_in
@@ -29,6 +31,7 @@ from etcdlift.recovery.rollback import wave_moved_by
 from etcdlift.state.journal import Journal, Migration, RunRecord
 from etcdlift.steps import stage_data
 from etcdlift.steps.client_api import ClientConfig
+from etcdlift.steps.downtime import check_stop_for_repair
 from etcdlift.steps.edit_files import EditsFiles
 from etcdlift.steps.run import Change, Run
 from etcdlift.steps.stop_writers import Undo, WouldDiscard
@@ -122,6 +125,9 @@ def plan(run: Run, record: RunRecord) -> KeepPlan:
         _check_hops(run, result, upgrades)
     if result.wave:
         _check_wave(run, result, result.wave, after_hops=bool(upgrades))
+        check_stop_for_repair(cluster, clients_of(result.wave, run.clients), findings)
+    if result.by_snapshot:
+        check_stop_for_repair(cluster, run.clients, findings)
     findings.require_none()
     return result
 
@@ -231,6 +237,7 @@ def _check_hops(run: Run, plan: KeepPlan, upgrades: list[UpgradeEtcd]) -> None:
     plan.old_release = old
     check_joined_since(run, plan.record, old, findings)
     findings.require_none()
+    findings.attempt_each("auth", lambda member: check_passwords_on(member, old, findings), run.members)
     if not needs_rewind(run, upgrades):
         return
     findings.attempt("older-release", lambda: checks.check_older_release(run.members, old, findings))

@@ -12,7 +12,7 @@ from etcdlift.cluster import Cluster, Findings, Member, differences, has_quorum
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.quorum import probe_each, require_ready
 from etcdlift.cluster.write_counts import Count, most
-from etcdlift.operations.hops.member_upgrade import require_rewindable
+from etcdlift.operations.hops.member_upgrade import needs_rewind, require_rewindable, upgrades_in
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime, moving_clients
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.way_back.clients import check_listed, include_added, include_running
@@ -20,7 +20,7 @@ from etcdlift.operations.way_back.v3_watchers import check_v3_watchers, require_
 from etcdlift.recovery.kinds import changes_of, loose_ends
 from etcdlift.recovery.repaired import follow_repairs
 from etcdlift.state.journal import REPAIRS, ROUTINE, Journal, Migration, RunRecord
-from etcdlift.steps.downtime import Downtime
+from etcdlift.steps.downtime import Downtime, check_stop_for_repair
 from etcdlift.steps.edit_files import EditsFiles, preview_reverts
 from etcdlift.steps.member_restart import Restart
 from etcdlift.steps.members import new_cluster_risk
@@ -103,6 +103,10 @@ def _require_clients_can_follow(run: Run, record: RunRecord) -> None:
     check_listed(run.cluster, record, wave, findings)
     if wave:
         check_v3_watchers(run.cluster, moving_clients(run), findings)
+        check_stop_for_repair(run.cluster, moving_clients(run), findings)
+    upgrades = upgrades_in(record)
+    if record.flow == "restore" or (upgrades and needs_rewind(run, upgrades)):
+        check_stop_for_repair(run.cluster, run.clients, findings)
     findings.require_none()
 
 

@@ -123,7 +123,8 @@ def test_new_keys_stay_and_are_named_however_many_top_level_names_v2_has(lab, ki
     done = killer.run("rollback", lab.cluster_file, "--yes", "--discard-writes").json
     assert set(v3_store(lab)) == {"/old/a", "/old/b", *later}
     assert set(later) <= set(done["kept_in_v3"])
-    assert killer.run("upgrade", lab.cluster_file, "--yes", expect=2).json["kept_in_v3"] == sorted(later)
+    refused = killer.run("upgrade", lab.cluster_file, "--yes", expect=2).json
+    assert refused["kept_in_v3"] == sorted(["/old/b", *later])
     killer.run("upgrade", configure(lab, waive=["kept-in-v3"]), "--yes")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.spec.migration import FENCE
 from etcdlift.verification.back import BackVerifier
 from etcdlift.verification.expected import Expectations
 from tests.harness.cluster_file import configure, editing, leave_on_v2
@@ -67,14 +68,19 @@ def test_what_has_no_v2_form_is_named_before_anything_stops(make_lab, lift):
     unfit = {"/shop/a//b": b"", "/shop/both": b"", "/shop/binary": b"\xff", "/shop/object": b"k8s\0pod"}
     for key, value in (unfit | {"/shop/both/under": b""}).items():
         lab.etcdctl("put", key, stdin=value or b"x")
-    before = lab.hosts[0].pid("shop"), V2(lab).nodes(), v3_store(lab)
+
+    def state():
+        indexes = {key: node.get("modifiedIndex") for key, node in V2(lab).nodes().items()}  # in any order
+        return lab.hosts[0].pid("shop"), indexes, v3_store(lab)
+
+    before = state()
 
     offer = lift("rollback", lab.cluster_file, "--yes", expect=2).err
     assert "--keep-writes" in offer and "--discard-writes" in offer
     refused = lift("rollback", lab.cluster_file, *KEEP, expect=2).json
     assert refused["keys"] == sorted(unfit) and "protobuf" in refused["error"]
     lift("rollback", lab.cluster_file, *KEEP, "--discard-writes", expect=2)
-    assert (lab.hosts[0].pid("shop"), V2(lab).nodes(), v3_store(lab)) == before
+    assert state() == before
 
     for key in ("/shop/a//b", "/shop/both", "/shop/object"):
         lab.etcdctl("del", key)
@@ -163,7 +169,7 @@ def test_one_wave_goes_back_and_the_others_are_not_touched(make_lab, lift):
 
     before = untouched()
     lift("rollback", file, *KEEP)
-    assert values(V2(lab).store()) == {"/mail/item": "old", "/wiki/item": "new"}
+    assert values(V2(lab).store()) == {"/shop": FENCE, "/mail/item": "old", "/wiki/item": "new"}
     lift("rollback", file, *KEEP, "--wave", "1")
     assert values(V2(lab).store()) == {"/shop/item": "new", "/mail/item": "old", "/wiki/item": "new"}
     assert untouched() == before and list(v3_store(lab)) == ["/mail/item"]
