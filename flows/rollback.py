@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 
+from etcdlift.backup.checks import require_usable_store
 from etcdlift.backup.losses import saving_writes
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
@@ -56,6 +57,9 @@ def _undo(job: Job, approved: bool) -> None:
     if plan.discards or source:
         with saving_writes(job.run):
             back_up(job, reuse=True, source=source)
+    elif job.run.record.may_discard_writes:
+        with saving_writes(job.run):
+            require_usable_store(job.run)
     with job.run.uninterrupted():
         for change in plan.changes:
             undo_change(job, plan.record, change)

@@ -80,7 +80,7 @@ def stop_writers(
     downtime: Downtime,
     count: Callable[[], Count],
     members_key: str | None,
-    save: Callable[[Count], None] = lambda _: None,
+    save: Callable[[Count], None],
 ) -> None:
     """Stops the clients, and raises WouldDiscard unless the writes that `count` then finds may be lost.
 
