@@ -113,9 +113,8 @@ def test_a_killed_replacement_resumes_and_a_reinstalled_host_gets_its_files_back
     before, ids, (_, second, third) = content(lab, lab.hosts[0]), member_ids(lab), lab.hosts
 
     convert_offline(lab, second)
-    assert (
-        "etcd1 differs from etcd2" in lift("health", lab.cluster_file, "--json", expect=3).json["problems"][0]
-    )
+    problems = lift("health", lab.cluster_file, "--json", expect=3).json["problems"]
+    assert problems[0].startswith("etcd2 differs from etcd1 and etcd3")
     config = second.etcd_config.read_text()
     second.etcd_config.write_text(config.replace("ETCD_INITIAL_ADVERTISE", "#"))
     assert second.peer_url in lift("replace-member", lab.cluster_file, "etcd2", "--yes", expect=2).err
