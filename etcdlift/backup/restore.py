@@ -22,6 +22,8 @@ from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.etcd.wal import Decoder
 from etcdlift.formats.spelling import is_true
+from etcdlift.keyspace.ledger import Ledger
+from etcdlift.keyspace.ownership import Ownership
 from etcdlift.remote.files import pieces
 from etcdlift.steps import all_members, served, stage_data, swap_data
 from etcdlift.steps.run import Run
@@ -172,7 +174,32 @@ def writes_since(cluster: Cluster, backup: str) -> Count:
     store, found = BackupStore.of(cluster).find(backup)
     manifest = store.manifest(found)
     v2 = v2_writes_since(cluster, manifest.raft_index, manifest.v2_index or 0) if manifest.raft_index else 0
-    return v2 + v3_writes_since(cluster, manifest.v3_revision)
+    return v2 + v3_writes_since(cluster, manifest.v3_revision) + _writes_after_cut_over(cluster, manifest)
+
+
+def _writes_after_cut_over(cluster: Cluster, manifest: Manifest) -> Count:
+    """Counts the moved clients' writes between a run's cut-over and the backup that it took later.
+
+    The run's rollback discards these too, and their history is forgotten once the backup is in place.
+    """
+    wave = manifest.migration
+    takers = (record for record in cluster.journal.runs if manifest.id in record.backups)
+    has_cut_over = any(change.kind == "cut-over" for record in takers for change in record.standing)
+    if not (has_cut_over and wave and wave.seal):
+        return 0
+    ledger = Ledger(wave)
+    ownership = Ownership(wave)
+
+    def counts(key: bytes) -> bool:
+        return (
+            ownership.may_be_migrated_clients(key) if wave.strategy == "online" else not ledger.is_marker(key)
+        )
+
+    since_backup = v3_writes_since(cluster, manifest.v3_revision, counts)
+    since_cut_over = v3_writes_since(cluster, wave.seal.revision, counts)
+    if isinstance(since_backup, int) and isinstance(since_cut_over, int):
+        return max(0, since_cut_over - since_backup)
+    return since_cut_over
 
 
 def require_can_take(member: Member, backup: Fetched, *, cut_over: bool, staged: bool = False) -> None:
