@@ -15,14 +15,14 @@ from etcdlift.backup.store import BackupStore
 from etcdlift.base import LiftError, Refused, Stopped, some
 from etcdlift.cluster import Cluster, has_quorum, pick
 from etcdlift.cluster.access import read_access
-from etcdlift.cluster.write_counts import Count, Unknown, access_writes_since, ended_leases, to_json
+from etcdlift.cluster.write_counts import Count, Unknown, access_writes_since, ended_leases, most, to_json
 from etcdlift.etcd.access import Access, access_changes, opens_cluster
 from etcdlift.etcd.lease_ids import has_deadline
 from etcdlift.etcd.records import OPENING, Lease
 from etcdlift.etcd.v3_file import lease_records
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.all_members import StartEtcd
-from etcdlift.steps.downtime import Downtime
+from etcdlift.steps.downtime import ClientsDown, Downtime
 from etcdlift.steps.run import Run
 from etcdlift.steps.scratch import DB
 from etcdlift.steps.stop_writers import WouldHarm, note_access, stop_writers
@@ -44,7 +44,10 @@ def since_backup(run: Run, record: RunRecord, backup: str) -> Count:
         logged = access_writes_since(run.cluster, manifest.raft_index)
     else:
         logged = Unknown("the backup has no place in etcd's log from which to look for changed passwords")
-    return writes + _access_writes(run, record, logged) if logged else writes
+    if logged:
+        writes += _access_writes(run, record, logged)
+    # The backup starts without its history, so the writes since the run's cut-over must be counted now.
+    return most([writes, *(downtime.discards(run) for downtime in record.all_of(ClientsDown))])
 
 
 def besides_keys(run: Run, record: RunRecord, swap: SwapData) -> Count:

@@ -1,5 +1,7 @@
 """Fits a run that is to be undone to the members that have been removed, replaced or added since."""
 
+from shlex import quote
+
 from etcdlift.base import Release
 from etcdlift.cluster import Findings, Member
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
@@ -40,7 +42,8 @@ def _fetch_old_programs(run: Run, record: RunRecord, change: UpgradeEtcd, member
         if source and other.old == change.old and (folder := other.kept_folder(source)):
             target = change.kept or folder.replace(source.spec.state_dir, member.spec.state_dir, 1)
             for name in program_paths(source):  # etcd comes last, and shows that the copy is whole
-                if (content := files.read_if_present(source.host, f"{folder}/{name}")) is not None:
+                if files.exists(source.host, path := f"{folder}/{name}"):
+                    content = b"".join(source.host.stream(f"cat -- {quote(path)}", f"read {path}"))
                     files.write(member.host, f"{target}/{name}", content, mode=0o755)
             return
 

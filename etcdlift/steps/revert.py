@@ -27,10 +27,15 @@ def merge(base: str, one: str, other: str) -> str | None:
 def _conflict(base: list[str], first: Hunk, second: Hunk) -> bool:
     if first[1] != second[0]:
         return first[1] > second[0]
-    if first[:2] == second[:2]:  # both add lines at one place
+    if _names(first[2]) & _names(second[2]):
         return True
     touched = [*base[first[0] : second[1]], *first[2], *second[2]]
     return not all(line.endswith("\n") and _STANDS_ALONE.fullmatch(line.rstrip("\r\n")) for line in touched)
+
+
+def _names(lines: tuple[str, ...]) -> set[str]:
+    """Returns the names of the settings in these lines."""
+    return {re.split("[=:]", line)[0] for line in lines if line.strip() and not line.startswith("#")}
 
 
 def _hunks(base: list[str], text: str) -> set[Hunk]:

@@ -114,3 +114,8 @@ def test_the_revisions_of_many_kept_keys_become_one_range():
 def test_a_setting_that_was_added_straight_after_ours_is_kept(ours, theirs, merges):
     old = "# etcd\n"
     assert merge(old + ours, old + ours + theirs, old) == (old + theirs if merges else None)
+
+
+def test_lines_that_both_add_at_one_place_merge_unless_they_set_the_same():
+    assert merge("", "ETCD_A=1\n", "ETCD_B=1\n") == "ETCD_A=1\nETCD_B=1\n"
+    assert merge("", "ETCD_A=1\n", "ETCD_A=2\n") is None
