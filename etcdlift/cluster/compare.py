@@ -16,7 +16,7 @@ def v3_differences(members: Sequence[Member]) -> list[Difference]:
     levels = sorted(_by_revision(members), key=len, reverse=True)
     found = _content_differences(levels[0])
     if len(levels) > 1:
-        revisions = " against ".join(str(_revision(level[0])) for level in levels)
+        revisions = ", ".join(f"{level[0].name} is at {_revision(level[0])}" for level in levels)
         groups = tuple(tuple(member.name for member in level) for level in levels)
         found.insert(0, Difference(f"in the v3 revision ({revisions})", groups))
     return found

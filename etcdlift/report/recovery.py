@@ -66,7 +66,7 @@ def rollback_proposal(plan: Rollback, gaps: Gaps | None = None) -> Outcome:
 def left_in_v3(keys: list[str], count: int) -> Outcome:
     lines = [
         f"these keys were created after the cut-over, perhaps by another client: {some(keys, count)}",
-        "delete the migrated clients' with `etcdctl del`, or they reappear at the next upgrade",
+        "delete the migrated clients' with `etcdctl del`, since the next upgrade refuses to move over them",
     ]
     return Outcome(data={"kept_in_v3": keys}, parts=[Lines("Left in v3", lines)] if keys else [])
 

@@ -4,6 +4,7 @@ from shlex import quote
 
 from etcdlift.base import LiftError
 from etcdlift.formats.client_log import masked
+from etcdlift.remote.host import Result
 from etcdlift.runtime.interface import Runtime, ServiceFacts, without_secrets
 from etcdlift.runtime.processes import etcd_running
 from etcdlift.spec.hosts import EtcdHost
@@ -40,11 +41,14 @@ class Commands(Runtime):
             self._carry_out(self._command("stop"), "stop")
 
     def _carry_out(self, script: str, verb: str) -> None:
-        """What a failing command prints may be the service's own log, so it is masked as that is."""
         result = self.host.change(script, f"{verb} {self.name}", check=False)
         if not result.ok:
-            said = masked(without_secrets(result.stderr))[-2000:] or f"exit status {result.status}"
-            raise LiftError(f"could not {verb} {self.name}: {said}", host=self.host.name)
+            raise LiftError(f"could not {verb} {self.name}: {masked_failure(result)}", host=self.host.name)
 
     def _log_script(self, lines: int) -> str:
         return f"({self._command('logs')}\n) 2>&1 | tail -n {lines}"
+
+
+def masked_failure(result: Result) -> str:
+    """Returns what an operator's failed command printed. That may be a service's log, so it is masked."""
+    return masked(without_secrets(result.stderr))[-2000:] or f"exit status {result.status}"

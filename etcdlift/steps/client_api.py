@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from threading import Lock
 from typing import Literal
 
-from etcdlift.base import each
+from etcdlift.base import LiftError, each
 from etcdlift.cluster import Client, FileEdit
 from etcdlift.cluster.clients import Services, all_services
+from etcdlift.runtime.commands import masked_failure
 from etcdlift.steps.edit_files import EditsFiles, apply_edit, describe, revert_edits
 from etcdlift.steps.run import Run
 
@@ -53,4 +54,7 @@ def point_back(client: Client, change: ClientConfig) -> None:
 
 def _switch(client: Client, api: ApiName) -> None:
     if switch := client.spec.switch:
-        client.host.change(switch.to_v3 if api == "v3" else switch.to_v2, f"switch the client to {api}")
+        what = f"switch the client to {api}"
+        result = client.host.change(switch.to_v3 if api == "v3" else switch.to_v2, what, check=False)
+        if not result.ok:
+            raise LiftError(f"could not {what}: {masked_failure(result)}", host=client.name)

@@ -43,3 +43,11 @@ def test_a_switch_is_run_while_they_are_stopped_in_both_directions(lab, lift):
     lift("restore", lab.cluster_file, backup, "--yes")
     lift("rollback", lab.cluster_file, "--yes")
     assert log.read_text().split() == ["v3", "STOPPED", "v2", "STOPPED", "v3", "STOPPED"] and host.pid("app")
+
+
+def test_what_a_failing_switch_prints_is_masked(lab, lift):
+    script = lab.folder / "switch"
+    script.write_text("echo 'cannot log in with password=hunter2' >&2; exit 1")
+    configure(lab, clients={"switch": {"to_v3": f"sh {script}", "to_v2": "true"}})
+    err = lift("upgrade", lab.cluster_file, "--yes", expect=1).err
+    assert "cannot log in" in err and "hunter2" not in err

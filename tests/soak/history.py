@@ -116,6 +116,7 @@ class History:
             (writer := random.choice(writers)).stop()
             with editing(self.lab) as document:
                 policies = document["migration"].get("prefixes", [])
-                document["migration"]["prefixes"] = [p for p in policies if p["prefix"] != f"/{writer.name}"]
+                others = [p for p in policies if p["prefix"] != f"/{writer.name}"]
+                document["migration"]["prefixes"] = [*others, {"prefix": f"/{writer.name}", "policy": "copy"}]
             done = f"stops the writer of /{writer.name}, and lets its keys move"
         operator.story.append(f"the operator {done}")

@@ -139,23 +139,25 @@ class Operator:
         """Returns whether there was something that only an operator can do."""
         told = len(self.story)
         for name, client in self.world.neighbours.items():
-            if name == "watcher" and client.active and re.search("v2-readers|watched", said):
+            if name == "watcher" and client.active and re.search("v2-readers|watched|polled", said):
                 client.stop()
                 self.story.append("the operator stops the watcher")
             elif isinstance(client, Writer) and f"/{client.name}" in said:
-                self._leave(client.name)
+                self._decide(f"/{client.name}", "leave")
+        for prefix in re.findall(r"\[unowned\] (/\S+) \([^)]*\) has no policy", said):
+            self._decide(prefix, "copy")
         for check in re.findall("add (auth-guest|auth-leases|certificates|v2-members-api) to `waive`", said):
             with editing(self.lab) as document:
                 document["waive"] = [*document.get("waive", []), check]
             self.story.append(f"the operator waives {check}")
         return len(self.story) > told
 
-    def _leave(self, name):
+    def _decide(self, prefix, policy):
         with editing(self.lab) as document:
             policies = document["migration"].setdefault("prefixes", [])
-            if f"/{name}" not in [policy["prefix"] for policy in policies]:
-                policies.append({"prefix": f"/{name}", "policy": "leave"})
-                self.story.append(f"the operator gives /{name} the policy `leave`")
+            if prefix not in [entry["prefix"] for entry in policies]:
+                policies.append({"prefix": prefix, "policy": policy})
+                self.story.append(f"the operator gives {prefix} the policy `{policy}`")
 
 
 def _errors(ran):

@@ -164,7 +164,8 @@ def _turn_auth_on(lab, wire):
 
 
 def _describe(site, lab, client):
-    migration = {"keep_json": site.keep_json} | ({"raise_revision": "jump"} if site.jump else {})
+    migration = {} if site.keep_json else {"keep_json": False}  # by default JSON is kept until the purge
+    migration |= {"raise_revision": "jump"} if site.jump else {}
     at_once = [{"status": "False", "timeout": "0s"}]
     health = {"nodeStartupTimeout": "25s", "unhealthyConditions": at_once}
     configure(lab, migration=migration, health=health)
