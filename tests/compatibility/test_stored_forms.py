@@ -120,6 +120,15 @@ def test_a_journal_of_format_1_opens_whole():
     assert journal.model_dump(mode="json", exclude_unset=True) == stored
 
 
+def test_a_journal_of_format_2_opens_whole():
+    content = SAMPLE.with_name("journal-format-2.json").read_bytes()
+    journal = Journal.from_bytes(content, "sample")
+    assert [wave.scope.reaches(["/second"]) for wave in journal.moved_waves] == [False, True]
+    assert journal.members == ["etcd1"] and journal.runs[-1].access and journal.leases.revisions
+    assert {type(change) for run in journal.runs for change in run.changes} <= set(ALL_KINDS)
+    assert journal.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
+
+
 def test_a_journal_is_saved_in_a_format_that_an_etcdlift_without_waves_refuses():
     saved = Journal.from_bytes(SAMPLE.read_bytes(), "sample").to_bytes()
     assert Journal.from_bytes(saved, "saved").cut_over
