@@ -8,20 +8,31 @@ Hunk = tuple[int, int, tuple[str, ...]]  # start and end in the base's lines, an
 # A line that means the same wherever it stands: a whole setting of etcd's, a comment, or nothing.
 _SETTING = r"""(export )?ETCD_\w+=|[a-z0-9-]+: +\S|\s*- ["']?--[a-z0-9-]+="""  # shell, YAML or a pod
 _STANDS_ALONE = re.compile(rf"({_SETTING}|#).*(?<!\\)|\s*")
+_FLAG = re.compile(r"""(--[a-z][a-z0-9_-]*=[^\s"'\\]+)""")
 
 
 def merge(base: str, one: str, other: str) -> str | None:
-    """Returns `base` with the changes of both versions, or None if they change the same lines.
+    """Returns `base` with the changes of both versions, or None if they change the same thing.
 
-    Changes to adjacent lines conflict too, unless each of those lines is a whole setting by itself.
+    It goes by lines, and failing that by the flags within a line. Changes to adjacent pieces conflict too,
+    unless each of those pieces is a whole setting by itself.
     """
-    lines = base.splitlines(keepends=True)
-    hunks = sorted(_hunks(lines, one) | _hunks(lines, other))
-    if any(_conflict(lines, first, second) for first, second in pairwise(hunks)):
-        return None
-    for start, end, new in reversed(hunks):
-        lines[start:end] = new
-    return "".join(lines)
+    for split in (_lines, _lines_and_flags):
+        pieces = split(base)
+        hunks = sorted(_hunks(pieces, split(one)) | _hunks(pieces, split(other)))
+        if not any(_conflict(pieces, first, second) for first, second in pairwise(hunks)):
+            for start, end, new in reversed(hunks):
+                pieces[start:end] = new
+            return "".join(pieces)
+    return None
+
+
+def _lines(text: str) -> list[str]:
+    return text.splitlines(keepends=True)
+
+
+def _lines_and_flags(text: str) -> list[str]:
+    return [piece for line in _lines(text) for piece in _FLAG.split(line) if piece]
 
 
 def _conflict(base: list[str], first: Hunk, second: Hunk) -> bool:
@@ -29,16 +40,20 @@ def _conflict(base: list[str], first: Hunk, second: Hunk) -> bool:
         return first[1] > second[0]
     if _names(first[2]) & _names(second[2]):
         return True
-    touched = [*base[first[0] : second[1]], *first[2], *second[2]]
-    return not all(line.endswith("\n") and _STANDS_ALONE.fullmatch(line.rstrip("\r\n")) for line in touched)
+    return not all(map(_stands_alone, [*base[first[0] : second[1]], *first[2], *second[2]]))
+
+
+def _stands_alone(piece: str) -> bool:
+    if piece.endswith("\n"):
+        return bool(_STANDS_ALONE.fullmatch(piece.rstrip("\r\n")))
+    return piece.isspace() or bool(_FLAG.fullmatch(piece))
 
 
 def _names(lines: tuple[str, ...]) -> set[str]:
     """Returns the names of the settings in these lines."""
-    return {re.split("[=:]", line)[0] for line in lines if line.strip() and not line.startswith("#")}
+    return {re.split("[=:]", line.strip())[0] for line in lines if line.strip() and not line.startswith("#")}
 
 
-def _hunks(base: list[str], text: str) -> set[Hunk]:
-    lines = text.splitlines(keepends=True)
+def _hunks(base: list[str], lines: list[str]) -> set[Hunk]:
     changes = SequenceMatcher(None, base, lines, autojunk=False).get_opcodes()
     return {(start, end, tuple(lines[low:high])) for tag, start, end, low, high in changes if tag != "equal"}

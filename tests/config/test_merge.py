@@ -39,3 +39,12 @@ def test_undoing_our_edit_keeps_a_later_one_and_may_be_repeated():
         written, wanted = edited({ours: our_edit}), edited({theirs: their_edit})
         assert merge(written, edited({ours: our_edit, theirs: their_edit}), edited({})) == wanted
         assert merge(written, wanted, edited({})) == wanted
+
+
+@pytest.mark.parametrize("layout", ['ARGS="{}"\n', "ExecStart=/bin/kube-apiserver \\\n  {} \\\n  --v=2\n"])
+def test_edits_to_different_flags_of_one_line_merge(layout):
+    ours = layout.format("--storage-backend=etcd3 --etcd-servers=http://a,http://b")
+    original = layout.format("--etcd-servers=http://a,http://b")
+    fewer = layout.format("--storage-backend=etcd3 --etcd-servers=http://a")
+    assert merge(ours, fewer, original) == layout.format("--etcd-servers=http://a")
+    assert merge(ours, ours.replace("etcd3", "other"), original) is None
