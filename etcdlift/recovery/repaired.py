@@ -2,15 +2,18 @@
 
 from shlex import quote
 
-from etcdlift.base import Release
+from etcdlift.base import Refused, Release, some
 from etcdlift.cluster import Findings, Member
 from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.hops.programs import program_paths
 from etcdlift.operations.membership.install import InstallEtcd
+from etcdlift.operations.membership.join import JoinMember
+from etcdlift.operations.upkeep.removal import DropMember
 from etcdlift.remote import files
 from etcdlift.state.journal import RunRecord
 from etcdlift.steps.member_restart import Restart, TidyConfig
 from etcdlift.steps.run import Run
+from etcdlift.steps.swap_data import SwapData
 
 
 def follow_repairs(run: Run, record: RunRecord) -> None:
@@ -29,6 +32,29 @@ def follow_repairs(run: Run, record: RunRecord) -> None:
                     continue
                 _fetch_old_programs(run, record, change, member)
             change.files = {}
+
+
+def require_same_members(run: Run, record: RunRecord) -> None:
+    """Raises Refused if undoing the run needs a member that has been removed since."""
+    drops = [drop for other in run.journal.runs for drop in other.all_of(DropMember)]
+    removed = {drop.host for drop in drops if drop.started > record.started}
+    if not removed:
+        return
+    joiners = {change.host for change in record.all_of(JoinMember)}
+    if any(removed & swap.folders.keys() for swap in record.all_of(SwapData)):
+        why = "the data that it set aside still counts on that member"
+        advice = f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}"
+        if record.flow == "upgrade":
+            advice = f"use `etcdlift rollback --keep-writes`, or {advice}"
+    elif record.flow in ("scale-up", "externalize") and (
+        record.state == "done" or all(member.name in joiners for member in run.members)
+    ):
+        why = "the cluster of before no longer exists"
+        advice = "change the members with `etcdlift scale-up` and `etcdlift remove-member`"
+    else:
+        return
+    what = f"the {record.flow} run {record.id} cannot be rolled back: {some(removed)} has been removed since"
+    raise Refused(f"{what}, and {why}", advice=advice)
 
 
 def _fetch_old_programs(run: Run, record: RunRecord, change: UpgradeEtcd, member: Member) -> None:

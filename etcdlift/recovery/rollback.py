@@ -18,7 +18,7 @@ from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.way_back.clients import check_listed, include_added, include_running
 from etcdlift.operations.way_back.v3_watchers import check_v3_watchers, require_no_v3_watchers
 from etcdlift.recovery.kinds import changes_of, loose_ends
-from etcdlift.recovery.repaired import follow_repairs
+from etcdlift.recovery.repaired import follow_repairs, require_same_members
 from etcdlift.state.journal import REPAIRS, ROUTINE, Journal, Migration, RunRecord
 from etcdlift.steps.downtime import Downtime, check_stop_for_repair
 from etcdlift.steps.edit_files import EditsFiles, preview_reverts
@@ -81,6 +81,7 @@ def plan(run: Run) -> Rollback | None:
     follow_repairs(run, record)
     if _is_half_undone(run):
         return Rollback(record)
+    require_same_members(run, record)
     _require_clients_can_follow(run, record)
     risks, kept_edits = look_at_files(run.cluster, record.all_of(EditsFiles))
     require_proof("roll back", lambda: risks + unsafe_restarts(run.cluster, record) + _at_risk(run, record))

@@ -213,8 +213,12 @@ def require_not_fallen(run: Run) -> None:
         run.save()
 
 
-def history_begins(record: RunRecord) -> int:
-    """Returns the revision at which this run has started a backup, and so forgotten all before. Else 0."""
-    if not Served.of(record).replaced:
-        return 0
-    return max((start.revision or 0 for start in record.all_of(StartEtcd)), default=0)
+def history_begins(run: Run, undone: RunRecord) -> int:
+    """Returns the revision at which undoing a hop of that run has started a backup, or else 0.
+
+    The writes before it were counted then. An earlier rollback's count stands only if it found none.
+    """
+    earlier = [r for r in run.journal.runs if r.flow == "rollback" and r.started > undone.started]
+    rollbacks = [run.record, *(record for record in earlier if not record.may_discard_writes)]
+    starts = [start for r in rollbacks if Served.of(r).replaced for start in r.all_of(StartEtcd)]
+    return max((start.revision or 0 for start in starts), default=0)

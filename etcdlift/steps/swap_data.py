@@ -17,6 +17,7 @@ from etcdlift.state.journal import Migration, new_id
 from etcdlift.steps import all_members, data_moves, earlier_swaps
 from etcdlift.steps.all_members import StartEtcd, require_all
 from etcdlift.steps.run import Change, Run
+from etcdlift.steps.served import history_begins
 from etcdlift.steps.still_stopped import require_stopped, still_stopped
 
 _WHOLE = {"db", "wal"}  # what `find_old_data` prints for a complete data directory
@@ -53,10 +54,12 @@ class SwapData(Change):
             return 0
         if not all(each(lambda member: has_old_data(member, self), run.members)):
             raise Refused("not every member has its earlier data", advice="use `etcdlift restore` instead")
-        started = run.journal.run_of(self).find(StartEtcd, key=self.key)
+        record = run.journal.run_of(self)
+        started = record.find(StartEtcd, key=self.key)
         revision = started and started.revision
         if revision and has_quorum(run.members):
-            return v2_writes_since(run.cluster, 0) + v3_writes_since(run.cluster, revision)
+            since = max(revision, history_begins(run, record))
+            return v2_writes_since(run.cluster, 0) + v3_writes_since(run.cluster, since)
         return count_logged(LoggedWrites(run.members, 0))
 
     def undo(self, run: Run) -> None:

@@ -75,7 +75,8 @@ def test_a_command_that_a_killed_run_left_running_ends_before_the_next_run_begin
     commands = {"kind": "commands", "status": "true", "start": f"echo start >> {log}"}
     commands["stop"] = f"test -e {log} && exit; echo stopping >> {log}; sleep 3; echo stopped >> {log}"
     client = {name: host[name] for name in ("name", "address", "ssh", "state_dir")}
-    cluster = configure(lab, clients={"hosts": [client | {"service_manager": commands, "services": ["app"]}]})
+    client |= {"service_manager": commands, "services": ["app"], "switch": {"to_v3": "true", "to_v2": "true"}}
+    cluster = configure(lab, clients={"hosts": [client]})
     run = killer.start("upgrade", cluster, "--yes")
     wait_for(log.exists, "the slow stop", timeout=60)
     os.kill(run.pid, signal.SIGKILL)

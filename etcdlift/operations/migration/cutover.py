@@ -254,7 +254,7 @@ def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
             write_counts.Unknown("the journal lacks the cut-over's revision") if migration.cut_over_at else 0
         )
     # Undoing a hop has counted the earlier writes, and has forgotten their history.
-    since = max(migration.seal.revision, history_begins(run.record))
+    since = max(migration.seal.revision, history_begins(run, record))
     if migration.strategy == "online":
         ownership = Ownership(migration)
         return write_counts.v3_writes_since(run.cluster, since, ownership.may_be_migrated_clients)
