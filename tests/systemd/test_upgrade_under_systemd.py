@@ -42,6 +42,8 @@ def test_a_rhel_style_cluster_is_migrated_and_goes_from_3_3_to_3_4(boot, offer, 
         install_rhel_style(site, old)
         etcdctl(site.machines[0], "set /app/key value", api=2)
         etcdctl(site.machines[0], "set /app/lock held --ttl 3000", api=2)
+        for machine in site.machines:
+            machine.run("apt-mark hold etcd-server")
         before = [owners(machine, paths) for machine in site.machines]
 
         lift_inside("upgrade", cluster_file(site, "admin"), "--to", "3.4", "--yes")
