@@ -56,8 +56,10 @@ def _new_key(path: Path) -> str:
 
 
 def _sshd_config(host: LabHost, user: str) -> str:
+    # conda-forge's sshd brings openssl, which signs certificates on a machine that has neither.
+    path = f"{host.root}/bin:{_SYSTEM_PATH}:{openssh_program('sshd').parent}"
     # A home of its own keeps the user's shell start-up files out of every command.
-    environment = (f"HOME={host.root}/home", f"PATH={host.root}/bin:{_SYSTEM_PATH}")
+    environment = (f"HOME={host.root}/home", f"PATH={path}")
     return f"""\
 ListenAddress {ADDRESS}:{host.ssh_port}
 HostKey {_quoted(str(host.root / "etc/ssh/host_key"))}

@@ -10,7 +10,7 @@ from pathlib import Path
 _BASE = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps"
 PACKAGES = f"{_BASE},etcd-server,etcd-client"
 # These hosts have no etcd outside their images.
-WITH_ENGINES = f"{_BASE},runc,containerd,podman,netavark,docker.io,docker-registry,busybox-static"
+WITH_ENGINES = f"{_BASE},runc,containerd,podman,netavark,docker.io,docker-registry,busybox-static,openssl"
 
 
 def root_file_system(packages=PACKAGES):
