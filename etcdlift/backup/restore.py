@@ -133,7 +133,8 @@ def stage_on_members(
             keys = scratch.api.v3.count(revision=min(revision, scratch.api.v3.revision()))
             if has_v2:
                 write_v2_store(first, scratch, manifest.raft_index, folder / "v2.json")
-        start = served.choose_start(run, Numbers(v2=manifest.v2_index or 0, v3=revision), before)
+        in_backup = Numbers(v2=manifest.v2_index or 0, v3=revision)
+        start = served.choose_start(run, in_backup, before, manifest.migration)
         run.record.target[_STAGED] = {"revision": start.v3, "keys": keys}
         v3_file.copy_with_revision(data / DB, folder / "db", start.v3)
         stage_data.stage(run, members, manifest.id, folder / "db", by_host)

@@ -123,8 +123,11 @@ def stores_of_kubernetes(cluster: Cluster, migration: Migration | None) -> set[S
     return {"v3" if moved else "v2" for moved in on_v3}
 
 
-def choose_start(run: Run, in_backup: Numbers, before: Numbers) -> Numbers:
-    """Returns the numbers at which a backup's data is to start. `before` was noted before its trial start."""
+def choose_start(run: Run, in_backup: Numbers, before: Numbers, migration: Migration | None) -> Numbers:
+    """Returns the numbers at which a backup's data is to start.
+
+    `before` was noted before its trial start, and `migration` is the backup's.
+    """
     now = note(run)
     served = Served.of(run.record)
     earlier_runs = [r for r in run.journal.runs if r is not run.record and "served" in r.target]
@@ -134,7 +137,9 @@ def choose_start(run: Run, in_backup: Numbers, before: Numbers) -> Numbers:
     # Clients write on while the data is staged, which may take several times as long as the trial start.
     margin = 2 * SLACK + 10 * max(now.v2 - before.v2, now.v3 - before.v3)
     start = start_above(now if served.certain else None, known, margin, time.time())
-    if stores_of_kubernetes(run.cluster, run.journal.migration):
+    # Kubernetes takes its numbers along if it changes stores, as it may later in a rollback too.
+    stores = stores_of_kubernetes(run.cluster, run.journal.migration)
+    if stores and (run.record.flow == "rollback" or stores != stores_of_kubernetes(run.cluster, migration)):
         return start.highest(Numbers(v2=start.v3, v3=start.v2))
     return start
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from etcdlift.steps import served
 from tests.harness.cluster_file import configure, set_section
 from tests.harness.members import pids
 from tests.harness.releases import later_releases
@@ -196,3 +197,17 @@ def test_a_restore_raises_the_revision_on_the_newest_release(make_lab, lift):
         lift("restore", lab.cluster_file, "latest", "--yes")
         assert_v3_watcher_lists_again(lab, held)
         assert v3_store(lab) == kept
+
+
+def test_a_restore_that_keeps_openshift_on_v2_does_not_lift_the_idle_store(make_lab, lift, monkeypatch):
+    lab = make_lab(profile="openshift", writer_rate=2, **SMALL)
+    cluster = configure(lab)
+    lift("backup", cluster)
+    with monkeypatch.context() as patch:  # only to get a v2 index as high as in production
+        patch.setattr(served, "choose_start", lambda *_: served.Numbers(v2=5_000_000, v3=3))
+        lift("restore", cluster, "latest", "--yes")
+    lift("restore", cluster, "latest", "--yes")
+    assert revision(lab) < 100_000
+    held = v2_index(lab)
+    lift("rollback", cluster, "--yes", "--discard-writes")
+    assert v2_index(lab) > held
