@@ -20,6 +20,7 @@ from tests.harness.served import ARTIFACT, ROOT, browsing, choose, open_summary,
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 WINDOW = (datetime.now(UTC) + timedelta(days=2)).replace(microsecond=0)
 BLOCK = "/block_types/slug/etcdlift-cluster/block_documents/name/lab"
+HOSTILE_KEY = f"/kubernetes.io/{HOSTILE}"  # the masters own it, so it needs no policy
 
 
 @pytest.fixture(scope="module")
@@ -149,12 +150,11 @@ def test_the_manuals_automation_alerts_on_drift(served):
 
 
 def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
-    served.lab.etcdctl("set", f"/{HOSTILE}", "in v2", api=2)
-    served.lab.etcdctl("put", f"/{HOSTILE}", "in v3")
+    served.lab.etcdctl("set", HOSTILE_KEY, "in v2", api=2)
+    served.lab.etcdctl("put", HOSTILE_KEY, "in v3")
     command = [sys.executable, "-m", "etcdlift", "upgrade", "lab", "--yes"]
     refused = subprocess.run(command, env=served.env, capture_output=True, text=True, cwd=served.home)
-    served.lab.etcdctl("del", f"/{HOSTILE}")
-    served.lab.etcdctl("rm", "--recursive", f"/{HOSTILE.split('/')[0]}", api=2)  # it is no listed client's
+    served.lab.etcdctl("del", HOSTILE_KEY)
     assert refused.returncode == 2 and HOSTILE in refused.stderr, refused.stderr
 
     page.goto(Path(re.search("Report: (.*)", refused.stderr)[1]).as_uri())
@@ -193,7 +193,7 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
 
     choose(served, page, run, "Resume")
     api.await_state(run, "COMPLETED")
-    assert lab.etcdctl("get", f"/{HOSTILE}", "--print-value-only").strip() == "in v2"
+    assert lab.etcdctl("get", HOSTILE_KEY, "--print-value-only").strip() == "in v2"
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
     shows(page, "lab-upgrade-summary", "artifacts")
     artifacts = api.artifacts(run)

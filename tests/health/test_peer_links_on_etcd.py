@@ -24,7 +24,12 @@ PATIENT = {"nodeStartupTimeout": "45s"}  # so that a fault shows as a stall, and
     [
         ("3.4", "3.5", use_cn_only_peer_certificates, ["peer-certificates"]),
         ("3.4", "3.5", use_cn_only_peer_certificates, ["peer-certificates", "peer-links"]),
-        ("3.1", "3.2", use_peer_certificates_without_source_address, ["peer-certificates"]),
+        (
+            "3.1",
+            "3.2",
+            use_peer_certificates_without_source_address,
+            ["peer-certificates", "target-corrupts"],
+        ),
     ],
     ids=["no SAN", "no SAN, and links not checked", "no source address"],
 )
