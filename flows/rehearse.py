@@ -72,6 +72,7 @@ def _rehearse(job: Job, name: str, target: Target, place: Path) -> Outcome:
     result = Rehearsal(backup.manifest.id)
     programs = rehearsal.find_programs(job, result, backup, target.to, place)
     with running_hosts(job.cluster, backup, programs, place) as copy:
+        copy.judge_target_by(result.programs[-1].wanted)
         operator, upgraded = CopyOperator(job, copy), None
         with stage(job, result, "restore"):
             rehearsal.load_copy(job, copy)

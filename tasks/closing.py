@@ -6,6 +6,7 @@ from etcdlift.cluster.access import read_access, require_login
 from etcdlift.cluster.agreement import compare_members
 from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
+from etcdlift.cluster.listed import require_listed
 from etcdlift.etcd.access import access_changes
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.repair.purge import PurgeV2
@@ -34,6 +35,8 @@ def require_success(job: Job) -> None:
     """Requires healthy and equal members, access as before, and clients that are ready on the right API."""
     if job.cluster.members:  # a rollback of `externalize` leaves none
         _require_writes(job)
+        if job.run.record.flow in ("rollback", "restore"):  # other data brings its own member list
+            require_listed(job.cluster)
         _require_equal(job)
         _require_access(job)
         served.require_not_fallen(job.run)

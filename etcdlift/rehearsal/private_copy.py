@@ -18,6 +18,7 @@ from etcdlift.base.credentials import Credentials, SshSecrets
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.safe_points import Observer
 from etcdlift.config.env_render import render_env
+from etcdlift.etcd import gates
 from etcdlift.formats.certificates import Authority
 from etcdlift.lab import describe, provision
 from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost
@@ -57,6 +58,11 @@ class PrivateCopy:
             ssh=SshSecrets(), etcd=self._real.credentials.etcd, backup_identity_file=None
         )
         return Cluster(self.spec, offline_profile, credentials, observer)
+
+    def judge_target_by(self, wanted: Release) -> None:
+        """Lets the copy end on a release that can corrupt data, if that only stands in for a fit one."""
+        if not gates.first_without_corruption(wanted):
+            self.spec = self.spec.model_copy(update={"waive": [*self.spec.waive, gates.TARGET_CORRUPTS]})
 
     def install(self) -> None:
         authority = Authority.create("etcdlift rehearsal")  # its key is never saved

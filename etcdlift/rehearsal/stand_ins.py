@@ -15,7 +15,7 @@ from etcdlift.cluster.profile import Profile
 from etcdlift.profiles import load_profile
 from etcdlift.spec.hosts import ClientHost
 
-_WORK_ON_TEXT_ALONE = ("layout", "merge_parts", "to_v3")
+_WORK_ON_TEXT_ALONE = ("layout", "merge_parts", "to_v3", "to_json", "to_protobuf")
 
 
 def offline_profile(name: str) -> Profile:

@@ -123,9 +123,9 @@ def restart_member(
     if member.launch.forces_new_cluster and len(run.members) > 1:
         restart.had_force_new_cluster = True
     with paused_if_etcd_goes_down(run), run.change(restart) as change:
-        back = (
-            f"{member.name} has its old files back and is healthy" if edits else f"{member.name} runs again"
-        )
+        back = f"{member.name} has its old files back and is healthy"
+        if restart.is_for_edits:  # it has changed no file
+            back = f"{member.name} runs again"
         with run.undoing_on_failure(change, partial(_take_back, run, change), back):
             for edit in edits:
                 apply_edit(edit, change)

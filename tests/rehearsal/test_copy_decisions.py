@@ -63,7 +63,7 @@ def test_both_ports_always_demand_a_certificate(real, minor, old):
 def test_a_stand_in_has_no_function_that_could_follow_an_address(name):
     profile = offline_profile(name)
     kept = {field.name for field in dataclasses.fields(profile) if callable(getattr(profile, field.name))}
-    assert "layout" in kept and kept <= {"layout", "to_v3", "merge_parts"}
+    assert "layout" in kept and kept <= {"layout", "to_v3", "to_json", "to_protobuf", "merge_parts"}
 
 
 HOSTS = st.sampled_from(["http://a", "https://[2001:db8::1]", "https://etcd-1.example.com", "unixs://a"])
