@@ -13,7 +13,7 @@ from typing import Any
 from etcdlift.backup.member_settings import MemberSettings, read_settings
 from etcdlift.backup.restore import Fetched, require_restored
 from etcdlift.backup.take import prove
-from etcdlift.base import Refused
+from etcdlift.base import Refused, Release
 from etcdlift.base.credentials import Credentials, SshSecrets
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.safe_points import Observer
