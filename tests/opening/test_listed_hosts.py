@@ -2,7 +2,9 @@
 
 import pytest
 
+from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import configure, editing
+from tests.harness.engine import open_cluster
 from tests.harness.members import pids
 from tests.harness.stores import equal_v3
 
@@ -55,6 +57,9 @@ def test_a_survivor_is_restored_alone_once_the_others_are_vouched_for(make_lab, 
     lift("backup", configure(lab))
     for host in lab.hosts[1:]:
         host.power_off()
+    with open_cluster(lab.cluster_file) as cluster:
+        survivor = cluster.members[0].api.v3
+        wait_for(lambda: not survivor.status().leader_id, "the survivor to miss its leader")
     assert "unlisted-members" in lift("restore", listing_one(lab), "latest", "--yes", expect=2).err
     lift("restore", listing_one(lab, waive=["unlisted-members"]), "latest", "--yes")
     lift("backup", listing_one(lab))

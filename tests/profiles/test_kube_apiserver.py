@@ -315,6 +315,9 @@ def test_a_watch_from_before_a_rollback_or_a_restore_misses_no_change(make_lab, 
 
     on_v2 = lift("upgrade", file, "--yes", "--json").json["backup"]["id"]
     watched_through("rollback", "--discard-writes")
+    # v2 had no such directory, so the rollback could not prove that these keys were the API server's.
+    assert "[kept-in-v3]" in lift("upgrade", file, "--yes", expect=2).err
+    lab.etcdctl("del", "--prefix", "/registry/configmaps/")
     lift("upgrade", file, "--yes")
     lift("backup", file)
     watched_through("restore", "latest")
