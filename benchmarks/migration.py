@@ -21,10 +21,10 @@ from typing import NamedTuple
 from benchmarks import stock
 from benchmarks.link import Link
 from benchmarks.memory import Memory
+from etcdlift.cluster.state.journal import Journal
 from etcdlift.etcd import jump_seed
 from etcdlift.lab import LabOptions, layouts
 from etcdlift.lab.host import wait_for
-from etcdlift.state.journal import Journal
 from tests.harness.lab import Lab, LabHost
 
 # `default` is what the openshift profile does unasked, and `distant` that with 50 ms of round trip on SSH.

@@ -14,8 +14,8 @@ from pyetcd import etcdrpc
 
 from benchmarks.retrying_writer import grpc_channel
 from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.profiles import load_profile
 from etcdlift.lab.host import wait_for
-from etcdlift.profiles import load_profile
 from tests.harness.lab import Lab, LabHost
 
 TTL_PREFIXES = {b"/kubernetes.io/events/": 3600, b"/kubernetes.io/masterleases/": 10}

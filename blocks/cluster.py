@@ -9,10 +9,10 @@ from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, Field, ValidationError, field_serializer, model_validator
 
 from etcdlift.base import Refused, some
-from etcdlift.base.credentials import Credentials
 from etcdlift.blocks import form
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.credentials import Credentials
 from etcdlift.spec.load import is_block_name, load_cluster, ssh_blocks
 from etcdlift.spec.overrides import groups_as_given, list_overrides, looks_filled_in
 

@@ -6,7 +6,7 @@ from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
 from pydantic import Field, SecretStr, field_validator
 
-from etcdlift.base.credentials import EtcdSecrets, SshSecrets, reveal
+from etcdlift.spec.credentials import EtcdSecrets, SshSecrets, reveal
 
 
 class SshCredentials(Block, SshSecrets):

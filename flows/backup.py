@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.report.backups import stored_in_trouble, trouble
+from etcdlift.operations.backup.words import stored_in_trouble, trouble
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.backup import back_up_alone, prune_backups
 

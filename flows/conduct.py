@@ -10,10 +10,10 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.base import LiftError, Stopped
-from etcdlift.report.html import Attempt, write_report
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.report.summary import downtime, summed_up, verdict
+from etcdlift.tasks.html import Attempt, write_report
 from etcdlift.tasks.recorder import Recorder, recording
+from etcdlift.tasks.summary import downtime, summed_up, verdict
 
 
 def conduct(

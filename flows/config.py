@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import changing, cluster_flow, looking_at
-from etcdlift.report.configs import drift_proposal
+from etcdlift.operations.drift.words import drift_proposal
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_drift

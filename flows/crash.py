@@ -11,15 +11,15 @@ from prefect.states import Crashed
 from etcdlift.base import LiftError
 from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
-from etcdlift.profiles import load_profile
-from etcdlift.recovery.explain import explain
-from etcdlift.recovery.kinds import wind_down
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.state.lock import Locked
+from etcdlift.operations.kinds import wind_down
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.summary import downtime, summed_up
-from etcdlift.state.lock import Locked
-from etcdlift.steps.run import Run
+from etcdlift.run.explain import explain
+from etcdlift.run.run import Run
 from etcdlift.tasks.run_page import RunPage
+from etcdlift.tasks.summary import downtime, summed_up
 
 
 def may_stop_services(parameters: dict[str, Any]) -> bool:

@@ -1,8 +1,8 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.upkeep.defrag import read_request
 from etcdlift.operations.upkeep.restart import leader_last
+from etcdlift.operations.upkeep.words import defrag_proposal
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upkeep import defrag_proposal
 from etcdlift.tasks import upkeep
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.resume import resume_interrupted

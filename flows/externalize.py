@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.report.membership import externalize_proposal
+from etcdlift.operations.membership.words import externalize_proposal
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks import membership
 from etcdlift.tasks.backup import back_up

@@ -1,13 +1,13 @@
 from etcdlift.base import Refused
 from etcdlift.cluster import has_quorum
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.flows.replace_member import carry_out
 from etcdlift.flows.wrapper import cluster_flow, looking_at
 from etcdlift.operations.health.manifest import apply_policy
 from etcdlift.operations.health.policy import choose
 from etcdlift.operations.health.remediate import lock_for_remediation
-from etcdlift.report.health import remediation_proposal
+from etcdlift.operations.health.words import remediation_proposal
 from etcdlift.report.outcome import Outcome
-from etcdlift.state.journal import RunRecord
 from etcdlift.tasks.health import report, restart, run_pass
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.leases import note_leases, renew_late_leases

@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import cluster_flow, looking_at
-from etcdlift.report.metrics import text_file
+from etcdlift.operations.health.metrics import text_file
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.health import write_metrics
 

@@ -1,6 +1,6 @@
 from etcdlift.flows.wrapper import cluster_flow, looking_at
+from etcdlift.operations.upgrade.words import plan_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upgrade import plan_outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.tasks.checks import check_upgrade
 

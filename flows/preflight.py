@@ -1,5 +1,5 @@
+from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.flows.wrapper import cluster_flow, looking_at
-from etcdlift.report.findings import findings_outcome
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.tasks.checks import check_upgrade

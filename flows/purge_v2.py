@@ -2,8 +2,8 @@ from etcdlift.base import some
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
+from etcdlift.operations.repair.words import protobuf_outcome, purge_outcome, undo_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.repair import protobuf_outcome, purge_outcome, undo_outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members
 from etcdlift.tasks.repair import plan_purge, purge_keys, store_protobuf

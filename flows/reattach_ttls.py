@@ -1,8 +1,8 @@
 from etcdlift.base import counted
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.repair.reattach import ReattachTtls
+from etcdlift.operations.repair.words import reattach_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.repair import reattach_outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members
 from etcdlift.tasks.leases import count_late_keys, renew_late_leases

@@ -1,20 +1,20 @@
 from pathlib import Path
 
-from etcdlift.backup.age_identity import find_identity
 from etcdlift.base import Refused
 from etcdlift.flows.rollback import rollback
 from etcdlift.flows.upgrade import upgrade
 from etcdlift.flows.verify import verify
 from etcdlift.flows.wrapper import cluster_flow, looking_at, take_lock
-from etcdlift.operations.hops import planner
-from etcdlift.rehearsal import resume
-from etcdlift.rehearsal.place import private_folder
-from etcdlift.rehearsal.private_copy import require_copyable, running_hosts
-from etcdlift.rehearsal.result import Rehearsal
-from etcdlift.rehearsal.resume import Target
-from etcdlift.report.backups import trouble
+from etcdlift.operations.backup.age_identity import find_identity
+from etcdlift.operations.backup.words import trouble
+from etcdlift.operations.rehearsal import resume
+from etcdlift.operations.rehearsal.place import private_folder
+from etcdlift.operations.rehearsal.private_copy import require_copyable, running_hosts
+from etcdlift.operations.rehearsal.result import Rehearsal
+from etcdlift.operations.rehearsal.resume import Target
+from etcdlift.operations.rehearsal.words import rehearsal_outcome
+from etcdlift.operations.versions import planner
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.rehearsal import rehearsal_outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.tasks import rehearsal
 from etcdlift.tasks.backup import back_up_alone

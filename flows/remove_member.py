@@ -1,6 +1,6 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
+from etcdlift.operations.upkeep.words import removal_proposal
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upkeep import removal_proposal
 from etcdlift.tasks import membership, upkeep
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.resume import resume_interrupted

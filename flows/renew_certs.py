@@ -1,7 +1,7 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.operations.upkeep.certificates.install import finish
-from etcdlift.operations.upkeep.certificates.plan import require_valid_request
-from etcdlift.report.certificates import renewal_proposal, renewal_summary
+from etcdlift.operations.certificates.install import finish
+from etcdlift.operations.certificates.plan import require_valid_request
+from etcdlift.operations.certificates.words import renewal_proposal, renewal_summary
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks import certificates
 from etcdlift.tasks.backup import back_up

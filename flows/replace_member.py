@@ -1,7 +1,7 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.membership.join import others
 from etcdlift.operations.membership.replace import ReplacementPlan, just_replaced
-from etcdlift.report.membership import replacement_proposal
+from etcdlift.operations.membership.words import replacement_proposal
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks import membership
 from etcdlift.tasks.backup import back_up

@@ -1,7 +1,7 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.upkeep.restart import leader_last
+from etcdlift.operations.upkeep.words import restart_proposal
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upkeep import restart_proposal
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.upkeep import plan_restart, restart_member

@@ -1,6 +1,6 @@
 from etcdlift.flows.wrapper import changing, cluster_flow
+from etcdlift.operations.rollback.words import restore_proposal
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.recovery import restore_proposal
 from etcdlift.tasks.restore import plan_restore, replace_data, restart_clients, stage_backup, verify_restore
 from etcdlift.tasks.resume import repair_earlier_swap
 

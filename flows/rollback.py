@@ -1,18 +1,18 @@
 from contextlib import ExitStack
 
-from etcdlift.backup.checks import require_usable_store
-from etcdlift.backup.losses import saving_writes
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.flows.wrapper import changing, cluster_flow
-from etcdlift.operations.hops.member_upgrade import UpgradeEtcd, upgrades_in
-from etcdlift.operations.way_back.rolling import can_roll
-from etcdlift.operations.way_back.turn import Turn
-from etcdlift.recovery import keep_writes as keeping
-from etcdlift.recovery.keep_writes import KeepPlan
-from etcdlift.recovery.rollback import member_with_later_writes
-from etcdlift.report.keep_writes import proposal, waves_on_v3
+from etcdlift.operations.backup.checks import require_usable_store
+from etcdlift.operations.backup.losses import saving_writes
+from etcdlift.operations.rollback import keep_writes as keeping
+from etcdlift.operations.rollback.keep_writes import KeepPlan
+from etcdlift.operations.rollback.keep_writes_words import proposal, waves_on_v3
+from etcdlift.operations.rollback.rollback import member_with_later_writes
+from etcdlift.operations.rollback.rolling import can_roll
+from etcdlift.operations.rollback.turn import Turn
+from etcdlift.operations.rollback.words import rollback_proposal, rolled_back
+from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.recovery import rollback_proposal, rolled_back
-from etcdlift.state.journal import RunRecord
 from etcdlift.tasks import keep_writes as back
 from etcdlift.tasks import watchers
 from etcdlift.tasks.backup import back_up

@@ -1,6 +1,6 @@
 from pydantic import AwareDatetime
 
-from etcdlift.base.concurrency import head_start
+from etcdlift.concurrency import head_start
 from etcdlift.flows.wrapper import changing, cluster_flow
 from etcdlift.operations.migration import fences, rebuild
 from etcdlift.operations.migration.cutover import CutOver
@@ -9,12 +9,12 @@ from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
+from etcdlift.operations.repair.words import undo_outcome
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
+from etcdlift.operations.upgrade.words import plan_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.repair import undo_outcome
-from etcdlift.report.upgrade import plan_outcome
+from etcdlift.run.swap_data import SwapData
 from etcdlift.spec.migration import Strategy
-from etcdlift.steps.swap_data import SwapData
 from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import plan_upgrade

@@ -19,17 +19,17 @@ from prefect.runtime import flow_run
 from etcdlift.base import LiftError, Stopped, printable
 from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.state.lock import Locked
 from etcdlift.flows.apart import run_apart
 from etcdlift.flows.conduct import conduct
 from etcdlift.flows.crash import after_crash, may_stop_services
-from etcdlift.profiles import load_profile
-from etcdlift.recovery.explain import explain
-from etcdlift.recovery.kinds import wind_down
+from etcdlift.operations.kinds import wind_down
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.parameters import PARAMETERS
+from etcdlift.run.explain import explain
 from etcdlift.spec.load import is_block_name, load_cluster
-from etcdlift.state.lock import Locked
 from etcdlift.tasks.closing import close_run
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.opening import open_run

@@ -1,12 +1,12 @@
-from etcdlift.backup import retention, take
-from etcdlift.backup.checks import require_usable_store
-from etcdlift.backup.manifest import Manifest
-from etcdlift.backup.source import require_quorum
-from etcdlift.backup.store import BackupStore
-from etcdlift.backup.take import take_backup
 from etcdlift.cluster import Member
-from etcdlift.recovery.rollback import needed_backups
-from etcdlift.report import backups
+from etcdlift.operations.backup import retention, take
+from etcdlift.operations.backup import words as backups
+from etcdlift.operations.backup.checks import require_usable_store
+from etcdlift.operations.backup.manifest import Manifest
+from etcdlift.operations.backup.source import require_quorum
+from etcdlift.operations.backup.store import BackupStore
+from etcdlift.operations.backup.take import take_backup
+from etcdlift.operations.rollback.rollback import needed_backups
 from etcdlift.tasks.job import Job, step
 
 

@@ -1,7 +1,7 @@
 from etcdlift.cluster import Member
-from etcdlift.operations.upkeep.certificates import install
-from etcdlift.operations.upkeep.certificates.plan import Renewal, plan_renewal
-from etcdlift.report import certificates
+from etcdlift.operations.certificates import install
+from etcdlift.operations.certificates import words as certificates
+from etcdlift.operations.certificates.plan import Renewal, plan_renewal
 from etcdlift.tasks.job import Job, engine_step, step
 
 

@@ -5,18 +5,18 @@ from contextlib import suppress
 from etcdlift.cluster import Findings
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import inspect_configs
+from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.findings import PassingFault
 from etcdlift.cluster.listed import require_listed
 from etcdlift.etcd.v3 import Status
+from etcdlift.operations.drift.words import drift_outcome
 from etcdlift.operations.upgrade.plan import Plan, make_plan
 from etcdlift.operations.upgrade.status import status
-from etcdlift.report.configs import drift_outcome
-from etcdlift.report.findings import findings_outcome
+from etcdlift.operations.upgrade.status_words import audit_outcome, status_outcome
+from etcdlift.operations.verification.audit import audit
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.status import audit_outcome, status_outcome
 from etcdlift.spec.migration import Strategy
 from etcdlift.tasks.job import Job, step
-from etcdlift.verification.audit import audit
 
 
 @step("Preflight")

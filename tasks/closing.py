@@ -7,16 +7,16 @@ from etcdlift.cluster.agreement import compare_members
 from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
 from etcdlift.cluster.listed import require_listed
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.access import access_changes
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.repair.purge import PurgeV2
+from etcdlift.operations.upkeep.words import still_full
 from etcdlift.report.outcome import Lines
-from etcdlift.report.upkeep import still_full
-from etcdlift.state.journal import RunRecord
-from etcdlift.steps import served
-from etcdlift.steps.all_members import clear_stale_alarms
-from etcdlift.steps.client_state import require_clients_well
-from etcdlift.steps.swap_data import SwapData
+from etcdlift.run import served
+from etcdlift.run.all_members import clear_stale_alarms
+from etcdlift.run.client_state import require_clients_well
+from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import give_deadlines_back
 

@@ -1,9 +1,9 @@
 from functools import partial
 
 from etcdlift.cluster.drift import Drift
-from etcdlift.operations import configs
-from etcdlift.report.configs import add_edits, changed_note
-from etcdlift.report.findings import findings_outcome
+from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.operations.drift import converge as configs
+from etcdlift.operations.drift.words import add_edits, changed_note
 from etcdlift.tasks.job import Job, step
 
 

@@ -2,10 +2,10 @@ from pathlib import Path
 
 from etcdlift.operations.health import health_pass, remediate
 from etcdlift.operations.health.diagnosis import diagnose
+from etcdlift.operations.health.metrics import publish
 from etcdlift.operations.health.policy import Verdict
 from etcdlift.operations.health.readings import take_readings
-from etcdlift.report.health import health_outcome
-from etcdlift.report.metrics import publish
+from etcdlift.operations.health.words import health_outcome
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, step
 

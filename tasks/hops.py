@@ -3,11 +3,11 @@ from collections.abc import Sequence
 from etcdlift.base import some
 from etcdlift.cluster import Member
 from etcdlift.cluster.quorum import followers_first
-from etcdlift.operations.hops import hop as engine
-from etcdlift.operations.hops import restart_before_hop
-from etcdlift.operations.hops.member_upgrade import upgrades_in
-from etcdlift.operations.hops.planner import Hop
-from etcdlift.operations.hops.programs import stage
+from etcdlift.operations.versions import hop as engine
+from etcdlift.operations.versions import restart_before_hop
+from etcdlift.operations.versions.member_upgrade import upgrades_in
+from etcdlift.operations.versions.planner import Hop
+from etcdlift.operations.versions.programs import stage
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.job import Job, engine_step, step
 

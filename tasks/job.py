@@ -15,8 +15,8 @@ from etcdlift.cluster import Cluster
 from etcdlift.etcd.access import Access
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
-from etcdlift.steps.client_state import ClientsBefore
-from etcdlift.steps.run import Run
+from etcdlift.run.client_state import ClientsBefore
+from etcdlift.run.run import Run
 
 
 class Job:

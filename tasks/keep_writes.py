@@ -1,20 +1,19 @@
 from contextlib import ExitStack
 
 from etcdlift.base import counted
-from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
-from etcdlift.operations.way_back import rolling, turn
-from etcdlift.operations.way_back.carry import Carry
-from etcdlift.operations.way_back.downgrade import Downgrade
-from etcdlift.operations.way_back.remove_copy import remove_copy
-from etcdlift.operations.way_back.turn import ReturnDowntime, Turn
-from etcdlift.recovery import keep_writes
-from etcdlift.recovery.keep_writes import KeepPlan
-from etcdlift.report import keep_writes as words
-from etcdlift.report.findings import findings_outcome
+from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.operations.rollback import keep_writes, rolling, turn
+from etcdlift.operations.rollback import keep_writes_words as words
+from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.downgrade import Downgrade
+from etcdlift.operations.rollback.keep_writes import KeepPlan
+from etcdlift.operations.rollback.remove_copy import remove_copy
+from etcdlift.operations.rollback.turn import ReturnDowntime, Turn
+from etcdlift.operations.rollback.words import rolled_back
+from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.report.outcome import Lines
-from etcdlift.report.recovery import rolled_back
-from etcdlift.state.journal import RunRecord
-from etcdlift.steps.swap_data import old_data_paths
+from etcdlift.run.swap_data import old_data_paths
 from etcdlift.tasks.job import Job, step
 
 

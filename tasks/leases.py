@@ -5,7 +5,7 @@ from contextlib import suppress
 from etcdlift.base import LiftError, Stopped, Transient, counted, keep_trying
 from etcdlift.cluster import has_quorum
 from etcdlift.cluster.quorum import ELECTION_WAIT
-from etcdlift.keyspace import own_leases
+from etcdlift.operations.keyspace import own_leases
 from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.job import Job, step
 

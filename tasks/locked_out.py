@@ -1,8 +1,8 @@
 from etcdlift.base import Refused, some
-from etcdlift.recovery.rollback import run_to_undo
+from etcdlift.operations.rollback.rollback import run_to_undo
 from etcdlift.report.outcome import Outcome
-from etcdlift.steps import locked_out
-from etcdlift.steps.member_restart import ConfigureEtcd
+from etcdlift.run import locked_out
+from etcdlift.run.member_restart import ConfigureEtcd
 from etcdlift.tasks.job import Job, step
 
 

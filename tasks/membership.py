@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from etcdlift.cluster import FileEdit, Member
 from etcdlift.operations.membership import client_urls, cluster_file, externalize, join, replace, scale_up
 from etcdlift.operations.membership.odd_member import clear_corrupt_alarm
-from etcdlift.report.membership import members_outcome, urls_to_add_by_hand
+from etcdlift.operations.membership.words import members_outcome, urls_to_add_by_hand
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, engine_step, step
 

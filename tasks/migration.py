@@ -4,16 +4,16 @@ from functools import partial
 
 from etcdlift.base import counted
 from etcdlift.cluster.write_counts import LoggedWrites
+from etcdlift.operations.drift.words import add_edits
 from etcdlift.operations.migration import cutover, fences, jump, rebuild
+from etcdlift.operations.migration import words as migration
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
 from etcdlift.operations.upgrade.conclusion import check_result, late_v2_writes
-from etcdlift.report import migration
-from etcdlift.report.configs import add_edits
+from etcdlift.operations.upgrade.words import add_conclusion
 from etcdlift.report.outcome import Lines
-from etcdlift.report.upgrade import add_conclusion
-from etcdlift.steps import swap_data
+from etcdlift.run import swap_data
 from etcdlift.tasks.job import Job, engine_step, step
 
 start_rebuilt = engine_step("Start etcd on the rebuilt data", rebuild.start, retry=False)

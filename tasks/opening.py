@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
-from etcdlift.backup.checks import require_backups
 from etcdlift.base import LiftError
 from etcdlift.cluster import Findings
 from etcdlift.cluster.access import read_access
 from etcdlift.cluster.checks import check_agreement
 from etcdlift.cluster.listed import Listing
+from etcdlift.operations.backup.checks import require_backups
+from etcdlift.operations.kinds import loose_ends
 from etcdlift.operations.migration import raw_names
-from etcdlift.recovery.kinds import loose_ends
-from etcdlift.steps import served
-from etcdlift.steps.client_state import look_at_clients
+from etcdlift.run import served
+from etcdlift.run.client_state import look_at_clients
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import note_leases
 from etcdlift.tasks.locked_out import locking_conversions

@@ -19,7 +19,7 @@ from prefect.states import Paused, Running
 from etcdlift.base import LiftError, Refused, Stopped, printable
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.steps.run import clients_are_down
+from etcdlift.run.run import clients_are_down
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from prefect import Flow
 
-from etcdlift.backup.restore import Fetched
 from etcdlift.base import LiftError, Release, Stopped, Transient, counted, some
-from etcdlift.rehearsal import programs, source
-from etcdlift.rehearsal.private_copy import PrivateCopy
-from etcdlift.rehearsal.programs import NotToBeHad, Programs
-from etcdlift.rehearsal.result import Fault, Rehearsal, Stage
+from etcdlift.operations.backup.restore import Fetched
+from etcdlift.operations.rehearsal import programs, source
+from etcdlift.operations.rehearsal.private_copy import PrivateCopy
+from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
+from etcdlift.operations.rehearsal.result import Fault, Rehearsal, Stage
+from etcdlift.operations.rehearsal.words import as_on_hosts
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Outcome, Step
-from etcdlift.report.rehearsal import as_on_hosts
 from etcdlift.tasks.job import Job, step
 
 

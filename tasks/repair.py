@@ -1,11 +1,11 @@
 from etcdlift.base import counted
 from etcdlift.cluster import Client, FileEdit, Findings
+from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.operations.drift.words import add_edits
 from etcdlift.operations.repair import protobuf, reattach
 from etcdlift.operations.repair.purge import Purge
+from etcdlift.operations.repair.words import purge_outcome
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
-from etcdlift.report.configs import add_edits
-from etcdlift.report.findings import findings_outcome
-from etcdlift.report.repair import purge_outcome
 from etcdlift.tasks.job import Job, step
 
 

@@ -1,8 +1,8 @@
-from etcdlift.backup.restore import Fetched, is_swapping, require_restored, stage_on_members
-from etcdlift.recovery import restore
+from etcdlift.operations.backup.restore import Fetched, is_swapping, require_restored, stage_on_members
+from etcdlift.operations.restore import restore
+from etcdlift.operations.rollback.words import restored
 from etcdlift.report.outcome import Lines
-from etcdlift.report.recovery import restored
-from etcdlift.steps import swap_data
+from etcdlift.run import swap_data
 from etcdlift.tasks.job import Job, step
 
 

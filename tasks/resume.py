@@ -1,9 +1,10 @@
+from etcdlift.operations import kinds
 from etcdlift.operations.migration.cutover import MigrationDowntime
-from etcdlift.recovery import kinds, stranded_wal
-from etcdlift.report.changes import in_words
-from etcdlift.report.migration import downtime_outcome
+from etcdlift.operations.migration.words import downtime_outcome
+from etcdlift.operations.restore import stranded_wal
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.steps.run import Change
+from etcdlift.run.change_words import in_words
+from etcdlift.run.run import Change
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.locked_out import let_passwords_in
 from etcdlift.tasks.opening import compare_members

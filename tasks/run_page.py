@@ -18,11 +18,12 @@ from prefect.client.schemas.sorting import ArtifactSort
 from prefect.exceptions import PrefectException
 
 from etcdlift.base import SERVED_REPORTS
-from etcdlift.report import layout, summary
+from etcdlift.report import layout
 from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.parameters import outcome_for_the_ui
 from etcdlift.spec.load import slug
+from etcdlift.tasks import summary
 
 SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
 

@@ -1,10 +1,11 @@
 from etcdlift.base import each
 from etcdlift.cluster import Member
 from etcdlift.etcd.limits import format_size
-from etcdlift.operations.upkeep import defrag, defrag_member, endpoints, removal, restart, space
-from etcdlift.report.configs import add_edits, changed_note
+from etcdlift.operations.drift.words import add_edits, changed_note
+from etcdlift.operations.membership import endpoints, removal
+from etcdlift.operations.upkeep import defrag, defrag_member, restart, space
+from etcdlift.operations.upkeep.words import defrag_outcome, removal_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upkeep import defrag_outcome, removal_outcome
 from etcdlift.tasks.job import Job, engine_step, step
 
 plan_restart = engine_step("Preflight", restart.plan_restart)

@@ -1,6 +1,6 @@
 from etcdlift.operations.usage.survey import survey_usage, watch_seconds
+from etcdlift.operations.usage.words import usage_outcome
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.usage import usage_outcome
 from etcdlift.tasks.job import Job, step
 
 

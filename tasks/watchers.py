@@ -2,11 +2,11 @@
 
 from etcdlift.base import counted
 from etcdlift.cluster import Findings
-from etcdlift.operations.way_back import watchers
-from etcdlift.report.findings import findings_outcome
-from etcdlift.state.journal import RunRecord
-from etcdlift.steps.node_restart import restart_nodes
-from etcdlift.steps.served import Served
+from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.operations.rollback import watchers
+from etcdlift.run.node_restart import restart_nodes
+from etcdlift.run.served import Served
 from etcdlift.tasks.job import Job, step
 
 

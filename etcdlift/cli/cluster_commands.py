@@ -4,32 +4,32 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from etcdlift.backup.catalogue import read_catalogue, read_without_hosts
-from etcdlift.backup.retention import ways_back
 from etcdlift.base import LiftError
 from etcdlift.cli.looking import read_only
 from etcdlift.cli.running import run_flow, run_own_flow
 from etcdlift.cluster.drift import inspect_configs
+from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.listed import require_listed
+from etcdlift.operations.backup.catalogue import read_catalogue, read_without_hosts
+from etcdlift.operations.backup.retention import ways_back
+from etcdlift.operations.backup.words import listing
+from etcdlift.operations.drift.words import drift_outcome
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.health_pass import run_pass
 from etcdlift.operations.health.manifest import apply_policy, policy_from
+from etcdlift.operations.health.metrics import publish, text_file
 from etcdlift.operations.health.readings import take_readings
+from etcdlift.operations.health.words import health_outcome
+from etcdlift.operations.rollback.rollback import needed_backups
 from etcdlift.operations.upgrade.plan import make_plan
 from etcdlift.operations.upgrade.status import status as read_status
+from etcdlift.operations.upgrade.status_words import audit_outcome, status_outcome
+from etcdlift.operations.upgrade.words import plan_outcome
 from etcdlift.operations.usage.survey import survey_usage, watch_seconds
-from etcdlift.recovery.rollback import needed_backups
-from etcdlift.report.backups import listing
-from etcdlift.report.configs import drift_outcome
-from etcdlift.report.findings import findings_outcome
-from etcdlift.report.health import health_outcome
-from etcdlift.report.metrics import publish, text_file
+from etcdlift.operations.usage.words import usage_outcome
+from etcdlift.operations.verification.audit import audit
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.status import audit_outcome, status_outcome
-from etcdlift.report.upgrade import plan_outcome
-from etcdlift.report.usage import usage_outcome
 from etcdlift.spec.health import HealthPolicy
-from etcdlift.verification.audit import audit
 
 
 def preflight(args: Namespace) -> Outcome:

@@ -4,15 +4,15 @@ import shlex
 from argparse import Namespace
 
 from etcdlift.base import Refused, Release
-from etcdlift.config.convert import convert_env, convert_pod, convert_yaml
-from etcdlift.config.rules import Target
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.etcd.config.convert import convert_env, convert_pod, convert_yaml
+from etcdlift.etcd.config.rules import Target
 from etcdlift.etcd.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
-from etcdlift.formats.pod import read_pod
-from etcdlift.formats.text_file import read_text, unix_lines
-from etcdlift.formats.yaml_text import looks_like_yaml
-from etcdlift.profiles import load_profile
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.spec.cluster import PROFILE_NAMES
+from etcdlift.spec.formats.pod import read_pod
+from etcdlift.spec.formats.text_file import read_text, unix_lines
+from etcdlift.spec.formats.yaml_text import looks_like_yaml
 
 
 def convert(args: Namespace) -> Outcome:

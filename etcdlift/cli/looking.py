@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from etcdlift.base import LiftError
-from etcdlift.base.credentials import Credentials
 from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.cluster import Cluster
-from etcdlift.profiles import load_profile
-from etcdlift.recovery.explain import explain
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.run.explain import explain
+from etcdlift.run.run import Run
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.credentials import Credentials
 from etcdlift.spec.load import is_block_name, load_cluster, names_blocks
-from etcdlift.steps.run import Run
 
 
 def read_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:

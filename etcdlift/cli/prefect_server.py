@@ -19,7 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.base import SERVED_REPORTS, Refused
-from etcdlift.base.errors import WHEN_MENDED
+from etcdlift.errors import WHEN_MENDED
 
 _PROCESS = "etcdlift.cli.prefect_process"
 _UI_PORT = 4200

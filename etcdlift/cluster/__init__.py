@@ -6,4 +6,4 @@ from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.cluster.quorum import has_quorum, pick, probe
-from etcdlift.remote.files import FileEdit
+from etcdlift.hosts.files import FileEdit

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from etcdlift.base import LiftError, to_text
-from etcdlift.base.names import spelled_out
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.etcd.access import Access, Auth
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Denied
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, rpc
+from etcdlift.names import spelled_out
 
 _V3_ACCESS = ("read", "write", "readwrite")  # by etcd's number for it
 

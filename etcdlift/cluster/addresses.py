@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from etcdlift.remote.web import Reply
+from etcdlift.hosts.web import Reply
 
 
 @dataclass(frozen=True)

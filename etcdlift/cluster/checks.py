@@ -19,7 +19,7 @@ from etcdlift.cluster.too_old import TooOld, refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
 from etcdlift.etcd.gates import OLDEST
 from etcdlift.etcd.v3 import Status
-from etcdlift.remote import Host, files
+from etcdlift.hosts import Host, files
 
 _TOOLS = "flock timeout sha256sum stat sync"
 EXPIRING = timedelta(days=30)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from etcdlift.base import Refused, each, lazy
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths
 from etcdlift.etcd.route import TlsFiles
-from etcdlift.formats.container import through_mounts
-from etcdlift.remote import Host, files
-from etcdlift.remote.files import FileEdit
-from etcdlift.runtime.interface import Runtime
-from etcdlift.runtime.kubelet import next_version
-from etcdlift.runtime.services import service_on
+from etcdlift.hosts import Host, files
+from etcdlift.hosts.files import FileEdit
+from etcdlift.hosts.runtime.interface import Runtime
+from etcdlift.hosts.runtime.kubelet import next_version
+from etcdlift.hosts.runtime.services import service_on
 from etcdlift.spec.cluster import ApplicationSpec
+from etcdlift.spec.formats.container import through_mounts
 from etcdlift.spec.hosts import ClientHost
 from etcdlift.spec.migration import PrefixPolicy, TtlRule
 

@@ -7,7 +7,7 @@ from etcdlift.base import LiftError, each
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.waves import wave_of
-from etcdlift.formats.client_log import masked
+from etcdlift.spec.formats.client_log import masked
 
 Services = Mapping[str, Sequence[str]]  # their names, by host
 

@@ -3,7 +3,7 @@
 import time
 
 from etcdlift.base import Refused
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
 
 
 class ServerClock:

@@ -6,25 +6,26 @@ from dataclasses import replace
 from typing import Self
 
 from etcdlift.base import Refused, attempt_each, each, lazy
-from etcdlift.base.credentials import Credentials
 from etcdlift.cluster.agreement import Agreement, compare_members
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.profile import Profile
 from etcdlift.cluster.quorum import probe_each
-from etcdlift.cluster.safe_points import Observer, SafePoints
+from etcdlift.cluster.safe_points import SafePoints
+from etcdlift.cluster.state.copies import JournalCopies
+from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.state.lock import ClusterLock
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
 from etcdlift.etcd.gates import OLDEST
 from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v3 import Status
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
+from etcdlift.report.operator import Observer
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.credentials import Credentials
 from etcdlift.spec.hosts import EtcdHost, HostSpec
-from etcdlift.state.copies import JournalCopies
-from etcdlift.state.journal import Journal
-from etcdlift.state.lock import ClusterLock
 
 
 class Cluster:

@@ -13,11 +13,11 @@ from shlex import quote
 from typing import TypeVar
 
 from etcdlift.base import each, to_text
-from etcdlift.base.names import REPLACEMENT, readable_parent
 from etcdlift.cluster.difference import Difference, key_differences
 from etcdlift.cluster.member import Member
 from etcdlift.etcd.snap import newest_snap, stored_paths
 from etcdlift.etcd.v2_listing import path_from_json
+from etcdlift.names import REPLACEMENT, readable_parent
 
 E = TypeVar("E", bound=Hashable)
 _MOST_PATHS = 20_000  # past this many, one listing of the whole store is quicker than a request for each

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from etcdlift.base import LiftError, Refused, Release
 from etcdlift.cluster.member import Member
-from etcdlift.config.convert import convert_yaml, tidying_notes
-from etcdlift.config.rules import BadSetting, Converged, Target, converge
-from etcdlift.config.settings import SETTINGS
-from etcdlift.formats.spelling import flag_name
-from etcdlift.remote import files
-from etcdlift.remote.files import FileEdit
-from etcdlift.runtime.launch import Launch
-from etcdlift.runtime.retag import with_image
-from etcdlift.runtime.rewrite import rewrite
+from etcdlift.etcd.config.convert import convert_yaml, tidying_notes
+from etcdlift.etcd.config.rules import BadSetting, Converged, Target, converge
+from etcdlift.etcd.config.settings import SETTINGS
+from etcdlift.etcd.launch.launch import Launch
+from etcdlift.etcd.launch.retag import with_image
+from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.hosts import files
+from etcdlift.hosts.files import FileEdit
+from etcdlift.spec.formats.spelling import flag_name
 
 _IDENTITY = ("name", "data-dir", "wal-dir")
 

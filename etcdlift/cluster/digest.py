@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from etcdlift.cluster.state.journal import StoreDigest
 from etcdlift.etcd.v3 import FIRST, PAST, V3, cuts_between
-from etcdlift.state.journal import StoreDigest
 
 
 class RunningDigest:

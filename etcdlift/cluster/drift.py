@@ -8,7 +8,7 @@ from etcdlift.cluster.converge import awaiting_restart, changes_only_layout, etc
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.nodes import NodeEdit, NodeFacts, left_to_sync_pod, node_edit, read_node
-from etcdlift.remote.files import FileEdit
+from etcdlift.hosts.files import FileEdit
 from etcdlift.spec.hosts import NodeHost
 
 

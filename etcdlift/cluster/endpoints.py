@@ -11,16 +11,16 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from etcdlift.base import BadFile, LiftError, Refused, Release, Transient, each, keep_trying, printable
-from etcdlift.base.credentials import EtcdSecrets
 from etcdlift.cluster.addresses import Endpoints, json_of
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member
 from etcdlift.etcd.api import Api
+from etcdlift.etcd.launch.client_tls import client_tls
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.etcd.v3 import Status
-from etcdlift.remote import Host, network, web
-from etcdlift.runtime.client_tls import client_tls
+from etcdlift.hosts import Host, network, web
+from etcdlift.spec.credentials import EtcdSecrets
 
 CHECK = "endpoints"
 UNPROVED = "unproved-endpoints"

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeVar
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
-from etcdlift.base.errors import WHEN_MENDED
+from etcdlift.errors import WHEN_MENDED
 
 T = TypeVar("T")
 R = TypeVar("R")

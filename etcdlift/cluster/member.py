@@ -1,18 +1,18 @@
 """One etcd host, and whether it serves its v2 store. Each fact is found when it is first needed."""
 
 from etcdlift.base import lazy
-from etcdlift.base.credentials import EtcdSecrets
 from etcdlift.cluster.client import ClientProfile
-from etcdlift.cluster.safe_points import Observer
 from etcdlift.etcd.api import Api
+from etcdlift.etcd.launch.client_tls import client_tls
+from etcdlift.etcd.launch.data_layout import DataLayout, read_layout
+from etcdlift.etcd.launch.discovery import discover_launch
+from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.route import Route
-from etcdlift.remote import Host
-from etcdlift.runtime.client_tls import client_tls
-from etcdlift.runtime.data_layout import DataLayout, read_layout
-from etcdlift.runtime.discovery import discover_launch
-from etcdlift.runtime.interface import Runtime
-from etcdlift.runtime.launch import Launch
-from etcdlift.runtime.services import service_on
+from etcdlift.hosts import Host
+from etcdlift.hosts.runtime.interface import Runtime
+from etcdlift.hosts.runtime.services import service_on
+from etcdlift.report.operator import Observer
+from etcdlift.spec.credentials import EtcdSecrets
 from etcdlift.spec.hosts import EtcdHost
 
 V2V3 = "experimental-enable-v2v3"

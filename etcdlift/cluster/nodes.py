@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from shlex import quote
 
 from etcdlift.base import BadFile, Refused, Release
-from etcdlift.formats.yaml_edit import KeyPath, set_values
-from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.remote import Host
-from etcdlift.remote.files import Answer, FileEdit
-from etcdlift.runtime.interface import Runtime
-from etcdlift.runtime.services import service_on
+from etcdlift.hosts import Host
+from etcdlift.hosts.files import Answer, FileEdit
+from etcdlift.hosts.runtime.interface import Runtime
+from etcdlift.hosts.runtime.services import service_on
+from etcdlift.spec.formats.yaml_edit import KeyPath, set_values
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.hosts import NodeHost
 
 _PREFIXES = ("origin", "atomic-openshift")

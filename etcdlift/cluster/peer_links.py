@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from etcdlift.base import LiftError, Transient, Unreachable, attempt_each, keep_trying
 from etcdlift.cluster.member import Member
 from etcdlift.etcd.v3 import Rejected, rpc
-from etcdlift.remote.network import kernel_address
+from etcdlift.hosts.network import kernel_address
 
 CHECK = "peer-links"
 _STREAMS = 2  # a member keeps this many raft streams open to each peer

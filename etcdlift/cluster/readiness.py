@@ -18,9 +18,9 @@ from etcdlift.cluster.client import Client
 from etcdlift.cluster.clients import Services, has_service_in, log_of
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
-from etcdlift.formats.client_log import masked
-from etcdlift.remote import web
+from etcdlift.hosts import web
 from etcdlift.spec.base import format_duration
+from etcdlift.spec.formats.client_log import masked
 
 CHECK = "readiness"
 UNREADY = "unready"

@@ -7,7 +7,7 @@ from etcdlift.cluster.access import read_access
 from etcdlift.cluster.converge import running_release
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.member import Member
-from etcdlift.config.admission import (
+from etcdlift.etcd.config.admission import (
     CERTIFICATE_USERS,
     CLIENT_CERTIFICATES,
     OPEN_PORT,
@@ -16,10 +16,10 @@ from etcdlift.config.admission import (
     admission,
     admission_changes,
 )
-from etcdlift.config.rules import Converged, Target, replace_ca
+from etcdlift.etcd.config.rules import Converged, Target, replace_ca
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT
-from etcdlift.formats.spelling import is_true
-from etcdlift.runtime.launch import CLIENT_URLS
+from etcdlift.etcd.launch.launch import CLIENT_URLS
+from etcdlift.spec.formats.spelling import is_true
 
 _USE_CA_FILE = (
     "in every member's config, set ca-file to the clients' CA and remove client-cert-auth, "

@@ -1,25 +1,12 @@
-"""How a command tells of its progress, and the points at which it may stop."""
+"""The points at which a command may stop."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from etcdlift.base import Stopped
-from etcdlift.state.lock import ClusterLock
-
-
-class Observer:
-    """The base class ignores all that it is told."""
-
-    def say(self, text: str) -> None:
-        """Tells of something that is worth knowing now."""
-
-    def progress(self, done: int, total: int) -> None:
-        """Tells how far the present step has come."""
-
-    def wants_stop(self) -> bool:
-        """Returns whether to stop. It is asked at each safe point, so it must be quick."""
-        return False
+from etcdlift.cluster.state.lock import ClusterLock
+from etcdlift.report.operator import Observer
 
 
 class SafePoints:

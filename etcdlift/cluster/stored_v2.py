@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from etcdlift.base import some, to_bytes, to_text
-from etcdlift.base.names import REPLACEMENT, as_in_json
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.etcd import records
 from etcdlift.etcd.snap import newest_snap, stored_paths
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.wal import WalReader
+from etcdlift.names import REPLACEMENT, as_in_json
 
 _ROOT = re.compile(rb"/1/[^/]+|/2/[^/]+/[^/]+")  # a top-level key or directory; a user or a role
 _HARMLESS = re.compile(rb"/0/(version|members/[0-9a-f]+/attributes)")

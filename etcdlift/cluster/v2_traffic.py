@@ -8,8 +8,8 @@ from ipaddress import ip_address
 
 from etcdlift.base import LiftError
 from etcdlift.cluster.member import Member, emulates_v2
-from etcdlift.remote.network import Connection, look_up, parse_connections
-from etcdlift.runtime.launch import client_ports
+from etcdlift.etcd.launch.launch import client_ports
+from etcdlift.hosts.network import Connection, look_up, parse_connections
 from etcdlift.spec.cluster import ClusterSpec
 
 _SAMPLE = re.compile(r"^((?:etcd_http|etcd_debugging|process)_\S+) (\S+)$", re.MULTILINE)

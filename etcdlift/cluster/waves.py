@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from etcdlift.base import LiftError, each
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.cluster import Cluster
-from etcdlift.state.journal import Migration
+from etcdlift.cluster.state.journal import Migration
 
 
 def wave_of(client: Client, latest: Migration) -> Migration | None:

@@ -13,9 +13,9 @@ import grpc
 from pyetcd import etcdrpc
 
 from etcdlift.base import LiftError, Release, Transient
-from etcdlift.base.credentials import reveal
 from etcdlift.etcd.limits import MORE_SPACE
 from etcdlift.etcd.route import Route
+from etcdlift.spec.credentials import reveal
 
 rpc: Any = etcdrpc  # the request messages, such as rpc.PutRequest
 

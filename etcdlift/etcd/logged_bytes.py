@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from etcdlift.base import to_bytes, to_text
-from etcdlift.base.names import REPLACEMENT, as_in_json, is_utf8
-from etcdlift.base.scratch_db import open_scratch_db, subtree
 from etcdlift.etcd import records
 from etcdlift.etcd.wal import WalReader
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
+from etcdlift.names import REPLACEMENT, as_in_json, is_utf8
+from etcdlift.scratch_db import open_scratch_db, subtree
 
 _NUMBERED = re.compile(r"(.*)/\d{20}", re.DOTALL)  # a key that a POST to its directory may have made
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from etcdlift.base import Refused, Transient, lazy
-from etcdlift.base.credentials import EtcdSecrets
-from etcdlift.remote import Host
-from etcdlift.remote.tunnel import Tunnel
+from etcdlift.hosts import Host
+from etcdlift.hosts.tunnel import Tunnel
+from etcdlift.spec.credentials import EtcdSecrets
 
 
 class Denied(Refused):

@@ -12,7 +12,7 @@ from shlex import quote
 import google_crc32c
 
 from etcdlift.base import Transient
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
 
 _NAME = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})\.snap")
 _NODE = b'"Path":"'  # a quote inside a key or a value is escaped, so this cannot occur there

@@ -17,11 +17,11 @@ from urllib.parse import quote, urlencode
 import ijson
 
 from etcdlift.base import LiftError, Refused, each, to_bytes, to_text
-from etcdlift.base.credentials import reveal
-from etcdlift.base.names import ancestors, as_in_json, is_utf8, stands_for_bytes
 from etcdlift.etcd.route import Route
 from etcdlift.etcd.v2_listing import Node as Node
 from etcdlift.etcd.v2_listing import node_fingerprints, parse_nodes
+from etcdlift.names import ancestors, as_in_json, is_utf8, stands_for_bytes
+from etcdlift.spec.credentials import reveal
 
 ABSENT_KEY = "/etcdlift-absent-key"  # read only to learn the index
 _QUORUM = "?quorum=true"

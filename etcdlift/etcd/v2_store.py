@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etcdlift.base import LiftError, Refused
-from etcdlift.base.names import is_utf8, stands_for_bytes
+from etcdlift.names import is_utf8, stands_for_bytes
 
 KEPT_EVENTS = 1000  # by v2, for watches that resume
 _KEYS_BEGIN = b'"1":{"Path":"/1",'  # a quote inside a key or a value is escaped, so this occurs once

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from etcdlift.base import LiftError, Transient
 from etcdlift.etcd import records
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
 
 _SEGMENT = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.wal")
 _FIRST_READ, _LARGEST_READ = 1 << 17, 1 << 25

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from etcdlift.base import Refused, Release
-from etcdlift.formats.certificates import Authority
 from etcdlift.lab.binaries import NEEDS_EXTRA
 from etcdlift.lab.host import ADDRESS, LabHost
 from etcdlift.lab.options import LabOptions
+from etcdlift.spec.formats.certificates import Authority
 
 # Paths are relative to the host's folder: supervisord cannot quote them, and a socket's must be short.
 _SUPERVISORD = """\

@@ -3,8 +3,21 @@
 from contextvars import ContextVar
 
 from etcdlift.base import LiftError, Refused
-from etcdlift.cluster.safe_points import Observer
 from etcdlift.report.outcome import Outcome
+
+
+class Observer:
+    """The base class ignores all that it is told."""
+
+    def say(self, text: str) -> None:
+        """Tells of something that is worth knowing now."""
+
+    def progress(self, done: int, total: int) -> None:
+        """Tells how far the present step has come."""
+
+    def wants_stop(self) -> bool:
+        """Returns whether to stop. It is asked at each safe point, so it must be quick."""
+        return False
 
 
 class Operator(Observer):

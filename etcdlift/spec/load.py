@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from etcdlift.base import BadFile
-from etcdlift.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import BackupSpec, ClusterSpec
+from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.hosts import HostSpec, Ssh
 
 FORMAT = 2

@@ -1,8 +1,8 @@
 import pytest
 
 from etcdlift.base import Release
-from etcdlift.config.admission import admission, admission_changes
-from etcdlift.config.rules import Target, converge
+from etcdlift.etcd.config.admission import admission, admission_changes
+from etcdlift.etcd.config.rules import Target, converge
 
 TLS = {"cert-file": "/s", "listen-client-urls": "https://0.0.0.0:2379"}
 OLD = TLS | {"ca-file": "/c"}

@@ -51,7 +51,7 @@ def test_a_restart_is_refused_if_the_cluster_file_names_the_url_that_goes(make_l
 
 def test_a_long_wait_for_a_member_says_what_it_waits_for(make_lab, lift, monkeypatch):
     lab = make_lab(members=1, keys=0, tls=False)
-    monkeypatch.setattr("etcdlift.steps.members._LONG_WAIT", 0.5)
+    monkeypatch.setattr("etcdlift.run.members._LONG_WAIT", 0.5)
     with script_begins_with(lab.hosts[0].launcher("etcd"), "sleep 3"):
         said = lift("restart", lab.cluster_file, "--yes", "--json").err
     assert f"Waiting for etcd on etcd1 at {lab.hosts[0].client_url}" in " ".join(said.split())

@@ -3,7 +3,7 @@
 import pytest
 
 from etcdlift.base import LiftError
-from etcdlift.config import rules
+from etcdlift.etcd.config import rules
 from tests.harness.auth import PASSWORD, ROOT, turn_v3_auth_on
 from tests.harness.certificates import admits_strangers, restart_members, set_setting
 from tests.harness.cluster_file import configure
@@ -86,11 +86,11 @@ def test_a_hop_that_was_cut_short_does_not_start_3_3_on_the_config_for_3_4(make_
     lab = make_lab(members=1, etcd="3.3", keys=0)
     lab.offer("3.4")
     with monkeypatch.context() as patch:
-        patch.setattr("etcdlift.operations.hops.member_upgrade.UpgradeEtcd.work_while_stopped", die)
+        patch.setattr("etcdlift.operations.versions.member_upgrade.UpgradeEtcd.work_while_stopped", die)
         lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", expect=1)
     assert pids(lab) == [None] and "ETCD_CA_FILE" not in configs(lab)[0]
     with monkeypatch.context() as patch:
-        patch.setattr("etcdlift.operations.configs.converge_members", die)
+        patch.setattr("etcdlift.operations.drift.converge.converge_members", die)
         lift("upgrade", lab.cluster_file, "--yes", expect=1)
     assert running(lab) == ["3.3.15"] and not admits_strangers(lab.hosts[0])
     lift("upgrade", lab.cluster_file, "--yes")
@@ -134,12 +134,12 @@ def test_a_cluster_that_a_conversion_has_locked_is_opened_again(
     configure(lab)
     before = configs(lab)
     with monkeypatch.context() as patch:  # as a release did that converted with auth on, and tried no login
-        patch.setattr("etcdlift.steps.member_restart.lets_us_in", lambda member: False)
+        patch.setattr("etcdlift.run.member_restart.lets_us_in", lambda member: False)
         set_client_cert_auth_in_conversions(patch)
         if command == "config":
             lift("config", lab.cluster_file, "--apply", "--yes")
         else:
-            patch.setattr("etcdlift.operations.configs.converge_nodes", die)
+            patch.setattr("etcdlift.operations.drift.converge.converge_nodes", die)
             lift("upgrade", lab.cluster_file, "--yes", expect=1)
     turn_v3_auth_on(lab)
     assert not takes_passwords(lab)

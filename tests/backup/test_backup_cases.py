@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from etcdlift.etcd.snap import newest_snap
-from etcdlift.steps.scratch import DUMPING, scratch_etcd, write_v2_store
+from etcdlift.run.scratch import DUMPING, scratch_etcd, write_v2_store
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.releases import offer_script

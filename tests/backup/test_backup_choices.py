@@ -5,21 +5,21 @@ from pathlib import Path
 
 import pytest
 
-from etcdlift.backup.catalogue import Catalogue, Site, in_history, owner_of
-from etcdlift.backup.history import Position, backup_to_compare, shortfall
-from etcdlift.backup.manifest import FORMAT, Manifest
-from etcdlift.backup.retention import at_risk, unwanted, ways_back
-from etcdlift.backup.store import BackupStore, is_local
 from etcdlift.base import Refused
-from etcdlift.recovery.rollback import needed_backups
-from etcdlift.remote.login import ways_to_name
+from etcdlift.cluster.state.copies import choose, drop_identity_if_moved, of_other_hosts
+from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
+from etcdlift.hosts.login import ways_to_name
+from etcdlift.operations.backup.catalogue import Catalogue, Site, in_history, owner_of
+from etcdlift.operations.backup.history import Position, backup_to_compare, shortfall
+from etcdlift.operations.backup.manifest import FORMAT, Manifest
+from etcdlift.operations.backup.retention import at_risk, unwanted, ways_back
+from etcdlift.operations.backup.store import BackupStore, is_local
+from etcdlift.operations.rollback.rollback import needed_backups
+from etcdlift.run.stage_data import MemberRecord
+from etcdlift.run.swap_data import SwapData
 from etcdlift.spec.cluster import BackupSpec
 from etcdlift.spec.hosts import HostSpec
-from etcdlift.state.copies import choose, drop_identity_if_moved, of_other_hosts
-from etcdlift.state.envelope import decode, encode
-from etcdlift.state.journal import Journal, Migration, RunRecord
-from etcdlift.steps.stage_data import MemberRecord
-from etcdlift.steps.swap_data import SwapData
 
 HERE, THERE, DEFAULT = "http://10.0.0.1:2380", "http://10.9.9.9:2380", "http://localhost:2380"
 OURS, THEIRS = {"identity": "us", "hosts": ["here"]}, {"identity": "them", "hosts": ["there"]}

@@ -8,12 +8,12 @@ import fsspec
 import pyrage
 import pytest
 
-from etcdlift.backup.manifest import StoredFile
-from etcdlift.backup.store import BackupStore
-from etcdlift.backup.take import config_name
 from etcdlift.base import LiftError, Transient
-from etcdlift.base.credentials import IDENTITY_VARIABLE
-from etcdlift.state.envelope import encode
+from etcdlift.cluster.state.envelope import encode
+from etcdlift.operations.backup.manifest import StoredFile
+from etcdlift.operations.backup.store import BackupStore
+from etcdlift.operations.backup.take import config_name
+from etcdlift.spec.credentials import IDENTITY_VARIABLE
 from tests.harness.cluster_file import configure, set_section
 from tests.harness.engine import open_cluster
 from tests.harness.members import config_files, pids

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from etcdlift.backup.manifest import Manifest
-from etcdlift.state.envelope import decode, encode
-from etcdlift.state.journal import Journal
+from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.cluster.state.journal import Journal
+from etcdlift.operations.backup.manifest import Manifest
 from tests.harness.cluster_file import configure
 from tests.harness.old_documents import as_released
 from tests.harness.stores import V2

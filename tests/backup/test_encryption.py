@@ -13,15 +13,15 @@ from uuid import uuid4
 import pyrage
 import pytest
 
-from etcdlift.backup import encryption, take
-from etcdlift.backup.age_identity import find_identity
-from etcdlift.backup.manifest import Manifest, StoredFile
-from etcdlift.backup.restore import fetch
-from etcdlift.backup.store import BackupStore
 from etcdlift.base import BadFile, Refused, Stopped
-from etcdlift.base.credentials import IDENTITY_VARIABLE, Credentials
+from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.operations.backup import encryption, take
+from etcdlift.operations.backup.age_identity import find_identity
+from etcdlift.operations.backup.manifest import Manifest, StoredFile
+from etcdlift.operations.backup.restore import fetch
+from etcdlift.operations.backup.store import BackupStore
+from etcdlift.spec.credentials import IDENTITY_VARIABLE, Credentials
 from etcdlift.spec.load import load_cluster
-from etcdlift.state.envelope import decode, encode
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster, open_run
 from tests.harness.members import pids, running
@@ -191,7 +191,7 @@ def test_a_request_to_stop_is_heard_within_a_file_and_is_not_taken_for_damage(sa
 ROUND_TRIP = """
 import re, sys, pyrage
 from pathlib import Path
-from etcdlift.backup.encryption import Manifest, StoredFile, decrypt, encrypt
+from etcdlift.operations.backup.encryption import Manifest, StoredFile, decrypt, encrypt
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -252,7 +252,7 @@ def refuses_without_stopping(lab, lift, give, backup, *command):
 KILLED_BACKUP = """
 import os, sys
 from pathlib import Path
-from etcdlift.backup import take
+from etcdlift.operations.backup import take
 from tests.harness.engine import open_run
 
 Path.unlink = lambda path, **_: path.suffix == ".wal" and os.kill(os.getpid(), 9)

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from etcdlift.backup.take import take_backup
 from etcdlift.etcd.v3 import rpc
+from etcdlift.operations.backup.take import take_backup
 from tests.harness.cluster_file import configure
 from tests.harness.damage import damage_v3
 from tests.harness.engine import open_cluster, open_run

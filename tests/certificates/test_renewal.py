@@ -9,9 +9,9 @@ import pytest
 from cryptography import x509
 
 from etcdlift.base import Refused
+from etcdlift.hosts import Host
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.upkeep.certificates.plan import plan_renewal
-from etcdlift.remote import Host
+from etcdlift.operations.certificates.plan import plan_renewal
 from tests.harness.certificates import (
     CLIENT,
     certificate_of,
@@ -93,7 +93,7 @@ def test_certificates_from_elsewhere_are_installed_with_their_keys_and_can_be_ta
     (folder / "peer.key").write_bytes(pair.key)
 
     with monkeypatch.context() as patch:
-        patch.setattr("etcdlift.operations.upkeep.certificates.install.apply_edit", die)  # after the key
+        patch.setattr("etcdlift.operations.certificates.install.apply_edit", die)  # after the key
         lift("renew-certs", lab.cluster_file, "--from", folder.parent, "--yes", expect=1)
     assert tls_files(lab, "key") != before[1]
     lift("rollback", lab.cluster_file, "--yes")

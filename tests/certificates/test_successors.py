@@ -13,15 +13,15 @@ from etcdlift.base import Refused, Release
 from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.go_x509 import UNTRUSTED, Fault, chain_faults, read_certificates
-from etcdlift.formats.certificates import Authority
-from etcdlift.formats.reissue import Additions, reissue, with_leaf
-from etcdlift.operations.preflight.tls_rules import Problem, Source
-from etcdlift.operations.upkeep.certificates import needs
-from etcdlift.operations.upkeep.certificates.held import Held
-from etcdlift.operations.upkeep.certificates.plan import require_valid_request
-from etcdlift.operations.upkeep.certificates.successors import Replacement
-from etcdlift.operations.upkeep.certificates.supplied import check_supplied, replacement_from
-from etcdlift.remote.handshake import first_certificate
+from etcdlift.hosts.handshake import first_certificate
+from etcdlift.operations.certificates import needs
+from etcdlift.operations.certificates.held import Held
+from etcdlift.operations.certificates.plan import require_valid_request
+from etcdlift.operations.certificates.successors import Replacement
+from etcdlift.operations.certificates.supplied import check_supplied, replacement_from
+from etcdlift.operations.certificates.tls_rules import Problem, Source
+from etcdlift.spec.formats.certificates import Authority
+from etcdlift.spec.formats.reissue import Additions, reissue, with_leaf
 from tests.harness.certificates import (
     CLIENT,
     SERVER,

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.base import BadFile
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 
 CLEAN = "name: prod\nssh:\n  port: 22\netcd:\n  hosts:\n    - one\n    - name: two\n"

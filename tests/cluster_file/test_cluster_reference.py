@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from etcdlift.base import BadFile
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 from tests.cluster_file import reference
 

@@ -81,7 +81,7 @@ def test_a_hosts_value_wins_although_it_equals_the_default(file):
 def test_a_block_means_what_its_file_does_however_often_it_is_saved(file, name):
     from etcdlift.blocks import EtcdCluster
     from etcdlift.blocks.cluster import load_cluster_block
-    from etcdlift.formats.yaml_text import read_yaml
+    from etcdlift.spec.formats.yaml_text import read_yaml
 
     for make in (
         lambda: EtcdCluster.from_file(file),

@@ -10,19 +10,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.backup.retention import expired
 from etcdlift.base import LiftError, Refused
-from etcdlift.base.scratch_db import open_scratch_db
+from etcdlift.cluster.state.copies import choose
+from etcdlift.cluster.state.envelope import Damaged, decode, encode
+from etcdlift.cluster.state.journal import Journal, RunRecord
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
+from etcdlift.hosts.patch import Patch
+from etcdlift.operations.backup.retention import expired
+from etcdlift.operations.kinds import ALL_KINDS
 from etcdlift.operations.migration.cutover import MigrationDowntime
-from etcdlift.recovery.kinds import ALL_KINDS
-from etcdlift.recovery.rollback import run_to_undo
-from etcdlift.remote.patch import Patch
+from etcdlift.operations.rollback.rollback import run_to_undo
+from etcdlift.scratch_db import open_scratch_db
 from etcdlift.spec.cluster import BackupSpec
-from etcdlift.state.copies import choose
-from etcdlift.state.envelope import Damaged, decode, encode
-from etcdlift.state.journal import Journal, RunRecord
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 SAMPLE = Path(__file__).parents[1] / "samples/journal-format-1.json"

@@ -4,11 +4,11 @@ from ssl import create_default_context
 import pytest
 
 from etcdlift.base import Release
-from etcdlift.config.convert import fresh_config
-from etcdlift.formats.env_file import parse_env
-from etcdlift.formats.spelling import from_variables
-from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.steps import node_restart
+from etcdlift.etcd.config.convert import fresh_config
+from etcdlift.run import node_restart
+from etcdlift.spec.formats.env_file import parse_env
+from etcdlift.spec.formats.spelling import from_variables
+from etcdlift.spec.formats.yaml_text import read_yaml
 from tests.harness.cluster_file import set_in_cluster_file
 from tests.harness.interruptions import die
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from etcdlift.base import BadFile, Refused, Release
 from etcdlift.cli.main import main
-from etcdlift.config.convert import convert_env, convert_yaml, fresh_config
-from etcdlift.config.rules import Target, converge
-from etcdlift.config.settings import SETTINGS
-from etcdlift.formats.env_file import parse_env, quote_value
-from etcdlift.formats.spelling import from_variables, from_yaml
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.etcd.config.convert import convert_env, convert_yaml, fresh_config
+from etcdlift.etcd.config.rules import Target, converge
+from etcdlift.etcd.config.settings import SETTINGS
+from etcdlift.spec.formats.env_file import parse_env, quote_value
+from etcdlift.spec.formats.spelling import from_variables, from_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 SAMPLE = (Path(__file__).parents[1] / "samples/etcd.conf").read_text()
 QUOTA = {"quota-backend-bytes": "4294967296"}

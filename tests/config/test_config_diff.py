@@ -8,12 +8,12 @@ import pytest
 
 from etcdlift.base import Release
 from etcdlift.cluster.client import ConfigFile
-from etcdlift.config.convert import convert_env, convert_yaml
-from etcdlift.config.diff import config_diff
-from etcdlift.config.rules import Target
-from etcdlift.formats.unit_file import unit_word
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.etcd.config.convert import convert_env, convert_yaml
+from etcdlift.etcd.config.diff import config_diff
+from etcdlift.etcd.config.rules import Target
 from etcdlift.operations.membership.client_urls import with_urls
-from etcdlift.profiles import load_profile
+from etcdlift.spec.formats.unit_file import unit_word
 
 TARGET = Target(Release.parse("3.4.16"))
 NEW_URL = "https://10.0.0.4:2379"

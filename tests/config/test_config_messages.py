@@ -3,11 +3,11 @@
 import pytest
 
 from etcdlift.base import BadFile, Release
-from etcdlift.config.convert import convert_env
-from etcdlift.config.rules import Target
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.etcd.config.convert import convert_env
+from etcdlift.etcd.config.rules import Target
 from etcdlift.operations.inventory.cluster_file import ClusterFile
 from etcdlift.operations.inventory.reader import Inventory
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 
 

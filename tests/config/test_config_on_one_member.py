@@ -4,13 +4,13 @@ from contextlib import closing
 import pytest
 
 from etcdlift.cli.running import run_flow
-from etcdlift.formats.certificates import Authority
+from etcdlift.etcd.launch.discovery import discover_launch
+from etcdlift.hosts import Host
 from etcdlift.lab.binaries import etcd_folder
-from etcdlift.remote import Host
-from etcdlift.runtime.discovery import discover_launch
+from etcdlift.run import member_restart
+from etcdlift.spec.formats.certificates import Authority
 from etcdlift.spec.hosts import ServiceManager
 from etcdlift.spec.load import load_cluster
-from etcdlift.steps import member_restart
 from tests.harness.interruptions import die
 
 pytestmark = pytest.mark.slow

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from etcdlift.base import Release
-from etcdlift.config.convert import convert_env, convert_yaml
-from etcdlift.config.rules import Target
-from etcdlift.config.settings import SETTINGS
-from etcdlift.formats.spelling import variable_name
+from etcdlift.etcd.config.convert import convert_env, convert_yaml
+from etcdlift.etcd.config.rules import Target
+from etcdlift.etcd.config.settings import SETTINGS
 from etcdlift.lab.binaries import etcd_folder
+from etcdlift.spec.formats.spelling import variable_name
 from tests.harness.certificates import admits_strangers
 
 pytestmark = pytest.mark.slow

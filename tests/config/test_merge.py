@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from etcdlift.steps.revert import merge
+from etcdlift.run.revert import merge
 
 
 @pytest.mark.parametrize(

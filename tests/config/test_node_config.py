@@ -5,7 +5,7 @@ import pytest
 
 from etcdlift.base import BadFile
 from etcdlift.cluster.nodes import NodeFacts, left_to_sync_pod, node_config, node_edit, openshift_release
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.hosts import NodeHost
 
 SAMPLE = (Path(__file__).parents[1] / "samples/node-config.yaml").read_text()

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from etcdlift.base import BadFile, Release
 from etcdlift.cli.main import main
 from etcdlift.cluster.client import ConfigFile
-from etcdlift.config.convert import convert_pod
-from etcdlift.config.diff import config_diff
-from etcdlift.config.rules import Target
-from etcdlift.formats.pod import read_pod
-from etcdlift.formats.spelling import from_arguments
-from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.profiles import load_profile
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.etcd.config.convert import convert_pod
+from etcdlift.etcd.config.diff import config_diff
+from etcdlift.etcd.config.rules import Target
+from etcdlift.spec.formats.pod import read_pod
+from etcdlift.spec.formats.spelling import from_arguments
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 SAMPLE = (Path(__file__).parents[1] / "samples/etcd-pod.yaml").read_text()
 HEAD = "kind: Pod\nmetadata: {name: etcd}\nspec:\n  containers:\n  - name: sidecar\n    command: [sleep]\n"

@@ -1,15 +1,15 @@
 import pytest
 
 from etcdlift.base import Refused, Release
-from etcdlift.config.rules import Target, converge
-from etcdlift.formats.env_file import parse_env
-from etcdlift.formats.spelling import from_variables
-from etcdlift.formats.unit_file import find_command, parse_unit
-from etcdlift.runtime.launch import own_client_url
-from etcdlift.runtime.processes import Process
-from etcdlift.runtime.rewrite import rewrite
-from etcdlift.runtime.sources import EnvSource
-from etcdlift.runtime.startup import Startup
+from etcdlift.etcd.config.rules import Target, converge
+from etcdlift.etcd.launch.launch import own_client_url
+from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.etcd.launch.startup import Startup
+from etcdlift.hosts.runtime.processes import Process
+from etcdlift.hosts.runtime.sources import EnvSource
+from etcdlift.spec.formats.env_file import parse_env
+from etcdlift.spec.formats.spelling import from_variables
+from etcdlift.spec.formats.unit_file import find_command, parse_unit
 from tests.systemd.installs import RHEL_UNIT
 
 UNIT, CONF = "/usr/lib/systemd/system/etcd.service", "/etc/etcd/etcd.conf"

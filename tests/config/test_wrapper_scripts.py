@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.base import Refused
-from etcdlift.formats.container import find_run, through_mounts
-from etcdlift.formats.shell_script import UNKNOWN, read_script
-from etcdlift.runtime.wrappers import read_wrapper
+from etcdlift.hosts.runtime.wrappers import read_wrapper
+from etcdlift.spec.formats.container import find_run, through_mounts
+from etcdlift.spec.formats.shell_script import UNKNOWN, read_script
 
 VARIABLES = {"TWO": "a b", "EMPTY": ""}
 PIECES = [

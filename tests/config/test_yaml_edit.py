@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from etcdlift.base import BadFile
-from etcdlift.config.diff import config_diff
-from etcdlift.formats.yaml_edit import remove_key, rename_key, set_values
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.etcd.config.diff import config_diff
+from etcdlift.spec.formats.yaml_edit import remove_key, rename_key, set_values
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 MASTER = (Path(__file__).parents[1] / "samples/master-config.yaml").read_text()
 BACKEND = ("kubernetesMasterConfig", "apiServerArguments", "storage-backend")

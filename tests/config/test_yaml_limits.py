@@ -5,14 +5,14 @@ import pytest
 from etcdlift.base import BadFile, Release
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.nodes import node_config
-from etcdlift.config.convert import convert_yaml
-from etcdlift.config.rules import Target
-from etcdlift.formats.spelling import from_yaml
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.etcd.config.convert import convert_yaml
+from etcdlift.etcd.config.rules import Target
 from etcdlift.operations.health.manifest import policy_from
 from etcdlift.operations.inventory.prepare import prepare_yaml
 from etcdlift.operations.inventory.reader import read_inventory
-from etcdlift.profiles import load_profile
+from etcdlift.spec.formats.spelling import from_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.health import HealthPolicy
 from etcdlift.spec.load import load_cluster
 

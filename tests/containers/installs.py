@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from etcdlift.formats.certificates import Authority
 from etcdlift.lab.binaries import etcd_folder
+from etcdlift.spec.formats.certificates import Authority
 from tests.containers.engines import MANIFESTS, wait_on
 from tests.containers.images import REGISTRY, TEMPLATE
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from etcdlift.cluster.client import ConfigFile
-from etcdlift.profiles import load_profile
+from etcdlift.cluster.profiles import load_profile
 from tests.harness.members import convert_offline
 from tests.soak.operator import Mishap
 from tests.soak.site import Site

@@ -17,8 +17,8 @@ from etcdlift.base import Refused, Stopped
 from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.looking import read_cluster
 from etcdlift.cli.running import run_flow
-from etcdlift.formats.yaml_text import read_yaml
 from etcdlift.report.operator import current_operator
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 from etcdlift.spec.schedules import Schedules
 from tests.harness.cluster_file import set_in_cluster_file

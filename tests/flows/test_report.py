@@ -8,13 +8,13 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from etcdlift.base import LiftError, Refused, Stopped
+from etcdlift.cluster.state.journal import JournalEntry, RunRecord
 from etcdlift.operations.migration.cutover import MigrationDowntime
-from etcdlift.report.html import Attempt, render_report, write_report
 from etcdlift.report.markdown import MOST_LINES, outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Step, Table
 from etcdlift.report.terminal import show
 from etcdlift.spec.cluster import ClusterSpec
-from etcdlift.state.journal import JournalEntry, RunRecord
+from etcdlift.tasks.html import Attempt, render_report, write_report
 from tests.harness.prefect_api import HOSTILE
 
 MARKUP = [HOSTILE, "```\\", "![x](y) *a* _b_ &amp; [/red]", "{{ 7 * 7 }}", "# a | b \\| c"]

@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
+from etcdlift.operations.upgrade.words import add_conclusion
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.upgrade import add_conclusion
 
 
 def test_releases_are_ordered_as_numbers():

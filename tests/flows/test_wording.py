@@ -6,14 +6,14 @@ import pytest
 from rich.console import Console
 
 from etcdlift.base import LiftError, counted
-from etcdlift.recovery.kinds import ALL_KINDS
-from etcdlift.report.changes import WORDS
+from etcdlift.operations.kinds import ALL_KINDS
 from etcdlift.report.layout import grouped
 from etcdlift.report.markdown import outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Table
 from etcdlift.report.parameters import for_the_ui
-from etcdlift.report.summary import Period, message, summed_up
 from etcdlift.report.terminal import show
+from etcdlift.run.change_words import WORDS
+from etcdlift.tasks.summary import Period, message, summed_up
 
 BACKUP = "20300112T020000Z-ab12"
 PATH = "/home/admin/.local/state/etcdlift/production-cluster/backups/with/a/long/path/" + BACKUP

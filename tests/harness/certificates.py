@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from etcdlift.formats.certificates import Authority, KeyPair
-from etcdlift.operations.preflight.tls_facts import certificate_file
-from etcdlift.operations.preflight.tls_rules import MemberTls
+from etcdlift.operations.certificates.tls_facts import certificate_file
+from etcdlift.operations.certificates.tls_rules import MemberTls
+from etcdlift.spec.formats.certificates import Authority, KeyPair
 
 SERVER, CLIENT = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
 _SERIAL = b"serial number"

@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 
 from etcdlift.cluster import Cluster
-from etcdlift.profiles import load_profile
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.run.run import Run
 from etcdlift.spec.load import load_cluster
-from etcdlift.steps.run import Run
 
 
 def open_cluster(cluster_file):

@@ -89,8 +89,8 @@ class Killer:
 
 
 def _instrument(order, folder):
-    from etcdlift.remote import Host
-    from etcdlift.steps.run import Run
+    from etcdlift.hosts import Host
+    from etcdlift.run.run import Run
 
     seen, open_changes, real_change, real_command = Counter(), [], Run.change, Host.change
 

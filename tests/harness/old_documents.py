@@ -4,7 +4,7 @@ import json
 
 from pydantic import RootModel
 
-from etcdlift.state.envelope import encode
+from etcdlift.cluster.state.envelope import encode
 
 _LATER = {"identity", "former_identities", "hosts", "alarms"}
 

@@ -3,7 +3,7 @@
 import subprocess
 
 from etcdlift.cluster.client import ConfigFile
-from etcdlift.profiles import load_profile
+from etcdlift.cluster.profiles import load_profile
 from tests.harness.cluster_file import configure
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files

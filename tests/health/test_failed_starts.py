@@ -1,8 +1,8 @@
 import pytest
 
-from etcdlift.formats.etcd_log import cause_or_tail
+from etcdlift.hosts.runtime.interface import without_secrets
 from etcdlift.operations.health.remediate import read_failure
-from etcdlift.runtime.interface import without_secrets
+from etcdlift.spec.formats.etcd_log import cause_or_tail
 
 START = "2026-01-01 00:00:00.000000 I | etcdmain: etcd Version: 3.3.15\n"
 DAMAGE = (

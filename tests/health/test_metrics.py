@@ -15,10 +15,10 @@ from etcdlift.base import Refused
 from etcdlift.cli.main import main
 from etcdlift.cli.metrics_server import MetricsServer, parse_interval, parse_listen
 from etcdlift.cli.parser import build_parser
-from etcdlift.formats.yaml_text import read_yaml
 from etcdlift.lab.host import wait_for
+from etcdlift.operations.health.metrics import GAUGES, publish
 from etcdlift.operations.health.readings import SOURCES, Readings
-from etcdlift.report.metrics import GAUGES, publish
+from etcdlift.spec.formats.yaml_text import read_yaml
 from tests.harness.cluster_file import configure
 from tests.harness.stores import V2
 

@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from etcdlift.base import Refused, Release
-from etcdlift.operations.hops import sources
+from etcdlift.operations.versions import sources
 from etcdlift.spec.binaries import BinarySource
 
 RELEASE = Release(3, 4, 16)

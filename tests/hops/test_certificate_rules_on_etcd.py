@@ -6,12 +6,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from etcdlift.formats.spelling import variable_name
 from etcdlift.lab.binaries import etcd_folder, release_in
 from etcdlift.lab.host import wait_for
 from etcdlift.lab.lab import reserve_block
-from etcdlift.operations.hops.sources import build_of
-from etcdlift.operations.preflight.tls_rules import Source, peer_problems
+from etcdlift.operations.certificates.tls_rules import Source, peer_problems
+from etcdlift.operations.versions.sources import build_of
+from etcdlift.spec.formats.spelling import variable_name
 from tests.harness.certificates import SERVER, issue, make_ca, member_tls, with_negative_serial, with_sha1
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ import pytest
 
 from etcdlift.base import Refused
 from etcdlift.lab.binaries import etcd_folder, release_in
-from etcdlift.operations.hops.member_upgrade import upgrades_in
-from etcdlift.steps.run import Run
+from etcdlift.operations.versions.member_upgrade import upgrades_in
+from etcdlift.run.run import Run
 from tests.harness.cluster_file import set_section
 from tests.harness.engine import open_cluster
 from tests.harness.members import cluster_version, configs, pids, running

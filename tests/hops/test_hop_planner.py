@@ -4,7 +4,7 @@ import pytest
 
 from etcdlift.base import Refused, Release
 from etcdlift.etcd import gates
-from etcdlift.operations.hops.planner import Situation, Target, plan
+from etcdlift.operations.versions.planner import Situation, Target, plan
 
 LATEST = {1: "3.1.20", 2: "3.2.32", 3: "3.3.27", 4: "3.4.38", 5: "3.5.32", 6: "3.6.13", 7: "3.7.1"}
 EARLY = {1: "3.1.12", 2: "3.2.21", 3: "3.3.15", 4: "3.4.16", 5: "3.5.16", 6: "3.6.5", 7: "3.7.0"}

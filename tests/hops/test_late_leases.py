@@ -6,8 +6,8 @@ import pytest
 
 from etcdlift.etcd.lease_ids import for_deadline
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace.own_leases import Lease, in_doubt, is_late, kept_alive
 from etcdlift.lab.host import wait_for
+from etcdlift.operations.keyspace.own_leases import Lease, in_doubt, is_late, kept_alive
 from etcdlift.operations.upgrade.late_leases import Renewed, renew
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
@@ -178,7 +178,7 @@ def test_puts_that_a_kill_left_unrecorded_are_no_clients_writes(make_lab, lift, 
         raise SystemError
 
     with monkeypatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr("etcdlift.keyspace.own_leases.record_writes", crash)
+        patch.setattr("etcdlift.operations.keyspace.own_leases.record_writes", crash)
         lift("restart", lab.cluster_file, "--yes")
     lift("restart", lab.cluster_file, "--yes")
     assert lift("rollback", lab.cluster_file, "--yes", "--json").json["discarded_writes"] == 0

@@ -1,7 +1,7 @@
 import pytest
 
-from etcdlift.operations.hops.member_upgrade import UpgradeEtcd
-from etcdlift.state.journal import RunRecord
+from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 
 
 @pytest.mark.parametrize("state", ["started", "done"])

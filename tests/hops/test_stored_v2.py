@@ -4,9 +4,9 @@ import pytest
 
 from etcdlift.base import Refused, Release
 from etcdlift.cluster.stored_v2 import remaining_v2, replays_v2_requests, stored_v2
-from etcdlift.operations.hops.hop import prepare
-from etcdlift.operations.hops.planner import Hop
-from etcdlift.steps.raft_snapshots import leave_v2_behind
+from etcdlift.operations.versions.hop import prepare
+from etcdlift.operations.versions.planner import Hop
+from etcdlift.run.raft_snapshots import leave_v2_behind
 from tests.harness.cluster_file import set_section
 from tests.harness.engine import open_run
 

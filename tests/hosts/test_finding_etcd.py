@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from etcdlift.base import Refused, keep_trying
-from etcdlift.formats.certificates import Authority
-from etcdlift.remote import Host
-from etcdlift.runtime.discovery import discover_launch
+from etcdlift.etcd.launch.discovery import discover_launch
+from etcdlift.hosts import Host
+from etcdlift.spec.formats.certificates import Authority
 from etcdlift.spec.hosts import ServiceManager
 from etcdlift.spec.load import load_cluster
 from tests.harness.engine import open_cluster

@@ -8,10 +8,10 @@ import paramiko
 import pytest
 
 from etcdlift.base import Refused
+from etcdlift.hosts import Host
+from etcdlift.hosts.host_certificate import certificate_fault
 from etcdlift.lab.binaries import openssh_program
 from etcdlift.lab.lab import await_service
-from etcdlift.remote import Host
-from etcdlift.remote.host_certificate import certificate_fault
 from etcdlift.spec.hosts import HostSpec
 
 pytestmark = pytest.mark.slow

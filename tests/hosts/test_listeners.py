@@ -1,6 +1,6 @@
 import pytest
 
-from etcdlift.runtime.launch import own_client_url, own_http_url
+from etcdlift.etcd.launch.launch import own_client_url, own_http_url
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ import pytest
 from ruamel.yaml import YAML
 
 from etcdlift.base import BadFile, LiftError, Refused, Stopped, Transient, Unreachable, each
-from etcdlift.base.credentials import SshSecrets
+from etcdlift.hosts import Host, files
+from etcdlift.hosts.host import FENCED_OUT
+from etcdlift.hosts.runtime.services import service_on
+from etcdlift.hosts.tunnel import Tunnel
 from etcdlift.lab.binaries import openssh_program
 from etcdlift.lab.host import wait_for
 from etcdlift.lab.ssh import own_account
-from etcdlift.remote import Host, files
-from etcdlift.remote.host import FENCED_OUT
-from etcdlift.remote.tunnel import Tunnel
-from etcdlift.runtime.services import service_on
+from etcdlift.spec.credentials import SshSecrets
 from etcdlift.spec.hosts import HostSpec
 
 pytestmark = pytest.mark.live

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from etcdlift.base import Refused
+from etcdlift.hosts import Host
 from etcdlift.lab.binaries import openssh_program
-from etcdlift.remote import Host
 from etcdlift.spec.hosts import HostSpec
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from etcdlift.remote.ssh_config import hops_to
+from etcdlift.hosts.ssh_config import hops_to
 from etcdlift.spec.hosts import HostSpec
 
 pytestmark = pytest.mark.usefixtures("ssh_on_path")

@@ -8,10 +8,10 @@ import pytest
 from etcdlift.cluster import differences
 from etcdlift.cluster.digest import digests_of
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace.policy import read_policies
+from etcdlift.operations.keyspace.policy import read_policies
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
-from etcdlift.verification.audit import check_digest
+from etcdlift.operations.verification.audit import check_digest
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.stores import V2, v3_store

@@ -8,18 +8,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.base.names import covers
-from etcdlift.base.ranges import merged
 from etcdlift.cluster.client import Layout
 from etcdlift.etcd import lease_ids
 from etcdlift.etcd.limits import Limits
-from etcdlift.keyspace import leases
-from etcdlift.keyspace.change_record import hidden_roots
-from etcdlift.keyspace.mirror import Row
-from etcdlift.keyspace.policy import Policies, clamp
-from etcdlift.keyspace.reconcile import Write, batched, decide, paired
+from etcdlift.names import covers
+from etcdlift.operations.keyspace import leases
+from etcdlift.operations.keyspace.change_record import hidden_roots
+from etcdlift.operations.keyspace.mirror import Row
+from etcdlift.operations.keyspace.policy import Policies, clamp
+from etcdlift.operations.keyspace.reconcile import Write, batched, decide, paired
+from etcdlift.operations.verification.expected import (
+    Expected,
+    LeaseReading,
+    Moment,
+    digest_of,
+    judge_key,
+    judge_lease,
+)
+from etcdlift.ranges import merged
 from etcdlift.spec.migration import MigrationSpec, PrefixPolicy, TtlRule
-from etcdlift.verification.expected import Expected, LeaseReading, Moment, digest_of, judge_key, judge_lease
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 NOW = 1_800_000_000.3

@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 
 from etcdlift.base import Unreachable
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.policy import read_policies
 from etcdlift.lab.layouts import Entry
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.policy import read_policies
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
-from etcdlift.verification.expected import Expectations
+from etcdlift.operations.verification.expected import Expectations
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster, open_run
 from tests.harness.stores import V2, assert_migrated, v3_store

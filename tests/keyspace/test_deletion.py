@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from etcdlift.etcd.v3 import Rejected
-from etcdlift.keyspace.deletion import delete_from_v3
+from etcdlift.operations.keyspace.deletion import delete_from_v3
 from tests.harness.engine import open_cluster
 from tests.harness.stores import v3_store
 

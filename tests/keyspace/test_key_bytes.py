@@ -6,7 +6,7 @@
 import pytest
 
 from etcdlift.cluster import differences
-from etcdlift.keyspace.policy import read_policies
+from etcdlift.operations.keyspace.policy import read_policies
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
 from tests.harness.cluster_file import configure

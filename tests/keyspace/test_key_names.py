@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.base import to_bytes, to_text
-from etcdlift.base.names import as_in_json, is_utf8, spelled_out
 from etcdlift.etcd.logged_bytes import Mention
-from etcdlift.keyspace.exact_v2 import was_in_snapshot
-from etcdlift.verification.verifier import Mismatch, without_respelled
+from etcdlift.names import as_in_json, is_utf8, spelled_out
+from etcdlift.operations.keyspace.exact_v2 import was_in_snapshot
+from etcdlift.operations.verification.verifier import Mismatch, without_respelled
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)

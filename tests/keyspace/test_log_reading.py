@@ -8,7 +8,7 @@ import pytest
 from etcdlift.etcd import records
 from etcdlift.etcd.v3 import rpc
 from etcdlift.etcd.wal import Decoder, LogGap, WalReader, WalWriter
-from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.change_record import ChangeRecord
 from tests.harness.engine import open_cluster
 from tests.harness.stores import V2
 from tests.harness.writers import fill_log_segment

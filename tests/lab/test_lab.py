@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from etcdlift.cli.main import main
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
 from etcdlift.spec.load import load_cluster
 from tests.harness.lab import Lab
 

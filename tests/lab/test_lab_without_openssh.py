@@ -15,7 +15,7 @@ CONTAINER = ["setpriv", "--no-new-privs", "--bounding-set=-all,+" + CAPABILITIES
 SESSION = """
 import subprocess, sys
 from etcdlift.lab import Lab, LabOptions
-from etcdlift.remote.host import Host
+from etcdlift.hosts.host import Host
 from etcdlift.spec.load import load_cluster
 
 folder, afterwards, script = sys.argv[1:]

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from etcdlift.formats.certificates import Authority
 from etcdlift.lab.provision import write_certificate
+from etcdlift.spec.formats.certificates import Authority
 from etcdlift.spec.load import load_cluster
 from tests.harness.certificates import lab_authority
 from tests.harness.interruptions import kill_at, script_begins_with

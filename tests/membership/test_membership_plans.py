@@ -4,11 +4,11 @@ import pytest
 
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.etcd.member_list import ListedMember
-from etcdlift.formats.yaml_text import read_yaml
 from etcdlift.operations.health.diagnosis import Metrics, metric_problems
 from etcdlift.operations.membership.client_urls import with_urls
 from etcdlift.operations.membership.cluster_file import with_hosts_moved
 from etcdlift.operations.membership.template import Place, initial_cluster, settings_at
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 PLACE = Place("b", "/data", "/tls", "https://b.test:2380", "https://b.test:2379", {"b.test": "192.0.2.2"})
 

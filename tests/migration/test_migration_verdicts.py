@@ -5,8 +5,8 @@ import time
 import pytest
 
 from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.profiles.openshift import PROFILE
 from etcdlift.lab.host import wait_for
-from etcdlift.profiles.openshift import PROFILE
 from tests.harness.cluster_file import configure
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.stores import V2, assert_migrated, v3_store

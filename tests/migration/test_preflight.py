@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from etcdlift.formats import certificates
 from etcdlift.lab.provision import write_certificate
+from etcdlift.spec.formats import certificates
 from tests.harness.certificates import lab_authority
 from tests.harness.cluster_file import configure
 from tests.harness.members import config_files

@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.base.names import covers
-from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client
 from etcdlift.cluster.client import Layout
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.cluster.state.journal import Journal, Migration
 from etcdlift.cluster.waves import uses_v3, wave_of
-from etcdlift.keyspace.policy import Policies
-from etcdlift.profiles import load_profile
+from etcdlift.names import covers
+from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.path_set import PathSet
 from etcdlift.spec.cluster import ApplicationSpec
 from etcdlift.spec.hosts import ClientHost
 from etcdlift.spec.migration import MigrationSpec
-from etcdlift.state.envelope import decode, encode
-from etcdlift.state.journal import Journal, Migration
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 NAMES = ("a", "ab", "other")

@@ -15,9 +15,9 @@ from etcdlift.cluster import Findings
 from etcdlift.cluster.addresses import TlsPaths
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.endpoints import Verdict, judge, verdict_on
-from etcdlift.formats.client_log import masked
-from etcdlift.profiles import load_profile
-from etcdlift.remote.web import Reply
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.hosts.web import Reply
+from etcdlift.spec.formats.client_log import masked
 from etcdlift.spec.hosts import Ready
 
 STORAGE = 'storage "etcd" {}\n'

@@ -6,10 +6,10 @@ import pytest
 
 from etcdlift.cluster import Findings
 from etcdlift.cluster.endpoints import check_endpoints
-from etcdlift.formats.certificates import Authority
 from etcdlift.lab.host import wait_for
 from etcdlift.lab.provision import write_certificate
 from etcdlift.operations.upgrade.plan import make_plan
+from etcdlift.spec.formats.certificates import Authority
 from tests.harness.applications import add_client, free_port
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

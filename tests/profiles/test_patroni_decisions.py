@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from etcdlift.profiles.patroni.pausing import lost_primary
-from etcdlift.profiles.patroni.scope import Entry, State
+from etcdlift.cluster.profiles.patroni.pausing import lost_primary
+from etcdlift.cluster.profiles.patroni.scope import Entry, State
 
 
 def state(leader="pg1", leader_lease=7, **member):

@@ -7,7 +7,7 @@ import pytest
 
 from etcdlift.base import LiftError
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.way_back.carry import Carry
+from etcdlift.operations.rollback.carry import Carry
 from tests.harness.interruptions import kill_at
 from tests.harness.patroni import Database, inserting, v2_value, v3_value
 

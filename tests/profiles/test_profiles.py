@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift import profiles
 from etcdlift.base import BadFile
+from etcdlift.cluster import profiles
 from etcdlift.cluster.client import ConfigFile
-from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.profiles import load_profile
-from etcdlift.profiles.patroni.checks import objections
-from etcdlift.profiles.patroni.scope import Entry, State
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.profiles.patroni.checks import objections
+from etcdlift.cluster.profiles.patroni.scope import Entry, State
 from etcdlift.spec.cluster import PROFILE_NAMES
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 MASTER = (Path(__file__).parents[1] / "samples/master-config.yaml").read_text()
 APISERVER = """\

@@ -7,9 +7,9 @@ import pytest
 
 from etcdlift.base import LiftError
 from etcdlift.cluster import Findings
+from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.readiness import check_readiness, passing, wait_for_clients
 from etcdlift.lab.host import wait_for
-from etcdlift.report.findings import findings_outcome
 from tests.harness.applications import add_client, free_port
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

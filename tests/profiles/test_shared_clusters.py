@@ -8,12 +8,12 @@ from patroni.config import Config
 from etcdlift.base import Release
 from etcdlift.cluster import Findings
 from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.profiles._overrides import elsewhere
+from etcdlift.cluster.profiles.patroni.checks import check_releases, older_than
+from etcdlift.cluster.profiles.patroni.scope import Entry, State
 from etcdlift.etcd.gates import wants_login_for_leases
-from etcdlift.keyspace.policy import Policies
-from etcdlift.profiles import load_profile
-from etcdlift.profiles._overrides import elsewhere
-from etcdlift.profiles.patroni.checks import check_releases, older_than
-from etcdlift.profiles.patroni.scope import Entry, State
+from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.spec.migration import MigrationSpec
 from tests.harness.applications import add_client
 from tests.harness.cluster_file import configure

@@ -7,8 +7,8 @@ from shlex import quote
 
 import pytest
 
-from etcdlift.steps import swap_data
-from etcdlift.steps.swap_data import SwapData
+from etcdlift.run import swap_data
+from etcdlift.run.swap_data import SwapData
 from tests.harness.cluster_file import configure
 from tests.harness.disks import laid_out, open_files
 from tests.harness.stores import V2, assert_migrated

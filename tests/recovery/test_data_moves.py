@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from etcdlift.runtime.data_layout import Folder
-from etcdlift.steps import data_moves
+from etcdlift.etcd.launch.data_layout import Folder
+from etcdlift.run import data_moves
 
 SEGMENT = "{0:016x}-{0:016x}.wal".format
 OLD = {"snap/db": "old", "snap/2-9.snap": "old", f"wal/{SEGMENT(0)}": "old", f"wal/{SEGMENT(1)}": "old"}

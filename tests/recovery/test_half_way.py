@@ -2,7 +2,7 @@
 
 import pytest
 
-from etcdlift.recovery import rollback
+from etcdlift.operations.rollback import rollback
 from tests.harness.cluster_file import configure
 from tests.harness.interruptions import die
 from tests.harness.masters import assert_writes_kept, await_writes

@@ -3,9 +3,12 @@
 import importlib
 import pkgutil
 
-from etcdlift import backup, operations, recovery, steps
-from etcdlift.recovery.kinds import ALL_KINDS
-from etcdlift.steps.run import Change
+from etcdlift import operations
+from etcdlift import run as steps
+from etcdlift.operations import backup
+from etcdlift.operations import restore as recovery
+from etcdlift.operations.kinds import ALL_KINDS
+from etcdlift.run.run import Change
 
 
 def subclasses(base):

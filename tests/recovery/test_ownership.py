@@ -5,8 +5,8 @@ import time
 import pytest
 
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace import deletion, leases
 from etcdlift.lab.host import wait_for
+from etcdlift.operations.keyspace import deletion, leases
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.stores import V2, lease, v3_store

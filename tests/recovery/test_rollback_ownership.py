@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from etcdlift.cluster.state.journal import MOST_PATHS, Journal, Migration, RunRecord, StoreDigest
 from etcdlift.cluster.write_counts import Unknown, most, to_json
-from etcdlift.keyspace.ownership import Ownership
-from etcdlift.keyspace.unserved import _permanent_keys
+from etcdlift.operations.keyspace.ownership import Ownership
+from etcdlift.operations.keyspace.unserved import _permanent_keys
 from etcdlift.spec.migration import FENCE
-from etcdlift.state.journal import MOST_PATHS, Journal, Migration, RunRecord, StoreDigest
 
 COPIED = {"strategy": "online", "revisions": [(10, 20)], "roots": ["/service"]}
 CUT_OVER = COPIED | {"seal": StoreDigest(revision=30, keys=0, digest="")}

@@ -13,9 +13,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from ruamel.yaml import YAML
 
+from etcdlift.cluster.state.envelope import encode
+from etcdlift.cluster.state.journal import Journal
 from etcdlift.lab.host import wait_for
-from etcdlift.state.envelope import encode
-from etcdlift.state.journal import Journal
 from tests.harness.cluster_file import configure
 from tests.harness.masters import await_writes
 from tests.harness.members import config_files

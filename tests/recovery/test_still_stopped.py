@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from etcdlift.operations.upkeep import defrag_member
-from etcdlift.steps import data_moves
+from etcdlift.run import data_moves
 from tests.harness.stores import v3_store
 
 pytestmark = pytest.mark.slow

@@ -10,22 +10,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.backup.member_settings import read_settings
 from etcdlift.base import LiftError, Refused, Release
-from etcdlift.config.settings import SETTINGS
 from etcdlift.etcd import records, snap
+from etcdlift.etcd.config.settings import SETTINGS
 from etcdlift.etcd.wal import Decoder, WalWriter
 from etcdlift.lab.host import LabHost, wait_for
-from etcdlift.operations.hops.planner import Target
-from etcdlift.rehearsal import place
-from etcdlift.rehearsal.programs import NotToBeHad, obtain, on_the_way
-from etcdlift.rehearsal.result import Rehearsal
-from etcdlift.rehearsal.settings import carried_over, left_out, settings_of_copy
-from etcdlift.rehearsal.source import disconnect
-from etcdlift.rehearsal.stand_ins import offline_profile
+from etcdlift.operations.backup.member_settings import read_settings
+from etcdlift.operations.rehearsal import place
+from etcdlift.operations.rehearsal.programs import NotToBeHad, obtain, on_the_way
+from etcdlift.operations.rehearsal.result import Rehearsal
+from etcdlift.operations.rehearsal.settings import carried_over, left_out, settings_of_copy
+from etcdlift.operations.rehearsal.source import disconnect
+from etcdlift.operations.rehearsal.stand_ins import offline_profile
+from etcdlift.operations.versions.planner import Target
+from etcdlift.run.scratch import WAL
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import PROFILE_NAMES, ClusterSpec
-from etcdlift.steps.scratch import WAL
 
 HOST = LabHost("copy0", Path("/copy"), "member", "https", 1000)
 
@@ -143,7 +143,7 @@ def test_a_fault_loses_the_advice_that_holds_only_for_the_copy(own, joint):
 
 class TestTheFolder:
     def test_it_goes_when_its_owner_is_killed(self, tmp_path):
-        script = f"""from etcdlift.rehearsal.place import *
+        script = f"""from etcdlift.operations.rehearsal.place import *
 with private_folder(ClusterSpec(name="a", state_dir={str(tmp_path)!r})) as folder:
     (folder / "secret").touch(); print(flush=True); input()"""
         with subprocess.Popen(

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etcdlift.base.names import ancestors
 from etcdlift.cluster.client import Layout, Rule
-from etcdlift.keyspace.mirror import Row
-from etcdlift.keyspace.policy import Policies
+from etcdlift.names import ancestors
+from etcdlift.operations.keyspace.mirror import Row
+from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.operations.repair.polling import time_to_watch
 from etcdlift.operations.repair.purge import plan_deletes
 from etcdlift.operations.repair.reattach import Life, life_of

@@ -2,8 +2,8 @@
 
 import json
 
-from etcdlift.formats.certificates import Authority
 from etcdlift.lab.host import wait_for
+from etcdlift.spec.formats.certificates import Authority
 
 # As on RHEL 7, three settings arrive both as variables and as flags, which is fatal from 3.4 on.
 RHEL_UNIT = r"""[Unit]

@@ -7,7 +7,7 @@ import pytest
 from etcdlift.base import Refused, Release
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.lab.binaries import etcd_folder
-from etcdlift.steps.member_restart import ConfigureEtcd, restart_member
+from etcdlift.run.member_restart import ConfigureEtcd, restart_member
 from tests.harness.engine import open_run
 from tests.systemd.installs import etcdctl, install_debian_package, install_rhel_style, running_release
 

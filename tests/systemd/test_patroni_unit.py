@@ -3,9 +3,9 @@ from contextlib import closing
 import pytest
 
 from etcdlift.cluster import Client, Findings
-from etcdlift.profiles import load_profile
-from etcdlift.profiles.patroni.checks import check_unit
-from etcdlift.remote import Host
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.profiles.patroni.checks import check_unit
+from etcdlift.hosts import Host
 from etcdlift.spec.cluster import ApplicationSpec
 from etcdlift.spec.hosts import ClientHost
 

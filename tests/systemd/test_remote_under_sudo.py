@@ -7,10 +7,10 @@ import random
 import pytest
 
 from etcdlift.base import LiftError, Refused, Transient
-from etcdlift.base.credentials import SshSecrets
+from etcdlift.hosts import Host, files
+from etcdlift.hosts.runtime.services import service_on
 from etcdlift.lab.host import wait_for
-from etcdlift.remote import Host, files
-from etcdlift.runtime.services import service_on
+from etcdlift.spec.credentials import SshSecrets
 from etcdlift.spec.hosts import HostSpec
 from tests.systemd.site import PASSWORD
 

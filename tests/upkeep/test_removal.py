@@ -2,7 +2,7 @@
 
 import pytest
 
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 from tests.harness.masters import await_writes
 from tests.harness.members import member_ids

@@ -10,9 +10,9 @@ from etcdlift.etcd.gates import defragments_safely
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.membership.cluster_file import without_host
+from etcdlift.operations.membership.endpoints import Departure
+from etcdlift.operations.membership.leaver import entry_by_name, is_needed_to_vote, require_quorum_after
 from etcdlift.operations.upkeep.defrag import read_request
-from etcdlift.operations.upkeep.endpoints import Departure
-from etcdlift.operations.upkeep.leaver import entry_by_name, is_needed_to_vote, require_quorum_after
 from etcdlift.operations.upkeep.space import Space, parse_size
 from etcdlift.spec.hosts import HostSpec
 from etcdlift.spec.schedules import Schedules

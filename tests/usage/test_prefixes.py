@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from etcdlift.formats.yaml_text import read_yaml
-from etcdlift.keyspace.prefixes import Prefixes, telling_names
+from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
 from etcdlift.operations.migration.unowned import lines_to_paste
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.migration import PrefixPolicy
 
 NODES = """/openshift.com/network/config /openshift.com/network/subnets /db/14/orders/config

@@ -5,7 +5,7 @@ import pytest
 from etcdlift.base import Refused
 from etcdlift.cluster import Findings
 from etcdlift.cluster.v2_traffic import accepted
-from etcdlift.keyspace.policy import read_policies
+from etcdlift.operations.keyspace.policy import read_policies
 from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.source import QuietPeriod, Source
 from tests.harness.applications import add_client, as_application

@@ -4,7 +4,7 @@ import pytest
 
 from etcdlift.base import Refused
 from etcdlift.operations.usage.survey import survey_usage, watch_seconds
-from etcdlift.report.usage import usage_outcome
+from etcdlift.operations.usage.words import usage_outcome
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from etcdlift.steps import served
+from etcdlift.run import served
 from tests.harness.cluster_file import configure, set_section
 from tests.harness.members import pids
 from tests.harness.releases import later_releases
@@ -137,7 +137,7 @@ def test_a_rebuild_keeps_a_revision_that_is_above_the_v2_index(make_lab, lift):
 def test_a_gap_too_wide_for_writes_is_refused_and_once_waived_the_nodes_restart(
     make_lab, lift, monkeypatch, flag
 ):
-    monkeypatch.setattr("etcdlift.steps.served.MOST_WRITES", 100)
+    monkeypatch.setattr("etcdlift.run.served.MOST_WRITES", 100)
     lab = make_lab(profile="openshift", **SMALL)
     host = lab.hosts[0]
     lift("upgrade", configure(lab, migration={"keep_json": True}), "--yes")

@@ -4,7 +4,7 @@ import pytest
 
 from etcdlift.cluster import Findings
 from etcdlift.etcd.access import Access, Auth
-from etcdlift.recovery.restore_access import compare, locked_api
+from etcdlift.operations.restore.access import compare, locked_api
 from tests.harness.cluster_file import set_section
 from tests.harness.members import pids
 

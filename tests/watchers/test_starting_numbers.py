@@ -2,7 +2,7 @@
 
 import pytest
 
-from etcdlift.steps.served import SLACK, Numbers, Served, due, start_above
+from etcdlift.run.served import SLACK, Numbers, Served, due, start_above
 
 NOW = 1_800_000_000
 KNOWN = Numbers(v2=500, v3=70)

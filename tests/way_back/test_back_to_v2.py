@@ -5,10 +5,10 @@ import time
 import pytest
 
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.verification.back import BackVerifier
+from etcdlift.operations.verification.expected import Expectations
 from etcdlift.spec.migration import FENCE
-from etcdlift.verification.back import BackVerifier
-from etcdlift.verification.expected import Expectations
 from tests.harness.cluster_file import configure, editing, leave_on_v2
 from tests.harness.engine import open_cluster
 from tests.harness.stores import V2, assert_migrated, equal_v3, revision, v3_store

@@ -6,20 +6,20 @@ from types import SimpleNamespace
 import pytest
 
 from etcdlift.base import Refused
-from etcdlift.base.path_set import PathSet
 from etcdlift.cluster.client import ConfigFile, Layout
-from etcdlift.keyspace.back.difference import LeaseEnd, decide
-from etcdlift.keyspace.back.v2_form import Claims, why_unfit
-from etcdlift.keyspace.back.v3_view import Held
-from etcdlift.keyspace.mirror import Row
-from etcdlift.keyspace.policy import Policies
-from etcdlift.operations.way_back.turn import without_wave
-from etcdlift.profiles import load_profile
-from etcdlift.recovery import keep_writes
+from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
+from etcdlift.operations.keyspace.back.difference import LeaseEnd, decide
+from etcdlift.operations.keyspace.back.v2_form import Claims, why_unfit
+from etcdlift.operations.keyspace.back.v3_view import Held
+from etcdlift.operations.keyspace.mirror import Row
+from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.rollback import keep_writes
+from etcdlift.operations.rollback.turn import without_wave
+from etcdlift.operations.verification.back import judge_expiry
+from etcdlift.operations.verification.expected import LeaseReading
+from etcdlift.path_set import PathSet
 from etcdlift.spec.migration import FENCE, FENCE_OBJECT, MigrationSpec, PrefixPolicy
-from etcdlift.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
-from etcdlift.verification.back import judge_expiry
-from etcdlift.verification.expected import LeaseReading
 
 CUT, RENEWED = 100, 110
 

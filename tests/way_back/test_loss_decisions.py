@@ -2,17 +2,17 @@
 
 import pytest
 
-from etcdlift.backup.losses import may_open
 from etcdlift.cluster.client import Layout
+from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
 from etcdlift.cluster.write_counts import Unknown
 from etcdlift.etcd import records
 from etcdlift.etcd.access import Access, Auth
-from etcdlift.keyspace.kept import note_kept
-from etcdlift.keyspace.policy import Policies
-from etcdlift.recovery.rollback import run_to_undo
+from etcdlift.operations.backup.losses import may_open
+from etcdlift.operations.keyspace.kept import note_kept
+from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.rollback.rollback import run_to_undo
+from etcdlift.run.revert import merge
 from etcdlift.spec.migration import MigrationSpec
-from etcdlift.state.journal import Journal, Migration, RunRecord
-from etcdlift.steps.revert import merge
 
 OPEN = Access()
 CLOSED = Access(v3=Auth(enabled=True))

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
 from etcdlift.etcd.v3 import Rejected
-from etcdlift.operations.way_back.rolling import VALIDATE, downgrade
+from etcdlift.operations.rollback.rolling import VALIDATE, downgrade
 from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

@@ -12,13 +12,13 @@ from etcdlift.cluster.agreement import compare_members
 from etcdlift.cluster.checks import certificate_expiries
 from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump
 from etcdlift.cluster.peer_links import broken_links
-from etcdlift.keyspace.stray_writes import ADVICE, Reading, read_stray_writes
+from etcdlift.cluster.state.journal import Migration
 from etcdlift.operations.health.health_pass import HealthPass
 from etcdlift.operations.health.history import write_local
 from etcdlift.operations.health.policy import Verdict
+from etcdlift.operations.keyspace.stray_writes import ADVICE, Reading, read_stray_writes
+from etcdlift.run.client_state import api_faults, in_one_line
 from etcdlift.spec.health import HealthPolicy
-from etcdlift.state.journal import Migration
-from etcdlift.steps.client_state import api_faults, in_one_line
 
 DEFAULT_QUOTA = 2 << 30
 _FULL = 0.8  # of the quota

@@ -11,10 +11,10 @@ from etcdlift.cluster.listed import listing_problems
 from etcdlift.cluster.nodes import node_service
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, size_problems
+from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.operations.health.history import Group, History, HistoryStore, Observation, advance
 from etcdlift.operations.health.policy import Verdict, judge
 from etcdlift.operations.health.restraint import clients_in_trouble
-from etcdlift.runtime.interface import Runtime
 from etcdlift.spec.hosts import NodeHost
 
 _ELECTION = 3.0  # seconds

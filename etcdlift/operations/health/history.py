@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from etcdlift.base import LiftError, attempt_each
 from etcdlift.cluster import Cluster
-from etcdlift.remote import Host
+from etcdlift.hosts import Host
 
 Ready = Literal["True", "False", "Unknown"]
 Group = Literal["member", "master", "node"]

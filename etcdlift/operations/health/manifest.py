@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from etcdlift.base import BadFile
 from etcdlift.cluster import Cluster
-from etcdlift.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.base import Duration, Section
+from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.health import Condition, HealthPolicy, MostUnhealthy, NotReady, Thresholds
 
 _TARGETS = "the targets are the cluster file's hosts"

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from etcdlift.backup.catalogue import read_catalogue, read_without_hosts
 from etcdlift.base import LiftError, Stopped, attempt_each
 from etcdlift.cluster import Cluster, Findings, Member, serves_v2
 from etcdlift.cluster.checks import certificate_expiries
 from etcdlift.cluster.drift import find_drift
+from etcdlift.operations.backup.catalogue import read_catalogue, read_without_hosts
 from etcdlift.operations.health.diagnosis import Diagnosis, diagnose, v2_written_since_cut_over
 from etcdlift.operations.health.health_pass import run_pass
 

@@ -6,14 +6,14 @@ from typing import Literal
 
 from etcdlift.base import LiftError, Refused, Stopped, Unreachable, attempt_each
 from etcdlift.cluster import Cluster, Member
-from etcdlift.formats.etcd_log import LINES_TO_READ, LONGEST_LINE, fault_lines
 from etcdlift.operations.health.health_pass import HealthPass, Target, observe_target
 from etcdlift.operations.health.policy import Verdict
 from etcdlift.operations.health.restraint import clients_in_trouble
-from etcdlift.steps.client_restart import start_client, stop_client
-from etcdlift.steps.downtime import start_services, stop_services
-from etcdlift.steps.members import NoData, require_startable, start_member
-from etcdlift.steps.run import Run
+from etcdlift.run.client_restart import start_client, stop_client
+from etcdlift.run.downtime import start_services, stop_services
+from etcdlift.run.members import NoData, require_startable, start_member
+from etcdlift.run.run import Run
+from etcdlift.spec.formats.etcd_log import LINES_TO_READ, LONGEST_LINE, fault_lines
 
 # Only a `damaged` member is replaced. One that is `slow` to start may be replaying a long log.
 Result = Literal["ready", "slow", "failed", "damaged"]

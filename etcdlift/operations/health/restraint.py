@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from etcdlift.base import attempt_each
 from etcdlift.cluster import Client, Cluster, readiness
 from etcdlift.cluster.clients import by_hand_advice
-from etcdlift.state.journal import Journal, JournalEntry
-from etcdlift.steps import client_state
+from etcdlift.cluster.state.journal import Journal, JournalEntry
+from etcdlift.run import client_state
 
 _HARM_OF_A_RESTART = {
     "vault": "Vault runs, and a restart seals it",

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from etcdlift.base import BadFile
-from etcdlift.formats.spelling import is_true
 from etcdlift.operations.inventory.reader import Inventory
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.formats.spelling import is_true
 
 Groups = dict[tuple[str, str], tuple[str, ...]]  # by the cluster file's section and key
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from etcdlift.base import BadFile
-from etcdlift.formats.text_file import unix_lines
-from etcdlift.formats.yaml_limits import check_limits
-from etcdlift.formats.yaml_text import Node, key_name, parse_tree
+from etcdlift.spec.formats.text_file import unix_lines
+from etcdlift.spec.formats.yaml_limits import check_limits
+from etcdlift.spec.formats.yaml_text import Node, key_name, parse_tree
 
 MAX_HOSTS = 10_000  # and groups
 MAX_HOST_LINE = 16_384

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from etcdlift.base import BadFile, Refused
-from etcdlift.formats.text_file import read_text
-from etcdlift.formats.yaml_text import looks_like_yaml
 from etcdlift.operations.inventory.prepare import check_variable_files, prepare_ini, prepare_yaml
+from etcdlift.spec.formats.text_file import read_text
+from etcdlift.spec.formats.yaml_text import looks_like_yaml
 
 _TIMEOUT = 120
 _ERROR = re.compile(

@@ -10,14 +10,13 @@ from etcdlift.base import BadFile
 from etcdlift.cluster import Client, FileEdit
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.etcd.route import TlsFiles
-from etcdlift.formats.yaml_edit import set_values
-from etcdlift.formats.yaml_text import read_yaml
+from etcdlift.hosts import files
 from etcdlift.operations.membership.connectivity import require_reachable
-from etcdlift.remote import files
-from etcdlift.steps.client_restart import RestartsClient, restart_client
-from etcdlift.steps.client_restart import client_named as client_named
-from etcdlift.steps.edit_files import apply_edit, describe
-from etcdlift.steps.run import Run
+from etcdlift.run.client_restart import RestartsClient, restart_client
+from etcdlift.run.edit_files import apply_edit, describe
+from etcdlift.run.run import Run
+from etcdlift.spec.formats.yaml_edit import set_values
+from etcdlift.spec.formats.yaml_text import read_yaml
 
 URLS = ("etcdClientInfo", "urls")
 _SERVERS = re.compile(r"^([^#\r\n]*--etcd[-_]servers[= ]+[\"']?)(https?://[^\s\"'\\]+)", re.MULTILINE)

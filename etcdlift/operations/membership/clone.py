@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from shlex import quote
 
 from etcdlift.base import Refused, Release
-from etcdlift.config.rules import Converged
-from etcdlift.formats.container import through_mounts
+from etcdlift.etcd.config.rules import Converged
+from etcdlift.etcd.launch.launch import Launch
+from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.hosts import Host
+from etcdlift.hosts.runtime.engines import engine_for
+from etcdlift.hosts.runtime.kubelet import kubelet_on
+from etcdlift.hosts.runtime.wrappers import Fixed, Manifest
 from etcdlift.operations.membership.template import Place, host_of, is_file_setting, is_loopback, urls_in
-from etcdlift.remote import Host
-from etcdlift.runtime.engines import engine_for
-from etcdlift.runtime.kubelet import kubelet_on
-from etcdlift.runtime.launch import Launch
-from etcdlift.runtime.rewrite import rewrite
-from etcdlift.runtime.wrappers import Fixed, Manifest
+from etcdlift.spec.formats.container import through_mounts
 
 _PACKAGED = ("/usr/lib/", "/lib/")
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from etcdlift.base import BadFile
-from etcdlift.formats.text_file import BOM
-from etcdlift.formats.yaml_edit import remove_key, set_values
-from etcdlift.formats.yaml_text import Node, parse_tree, read_yaml
-from etcdlift.state.copies import JournalCopies
-from etcdlift.steps.run import Change, Run
+from etcdlift.cluster.state.copies import JournalCopies
+from etcdlift.run.run import Change, Run
+from etcdlift.spec.formats.text_file import BOM
+from etcdlift.spec.formats.yaml_edit import remove_key, set_values
+from etcdlift.spec.formats.yaml_text import Node, parse_tree, read_yaml
 
 _BY_HAND = "Move the hosts under `etcd.new_hosts` to `etcd.hosts` before you run another command."
 

@@ -10,14 +10,14 @@ from urllib.parse import urlsplit
 import paramiko
 
 from etcdlift.base import Refused, Transient, Unreachable, keep_trying
-from etcdlift.base.credentials import EtcdSecrets
 from etcdlift.cluster import Member
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
-from etcdlift.formats.spelling import variable_name
+from etcdlift.hosts import Host, files
+from etcdlift.hosts.runtime.interface import without_secrets
 from etcdlift.operations.membership.template import host_of, is_file_setting, settings_on_host, urls_in
-from etcdlift.remote import Host, files
-from etcdlift.runtime.interface import without_secrets
+from etcdlift.spec.credentials import EtcdSecrets
+from etcdlift.spec.formats.spelling import variable_name
 
 _TRIAL_LIMIT = 300
 _START_LIMIT = 60

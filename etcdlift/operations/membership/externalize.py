@@ -21,22 +21,22 @@ from etcdlift.etcd.api import Api
 from etcdlift.etcd.gates import V2_OFF_BY_DEFAULT, corruption
 from etcdlift.etcd.route import Route
 from etcdlift.etcd.v3 import V3
-from etcdlift.formats.yaml_edit import remove_key, set_values
-from etcdlift.operations.hops import sources
 from etcdlift.operations.membership import client_urls
-from etcdlift.operations.membership.client_urls import URLS, client_named, master_section, path_from_config
+from etcdlift.operations.membership.client_urls import URLS, master_section, path_from_config
 from etcdlift.operations.membership.connectivity import peer_urls, trial_etcd
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install, require_empty
 from etcdlift.operations.membership.template import Template, host_of, is_loopback, with_host
 from etcdlift.operations.membership.transfer import copy_data, require_renamable, require_room
+from etcdlift.operations.versions import sources
+from etcdlift.run.client_restart import client_named, start_client
+from etcdlift.run.downtime import start_services, stop_clients
+from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
+from etcdlift.run.members import start_member
+from etcdlift.run.run import Run
+from etcdlift.run.still_stopped import require_stopped, still_stopped
+from etcdlift.run.swap_data import set_member_aside
+from etcdlift.spec.formats.yaml_edit import remove_key, set_values
 from etcdlift.spec.hosts import EtcdHost, HostSpec
-from etcdlift.steps.client_restart import start_client
-from etcdlift.steps.downtime import start_services, stop_clients
-from etcdlift.steps.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
-from etcdlift.steps.members import start_member
-from etcdlift.steps.run import Run
-from etcdlift.steps.still_stopped import require_stopped, still_stopped
-from etcdlift.steps.swap_data import set_member_aside
 
 _SECTION = "etcdConfig"
 _TLS_FLAGS = {"certFile": "cert-file", "keyFile": "key-file", "clientCA": "trusted-ca-file"}

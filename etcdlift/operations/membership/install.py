@@ -8,25 +8,25 @@ from shlex import quote
 
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Cluster, FileEdit, Member
-from etcdlift.config.convert import fresh_config
 from etcdlift.etcd import gates
-from etcdlift.operations.hops.checks import require_private
-from etcdlift.operations.hops.sources import reported_release
+from etcdlift.etcd.config.convert import fresh_config
+from etcdlift.etcd.launch.launch import Launch
+from etcdlift.etcd.launch.startup import is_yaml
+from etcdlift.hosts import Host, files
+from etcdlift.hosts.runtime.interface import Runtime
+from etcdlift.hosts.runtime.kubelet import next_version
+from etcdlift.hosts.runtime.services import service_on
+from etcdlift.hosts.runtime.wrappers import Manifest
+from etcdlift.operations.certificates.tls_facts import build_on, installed_build
 from etcdlift.operations.membership import clone, tls_files
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.template import Place, Template, place_of, settings_at
 from etcdlift.operations.membership.tls_files import planned_tls, require_accepted
-from etcdlift.operations.preflight.tls_facts import build_on, installed_build
-from etcdlift.remote import Host, files
-from etcdlift.runtime.interface import Runtime
-from etcdlift.runtime.kubelet import next_version
-from etcdlift.runtime.launch import Launch
-from etcdlift.runtime.services import service_on
-from etcdlift.runtime.startup import is_yaml
-from etcdlift.runtime.wrappers import Manifest
+from etcdlift.operations.versions.checks import require_private
+from etcdlift.operations.versions.sources import reported_release
+from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
+from etcdlift.run.run import Change, Run
 from etcdlift.spec.hosts import ConfigFormat
-from etcdlift.steps.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
-from etcdlift.steps.run import Change, Run
 
 _MUST_APPLY = ("name", "data-dir", "initial-cluster", "initial-cluster-state", "initial-advertise-peer-urls")
 

@@ -13,11 +13,11 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.etcd.wal import WalReader
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
-from etcdlift.steps.edit_files import EditsFiles, apply_edit, describe
-from etcdlift.steps.members import start_member, stop_member
-from etcdlift.steps.raft_snapshots import force_snapshots, snapshot_count, without_snapshot
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.swap_data import set_member_aside
+from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
+from etcdlift.run.members import start_member, stop_member
+from etcdlift.run.raft_snapshots import force_snapshots, snapshot_count, without_snapshot
+from etcdlift.run.run import Change, Run
+from etcdlift.run.swap_data import set_member_aside
 
 LEARNERS_SINCE = (3, 4)
 _MOST_ENTRIES = 1_000_000

@@ -7,17 +7,17 @@ from etcdlift.cluster import Cluster, FileEdit, Member, differences, probe
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.cluster.quorum import probe_each
 from etcdlift.etcd import member_list
+from etcdlift.etcd.launch.launch import WrongDirectory
 from etcdlift.etcd.v3 import Status
+from etcdlift.operations.certificates.tls_facts import installed_build, read_member
 from etcdlift.operations.membership.connectivity import peer_urls, require_peers_reachable
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install
 from etcdlift.operations.membership.join import JoinMember, leave, others, read_member_list
 from etcdlift.operations.membership.odd_member import require_sound_sources
 from etcdlift.operations.membership.template import initial_cluster, template_from
 from etcdlift.operations.membership.tls_files import require_accepted
-from etcdlift.operations.preflight.tls_facts import installed_build, read_member
-from etcdlift.runtime.launch import WrongDirectory
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.swap_data import settings_for_new_wal
+from etcdlift.run.run import Change, Run
+from etcdlift.run.swap_data import settings_for_new_wal
 
 _ELECTION = 6.0  # seconds
 _FIRST_START_ONLY = dict.fromkeys(("force-new-cluster", "discovery", "discovery-srv"))  # None removes each

@@ -13,7 +13,7 @@ from etcdlift.operations.membership.connectivity import peer_urls, require_peers
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install, require_empty
 from etcdlift.operations.membership.join import LEARNERS_SINCE, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, place_of, template_from
-from etcdlift.steps.run import Run
+from etcdlift.run.run import Run
 
 _PEER_URL = "peer-url"
 

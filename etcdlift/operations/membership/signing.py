@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from etcdlift.base import LiftError, Refused, attempt_each
 from etcdlift.cluster import Cluster
 from etcdlift.etcd.go_x509 import Certificate
-from etcdlift.formats.certificates import Authority, KeyPair
-from etcdlift.formats.reissue import Additions, reissue
-from etcdlift.remote import Host, files
+from etcdlift.hosts import Host, files
+from etcdlift.spec.formats.certificates import Authority, KeyPair
+from etcdlift.spec.formats.reissue import Additions, reissue
 
 # Relative to the CA certificate's folder: OpenShift's installer; kubeadm and an OpenShift master; cfssl.
 _USUAL_CA_KEYS = ("ca/ca.key", "ca.key", "ca-key.pem")

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Member
 from etcdlift.etcd.go_x509 import as_address
+from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.member_list import ListedMember
-from etcdlift.operations.hops.programs import program_paths
-from etcdlift.remote import Host, files
-from etcdlift.runtime.launch import Launch
+from etcdlift.hosts import Host, files
+from etcdlift.operations.versions.programs import program_paths
 
 # These belong to one member, or to one start.
 _NOT_INHERITED = ("name", "data-dir", "wal-dir", "config-file", "force-new-cluster", "initial-cluster")

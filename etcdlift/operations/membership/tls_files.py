@@ -7,17 +7,17 @@ from etcdlift.base import Refused, each
 from etcdlift.cluster import Cluster, Findings, Member
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.go_x509 import UNTRUSTED, as_address
-from etcdlift.operations.membership.signing import find_keys
-from etcdlift.operations.membership.template import Template, host_of, is_file_setting, urls_in
-from etcdlift.operations.preflight import tls_rules
-from etcdlift.operations.preflight.tls_facts import (
+from etcdlift.hosts import Host, files, network
+from etcdlift.operations.certificates import tls_rules
+from etcdlift.operations.certificates.tls_facts import (
     certificate_file,
     certificate_files,
     installed_build,
     read_members,
 )
-from etcdlift.operations.preflight.tls_rules import MemberTls, report_peer_problems
-from etcdlift.remote import Host, files, network
+from etcdlift.operations.certificates.tls_rules import MemberTls, report_peer_problems
+from etcdlift.operations.membership.signing import find_keys
+from etcdlift.operations.membership.template import Template, host_of, is_file_setting, urls_in
 
 
 def missing_files(

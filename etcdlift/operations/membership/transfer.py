@@ -3,8 +3,8 @@
 from shlex import join, quote
 
 from etcdlift.base import LiftError, Refused
-from etcdlift.remote import Host, files
-from etcdlift.runtime.data_layout import is_mount_point
+from etcdlift.etcd.launch.data_layout import is_mount_point
+from etcdlift.hosts import Host, files
 
 # etcd's .tmp files are empty space that it has reserved.
 _FILES = "find -L . -maxdepth 1 -type f ! -name '*.tmp' -print0 | sort -z"

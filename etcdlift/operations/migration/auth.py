@@ -7,8 +7,8 @@ from dataclasses import asdict
 from etcdlift.base import some
 from etcdlift.cluster import Cluster, Findings, Member, pick
 from etcdlift.cluster.access import V2Auth, read_v2_auth
-from etcdlift.config.admission import admission
 from etcdlift.etcd.api import Api
+from etcdlift.etcd.config.admission import admission
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import rpc
 from etcdlift.spec.migration import Strategy

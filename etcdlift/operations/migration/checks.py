@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from shlex import quote
 
-from etcdlift.backup.store import BackupStore
 from etcdlift.base import Refused, counted, some, to_text
-from etcdlift.base.names import ancestors, spelled_out
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.v3 import FIRST, PAST, V3
-from etcdlift.keyspace.copier import CONFLICT_ADVICE
-from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.reconcile import read_pairs
+from etcdlift.hosts import Host, files
+from etcdlift.names import ancestors, spelled_out
+from etcdlift.operations.backup.store import BackupStore
+from etcdlift.operations.keyspace.copier import CONFLICT_ADVICE
+from etcdlift.operations.keyspace.ledger import Ledger
+from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.reconcile import read_pairs
 from etcdlift.operations.migration.source import Source
-from etcdlift.remote import Host, files
+from etcdlift.run import stage_data
 from etcdlift.spec.migration import Strategy
-from etcdlift.steps import stage_data
 
 _REQUEST_OVERHEAD = 400
 _COMPACTION_NOTE = b"compact_rev_key"

@@ -10,22 +10,22 @@ from etcdlift.base import LiftError, Stopped, Transient, each, to_text
 from etcdlift.cluster import Client, Cluster, FileEdit, has_quorum, write_counts
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.readiness import passing
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.waves import clients_of
 from etcdlift.etcd.v3 import Rejected
-from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.ownership import Ownership
+from etcdlift.operations.keyspace.ledger import Ledger
+from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.operations.migration import fences, marks, rebuild
 from etcdlift.operations.migration.source import QuietPeriod
-from etcdlift.state.journal import RunRecord
-from etcdlift.steps import all_members
-from etcdlift.steps.all_members import MinorityMissing, StartEtcd, StopEtcd
-from etcdlift.steps.client_api import ClientConfig, point_back, point_clients
-from etcdlift.steps.downtime import ClientsDown, Downtime
-from etcdlift.steps.members import stop_all
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.served import history_begins
-from etcdlift.steps.stage_data import StageData
-from etcdlift.steps.swap_data import SwapData
+from etcdlift.run import all_members
+from etcdlift.run.all_members import MinorityMissing, StartEtcd, StopEtcd
+from etcdlift.run.client_api import ClientConfig, point_back, point_clients
+from etcdlift.run.downtime import ClientsDown, Downtime
+from etcdlift.run.members import stop_all
+from etcdlift.run.run import Change, Run
+from etcdlift.run.served import history_begins
+from etcdlift.run.stage_data import StageData
+from etcdlift.run.swap_data import SwapData
 
 _WAY_BACK = (
     "the cut-over is done, and the way back to v2 is `etcdlift rollback`, "

@@ -7,12 +7,12 @@ Nothing is deleted, so v2 is as it was once they are gone.
 from pydantic import Field
 
 from etcdlift.base import each, to_bytes
-from etcdlift.base.names import REPLACEMENT
 from etcdlift.cluster import pick, serves_v2
-from etcdlift.keyspace.policy import first_layout, read_policies
+from etcdlift.cluster.state.journal import MOST_PATHS, RunRecord
+from etcdlift.names import REPLACEMENT
+from etcdlift.operations.keyspace.policy import first_layout, read_policies
+from etcdlift.run.run import Change, Run
 from etcdlift.spec.migration import FENCE_OBJECT
-from etcdlift.state.journal import MOST_PATHS, RunRecord
-from etcdlift.steps.run import Change, Run
 
 _NAME = "etcdlift-fence"
 

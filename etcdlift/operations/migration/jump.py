@@ -14,14 +14,14 @@ from etcdlift.cluster.healthy import JUMP_ALARM
 from etcdlift.cluster.quorum import followers_first, require_ready
 from etcdlift.etcd import jump_seed
 from etcdlift.etcd.v3 import rpc
-from etcdlift.remote import files
-from etcdlift.runtime.wrappers import Manifest
-from etcdlift.steps.database_file import in_snap_dir, put_back
-from etcdlift.steps.member_restart import Restart, restart_member
-from etcdlift.steps.members import require_startable, start_member
-from etcdlift.steps.raft_snapshots import force_snapshots
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.scratch import restore_tool
+from etcdlift.hosts import files
+from etcdlift.hosts.runtime.wrappers import Manifest
+from etcdlift.run.database_file import in_snap_dir, put_back
+from etcdlift.run.member_restart import Restart, restart_member
+from etcdlift.run.members import require_startable, start_member
+from etcdlift.run.raft_snapshots import force_snapshots
+from etcdlift.run.run import Change, Run
+from etcdlift.run.scratch import restore_tool
 
 _MARGIN = 1000  # kept small, since a way back to v2 must make up for it by writes
 _ROUNDS = 3

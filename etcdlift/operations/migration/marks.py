@@ -6,7 +6,7 @@ no revision, and it is in exactly those snapshots that were taken after the cut-
 
 from etcdlift.cluster import Cluster, pick
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace import leases
+from etcdlift.operations.keyspace import leases
 
 _FIRST_ID = 0x6C3F << 47  # a tag beside those in `lease_ids`
 _LIFE = 100 * 365 * 86400  # seconds; etcd's clock overflows in the year 2262

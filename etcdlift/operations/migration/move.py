@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from etcdlift.base import LiftError, some
-from etcdlift.base.names import ancestors
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.clients import all_services
 from etcdlift.cluster.clock import ServerClock
+from etcdlift.cluster.state.journal import MOST_PATHS, Migration
 from etcdlift.cluster.waves import clients_of
 from etcdlift.etcd.v3 import V3, Status
-from etcdlift.keyspace.copier import Copier
-from etcdlift.keyspace.leases import generation_of, granted_for
-from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.policy import clamp
+from etcdlift.names import ancestors
+from etcdlift.operations.keyspace.copier import Copier
+from etcdlift.operations.keyspace.leases import generation_of, granted_for
+from etcdlift.operations.keyspace.ledger import Ledger
+from etcdlift.operations.keyspace.policy import clamp
 from etcdlift.operations.migration.source import QuietPeriod, Source
 from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.verification.expected import Expectations
+from etcdlift.operations.verification.verifier import Mismatch, Verifier
+from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
-from etcdlift.state.journal import MOST_PATHS, Migration
-from etcdlift.steps.run import Run
-from etcdlift.verification.expected import Expectations
-from etcdlift.verification.verifier import Mismatch, Verifier
 
 _SHORT_ROUND = 4  # seconds
 _CLOCK_LIFE = 15  # seconds for which a reading of a host's clock is used

@@ -3,12 +3,12 @@
 from itertools import chain
 
 from etcdlift.base import some, to_text
-from etcdlift.base.names import REPLACEMENT, is_utf8, spelled_out
-from etcdlift.base.path_set import EVERYTHING, PathSet
 from etcdlift.cluster import Cluster, Findings, serves_v2
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.policy import Fate, Policies, first_layout
+from etcdlift.names import REPLACEMENT, is_utf8, spelled_out
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.policy import Fate, Policies, first_layout
+from etcdlift.path_set import EVERYTHING, PathSet
 
 _CHECK = "utf-8"
 _WANTED: tuple[Fate, ...] = ("move", "leave", "unfit")

@@ -8,8 +8,8 @@ from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.findings import Finding
 from etcdlift.cluster.v2_traffic import Caller, Counters, callers, open_watches, read_counters
 from etcdlift.cluster.waves import clients_of
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.policy import Policies, read_policies
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.policy import Policies, read_policies
 
 R = TypeVar("R")
 CHECK = "v2-readers"

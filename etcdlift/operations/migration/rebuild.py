@@ -5,27 +5,27 @@ from contextlib import ExitStack
 from pathlib import Path
 from shlex import quote
 
-from etcdlift.backup.capture import capture, save_v3
-from etcdlift.backup.take import member_records
-from etcdlift.backup.workspace import workspace
 from etcdlift.base import AtRisk, LiftError, attempt_each, counted, each, require_proof
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.cluster.clock import ServerClock
+from etcdlift.cluster.state.journal import Migration, RunRecord, StoreDigest
 from etcdlift.cluster.write_counts import LoggedWrites
 from etcdlift.etcd import jump_seed, v2_store
 from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v3 import V3, Status, rpc
 from etcdlift.etcd.wal import WalReader
-from etcdlift.keyspace.leases import too_short_for
+from etcdlift.operations.backup.capture import capture, save_v3
+from etcdlift.operations.backup.take import member_records
+from etcdlift.operations.backup.workspace import workspace
+from etcdlift.operations.keyspace.leases import too_short_for
 from etcdlift.operations.migration.checks import count_lasting_keys
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.source import Source
+from etcdlift.operations.verification.audit import check_digest
+from etcdlift.run import all_members, stage_data, swap_data
+from etcdlift.run.run import Run
+from etcdlift.run.scratch import DB, dump_v2, scratch_etcd
 from etcdlift.spec.migration import FENCE
-from etcdlift.state.journal import Migration, RunRecord, StoreDigest
-from etcdlift.steps import all_members, stage_data, swap_data
-from etcdlift.steps.run import Run
-from etcdlift.steps.scratch import DB, dump_v2, scratch_etcd
-from etcdlift.verification.audit import check_digest
 
 KEY = "rebuild"
 _ONLINE = "use --strategy online, which keeps other clients' v3 keys"

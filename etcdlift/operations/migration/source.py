@@ -4,14 +4,14 @@ import time
 from copy import copy
 
 from etcdlift.base import LiftError, Refused, some
-from etcdlift.base.concurrency import together
 from etcdlift.cluster import Cluster
+from etcdlift.cluster.state.journal import Migration
+from etcdlift.concurrency import together
 from etcdlift.etcd.api import Api
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.policy import Policies
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.operations.migration.readers import Readers
-from etcdlift.state.journal import Migration
 
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
 _HELD = 2  # seconds in which the last copy and its check need no newer mark; a retry comes later

@@ -8,11 +8,10 @@ from etcdlift.cluster import Client, Cluster, FileEdit, Findings, Member, serves
 from etcdlift.cluster.checks import check_switches
 from etcdlift.cluster.endpoints import check_endpoints
 from etcdlift.cluster.member import V2V3, advice_to_serve_v2, emulates_v2
-from etcdlift.keyspace.kept import check_kept
-from etcdlift.keyspace.policy import Policies, read_policies
-from etcdlift.keyspace.unserved import missing_from_v3
-from etcdlift.operations.hops.hop import v2_may_go
-from etcdlift.operations.hops.member_upgrade import upgrades_in
+from etcdlift.cluster.state.journal import Migration
+from etcdlift.operations.keyspace.kept import check_kept
+from etcdlift.operations.keyspace.policy import Policies, read_policies
+from etcdlift.operations.keyspace.unserved import missing_from_v3
 from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_auth
 from etcdlift.operations.migration.readers import check_watchers
@@ -20,9 +19,10 @@ from etcdlift.operations.migration.revisions import Raising, plan_raising
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.migration.unowned import check_unowned
 from etcdlift.operations.migration.wave import Wave, check_wave, due_wave, run_to_end_first
+from etcdlift.operations.versions.hop import v2_may_go
+from etcdlift.operations.versions.member_upgrade import upgrades_in
+from etcdlift.run.client_state import check_client_apis
 from etcdlift.spec.migration import Strategy
-from etcdlift.state.journal import Migration
-from etcdlift.steps.client_state import check_client_apis
 
 _REPAIR = "`etcdlift reattach-ttls` gives its keys their TTLs back"
 _OR_SKIP = "if they are not wanted in v3, give their prefix the policy `skip` or `leave`"

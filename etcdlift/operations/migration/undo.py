@@ -8,23 +8,23 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from etcdlift.backup.losses import last_discardable_revision
 from etcdlift.base import AtRisk, Transient, attempt_each, printable, some
 from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2
+from etcdlift.cluster.state.journal import Migration
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Rejected, rpc
-from etcdlift.keyspace import leases
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.deletion import delete_from_v3
-from etcdlift.keyspace.kept import note_kept
-from etcdlift.keyspace.ledger import Ledger
-from etcdlift.keyspace.mirror import Mirror
-from etcdlift.keyspace.ownership import Ownership, lacking_in_v2
-from etcdlift.keyspace.policy import Policies, first_layout, policies_after
-from etcdlift.operations.hops.member_upgrade import upgrades_in
-from etcdlift.state.journal import Migration
-from etcdlift.steps.downtime import ClientsDown
-from etcdlift.steps.run import Change, Run
+from etcdlift.operations.backup.losses import last_discardable_revision
+from etcdlift.operations.keyspace import leases
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.deletion import delete_from_v3
+from etcdlift.operations.keyspace.kept import note_kept
+from etcdlift.operations.keyspace.ledger import Ledger
+from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.ownership import Ownership, lacking_in_v2
+from etcdlift.operations.keyspace.policy import Policies, first_layout, policies_after
+from etcdlift.operations.versions.member_upgrade import upgrades_in
+from etcdlift.run.downtime import ClientsDown
+from etcdlift.run.run import Change, Run
 
 
 class Copy(Change):

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from etcdlift.base import counted, each, printable
-from etcdlift.base.names import covers, spelled_out
-from etcdlift.base.scratch_db import open_scratch_db
 from etcdlift.cluster import Client, Findings
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.keyspace.policy import Fate
-from etcdlift.keyspace.prefixes import Prefixes, telling_names
-from etcdlift.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
+from etcdlift.names import covers, spelled_out
+from etcdlift.operations.keyspace.policy import Fate
+from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
+from etcdlift.operations.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
 from etcdlift.operations.migration.source import Source
+from etcdlift.scratch_db import open_scratch_db
 
 CHECK = "unowned"
 _MOST_NAMED = 200  # in --json

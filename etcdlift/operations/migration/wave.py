@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from etcdlift.base import some
 from etcdlift.cluster import Client, Cluster, Findings
 from etcdlift.cluster.application import Application
+from etcdlift.cluster.state.journal import Journal, Migration
 from etcdlift.cluster.waves import clients_of, wave_of
-from etcdlift.keyspace.policy import Policies
+from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.spec.migration import Strategy
-from etcdlift.state.journal import Journal, Migration
 
 _CHECK = "wave"
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from etcdlift.base import each, some
-from etcdlift.base.names import covers
-from etcdlift.base.path_set import EVERYTHING, PathSet
-from etcdlift.base.scratch_db import open_scratch_db
 from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.v2_traffic import open_watches
 from etcdlift.cluster.waves import uses_v3
-from etcdlift.keyspace.mirror import Stored
-from etcdlift.keyspace.policy import Fate
-from etcdlift.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
+from etcdlift.names import covers
+from etcdlift.operations.keyspace.mirror import Stored
+from etcdlift.operations.keyspace.policy import Fate
+from etcdlift.operations.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
 from etcdlift.operations.migration.readers import judge_unseen
 from etcdlift.operations.migration.source import Source
+from etcdlift.path_set import EVERYTHING, PathSet
+from etcdlift.scratch_db import open_scratch_db
 
 _DELETED: tuple[Fate, ...] = ("move", "skip", "directory")
 _LEAVE = "give that client's whole prefix the policy `leave`"

@@ -4,7 +4,7 @@ import time
 
 from etcdlift.base import counted
 from etcdlift.cluster import Cluster, Findings
-from etcdlift.keyspace.request_log import HEARTBEAT, RENEWAL_WAIT
+from etcdlift.operations.keyspace.request_log import HEARTBEAT, RENEWAL_WAIT
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.readers import Readers
 from etcdlift.operations.migration.source import Source

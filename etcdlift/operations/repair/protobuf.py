@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from etcdlift.base import each
 from etcdlift.cluster import Client, Cluster, FileEdit
 from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.state.journal import Migration
 from etcdlift.cluster.waves import wave_of
-from etcdlift.state.journal import Migration
-from etcdlift.steps.client_api import ClientConfig
-from etcdlift.steps.client_restart import RestartsClient, restart_client
-from etcdlift.steps.edit_files import follow_up
-from etcdlift.steps.run import Run
+from etcdlift.run.client_api import ClientConfig
+from etcdlift.run.client_restart import RestartsClient, restart_client
+from etcdlift.run.edit_files import follow_up
+from etcdlift.run.run import Run
 
 
 class StoreProtobuf(RestartsClient):

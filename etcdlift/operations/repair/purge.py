@@ -5,25 +5,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from etcdlift.base import AtRisk, LiftError, Refused, each, some, to_bytes
-from etcdlift.base.names import outermost
-from etcdlift.base.path_set import PathSet
 from etcdlift.cluster import Client, FileEdit, Findings, pick, serves_v2
 from etcdlift.cluster.access import V2Auth, read_v2_auth
 from etcdlift.cluster.member import advice_to_serve_v2, emulates_v2
+from etcdlift.cluster.state.journal import Journal, Migration
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import FIRST, PAST
-from etcdlift.keyspace.deletion import V2Deletion
-from etcdlift.keyspace.policy import Fate, Policies, read_policies
-from etcdlift.keyspace.unserved import stored_keys
+from etcdlift.names import outermost
+from etcdlift.operations.keyspace.deletion import V2Deletion
+from etcdlift.operations.keyspace.policy import Fate, Policies, read_policies
+from etcdlift.operations.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_removal, remove_v2_auth
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.repair.in_use import InUse
 from etcdlift.operations.repair.polling import Polling
+from etcdlift.operations.verification.audit import audit
+from etcdlift.path_set import PathSet
+from etcdlift.run.run import Change, Run
 from etcdlift.spec.migration import FENCE
-from etcdlift.state.journal import Journal, Migration
-from etcdlift.steps.run import Change, Run
-from etcdlift.verification.audit import audit
 
 _FATES: tuple[Fate, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
 _KEEP_OR_DROP = "give them the policy `leave` to keep them, or `skip` to have them deleted"

@@ -11,15 +11,15 @@ from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.client import Rule
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace.change_record import ChangeRecord
-from etcdlift.keyspace.copier import commit, guarded
-from etcdlift.keyspace.leases import LeaseBook, generation_of, lease_for
-from etcdlift.keyspace.mirror import Mirror, Row
-from etcdlift.keyspace.own_leases import Reading, record_writes
-from etcdlift.keyspace.policy import clamp, read_policies
-from etcdlift.keyspace.reconcile import Pair, Write, batched, read_pairs
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.copier import commit, guarded
+from etcdlift.operations.keyspace.leases import LeaseBook, generation_of, lease_for
+from etcdlift.operations.keyspace.mirror import Mirror, Row
+from etcdlift.operations.keyspace.own_leases import Reading, record_writes
+from etcdlift.operations.keyspace.policy import clamp, read_policies
+from etcdlift.operations.keyspace.reconcile import Pair, Write, batched, read_pairs
 from etcdlift.operations.repair.token_life import token_expiry
-from etcdlift.steps.run import Change
+from etcdlift.run.run import Change
 
 _ROUNDS = 8
 _CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20  # few, so that a rule's lease is still young at its last key

@@ -4,11 +4,11 @@ from etcdlift.base import LiftError
 from etcdlift.cluster import clients, differences
 from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.readiness import wait_for_clients
-from etcdlift.keyspace.stray_writes import stray_writes
+from etcdlift.operations.keyspace.stray_writes import stray_writes
 from etcdlift.operations.migration import fences, marks
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
-from etcdlift.steps.run import Run
+from etcdlift.run.run import Run
 
 
 def check_result(run: Run, move: Move | None) -> list[str]:

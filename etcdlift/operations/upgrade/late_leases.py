@@ -10,15 +10,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from etcdlift.base import Transient
-from etcdlift.base.ranges import includes
 from etcdlift.cluster.healthy import NEARLY_FULL, quota_of
 from etcdlift.etcd import lease_ids
 from etcdlift.etcd.v3 import rpc
-from etcdlift.keyspace import leases, own_leases
-from etcdlift.keyspace.copier import commit, guarded
-from etcdlift.keyspace.own_leases import Reading
-from etcdlift.keyspace.reconcile import Write, batched
-from etcdlift.steps.run import Change, Run
+from etcdlift.operations.keyspace import leases, own_leases
+from etcdlift.operations.keyspace.copier import commit, guarded
+from etcdlift.operations.keyspace.own_leases import Reading
+from etcdlift.operations.keyspace.reconcile import Write, batched
+from etcdlift.ranges import includes
+from etcdlift.run.run import Change, Run
 
 _ROUNDS = 4
 _CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20

@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from etcdlift.backup.checks import check_backups
 from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
 from etcdlift.cluster.restart_checks import check_restart
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
-from etcdlift.operations.hops import preview
-from etcdlift.operations.hops.checks import check_certificates, check_hosts, check_programs
-from etcdlift.operations.hops.planner import Hop
-from etcdlift.operations.hops.restart_before_hop import check_restarts
+from etcdlift.operations.backup.checks import check_backups
 from etcdlift.operations.migration import raw_names
 from etcdlift.operations.migration.survey import Survey, survey
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, leaves_v2, plan_purge, plan_unfencing
+from etcdlift.operations.versions import preview
+from etcdlift.operations.versions.checks import check_certificates, check_hosts, check_programs
+from etcdlift.operations.versions.planner import Hop
+from etcdlift.operations.versions.restart_before_hop import check_restarts
 from etcdlift.spec.migration import Strategy
-from etcdlift.state.journal import RunRecord
 
 
 @dataclass

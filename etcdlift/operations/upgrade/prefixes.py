@@ -8,9 +8,9 @@ from typing import Literal
 from etcdlift.base import LiftError, each, to_bytes
 from etcdlift.cluster import Cluster, Member
 from etcdlift.cluster.member import emulates_v2
+from etcdlift.cluster.state.journal import MOST_PATHS, Migration
 from etcdlift.etcd.v2 import V2
 from etcdlift.spec.migration import FENCE
-from etcdlift.state.journal import MOST_PATHS, Migration
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from etcdlift.cluster import Cluster, Findings, pick, serves_v2
 from etcdlift.cluster.access import read_v2_auth
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.gates import V2_GONE
-from etcdlift.operations.hops.planner import Hop
 from etcdlift.operations.migration.auth import check_removal
 from etcdlift.operations.migration.survey import Survey
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge, PurgeV2
-from etcdlift.state.journal import RunRecord
-from etcdlift.steps.run import Run
+from etcdlift.operations.versions.planner import Hop
+from etcdlift.run.run import Run
 
 
 @dataclass(frozen=True)

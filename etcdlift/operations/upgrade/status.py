@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from etcdlift.base import LiftError, attempt_each
 from etcdlift.cluster import Cluster, Member, probe
 from etcdlift.cluster.listed import listing_problems
+from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.state.lock import Holder, live_holder
 from etcdlift.operations.upgrade.prefixes import PrefixStatus, prefix_statuses
-from etcdlift.state.journal import Journal
-from etcdlift.state.lock import Holder, live_holder
 
 
 @dataclass(frozen=True)

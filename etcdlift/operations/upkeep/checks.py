@@ -10,9 +10,9 @@ from etcdlift.cluster.converge import awaiting_restart, require_same_identity
 from etcdlift.cluster.healthy import is_out_of_space
 from etcdlift.cluster.restart_checks import check_bound_units, check_edited_admission, check_restart
 from etcdlift.etcd.gates import corruption
-from etcdlift.runtime.launch import CLIENT_URLS, own_client_url
-from etcdlift.steps.members import require_startable
-from etcdlift.steps.run import Run
+from etcdlift.etcd.launch.launch import CLIENT_URLS, own_client_url
+from etcdlift.run.members import require_startable
+from etcdlift.run.run import Run
 
 _ABOUT_TO_EXPIRE = timedelta(hours=1)
 

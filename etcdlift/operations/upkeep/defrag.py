@@ -26,11 +26,11 @@ from etcdlift.operations.upkeep.checks import (
 from etcdlift.operations.upkeep.defrag_member import Defragment, require_room
 from etcdlift.operations.upkeep.restart import not_done
 from etcdlift.operations.upkeep.space import Space, measure, parse_size
-from etcdlift.steps.all_members import clear_stale_alarms
-from etcdlift.steps.database_file import LONGEST
-from etcdlift.steps.member_restart import ConfigureEtcd, restart_member
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.scratch import restore_tool
+from etcdlift.run.all_members import clear_stale_alarms
+from etcdlift.run.database_file import LONGEST
+from etcdlift.run.member_restart import ConfigureEtcd, restart_member
+from etcdlift.run.run import Change, Run
+from etcdlift.run.scratch import restore_tool
 
 _LITTLE = 1 << 20  # free bytes that even a new file may have
 

@@ -7,17 +7,17 @@ from etcdlift.cluster import Member, differences
 from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.healthy import require_healthy
 from etcdlift.cluster.quorum import require_ready
+from etcdlift.cluster.state.journal import StoreDigest
 from etcdlift.etcd.limits import format_size
 from etcdlift.etcd.v3 import Compacted, rpc
+from etcdlift.hosts import files
 from etcdlift.operations.upkeep.restart import RestartEtcd
 from etcdlift.operations.upkeep.space import measure
-from etcdlift.remote import files
-from etcdlift.state.journal import StoreDigest
-from etcdlift.steps.database_file import LONGEST, in_snap_dir, put_back
-from etcdlift.steps.member_restart import restart_member
-from etcdlift.steps.members import start_member
-from etcdlift.steps.run import Change, Run
-from etcdlift.steps.scratch import restore_tool
+from etcdlift.run.database_file import LONGEST, in_snap_dir, put_back
+from etcdlift.run.member_restart import restart_member
+from etcdlift.run.members import start_member
+from etcdlift.run.run import Change, Run
+from etcdlift.run.scratch import restore_tool
 
 _SPARE_ROOM = 64_000_000  # for the WAL's next segment
 _OLD, _WORK = "db.etcdlift-before-defrag", "db.etcdlift-defrag"

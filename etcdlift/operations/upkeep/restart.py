@@ -10,8 +10,8 @@ from etcdlift.operations.upkeep.checks import (
     require_restartable,
     require_valid_certificates,
 )
-from etcdlift.steps.member_restart import Restart, restart_member
-from etcdlift.steps.run import Change, Run
+from etcdlift.run.member_restart import Restart, restart_member
+from etcdlift.run.run import Change, Run
 
 
 class RestartEtcd(Restart):

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from etcdlift.base import Transient, to_bytes, to_text
-from etcdlift.base.names import covers
-from etcdlift.base.scratch_db import open_scratch_db, subtree
 from etcdlift.cluster import Cluster, Member
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.snap import newest_snap, stored_paths
 from etcdlift.etcd.v2 import Node
-from etcdlift.keyspace.change_record import hidden_roots
-from etcdlift.keyspace.policy import Policies
-from etcdlift.keyspace.prefixes import Prefixes, telling_names
-from etcdlift.keyspace.request_log import LOOK_BACK, SCHEMA, RequestLog
+from etcdlift.names import covers
+from etcdlift.operations.keyspace.change_record import hidden_roots
+from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
+from etcdlift.operations.keyspace.request_log import LOOK_BACK, SCHEMA, RequestLog
+from etcdlift.scratch_db import open_scratch_db, subtree
 
 _RECENT = 600  # seconds
 _TABLES = """

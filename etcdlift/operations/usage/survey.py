@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from etcdlift.base import LiftError, Refused, attempt_each
-from etcdlift.base.names import covers
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.member import emulates_v2
 from etcdlift.cluster.v2_traffic import Caller, Counters, callers, read_counters
-from etcdlift.keyspace.policy import Policies, first_layout
+from etcdlift.names import covers
+from etcdlift.operations.keyspace.policy import Policies, first_layout
 from etcdlift.operations.usage.census import Census, PrefixUse
 from etcdlift.spec.base import parse_duration
 

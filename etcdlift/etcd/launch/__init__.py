@@ -1,0 +1,1 @@
+"""How a host starts etcd: its programs, its settings and its folders."""

@@ -1,0 +1,3 @@
+"""Remote hosts: SSH logins, commands, files, services and tunnels."""
+
+from etcdlift.hosts.host import Host

@@ -1,0 +1,191 @@
+"""Files on a host: reading them, planning an edit, and replacing them atomically."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from shlex import quote
+
+from etcdlift.base import BadFile, Refused
+from etcdlift.hosts.host import CHUNK, Host
+from etcdlift.spec.formats.text_file import MAX_BYTES, decode
+
+Content = bytes | Path | Callable[[], Iterator[bytes]]  # a function starts afresh at each call
+
+_MISSING = 44
+_EMIT = f"""emit() {{ printf '%s ' "$1"; head -c {MAX_BYTES + 1} | base64 -w0; echo; }}
+file() {{ test -e "$1" || return 0
+  test ! -d "$1" && test -r "$1" || {{ echo "$1 is not a readable file" >&2; exit 1; }}
+  printf %s "$1" | emit path; emit file < "$1"; }}
+"""
+_LET_READ = "let the SSH account read it, or use sudo (`ssh.sudo`)"
+
+
+def exists(host: Host, path: str) -> bool:
+    result = host.run(_unless_missing(path), f"look for {path}", check=False)
+    if result.status not in (0, _MISSING):
+        raise Refused(f"could not look for {path}: {result.stderr}", host=host.name, advice=_LET_READ)
+    return result.ok
+
+
+def _unless_missing(path: str) -> str:
+    """Returns a script that exits if there is no such file. `test -e` fails on a forbidden folder too."""
+    return f"""said=$(stat -L -- {quote(path)} 2>&1) || case $said in
+*"No such file or directory" | *"Not a directory") exit {_MISSING};; *) echo "$said" >&2; exit 1;; esac"""
+
+
+def files_in(host: Host, folder: str) -> list[str] | None:
+    """Returns the paths of a directory's files and links to files, sorted. None if it is no directory."""
+    script = f"""test -d {quote(folder)} || exit {_MISSING}
+cd -- {quote(folder)} && ls >/dev/null || exit
+for name in * .*; do test ! -f "$name" || printf '%s\\0' "$name"; done"""
+    result = host.run(script, f"list {folder}", check=False)
+    if result.status == _MISSING:
+        return None
+    if not result.ok:
+        advice = "let the SSH user read it, or set `ssh.sudo`"
+        raise Refused(f"could not list {folder}: {result.stderr}", host=host.name, advice=advice)
+    names = result.stdout.decode(errors="replace").split("\0")[:-1]
+    return [f"{folder.rstrip('/')}/{name}" for name in sorted(names)]
+
+
+def read_if_present(host: Host, path: str) -> bytes | None:
+    """Returns a small file, such as a config or a certificate, or None if there is none."""
+    script = f"{_unless_missing(path)}; head -c {MAX_BYTES + 1} -- {quote(path)}"
+    result = host.run(script, f"read {path}", check=False)
+    if result.status == _MISSING:
+        return None
+    if not result.ok:
+        raise Refused(f"could not read {path}: {result.stderr}", host=host.name, advice=_LET_READ)
+    if len(result.stdout) > MAX_BYTES:
+        advice = "check that this is the right file, and shorten it"
+        raise Refused(f"{path} is larger than the limit of {MAX_BYTES} bytes", host=host.name, advice=advice)
+    return result.stdout
+
+
+def read(host: Host, path: str) -> bytes:
+    content = read_if_present(host, path)
+    if content is None:
+        advice = "put it there, or correct its path in etcd's config or the cluster file"
+        raise Refused(f"there is no file {path}", host=host.name, advice=advice)
+    return content
+
+
+def read_text(host: Host, path: str) -> str:
+    """Returns a UTF-8 file, with its line ends and any byte order mark."""
+    content = read(host, path)
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        advice = "save the file as UTF-8"
+        raise BadFile(f"{host.name}:{path}", line, "this is not UTF-8 text", advice=advice) from None
+
+
+def write(
+    host: Host,
+    path: str,
+    content: Content,
+    *,
+    mode: int = 0o600,
+    like: str | None = None,
+    aside: str | None = None,
+    twin: str | None = None,
+) -> None:
+    """Replaces a file whole or not at all, following a symbolic link.
+
+    Owner, mode, ACL and SELinux label come from the old file, else from the file `like`; with neither,
+    it gets `mode`. The old file stays as `aside`, unless that exists already.
+    Nothing is sent if the file `twin` on the host turns out to have this very content.
+    """
+    digest = hashlib.sha256()
+    for piece in pieces(content):
+        digest.update(piece)
+    script = _replacing(path, f"'{digest.hexdigest()}  -'", mode, like, aside)
+    if not (twin and host.change(f"exec < {quote(twin)}; {script}", f"write {path}", check=False).ok):
+        host.change(script, f"write {path}", stdin=pieces(content))
+
+
+def copy(
+    host: Host,
+    source: str,
+    path: str,
+    *,
+    mode: int = 0o600,
+    like: str | None = None,
+    aside: str | None = None,
+) -> None:
+    """Does what `write` does, with the content of another file on the host."""
+    script = _replacing(path, f'"$(sha256sum < {quote(source)})"', mode, like, aside)
+    host.change(f"exec < {quote(source)}; {script}", f"copy {source} to {path}")
+
+
+def _replacing(path: str, checksum: str, mode: int, like: str | None, aside: str | None) -> str:
+    """Returns a script that replaces the file with stdin. `checksum` is sha256sum's output, quoted."""
+    return f"""set -e
+mkdir -p -- "$(dirname -- {quote(path)})"
+file=$(readlink -f -- {quote(path)}); new="$file.etcdlift-new"; model=$file
+test -e "$model" || model={quote(like or "")}
+trap 'rm -f -- "$new"' EXIT
+rm -f -- "$new"; (umask 077; cat > "$new")
+test "$(sha256sum < "$new")" = {checksum} || {{ echo "it arrived incomplete" >&2; exit 1; }}
+if test -e "$model"; then
+  cp -aL --attributes-only -- "$model" "$new"; chown --reference="$model" -- "$new"; touch -- "$new"
+  label=$(stat -Lc %C -- "$model" 2>/dev/null) || label=
+  test -z "$label" || test "$label" = "$(stat -c %C -- "$new")" || chcon "$label" -- "$new"
+else chmod {mode:o} -- "$new"; fi
+aside={quote(aside or "")}
+if test -n "$aside" && test -e "$file" && ! test -e "$aside"; then
+  ln -- "$file" "$aside" 2>/dev/null || {{ cp -a -- "$file" "$aside.part"; mv -- "$aside.part" "$aside"; }}
+fi
+sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
+"""
+
+
+def pieces(content: Content) -> Iterator[bytes]:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK), b"")
+    else:
+        yield from [content] if isinstance(content, bytes) else content()
+
+
+def free_bytes(host: Host, path: str) -> int:
+    """Returns the free space on the file system that holds `path`, or would hold it."""
+    script = f'p={quote(path)}; until test -e "$p"; do p=$(dirname -- "$p"); done; stat -fc "%a %S" -- "$p"'
+    blocks, size = host.run(script, f"measure the free space at {path}").text.split()
+    return int(blocks) * int(size)
+
+
+class Answer:
+    """Runs one script, and holds what it piped to `emit TAG` and the files that it named with `file PATH`."""
+
+    def __init__(self, host: Host, script: str, what: str) -> None:
+        self._fields: dict[str, str] = {}
+        self.files: dict[str, str] = {}
+        for line in host.run(_EMIT + script, what).text.splitlines():
+            tag, _, encoded = line.partition(" ")
+            content = base64.b64decode(encoded)
+            if tag == "file":
+                self.files[self["path"]] = decode(content, f"{host.name}:{self['path']}")
+            else:
+                self._fields[tag] = content.decode(errors="replace").removesuffix("\n")
+
+    def __getitem__(self, tag: str) -> str:
+        return self._fields.get(tag, "")
+
+
+def read_files(host: Host, paths: Iterable[str]) -> dict[str, str]:
+    """Returns the text of those files that exist, by path."""
+    script = "".join(f"file {quote(path)}\n" for path in paths)
+    return Answer(host, script, "read the config").files if script else {}
+
+
+@dataclass(frozen=True)
+class FileEdit:
+    host: Host
+    path: str
+    old: str | None = field(repr=False)  # None for a file to create
+    new: str = field(repr=False)
+    notes: tuple[str, ...] = ()

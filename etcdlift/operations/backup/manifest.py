@@ -1,0 +1,86 @@
+"""A backup's manifest: where and when it was taken, what it holds, and its files' checksums."""
+
+import hashlib
+import time
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from etcdlift.cluster.state.journal import Journal, Migration
+from etcdlift.run.stage_data import MemberRecord
+
+NAME = "manifest.json"
+FORMAT = 3  # 2 added encryption, and 3 `doubts` and `lacks`
+
+
+class StoredFile(BaseModel):
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "StoredFile":
+        with path.open("rb") as file:
+            return cls(size=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class Manifest(BaseModel):
+    id: str
+    cluster: str
+    cluster_id: str
+    # These three are the journal's at that time. The first release recorded none of them.
+    identity: str = ""
+    cluster_ids: list[str] = Field(default_factory=list)
+    hosts: list[str] = Field(default_factory=list)
+    created: float = Field(default_factory=time.time)
+    reason: str = ""
+    release: str
+    source: str  # the host whose data this is
+    members: dict[str, MemberRecord]  # by host
+    raft_index: int = 0
+    v2_index: int | None  # the backup holds at least this much; None where v2 was not served
+    v3_revision: int  # likewise
+    v3_keys: int  # at that revision
+    alarms: list[str] = Field(default_factory=list)  # which an etcd that starts on this data has too
+    doubts: dict[str, str] = Field(
+        default_factory=dict
+    )  # by kind, why this may not be the cluster's true data
+    lacks: list[str] = Field(default_factory=list)  # for each host whose configs are missing, why
+    migration: Migration | None
+    client_configs: dict[str, str] = Field(default_factory=dict)  # path by host
+    recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
+    # As they are stored. A checksum of the plain text would let a secret in a known config be guessed.
+    files: dict[str, StoredFile] = Field(default_factory=dict)
+
+    @property
+    def marks(self) -> list[str]:
+        """Why the backup is not to be trusted. A marked backup is never `latest`, and pushes no other out."""
+        alarm = ["etcd has raised a CORRUPT alarm"] if "CORRUPT" in self.alarms else []
+        return [*alarm, *self.doubts.values()]
+
+    @property
+    def known_ids(self) -> list[str]:
+        """The cluster id of then, and the first one, which a member has again when it starts empty."""
+        return [self.cluster_id, *self.cluster_ids[:1]]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    def give_identity_to(self, journal: Journal) -> None:
+        """Makes a journal that has no identity that of the cluster whose backup this is."""
+        journal.identity = self.identity
+        journal.cluster_ids = list(dict.fromkeys([*self.cluster_ids, self.cluster_id, *journal.cluster_ids]))
+
+    @property
+    def moved(self) -> Migration | None:
+        """The last wave that had been cut over."""
+        return self.migration and self.migration.last_cut_over
+
+    @property
+    def origin(self) -> str:
+        members = (f"{host} ({', '.join(record.peer_urls)})" for host, record in self.members.items())
+        return f"taken of etcd cluster {self.cluster_id} on {', '.join(members) or self.source}"
+
+    @property
+    def when(self) -> str:
+        return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.created))

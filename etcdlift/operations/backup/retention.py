@@ -1,0 +1,91 @@
+"""Which backups to delete after a new one has been proven."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+
+from etcdlift.base import AtRisk, Release, require_proof
+from etcdlift.cluster import Cluster
+from etcdlift.cluster.state.journal import Migration
+from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue, read_catalogue
+from etcdlift.operations.backup.manifest import Manifest
+from etcdlift.operations.backup.store import BackupStore
+from etcdlift.proof import NotProved
+from etcdlift.spec.cluster import BackupSpec
+
+
+def expired(
+    created: Mapping[str, float], policy: BackupSpec, needed: Collection[str], now: float
+) -> list[str]:
+    """Returns the backups that the policy lets go, by their recorded times. The newest always stays."""
+    newest_first = sorted(created, key=lambda backup: -created[backup])
+    surplus = newest_first[policy.keep :] if policy.keep else []
+    too_old = [backup for backup in created if policy.max_age and now - created[backup] > policy.max_age]
+    spare = {*surplus, *too_old}.difference(needed)
+    return [backup for backup in newest_first[1:] if backup in spare]
+
+
+def unwanted(
+    own: Mapping[str, Manifest], policy: BackupSpec, needed: Collection[str], now: float
+) -> list[str]:
+    """Returns the backups to delete. Marked ones expire too, but take no good backup's place."""
+    created = {backup: manifest.created for backup, manifest in own.items()}
+    good = {backup: created[backup] for backup, manifest in own.items() if not manifest.marks}
+    marked = [backup for backup in expired(created, policy, needed, now) if backup not in good]
+    return [*expired(good, policy, needed, now), *marked]
+
+
+def ways_back(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
+    """Returns, by id, why a backup is the way back from a cut-over, a purge or the last hop.
+
+    `own` is oldest first. This goes by the manifests, since the journal forgets old runs.
+    """
+    if not own:
+        return {}
+    kept: dict[str, str] = {}
+    series = Release.parse(list(own.values())[-1].release).series
+    of_runs = {backup: manifest for backup, manifest in own.items() if manifest.reason.startswith("before ")}
+    if older := [b for b, manifest in of_runs.items() if Release.parse(manifest.release).series < series]:
+        kept[older[-1]] = "the way back from the last hop"
+    # By how many waves had been cut over, the last backup from before an upgrade.
+    upgrades = {
+        m.moved.number if m.moved else 0: b for b, m in of_runs.items() if m.reason == "before upgrade"
+    }
+    waves = migration.waves if migration else []
+    for wave in waves:
+        if wave.cut_over_at and (backup := upgrades.get(wave.number - 1)):
+            kept[backup] = f"the way back from {f'wave {wave.number}' if wave.previous else 'the cut-over'}"
+    if any(wave.v2_removed for wave in waves):
+        purges = (backup for backup, manifest in of_runs.items() if manifest.reason == "before purge-v2")
+        kept |= dict.fromkeys(purges, "holds what purge-v2 deleted")
+    return kept
+
+
+def prune(cluster: Cluster, newest: str, needed: Collection[str]) -> list[str]:
+    """Deletes this cluster's expired backups but the needed ones, and returns their ids.
+
+    `newest` is the backup that has just been proven.
+    """
+    policy = cluster.spec.backup
+    if not (policy.keep or policy.max_age):
+        return []
+    store, catalogue = BackupStore.of(cluster), read_catalogue(cluster)
+    own, deleted = catalogue.own, []
+    kept = {newest, *needed, *ways_back(own, cluster.journal.migration)}
+    for backup in unwanted(own, policy, kept, time.time()):
+        cluster.safe_points.check()
+        try:
+            require_proof(f"delete the backup {backup}", partial(at_risk, store, catalogue, backup, newest))
+        except NotProved as refusal:
+            cluster.observer.say(f"Retention {refusal.what}")
+            continue
+        store.delete(backup)
+        deleted.append(backup)
+    return deleted
+
+
+def at_risk(store: BackupStore, catalogue: Catalogue, backup: str, newest: str) -> Iterator[AtRisk]:
+    """Reads the manifests again: the backup must be this cluster's, and the newest must still be there."""
+    for name in (backup, newest):
+        if (owner := catalogue.owner(store.manifest(name))) != "this":
+            yield AtRisk(f"{name} is {OWNER_WORDS[owner]}", advice="see `etcdlift backup --list`")

@@ -1,0 +1,199 @@
+"""Reads the leases that etcdlift has granted: which are late, and which a client has taken over.
+
+An election starts every lease again, and so does a client's keep-alive. Neither leaves an event.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from etcdlift.base import LiftError, attempt_each
+from etcdlift.cluster import Cluster, Member, pick
+from etcdlift.cluster.clock import ServerClock
+from etcdlift.cluster.state.journal import Journal
+from etcdlift.etcd import lease_ids
+from etcdlift.etcd.v3 import Compacted, Rejected, rpc
+from etcdlift.operations.keyspace.leases import generation_of
+from etcdlift.ranges import includes, merged
+
+_LONGEST_AGO = 10 * 365 * 86400  # seconds; no lease of ours was granted earlier
+_SAME_MOMENT = 3  # seconds; etcd tells a lease's life in whole ones
+_MANY = 4
+_KEYS_AT_ONCE = 1000
+_KEEP_ALIVES = re.compile(r'^grpc_server_started_total\{[^}]*"LeaseKeepAlive"[^}]*\} [1-9]', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Lease:
+    id: int
+    granted: int  # seconds
+    ends: float  # by etcd's clock, and up to a second early
+
+    @property
+    def deadline(self) -> float:
+        return lease_ids.deadline_of(self.id)
+
+    @property
+    def started(self) -> float:
+        """When it last started: at its grant, an election or a keep-alive."""
+        return self.ends - self.granted
+
+
+_WithKeys = tuple[Lease, list[bytes]]
+
+
+def is_late(lease: int, granted: int, left: int, now: float) -> bool:
+    """Returns whether the lease is one of ours, and will now outlast its deadline.
+
+    etcd may give a client an id with our tag. Only ours also has a deadline that fits its TTL.
+    """
+    deadline = lease_ids.deadline_of(lease)
+    ours = lease_ids.has_deadline(lease) and now - _LONGEST_AGO < deadline - granted < now + 1
+    margin = max(2, granted / 100) if lease_ids.is_by_rule(lease) else 1
+    return ours and now + left > deadline + margin
+
+
+def kept_alive(late: Sequence[Lease], generation: int) -> set[int]:
+    """Returns those of the late leases that have started again with no election to explain it."""
+    older = [lease for lease in late if not lease_ids.is_of_generation(lease.id, generation)]
+    election = min((lease.started for lease in older), default=0)
+    explained = {lease.id for lease in older if lease.started <= election + _SAME_MOMENT}
+    return {lease.id for lease in late} - explained
+
+
+def in_doubt(late: Sequence[Lease], now: float) -> set[int]:
+    """Returns the late leases that a keep-alive explains as well as an election does.
+
+    An election shows in many leases that started together, or in one that has half run out since.
+    """
+    first = min((lease.started for lease in late), default=0)
+    together = [lease for lease in late if lease.started <= first + _SAME_MOMENT]
+    if len(together) >= _MANY or any(lease.ends - now < lease.granted / 2 for lease in together):
+        return set()
+    return {lease.id for lease in together}
+
+
+def may_exist(journal: Journal) -> bool:
+    """Returns whether a migration or `reattach-ttls` has run on this cluster."""
+    return bool(journal.moved_waves or journal.leases.revisions or journal.leases.writing_after is not None)
+
+
+def serve_keep_alives(members: Sequence[Member]) -> bool:
+    """Returns whether any client has kept any lease alive since these members started."""
+    texts = attempt_each(lambda member: member.api.v2.get_text("/metrics"), members)
+    return any(not isinstance(text, LiftError) and _KEEP_ALIVES.search(text) for text in texts)
+
+
+class Reading:
+    """Our leases as the leader has them now."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        leader = pick(cluster.members, leader=True)
+        self.v3 = leader.api.v3
+        self.clock = ServerClock(leader.host)
+        self.generation = generation_of(self.v3.status())
+        self._cluster = cluster
+        self.ids = sorted(filter(lease_ids.has_deadline, self.v3.lease_ids()))
+        self.late = list(self._read_late())
+        self.kept_alive = kept_alive(self.late, self.generation)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether there has been no election since the reading began."""
+        return generation_of(self.v3.status()) == self.generation
+
+    def due(self) -> Iterator[tuple[Lease, list[Any]]]:
+        """Yields each late lease that no client has taken over, with its key-values. The soonest is first."""
+        journal = self._cluster.journal
+        taken = self.kept_alive.union(journal.leases.taken_over)
+        late = sorted((lease for lease in self.late if lease.id not in taken), key=lambda one: one.deadline)
+        for group in _grouped(zip(late, self._keys_on(late), strict=True)):
+            keys = [key for _, own in group for key in own]
+            found = self.v3.get_each(keys, 0, self._cluster.limits.txn_ops)
+            for lease, own in group:
+                kvs = [kv for kv in islice(found, len(own)) if kv is not None and kv.lease == lease.id]
+                if kvs and all(_wrote(journal, kv.mod_revision) for kv in kvs):
+                    yield lease, kvs
+            self._cluster.tick()
+
+    def begin_writing(self) -> None:
+        """Saves the present revision, so that a later run finds the writes that a kill left unrecorded."""
+        self.recover_revisions()
+        self._cluster.journal.leases.writing_after = self.v3.revision()
+        self._cluster.copies.save(self._cluster.journal)
+
+    def recover_revisions(self) -> None:
+        """Adds to the journal the writes that a killed run did not record, if etcd still has them."""
+        record = self._cluster.journal.leases
+        if record.writing_after is None:
+            return
+        with suppress(Compacted):
+            events = self.v3.history(record.writing_after, self.v3.revision(), previous=True)
+            record_writes(self._cluster.journal, [pair for event in events if (pair := _if_ours(event))])
+        record.writing_after = None
+
+    def _read_late(self) -> Iterator[Lease]:
+        ids = iter(self.ids)
+        while batch := list(islice(ids, 32)):
+            now = self.clock.now()
+            for lease, reply in zip(batch, self.v3.leases_left(batch), strict=True):
+                if reply and is_late(lease, reply.grantedTTL, reply.TTL, now):
+                    yield Lease(lease, reply.grantedTTL, now + reply.TTL)
+
+    def _keys_on(self, leases: Iterable[Lease]) -> Iterator[list[bytes]]:
+        requests = (rpc.LeaseTimeToLiveRequest(ID=lease.id, keys=True) for lease in leases)
+        for reply in self.v3.pipeline_or_rejection("LeaseTimeToLive", requests, 8):
+            if isinstance(reply, Rejected) and "not found" not in reply.what:
+                raise reply
+            yield [] if isinstance(reply, Rejected) else sorted(reply.keys)
+
+
+def _grouped(leases: Iterable[_WithKeys]) -> Iterator[list[_WithKeys]]:
+    """Yields groups of leases whose keys are read together, since most leases have only a few."""
+    group: list[_WithKeys] = []
+    keys = 0
+    for lease, own in leases:
+        group.append((lease, own))
+        keys += len(own)
+        if keys >= _KEYS_AT_ONCE:
+            yield group
+            group = []
+            keys = 0
+    yield group
+
+
+def record_writes(journal: Journal, writes: Sequence[tuple[int, int]]) -> None:
+    """Notes puts that only changed a lease. Each is the key's revision before it, and its own revision.
+
+    A key that a wave's copy wrote last stays that copy's own. With 0 for the first, it is no wave's.
+    """
+    for wave in journal.moved_waves:
+        own: set[int] = set()
+        for before, revision in writes:
+            if before in own or includes(wave.revisions, before):
+                own.add(revision)
+        wave.revisions = merged([*wave.revisions, *((revision, revision) for revision in own)])
+    added = {(revision, revision) for _, revision in writes}
+    journal.leases.revisions = merged([*journal.leases.revisions, *added])
+
+
+def _if_ours(event: Any) -> tuple[int, int] | None:
+    old = event.prev_kv
+    new = event.kv
+    if not old.version or old.value != new.value:
+        return None
+    if lease_ids.share_a_deadline(old.lease, new.lease):
+        return old.mod_revision, new.mod_revision
+    attached = not old.lease and lease_ids.has_deadline(new.lease)
+    return (0, new.mod_revision) if attached else None
+
+
+def _wrote(journal: Journal, revision: int) -> bool:
+    for wave in journal.moved_waves:
+        rebuilt = wave.strategy == "rebuild" and wave.seal and revision <= wave.seal.revision
+        if rebuilt or includes(wave.revisions, revision):
+            return True
+    return includes(journal.leases.revisions, revision)

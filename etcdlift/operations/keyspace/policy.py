@@ -1,0 +1,236 @@
+"""What becomes of each v2 key: its policy, its v3 form, and the TTL rule that covers it."""
+
+import base64
+import binascii
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from etcdlift.base import LiftError, Refused, to_bytes
+from etcdlift.cluster import Cluster
+from etcdlift.cluster.application import Application
+from etcdlift.cluster.client import Layout, Rule
+from etcdlift.cluster.state.journal import Migration
+from etcdlift.cluster.waves import clients_moved_by
+from etcdlift.names import covers
+from etcdlift.path_set import PathSet, common
+from etcdlift.spec.migration import FENCES, MigrationSpec, Policy, PrefixPolicy, TtlRule
+
+T = TypeVar("T")
+Fate = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
+_COPY = PrefixPolicy(prefix="/", policy="copy")
+_VAULT = PrefixPolicy(prefix="/", policy="transform", transform="vault")
+
+
+class Form(NamedTuple):
+    fate: Fate
+    key: bytes | None = None
+    value: bytes | None = None
+
+
+def clamp(rule: TtlRule) -> int:
+    """Returns the rule's TTL within its bounds, in whole seconds. Never 0, for which etcd picks a TTL."""
+    return max(1, math.ceil(min(max(rule.ttl, rule.floor), rule.ceiling or math.inf)))
+
+
+def segments(path: str) -> list[str]:
+    return [segment for segment in path.split("/") if segment]
+
+
+class _FirstMatch(Generic[T]):
+    def __init__(self, choices: Sequence[tuple[str, T]]) -> None:
+        self._values = [value for _, value in choices]
+        patterns = (
+            "".join("/[^/]+" if part == "*" else re.escape(f"/{part}") for part in segments(prefix))
+            for prefix, _ in choices
+        )
+        self._pattern = re.compile("|".join(rf"({pattern})(?:/|\Z)" for pattern in patterns) or "(?!)")
+
+    def of(self, path: str) -> T | None:
+        match = self._pattern.match(path)
+        return self._values[match.lastindex - 1] if match and match.lastindex else None
+
+
+def _longest_first(choices: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
+    return sorted(choices, key=lambda choice: (-len(segments(choice[0])), choice[0].count("*")))
+
+
+def _only_within(
+    scope: PathSet, prefixes: Sequence[PrefixPolicy], elsewhere: Policy = "leave"
+) -> Iterator[PrefixPolicy]:
+    """Yields the policies in their order, cut down to `scope`, with `elsewhere` for all other paths."""
+    for part, inside in scope.complete:
+        if inside:
+            for entry in (*prefixes, _COPY):
+                if prefix := common(part, entry.prefix):
+                    yield entry.model_copy(update={"prefix": prefix})
+        else:
+            yield PrefixPolicy(prefix=part, policy=elsewhere)
+        if part == "/":
+            return
+
+
+class Policies:
+    def __init__(self, layout: Layout, spec: MigrationSpec, scope: PathSet | None = None) -> None:
+        """With a wave's `scope`, every path outside it has the policy `leave`."""
+        self._layout, self._spec = layout, spec
+        # What the user keeps out of the move stays out, whatever the profile says of paths inside it.
+        kept_out = _FirstMatch([(p.prefix, p) for p in spec.prefixes if p.policy in ("skip", "leave")])
+        entries = _longest_first([(p.prefix, p) for p in spec.prefixes if kept_out.of(p.prefix)])
+        others = (p for p in (*spec.prefixes, *layout.prefixes) if not kept_out.of(p.prefix))
+        entries += _longest_first([(p.prefix, p) for p in others])
+        self._set_prefixes(entry for _, entry in entries)
+        if scope is not None and ~scope:
+            self._set_prefixes(_only_within(scope, self.prefixes))
+        rules = {rule.spec.prefix: rule for rule in layout.rules}
+        rules |= {rule.prefix: Rule(rule, "the cluster file", rule.ttl) for rule in spec.ttl_rules}
+        self.rules = list(rules.values())
+        self._rules = _FirstMatch(_longest_first(list(rules.items())))
+
+    def _set_prefixes(self, prefixes: Iterable[PrefixPolicy]) -> None:
+        self.prefixes = list(prefixes)  # the first that covers a path holds
+        self._prefixes = _FirstMatch([(entry.prefix, entry) for entry in self.prefixes])
+        self.left = [entry.prefix for entry in self.prefixes if entry.policy == "leave"]
+
+    def within(self, scope: PathSet, elsewhere: Policy = "leave") -> "Policies":
+        """Returns these policies for the paths in `scope`, and the policy `elsewhere` for all others."""
+        narrowed = copy(self)
+        if ~scope:
+            narrowed._set_prefixes(_only_within(scope, self.prefixes, elsewhere))
+        return narrowed
+
+    def as_named_by(self, wave: Migration) -> "Policies":
+        """Returns policies that move every path, to the v3 name and value that this wave gave it."""
+        if wave.transformed is None:  # an older journal lacks it, so the cluster file has to tell
+            moving = [entry for entry in self._spec.prefixes if entry.policy not in ("skip", "leave")]
+            layout = Layout(tuple(entry for entry in self._layout.prefixes if entry.policy != "skip"))
+            in_file = Policies(layout, self._spec.model_copy(update={"prefixes": moving}))
+            transformed = in_file.with_policy("transform")
+        else:
+            transformed = PathSet(wave.transformed)
+        named = copy(self)
+        named._set_prefixes(_only_within(transformed, [_VAULT], "copy"))
+        return named
+
+    def as_moved_by(self, wave: Migration) -> "Policies":
+        """Returns the policies that the journal records for this wave. The TTL rules are today's."""
+        not_skipped = ~PathSet(wave.skipped)
+        if wave.clients is None:  # the first release recorded neither the clients nor what was skipped
+            not_skipped &= ~self.with_policy("skip")
+        return self.as_named_by(wave).within(not_skipped, "skip").within(wave.scope)
+
+    def with_policy(self, policy: Policy) -> PathSet:
+        return PathSet((entry.prefix, entry.policy == policy) for entry in self.prefixes)
+
+    def policy(self, path: str) -> PrefixPolicy:
+        return self._prefixes.of(path) or _COPY
+
+    def rule(self, path: str) -> Rule | None:
+        return self._rules.of(path)
+
+    def form(self, path: str, value: str | None) -> Form:
+        entry = self.policy(path)
+        if entry.policy == "skip" or entry.policy == "leave":
+            return Form(entry.policy)
+        if value is None or value in FENCES:
+            return Form("directory" if value is None else "fence")
+        return _vault(path, value) if entry.transform else Form("move", to_bytes(path), to_bytes(value))
+
+    def holds_left(self, path: str) -> bool:
+        """Returns whether anything at or under `path` may stay on v2."""
+        return self.policy(path).policy == "leave" or any(
+            all(wanted in ("*", part) for wanted, part in zip(segments(left), segments(path), strict=False))
+            and len(segments(left)) > len(segments(path))
+            for left in self.left
+        )
+
+    def root_of(self, path: str) -> str | None:
+        """Returns the outermost directory above a moved key in which nothing stays on v2."""
+        end = path.find("/", 1)
+        while end > 0 and self.left and self.holds_left(path[:end]):
+            end = path.find("/", end + 1)
+        return path[:end] if end > 0 else None
+
+
+def _vault(path: str, value: str) -> Form:
+    """Returns the v3 form. Vault's v2 backend puts `.` before an entry's name and `_` before a lock's."""
+    folder, _, name = path.rpartition("/")
+    if not name.startswith("."):
+        return Form("skip" if folder.rpartition("/")[2].startswith("_") else "unfit")
+    try:
+        return Form("move", to_bytes(f"{folder}/{name[1:]}"), base64.b64decode(value, validate=True))
+    except (binascii.Error, ValueError):
+        return Form("unfit")
+
+
+def first_layout(applications: Iterable[Application]) -> Layout:
+    """Goes by each application's first readable client, or else its defaults: a host may be down."""
+
+    def of(application: Application) -> Layout:
+        for client in application.clients:
+            with suppress(LiftError):
+                return application.profile.layout(client.config())
+        return application.profile.layout(None)
+
+    return _joined(list(map(of, applications)))
+
+
+def read_policies(cluster: Cluster) -> Policies:
+    """Returns the policies of the cluster file and the clients' configs. Raises Refused if those disagree."""
+    spec = cluster.spec.migration
+    return Policies(
+        _joined([_agreed_layout(application, spec) for application in cluster.applications]), spec
+    )
+
+
+def policies_after(cluster: Cluster, wave: Migration) -> Policies:
+    """Returns the policies by which a wave is judged after its cut-over.
+
+    They are the journal's, apart from the prefixes that the operator has taken out of the wave since.
+    """
+    policies = Policies(first_layout(cluster.applications), cluster.spec.migration).as_moved_by(wave)
+    for entry in taken_out_of(cluster, wave):
+        policies = policies.within(~PathSet([(entry.prefix, True)]), entry.policy)
+    return policies
+
+
+def taken_out_of(cluster: Cluster, wave: Migration) -> list[PrefixPolicy]:
+    """Returns the cluster file's `leave` and `skip` entries for paths that were part of the wave.
+
+    One that covers a prefix of the wave's own clients is left out, since those use v3 whatever it says.
+    """
+    moved = wave.scope & ~PathSet(wave.skipped)
+    staying = (entry for entry in cluster.spec.migration.prefixes if entry.policy in ("skip", "leave"))
+    entries = [entry for entry in staying if moved & PathSet([(entry.prefix, True)])]
+    in_use: list[str] = []
+    for client in clients_moved_by(wave, cluster) if entries else ():
+        with suppress(LiftError):  # its host may be down
+            in_use += client.owned_prefixes()
+    return [entry for entry in entries if not any(covers(entry.prefix, prefix) for prefix in in_use)]
+
+
+def _joined(layouts: Sequence[Layout]) -> Layout:
+    prefixes = dict.fromkeys(entry for layout in layouts for entry in layout.prefixes)
+    return Layout(tuple(prefixes), tuple(rule for layout in layouts for rule in layout.rules))
+
+
+def _agreed_layout(application: Application, spec: MigrationSpec) -> Layout:
+    configs = {client.name: client.config() for client in application.clients} or {"": None}
+    (first, layout), *others = ((host, application.profile.layout(c)) for host, c in configs.items())
+    for host, other in others:
+        if differing := sorted(_terms(Policies(other, spec)) ^ _terms(Policies(layout, spec))):
+            raise Refused(
+                f"its config and {first}'s disagree: {', '.join(differing)}",
+                host=host,
+                advice="make them agree, or settle it under `migration` in the cluster file; "
+                "list different applications under `applications`",
+            )
+    return layout
+
+
+def _terms(policies: Policies) -> set[str]:
+    rules = {f"{rule.spec.prefix} lives {clamp(rule.spec)} s" for rule in policies.rules}
+    return rules | {f"{entry.policy} {entry.prefix}" for entry in policies.prefixes}

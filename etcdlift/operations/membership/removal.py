@@ -1,0 +1,205 @@
+"""Takes a member out of the cluster for good, whether it is dead or alive."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from etcdlift.base import LiftError, Refused, attempt_each, keep_trying, some
+from etcdlift.cluster import Client, Findings, Member, pick
+from etcdlift.cluster.healthy import require_links, require_one_cluster
+from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_ready
+from etcdlift.cluster.state.copies import JournalCopies
+from etcdlift.etcd import member_list
+from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.v3 import Status
+from etcdlift.operations.membership.cluster_file import unlist_host
+from etcdlift.operations.membership.endpoints import Departure, UrlEdit, plan_url_edit, settings_left_dead
+from etcdlift.operations.membership.install import InstallEtcd
+from etcdlift.operations.membership.join import JoinMember, read_member_list
+from etcdlift.operations.membership.leaver import entry_of, is_needed_to_vote, require_quorum_after
+from etcdlift.operations.membership.odd_member import check_leaver, has_corrupt_alarm
+from etcdlift.operations.membership.replace import RemoveMember
+from etcdlift.operations.upkeep.checks import allow_lack_of_space
+from etcdlift.operations.upkeep.defrag_member import Defragment
+from etcdlift.run.member_restart import Restart
+from etcdlift.run.members import stop_member
+from etcdlift.run.run import Change, Run
+from etcdlift.spec.load import is_block_name
+
+_ELECTION = 6.0  # seconds
+_LAST_ENDPOINT = "last-endpoint"
+_ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveMember)
+
+
+class DropMember(Change):
+    KIND = "drop-member"
+    can_be_undone = False  # etcd never takes a removed id back
+
+
+@dataclass
+class RemovalPlan:
+    name: str
+    host: Member | None  # None for a member that is on no listed host
+    entry: ListedMember | None  # None once it is off the member list
+    size: int  # of the cluster afterwards
+    down: list[str]  # other hosts whose members are unhealthy
+    findings: Findings
+    takes_no_writes: bool = False  # because of an alarm or the quota
+    can_be_stopped: bool = False
+    url_edits: list[UrlEdit] = field(default_factory=list)
+    by_hand: list[str] = field(default_factory=list)  # clients whose configs we cannot edit
+
+
+def plan_removal(run: Run, name: str) -> RemovalPlan | None:
+    """Returns None if it has been removed already. Leaves in `run.members` the healthy ones that stay.
+
+    `name` is an etcd host's, or else the name or id of a member that is on no listed host.
+    """
+    if begun := {change.host for change in run.record.all_of(DropMember)} - {name}:
+        other = begun.pop()
+        advice = f"first finish it with `etcdlift remove-member CLUSTER {other}`"
+        raise Refused(f"the removal of {other} is half done", advice=advice)
+    known = {member.name: member for member in run.members}  # an earlier attempt may have left some out
+    hosts = [known.get(spec.name) or run.cluster.member_on(spec) for spec in run.spec.etcd_hosts]
+    host = next((member for member in hosts if member.name == name), None)
+    statuses = attempt_each(lambda member: member.api.v3.status(), hosts)
+    answers = {m: status for m, status in zip(hosts, statuses, strict=True) if isinstance(status, Status)}
+    require_one_cluster({member.name: status for member, status in answers.items()})
+    staying = [member for member in hosts if member is not host]
+    healthy = _healthy(name, staying, [member for member in staying if member in answers])
+    listed = read_member_list(healthy)
+    entry = _entry(name, host, hosts, answers, listed)
+    if not (host or entry or run.record.find(DropMember, name)):
+        if any(record.find(DropMember, name) for record in run.journal.runs):
+            return None
+        raise Refused(f"there is no etcd host and no member {name!r}", advice=f"name one of {some(known)}")
+    findings = Findings(run.spec.waive)
+    if entry:
+        require_quorum_after(name, listed, entry, len(healthy))
+    if entry and entry.name:  # one that never started holds no data
+        check_leaver(run.cluster, name, findings)
+    run.members[:] = healthy
+    others = [other for other in listed if other != entry]
+    down = [member.name for member in staying if member not in healthy]
+    plan = RemovalPlan(name, host, entry, len(others), down, findings)
+    plan.findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
+    if has_corrupt_alarm(healthy[0]):  # the removal may be its cure
+        plan.takes_no_writes = True
+    else:
+        plan.takes_no_writes = allow_lack_of_space(run, plan.findings)
+    if host:
+        with suppress(LiftError):
+            plan.can_be_stopped = host.service.exists()
+    names = list(filter(None, (host.name, host.spec.address))) if host else []
+    departure = Departure(names, entry.client_urls if entry else (), others)
+    if entry and host in answers:  # a dead member's clients have lost it already
+        _check_last_endpoints(run.clients, departure, plan.findings)
+    plan.findings.require_none()
+    _plan_clients(run, plan, departure)
+    return plan
+
+
+def _healthy(name: str, staying: list[Member], answering: list[Member]) -> list[Member]:
+    if not staying:
+        raise Refused(f"{name} is the only etcd host", advice="first add others with `etcdlift scale-up`")
+    results = probe_each(answering, _ELECTION)
+    if healthy := [member for member in answering if isinstance(results[member.name], Status)]:
+        return healthy
+    raise Refused(
+        f"will not remove {name}, since no other member shows quorum",
+        advice="bring a majority back; if it is lost for good, use `etcdlift restore`",
+    )
+
+
+def _entry(
+    name: str,
+    host: Member | None,
+    hosts: list[Member],
+    answers: dict[Member, Status],
+    listed: list[ListedMember],
+) -> ListedMember | None:
+    claimed = {status.member_id: member.name for member, status in answers.items() if member is not host}
+    if host and host not in answers:
+        silent = [member.spec for member in hosts if member not in answers and member is not host]
+        return entry_of(host, [entry for entry in listed if entry.id not in claimed], silent)
+    if host:
+        found = [entry for entry in listed if entry.id == answers[host].member_id]
+    else:
+        found = [entry for entry in listed if name and name in (entry.name, f"{entry.id:x}")]
+    if len(found) > 1:
+        ids = " or ".join(f"{entry.id:x}" for entry in found)
+        raise Refused(f"several members are named {name}", advice=f"give its id: {ids}")
+    if found and (owner := claimed.get(found[0].id)):
+        advice = "list it only once" if host else f"run `etcdlift remove-member CLUSTER {owner}`"
+        raise Refused(f"{name} is the member on the host {owner}", advice=advice)
+    return found[0] if found else None
+
+
+def _check_last_endpoints(clients: list[Client], departure: Departure, findings: Findings) -> None:
+    """Fails for each client that may know only the leaving member, and whose config we cannot edit."""
+
+    def look(client: Client) -> list[str]:
+        return [] if plan_url_edit(client, departure) else settings_left_dead(client, departure)
+
+    advice = f"give it the others' URLs ({', '.join(departure.staying_urls)}), and restart it"
+    for client, found in zip(clients, attempt_each(look, clients), strict=True):
+        if isinstance(found, LiftError):
+            what = f"it may know no other member than this one: {found.what}"
+            findings.fail(_LAST_ENDPOINT, what, client.name, advice=found.advice, waivable=True)
+        elif found:
+            what = f"{' and '.join(found)} in its config leads only to this member"
+            findings.fail(_LAST_ENDPOINT, what, client.name, advice=advice, waivable=True)
+
+
+def _plan_clients(run: Run, plan: RemovalPlan, departure: Departure) -> None:
+    """A client that cannot be read is left to the operator, since it may have died with the member."""
+    found = attempt_each(lambda client: plan_url_edit(client, departure), run.clients)
+    for client, planned in zip(list(run.clients), found, strict=True):
+        if isinstance(planned, UrlEdit):
+            plan.url_edits.append(planned)
+            continue
+        plan.by_hand.append(client.name)
+        if planned:
+            advice = "if it is gone for good, take it out of the cluster file's masters, clients and nodes"
+            plan.findings.warn("clients", planned.what, client.name, advice)
+            run.clients.remove(client)
+
+
+def remove(run: Run, plan: RemovalPlan, cluster_file: str) -> bool:
+    """Removes and stops the member, and returns whether the cluster file is now without its host.
+
+    Its data stays in place: on that data etcd ends at once, while on none it might begin a new cluster.
+    """
+    members, host = run.members, plan.host if plan.can_be_stopped else None
+    require_ready(members)
+    listed = read_member_list(members)
+    if plan.entry:
+        require_quorum_after(plan.name, listed, plan.entry, len(members))
+
+    def take_off_list() -> None:
+        if plan.entry and plan.entry.id in {entry.id for entry in read_member_list(members)}:
+            member_list.remove(pick(members, leader=True).api.v3, plan.entry)
+
+    with run.change(DropMember(host=plan.name)), run.uninterrupted():
+        if host and not is_needed_to_vote(listed, len(members)):
+            stop_member(host, members)
+        keep_trying(take_off_list, 2 * ELECTION_WAIT)
+        if host:
+            host.service.stop()
+            host.service.set_enabled(False)
+        _forget_open_changes(run, plan.name)
+        if not plan.host:
+            return True
+        # From now on a majority of the hosts that stay must have the journal.
+        staying = [run.cluster.host(spec) for spec in run.spec.etcd_hosts if spec.name != plan.name]
+        run.cluster.copies = JournalCopies(staying, run.spec.local_dir)
+        run.save()
+        return not is_block_name(cluster_file) and unlist_host(Path(cluster_file), plan.name)
+
+
+def _forget_open_changes(run: Run, name: str) -> None:
+    """Drops other open runs' changes to this member, which could be neither finished nor undone."""
+    for record in run.journal.open_runs:
+        for change in record.all_of(Change):
+            if isinstance(change, _ON_ONE_MEMBER) and change.host == name:
+                run.mark_undone(change)

@@ -1,1 +1,0 @@
-"""Whether etcd will accept a certificate, judged before a hop or a join."""

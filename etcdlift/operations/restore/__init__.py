@@ -1,0 +1,1 @@
+"""Rebuilds a cluster from a backup."""

@@ -1,0 +1,194 @@
+"""Rebuilds every member from a backup."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from etcdlift.base import Refused
+from etcdlift.cluster import Client, Cluster, FileEdit, Findings
+from etcdlift.cluster.clients import Services, all_services, running_services
+from etcdlift.cluster.readiness import passing
+from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.cluster.waves import uses_v3
+from etcdlift.operations.backup.catalogue import Owner, read_catalogue
+from etcdlift.operations.backup.checks import check_marks
+from etcdlift.operations.backup.manifest import Manifest
+from etcdlift.operations.backup.restore import Fetched, fetch, is_swapping, member_record, swap_in
+from etcdlift.operations.backup.take import config_name
+from etcdlift.operations.restore import access as restore_access
+from etcdlift.run import served
+from etcdlift.run.client_api import ApiName, ClientConfig, point_clients
+from etcdlift.run.downtime import ClientsDown, Downtime, check_stop_for_repair
+from etcdlift.run.run import Change, Run
+from etcdlift.run.stop_writers import Undo
+
+
+class StopForRestore(ClientsDown):
+    KIND = "stop-clients"
+
+    api_changed: bool = False
+    switched: Services | None = None  # the clients whose API changes; an older journal means all
+    paused: bool = False
+
+    def end(self, run: Run, services: Services, *, paused: bool) -> None:
+        downtime = Downtime(run, services, passed=self.passed)
+        downtime.switching = [c for c in run.clients if self.switched is None or c.is_among(self.switched)]
+        downtime.end_on_other_data(paused=paused, api_changed=self.api_changed)
+
+    def keeps_clients_down(self, record: RunRecord) -> bool:
+        started = record.find(StartAfterRestore)
+        return not (started and started.state == "done")
+
+    def undo(self, run: Run) -> None:
+        # The clients are paused if the restore paused them, or if this rollback found them running.
+        undos = (own for own in run.record.changes if isinstance(own, Undo))
+        paused = self.paused or any(any(own.running.values()) for own in undos if own.running)
+        self.end(run, self.running, paused=paused)
+
+
+class StartAfterRestore(Change):
+    KIND = "start-clients"
+
+
+@dataclass(frozen=True)
+class RestorePlan:
+    backup: Fetched
+    owner: Owner
+    half_done: bool  # an earlier attempt began to swap this backup in
+    client_edits: list[FileEdit] = field(default_factory=list)
+    client_apis: Mapping[Client, ApiName] = field(default_factory=dict)  # for those that may have to change
+    access_changes: list[str] = field(default_factory=list)
+
+
+def plan(run: Run, name: str) -> RestorePlan:
+    """Fetches the backup `name` and ties the run to it. Raises unless every host can take it."""
+    cluster, findings = run.cluster, Findings(run.spec.waive)
+    # `latest` must not come to mean another backup half-way.
+    resumed = run.record.restoring if name == "latest" and run.record.standing else None
+    backup = fetch(cluster, resumed or name, any_owner=True)
+    manifest = backup.manifest
+    owner = read_catalogue(cluster, [manifest]).owner(manifest)
+    if owner == "this" and not run.journal.identity:  # the hosts have lost their journal
+        manifest.give_identity_to(run.journal)
+    _tie_run_to(run, manifest.id)
+    if not is_swapping(run, manifest.id):
+        check_marks(manifest, findings)
+    findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
+    findings.attempt_each("clients", lambda client: client.services, run.clients)
+    check_stop_for_repair(cluster, run.clients, findings)
+    findings.require_none()
+    half_done = is_swapping(run, manifest.id)
+    if half_done and resumed and (newest := read_catalogue(cluster).latest()) != manifest.id:
+        raise Refused(
+            f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
+            advice="name the first to finish that restore, or the second to go back to it",
+        )
+    if half_done:
+        return RestorePlan(backup, owner, half_done)
+    apis = apis_to_return_to(cluster, manifest)
+    edits = client_edits(cluster, backup, apis)
+    served.note_at_opening(run)  # the run may be a new one by now
+    changes = restore_access.check(run, backup, findings)
+    findings.require_none()
+    return RestorePlan(backup, owner, half_done, edits, apis, changes)
+
+
+def _tie_run_to(run: Run, backup: str) -> None:
+    """Records the backup in the run. An open restore of another backup is superseded by a new run."""
+    if not run.recorded:  # the journal that it came from may have turned out to be another cluster's
+        run.record = RunRecord(flow="restore")
+    if run.record.restoring not in (None, backup):
+        run.record.state = "superseded"
+        run.record = RunRecord(flow="restore")
+    run.record.restoring = backup
+
+
+def apis_to_return_to(cluster: Cluster, manifest: Manifest) -> dict[Client, ApiName]:
+    """Returns the API that goes with the backup's data, for each client that may not be on it already."""
+    then, now = manifest.migration, cluster.journal.migration
+    unended = (record for record in cluster.journal.runs if record.state not in ("done", "rolled-back"))
+    unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
+    apis: dict[Client, ApiName] = {}
+    for client in cluster.clients:
+        was_on_v3 = uses_v3(client, then, now)
+        if was_on_v3 != uses_v3(client, now, then) or any(s is None or client.is_among(s) for s in unsure):
+            apis[client] = "v3" if was_on_v3 else "v2"
+    return apis
+
+
+def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiName]) -> list[FileEdit]:
+    """Returns the edits that give these clients the configs that go with the backup."""
+    edits = []
+    for client, api in apis.items():
+        if not client.profile.to_v3:
+            continue
+        config, path = client.config(), client.config_path
+        saved = backup.folder / config_name(client.name, path or "/")
+        if not saved.is_file() and [other.name for other in cluster.clients].count(client.name) == 1:
+            then = backup.manifest.client_configs.get(client.name, "/")  # the config may have moved since
+            saved = backup.folder / config_name(client.name, then)
+        if api == "v3":
+            edits += client.v3_edits()
+        elif client.config_parts:
+            edits += [] if client.v3_edits() else _parts_of_then(client, backup)
+        elif config and path and not client.v3_edits():
+            # A backup from an interrupted downtime may hold a config that names v3 already.
+            text = saved.read_bytes().decode() if saved.is_file() else ""
+            if not text or client.profile.to_v3(replace(config, text=text)) == text:
+                what = "the backup is from before the cut-over, and lacks this host's config for v2"
+                raise Refused(what, host=client.name, advice=f"point {path} at v2 yourself")
+            edits.append(FileEdit(client.host, path, config.text, text))
+    return edits
+
+
+def _parts_of_then(client: Client, backup: Fetched) -> list[FileEdit]:
+    """Returns the edits that put back those files of a config directory that named v2 in the backup."""
+    edits = []
+    for path in client.config_parts:
+        if client.profile.to_v3 and (saved := backup.folder / config_name(client.name, path)).is_file():
+            now = client.config_part(path)
+            then = replace(now, text=saved.read_bytes().decode())
+            if then.text != client.profile.to_v3(then):
+                edits.append(FileEdit(client.host, path, now.text, then.text))
+    if not edits:
+        what = "the backup is from before the cut-over, and lacks this host's config of then"
+        raise Refused(what, host=client.name, advice=f"point {client.config_path} at v2 yourself")
+    return edits
+
+
+def replace_data(run: Run, backup: Fetched) -> None:
+    if not is_swapping(run, backup.manifest.id):
+        _stop_clients(run, backup)
+    swap_in(run, backup.manifest)
+
+
+def _stop_clients(run: Run, backup: Fetched) -> None:
+    """Stops the clients, and points them at the API that goes with the backup."""
+    apis = apis_to_return_to(run.cluster, backup.manifest)
+    moves = {api: [client for client in apis if apis[client] == api] for api in sorted(set(apis.values()))}
+    edits = {api: client_edits(run.cluster, backup, dict.fromkeys(own, api)) for api, own in moves.items()}
+    running, switched = running_services(run.clients), all_services(list(apis))
+    passed = passing(run.cluster, run.clients)
+    stop = StopForRestore(running=running, passed=passed, api_changed=bool(apis), switched=switched)
+    is_first_attempt = not run.record.find(StopForRestore)
+    with run.change(stop) as change:
+        downtime = Downtime(run, change.running)
+        try:
+            change.paused = downtime.pause_for_repair() or change.paused
+        except Refused:
+            if is_first_attempt:  # nothing has stopped, so no other command need wait for this one
+                run.mark_undone(change)
+            raise
+        run.save()
+        downtime.stop()
+    for api, clients in moves.items():
+        point_clients(run, clients, api, edits[api], key=api if len(moves) > 1 else "")
+    for record in run.journal.open_runs:
+        if record is not run.record:
+            record.state = "superseded"
+
+
+def start_clients(run: Run) -> None:
+    """Starts every listed service, since after an outage those that had given up are wanted too."""
+    everything, stop = all_services(run.clients), run.record.find(StopForRestore) or StopForRestore()
+    with run.change(StartAfterRestore()):
+        stop.end(run, everything, paused=stop.paused)

@@ -1,0 +1,96 @@
+"""What the place that we go back to cannot hold, or would leave open. It is found before anything stops."""
+
+from collections.abc import Iterable, Sequence
+
+from etcdlift.base import Release, some, to_text
+from etcdlift.cluster import Findings, Member, pick
+from etcdlift.cluster.access import read_v2_auth
+from etcdlift.etcd import member_list
+from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
+from etcdlift.operations.rollback.carry import Carry
+
+_COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
+_NO_PASSWORD = b"\x22\x02\x08\x01"  # authpb.User.options, with no_password set
+
+
+def check_older_release(members: Sequence[Member], old: Release, findings: Findings) -> None:
+    findings.checked.append("older-release")
+    if old >= (3, 4):
+        return
+    v3 = pick(members, leader=True).api.v3
+    if learners := [entry.name or entry.peer_urls[0] for entry in member_list.read(v3) if entry.learner]:
+        what = f"etcd {old} has no learners, and these members are: {some(learners)}"
+        advice = "promote them with `etcdctl member promote`, or use `etcdlift remove-member`"
+        findings.fail("older-release", what, advice=advice)
+    if users := users_without_password(v3):
+        what = f"etcd {old} has no users without a password, and these have none: {some(users)}"
+        findings.fail("older-release", what, advice="add each again with a password, or delete it")
+
+
+def users_without_password(v3: V3) -> list[str]:
+    """No call tells this, so it looks for the stored record that each user would then have."""
+    records = {}
+    for name in v3.call("UserList", rpc.AuthUserListRequest()).users:
+        roles = v3.call("UserGet", rpc.AuthUserGetRequest(name=name)).roles
+        records[name] = _field(1, name) + b"".join(_field(3, role) for role in roles) + _NO_PASSWORD
+    found = _found_in(v3.snapshot(), set(records.values())) if records else set()
+    return sorted(name for name, record in records.items() if record in found)
+
+
+def check_v2_is_guarded(carry: Carry, findings: Findings) -> None:
+    """Fails if v3 demands a user, and v2 would give one of the keys to a client that names none."""
+    findings.checked.append("auth")
+    api = pick(carry.run.members, leader=False).api
+    if not api.v3.auth_enabled():
+        return
+    auth = read_v2_auth(api.v2)
+    # Each counts as a prefix, since the listing of a directory shows its keys' values.
+    guest = [grant for grant in auth.roles.get("guest", []) if carry.view.has_path_beginning(grant.key)]
+    if not auth.enabled:
+        what = (
+            "v3 auth guards these keys and v2 auth does not, so any client could read and change them there"
+        )
+        advice = "make v2 users and roles, restrict the role guest, and turn v2 auth on"
+        findings.fail("auth", what, advice=advice, waivable=True)
+    elif guest:
+        what = f"v3 auth guards these keys, and in v2 a client that gives no user may do this: {some(guest)}"
+        advice = "take that away with `etcdctl role revoke guest --path PATH`, and --read or --write"
+        findings.fail("auth", what, advice=advice, waivable=True)
+
+
+def check_clients(carry: Carry, findings: Findings) -> None:
+    if not carry.clients:
+        what = "this wave has no listed client: stop its clients first, and start them on v2 after"
+        findings.warn("clients", what)
+    for client in carry.clients:
+        if client.moved_by_hand:
+            what = "its services will stay stopped, since nothing moves them to v2"
+            findings.warn("clients", what, client.name, "move and start them yourself then")
+
+
+def check_ownership(carry: Carry, findings: Findings) -> None:
+    """Names the keys that go back although they may be another client's, and the new ones that do not."""
+    if unsure := carry.view.claimed_as("unsure"):
+        what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
+        findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
+    v3, cut_at, scope = pick(carry.run.members, leader=True).api.v3, carry.claims.cut_at, carry.wave.scope
+    no_paths = (kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True))
+    staying = [kv.key for kv in no_paths if kv.create_revision > cut_at and kv.key != _COMPACTION_NOTE]
+    if staying := staying + [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]:
+        what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
+        findings.warn("ownership", what)
+
+
+def _field(number: int, text: str) -> bytes:
+    """Encodes a protobuf string, by way of a message whose field 1 is one."""
+    return bytes([number << 3 | 2]) + bytes(rpc.AuthUserGetRequest(name=text).SerializeToString()[1:])
+
+
+def _found_in(pieces: Iterable[bytes], wanted: set[bytes]) -> set[bytes]:
+    found, tail, longest = set[bytes](), b"", max(map(len, wanted))
+    for piece in pieces:
+        window = tail + piece
+        if _NO_PASSWORD in window:
+            found.update(record for record in wanted if record in window)
+        tail = window[-longest:]
+    return found

@@ -1,0 +1,178 @@
+"""What v3 should hold, from the verifier's own reading of v2, and whether a key and its lease match that."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from etcdlift.base import to_bytes, to_text
+from etcdlift.etcd.v2 import Node
+from etcdlift.names import covers
+from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.scratch_db import open_scratch_db, subtree
+from etcdlift.spec.migration import FENCES, PrefixPolicy
+
+_WHERE = "WHERE path = ? OR path >= ? AND path < ?"
+
+
+class Expected(NamedTuple):
+    key: bytes
+    path: str
+    digest: bytes
+    expires: float | None
+    modified: int
+    lost: bool = False  # it shows U+FFFD in the place of bytes that are not known
+
+
+def digest_of(value: bytes) -> bytes:
+    return hashlib.sha1(value, usedforsecurity=False).digest()
+
+
+class Expectations:
+    def __init__(
+        self, record: ChangeRecord, prefixes: Sequence[PrefixPolicy], tick: Callable[[], None]
+    ) -> None:
+        self._record, self._prefixes, self._tick = record, prefixes, tick
+        self._mark = 0
+        self._expiring_folders: dict[str, float] = {}
+        self._changed: set[bytes] | None = None
+        self._db = open_scratch_db(
+            "CREATE TABLE keys (key UNIQUE, path UNIQUE, digest, expires, modified, lost, size)"
+        )
+
+    def read_v2(self) -> set[bytes] | None:
+        """Catches up with v2. Returns the keys that may differ from the last call's, or None for all."""
+        mark = self._record.mark()
+        written = self._record.since(self._mark) if self._mark else None
+        tops = {"/"}
+        if written is not None and len(written) <= 20_000:
+            tops = set(map(self._outermost_expiring, written))
+        self._changed = None if "/" in tops else self._changed
+        hidden = {path for path in self._record.hidden if "/" in tops or tops.intersection(lineage(path))}
+        for path in tops:
+            self._note_changed(path)
+            self._db.execute(f"DELETE FROM keys {_WHERE}", subtree(path))
+        folders = {
+            folder: expires
+            for folder, expires in self._expiring_folders.items()
+            if "/" not in tops and tops.isdisjoint(lineage(folder))
+        }
+        for path, nodes in self._record.walk_each(sorted(tops | hidden)):
+            folders |= self._insert(nodes)
+            self._note_changed(path)
+        self._expiring_folders = folders
+        changed, self._changed, self._mark = self._changed, set(), mark
+        return changed
+
+    def in_order(self) -> Iterator[Expected]:
+        return map(self._with_parents, self._db.execute("SELECT * FROM keys ORDER BY key"))
+
+    def of(self, key: bytes) -> Expected | None:
+        found = self._db.execute("SELECT * FROM keys WHERE key = ?", [key]).fetchone()
+        return found and self._with_parents(found)
+
+    def sizes(self) -> Iterator[tuple[bytes, int]]:
+        return self._db.execute("SELECT key, size FROM keys ORDER BY key")
+
+    def _with_parents(self, row: tuple[bytes, bytes, bytes, float | None, int, int, int]) -> Expected:
+        key, stored_path, digest, expires, modified, lost, _ = row
+        path = to_text(stored_path)
+        if self._expiring_folders:
+            expiries = [expires, *map(self._expiring_folders.get, lineage(path))]
+            expires = min(filter(None, expiries), default=None)
+        return Expected(key, path, digest, expires, modified, bool(lost))
+
+    def _outermost_expiring(self, path: str) -> str:
+        return next((part for part in lineage(path) if part in self._expiring_folders), path)
+
+    def _note_changed(self, path: str) -> None:
+        if self._changed is not None:
+            self._changed.update(
+                row[0] for row in self._db.execute(f"SELECT key FROM keys {_WHERE}", subtree(path))
+            )
+
+    def _insert(self, nodes: Iterable[Node]) -> dict[str, float]:
+        """Returns the directories among them that expire."""
+        folders: dict[str, float] = {}
+        rows = iter(nodes)
+        while batch := list(islice(rows, 500)):
+            folders |= {node.path: node.expires for node in batch if node.value is None and node.expires}
+            self._db.executemany(
+                "REPLACE INTO keys VALUES (?,?,?,?,?,?,?)", filter(None, map(self._row, batch))
+            )
+            self._tick()
+        return folders
+
+    def _row(self, node: Node) -> tuple[object, ...] | None:
+        entry = next((entry for entry in self._prefixes if covers(entry.prefix, node.path)), None)
+        if node.value is None or node.value in FENCES or (entry and entry.policy in ("skip", "leave")):
+            return None
+        key, value = node.path, to_bytes(node.value)
+        if entry and entry.transform == "vault":
+            dot = key.rindex("/") + 1
+            if key[dot] != ".":
+                return None
+            key = key[:dot] + key[dot + 1 :]
+            try:
+                value = base64.standard_b64decode(value)
+            except ValueError:
+                value += b" is not base64"
+        facts = (node.expires, node.modified, node.lost, len(value))
+        return (to_bytes(key), to_bytes(node.path), digest_of(value), *facts)
+
+
+def lineage(path: str) -> list[str]:
+    """Returns the path's parents and itself: /a/b gives /a and /a/b."""
+    parts = path.split("/")
+    return ["/".join(parts[:count]) for count in range(2, len(parts) + 1)]
+
+
+class LeaseReading(NamedTuple):
+    granted: int
+    earliest_end: float
+    latest_end: float
+
+
+@dataclass(frozen=True)
+class Moment:
+    now: float  # by etcd's clock, and no earlier than the revision that is judged
+    copied_at: float
+    shortest_lease: int
+    leases_restarted: bool  # by an election or a restart, which etcd is free to add to their life
+
+
+def judge_key(want: Expected, kv: Any | None, rule_ttl: int | None, moment: Moment) -> str | None:
+    """Returns what is wrong with the key, if anything. `rule_ttl` is set if a rule says it must expire."""
+    if want.lost:
+        return "is not UTF-8 in v2, and its bytes cannot be recovered"
+    if kv is None:
+        end = want.expires or (moment.copied_at + rule_ttl if rule_ttl else None)
+        return None if end and end <= moment.now else "is missing from v3"
+    if digest_of(kv.value) != want.digest and not (want.expires and want.expires <= moment.now and kv.lease):
+        return "has another value in v3"
+    if bool(kv.lease) != bool(want.expires or rule_ttl):
+        return "has a lease, but is permanent in v2" if kv.lease else "should expire, but has no lease"
+    return None
+
+
+def judge_lease(
+    expires: float | None, rule_ttl: int | None, lease: LeaseReading | None, moment: Moment
+) -> str | None:
+    """Returns what is wrong with `lease` (None once ended). With no expiry or rule, v2 lacks the key."""
+    if rule_ttl and not expires:
+        if lease is None:
+            return None if moment.copied_at + rule_ttl <= moment.now else "lost its lease too early"
+        wanted = max(rule_ttl, moment.shortest_lease)
+        right = rule_ttl <= lease.granted <= wanted
+        return None if right else f"has a lease of {lease.granted} s, not {wanted} s"
+    end = lease.latest_end if lease else moment.now
+    if expires and end < expires:
+        return f"expires {expires - end:.0f} s early"
+    if lease is None or moment.leases_restarted or lease.granted <= moment.shortest_lease:
+        return None
+    late = lease.earliest_end - (expires or moment.now)
+    if late > max(2, lease.granted / 100):
+        return f"expires {late:.0f} s late" if expires else "is in v3, but no longer in v2"
+    return None

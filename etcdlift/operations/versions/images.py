@@ -1,0 +1,145 @@
+"""Hops of members that run from an image: the releases on offer, and getting and checking the images."""
+
+import re
+from collections.abc import Sequence
+from shlex import quote
+
+from etcdlift.base import Refused, Release, each
+from etcdlift.cluster import Cluster, Findings, Member
+from etcdlift.etcd import gates
+from etcdlift.etcd.launch.programs import copy_out, lacking_in
+from etcdlift.hosts.runtime.engines import Engine
+from etcdlift.hosts.runtime.wrappers import Manifest
+from etcdlift.operations.versions import sources
+from etcdlift.operations.versions.planner import Hop, Target
+from etcdlift.spec.binaries import BinarySource
+
+# What is pulled for a minor of which no host has an image, unless the cluster file lists `releases`.
+_LATEST_KNOWN = ("3.1.20", "3.2.32", "3.3.27", "3.4.42", "3.5.33", "3.6.14", "3.7.1")
+_V2_PROBE = re.compile(r"etcdctl\b.*(cluster-health|--(ca|cert|key)-file)")
+_NEEDS_IMAGE = "give `binaries.image`, such as quay.io/coreos/etcd:v{version}"
+
+
+def image_for(source: BinarySource, release: Release) -> str | None:
+    return source.image.replace("{version}", str(release)) if source.image else None
+
+
+def on_offer(cluster: Cluster, target: Target | None) -> set[Release]:
+    """Returns the releases of the cluster file's source, whichever kind that is."""
+    source = cluster.spec.binaries
+    if not source.image:
+        return sources.available(source)
+    if source.releases:
+        return {Release.parse(text) for text in source.releases}
+    before, _, after = map(re.escape, source.image.partition("{version}"))
+    pattern = re.compile(rf"(?:^|/){before}(\d+\.\d+\.\d+){after}$")
+    names = (name for own in each(lambda member: _engine(member).images(), cluster.members) for name in own)
+    found = {Release.parse(match[1]) for match in map(pattern.search, names) if match}
+    for known in map(Release.parse, _LATEST_KNOWN):
+        needed = gates.needed_to_leave(known.series, auth_with_leases=False)
+        floor = needed[0] if needed and target and target.series > known.series else Release(*known.series)
+        if not any(r.series == known.series and r >= floor and not gates.corruption(r) for r in found):
+            found.add(known)
+    return found | ({target.exact} if target and target.exact else set())
+
+
+def _engine(member: Member) -> Engine:
+    if engine := member.launch.startup.engine:
+        return engine
+    raise Refused(
+        "`binaries.image` is for docker, podman and static pods, and this etcd runs from files of the host",
+        host=member.name,
+        advice="give `binaries.folder`, `url` or `install` instead",
+    )
+
+
+def require_fitting_source(source: BinarySource, member: Member) -> None:
+    """Raises Refused unless this kind of source can upgrade this member."""
+    launch = member.launch
+    if source.image:
+        _engine(member)
+    elif isinstance(launch.startup.definition, Manifest):
+        raise Refused("etcd runs as a static pod", host=member.name, advice=_NEEDS_IMAGE)
+    elif not source.install and (launch.image or launch.binary.startswith("/proc/")):
+        raise Refused("etcd runs in a container", host=member.name, advice=_NEEDS_IMAGE)
+
+
+def check_tag(member: Member, running: Release, findings: Findings) -> None:
+    """Reports a member whose next start would use another image than it runs."""
+    launch = member.launch
+    instance, engine, image = launch.startup.running, launch.startup.engine, launch.image
+    if not (instance and engine and image) or instance.image_id == launch.image_id:
+        return
+    advice = (
+        f"run `{engine.tag_command(instance.image_id, image)}` there, or put the running image's name back"
+    )
+    if not launch.image_id:
+        what = f"the host no longer has {image}, so a restart must pull it"
+        findings.fail("missing-image", what, member.name, advice=advice, waivable=True)
+    elif launch.installed == running:
+        what = f"{image} is no longer the image that runs, though it has the same release"
+        findings.warn("image", what, member.name, advice)
+    else:
+        what = (
+            f"{image} is now etcd {launch.installed}, but {running} still runs: any restart would change it"
+        )
+        findings.fail("image", what, member.name, advice=advice)
+
+
+def check_probes(member: Member, hops: Sequence[Hop], findings: Findings) -> None:
+    """Fails if the kubelet's probe would fail on a later release, and so end the member again and again."""
+    manifest = member.launch.startup.definition
+    if not isinstance(manifest, Manifest) or not any(hop.arrives_at((3, 4)) for hop in hops):
+        return
+    if any(
+        _V2_PROBE.search(" ".join(words)) and "ETCDCTL_API=2" not in str(words)
+        for words in manifest.pod.probes
+    ):
+        findings.fail(
+            "probes",
+            f"a probe in {manifest.path} uses etcdctl's v2 commands, which it no longer takes from 3.4 on",
+            member.name,
+            advice="give the pod a tcpSocket or httpGet probe instead, on one host at a time",
+            waivable=True,
+        )
+
+
+def get_image(source: BinarySource, release: Release, member: Member) -> None:
+    """Pulls the image if the host lacks it. Raises Refused unless it is that release and suits the member."""
+    image, startup = image_for(source, release), member.launch.startup
+    assert image
+    advice = "list the patches that the registry has under `binaries.releases`, or load the image by hand"
+    require_image(member, image, release, advice)
+    if isinstance(manifest := startup.definition, Manifest):
+        pod = manifest.pod
+        first = [words[0] for words in (pod.words, *pod.probes) if words and not words[0].startswith("-")]
+        if lacking := lacking_in(member.spec, _engine(member), image, list(dict.fromkeys(first))):
+            raise Refused(
+                f"{image} has no {lacking[0]}, which {manifest.path} runs as its command or a probe",
+                host=member.name,
+                advice="use an image that has it, or change the manifest, on one host at a time",
+            )
+
+
+def require_image(member: Member, image: str, release: Release, advice: str) -> None:
+    engine, command = _engine(member), member.launch.startup.command
+    assert command
+    folder = copy_out(member.spec, engine, image, engine.pull(image, advice), command.program)
+    result = member.host.run(
+        f"cd {quote(folder)} && ./etcd --version && ls", "run etcd", check=False, timeout=60
+    )
+    found = sources.reported_release(result.text)
+    if found is None:
+        raise Refused(
+            f"the etcd of {image} does not run on the host: {(result.stderr or result.text)[-500:]}",
+            host=member.name,
+            advice="use an image with static programs, and a `state_dir` that is not mounted noexec",
+        )
+    if found != release:
+        raise Refused(
+            f"{image} is etcd {found}, not {release}", host=member.name, advice="tag the right image"
+        )
+    for tool in ("etcdctl", "etcdutl") if release >= (3, 6) else ("etcdctl",):
+        if tool not in result.text.split():
+            what = f"{image} has no {tool}, which backups and restores need"
+            raise Refused(what, host=member.name, advice="use an image that has it")

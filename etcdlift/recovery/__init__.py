@@ -1,1 +1,0 @@
-"""The ways back after a failure: resuming, rolling back and restoring."""

@@ -1,3 +1,0 @@
-"""Remote hosts: SSH logins, commands, files, services and tunnels."""
-
-from etcdlift.remote.host import Host
