@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
 
-from etcdlift.base import BadFile, Refused
+from etcdlift.base import Refused
 from etcdlift.hosts.host import CHUNK, Host
-from etcdlift.spec.formats.text_file import MAX_BYTES, decode
+from etcdlift.spec.formats.text_file import MAX_BYTES, decode, decode_as
 
 Content = bytes | Path | Callable[[], Iterator[bytes]]  # a function starts afresh at each call
 
@@ -23,10 +23,15 @@ _LET_READ = "let the SSH account read it, or use sudo (`ssh.sudo`)"
 
 
 def exists(host: Host, path: str) -> bool:
-    result = host.run(_unless_missing(path), f"look for {path}", check=False)
+    return _output_unless_missing(host, _unless_missing(path), f"look for {path}") is not None
+
+
+def _output_unless_missing(host: Host, script: str, what: str, advice: str = _LET_READ) -> bytes | None:
+    """Returns what the script prints, or None if it exits with _MISSING. Raises Refused if it fails."""
+    result = host.run(script, what, check=False)
     if result.status not in (0, _MISSING):
-        raise Refused(f"could not look for {path}: {result.stderr}", host=host.name, advice=_LET_READ)
-    return result.ok
+        raise Refused(f"could not {what}: {result.stderr}", host=host.name, advice=advice)
+    return result.stdout if result.ok else None
 
 
 def _unless_missing(path: str) -> str:
@@ -40,28 +45,22 @@ def files_in(host: Host, folder: str) -> list[str] | None:
     script = f"""test -d {quote(folder)} || exit {_MISSING}
 cd -- {quote(folder)} && ls >/dev/null || exit
 for name in * .*; do test ! -f "$name" || printf '%s\\0' "$name"; done"""
-    result = host.run(script, f"list {folder}", check=False)
-    if result.status == _MISSING:
+    advice = "let the SSH user read it, or set `ssh.sudo`"
+    listing = _output_unless_missing(host, script, f"list {folder}", advice)
+    if listing is None:
         return None
-    if not result.ok:
-        advice = "let the SSH user read it, or set `ssh.sudo`"
-        raise Refused(f"could not list {folder}: {result.stderr}", host=host.name, advice=advice)
-    names = result.stdout.decode(errors="replace").split("\0")[:-1]
+    names = listing.decode(errors="replace").split("\0")[:-1]
     return [f"{folder.rstrip('/')}/{name}" for name in sorted(names)]
 
 
 def read_if_present(host: Host, path: str) -> bytes | None:
     """Returns a small file, such as a config or a certificate, or None if there is none."""
     script = f"{_unless_missing(path)}; head -c {MAX_BYTES + 1} -- {quote(path)}"
-    result = host.run(script, f"read {path}", check=False)
-    if result.status == _MISSING:
-        return None
-    if not result.ok:
-        raise Refused(f"could not read {path}: {result.stderr}", host=host.name, advice=_LET_READ)
-    if len(result.stdout) > MAX_BYTES:
+    content = _output_unless_missing(host, script, f"read {path}")
+    if content and len(content) > MAX_BYTES:
         advice = "check that this is the right file, and shorten it"
         raise Refused(f"{path} is larger than the limit of {MAX_BYTES} bytes", host=host.name, advice=advice)
-    return result.stdout
+    return content
 
 
 def read(host: Host, path: str) -> bytes:
@@ -74,13 +73,7 @@ def read(host: Host, path: str) -> bytes:
 
 def read_text(host: Host, path: str) -> str:
     """Returns a UTF-8 file, with its line ends and any byte order mark."""
-    content = read(host, path)
-    try:
-        return content.decode()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        advice = "save the file as UTF-8"
-        raise BadFile(f"{host.name}:{path}", line, "this is not UTF-8 text", advice=advice) from None
+    return decode_as(read(host, path), f"{host.name}:{path}", "utf-8")
 
 
 def write(
@@ -144,6 +137,7 @@ sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
 
 
 def pieces(content: Content) -> Iterator[bytes]:
+    """Yields the content from its start, without holding a whole file in memory."""
     if isinstance(content, Path):
         with content.open("rb") as file:
             yield from iter(lambda: file.read(CHUNK), b"")
@@ -184,6 +178,8 @@ def read_files(host: Host, paths: Iterable[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class FileEdit:
+    """A planned change to one text file."""
+
     host: Host
     path: str
     old: str | None = field(repr=False)  # None for a file to create

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from etcdlift.hosts.host import CHUNK, LINK_ERRORS, Host, send_all
 
-_HANDSHAKE_RECORD, _CERTIFICATE_MESSAGE = 22, 11
+_HANDSHAKE_RECORD = 22
+_CERTIFICATE_MESSAGE = 11
 _TIMEOUT = 3.0
 
 
@@ -16,9 +17,12 @@ def served_certificate(host: Host, address: str, port: int) -> bytes | None:
     No certificate is offered, and nothing is sent after the handshake.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     context.set_ciphers("ALL:@SECLEVEL=0")
-    incoming, outgoing, received = ssl.MemoryBIO(), ssl.MemoryBIO(), b""
+    incoming = ssl.MemoryBIO()
+    outgoing = ssl.MemoryBIO()
+    received = b""
     client = context.wrap_bio(incoming, outgoing)
     with suppress(*LINK_ERRORS), host.dial(address, port) as channel:
         channel.settimeout(_TIMEOUT + host.ping())

@@ -16,6 +16,7 @@ import paramiko
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable
 from etcdlift.hosts.login import log_in, log_out
 from etcdlift.hosts.own_disk import raise_if_own_disk
+from etcdlift.hosts.transport import output_has_ended
 from etcdlift.spec.credentials import SshSecrets, reveal
 from etcdlift.spec.hosts import HostSpec
 
@@ -33,6 +34,8 @@ Stdin = bytes | Iterable[bytes]
 
 @dataclass(frozen=True)
 class Result:
+    """How a script ended, and what it printed."""
+
     status: int
     stdout: bytes
     stderr: str
@@ -45,6 +48,11 @@ class Result:
     def text(self) -> str:
         return self.stdout.decode(errors="replace").strip()
 
+    @property
+    def cause(self) -> str:
+        """What the script said of its failure, or else its exit status."""
+        return self.stderr or f"exit status {self.status}"
+
 
 class Host:
     """Safe to use from several threads. It logs in when first used, and again after a drop.
@@ -56,14 +64,15 @@ class Host:
     def __init__(self, spec: HostSpec, secrets: SshSecrets | None = None) -> None:
         self.spec = spec
         self.name = spec.name
-        # Set while a run holds the cluster's lock: wraps a script so that it runs only for that run.
+        # Set while a run holds the cluster's lock. It wraps a script so that it runs only for that run.
         self.fence: Callable[[Host, str], str] | None = None
         self._secrets = secrets or SshSecrets.from_environment()
         self._connections: list[Any] = []
         self._sudo_refused = False  # a wrong password is sent once only, since more may lock the account
         self._login = threading.Lock()
         self._sessions = threading.BoundedSemaphore(_SESSIONS)
-        self._opener, self._spare = ThreadPoolExecutor(1), deque[Future[paramiko.Channel]]()
+        self._opener = ThreadPoolExecutor(1)
+        self._spare: deque[Future[paramiko.Channel]] = deque()
 
     def close(self) -> None:
         log_out(self._connections)
@@ -101,7 +110,8 @@ class Host:
 
     def ping(self) -> float:
         """Returns the seconds that sshd takes to answer."""
-        transport, began = self._transport(), time.monotonic()
+        transport = self._transport()
+        began = time.monotonic()
         with suppress(*LINK_ERRORS):
             transport.global_request("keepalive@openssh.com")
         return time.monotonic() - began
@@ -122,7 +132,7 @@ class Host:
             try:
                 channel = self._open_session()
                 try:
-                    channel.settimeout(limit and limit + 15)
+                    channel.settimeout(limit + 15 if limit else limit)
                     channel.exec_command(self._elevated(command))
                     self._await_start(channel)
                     yield channel
@@ -146,7 +156,8 @@ class Host:
 
         The next one is opened meanwhile, which saves a command half of its round trips.
         """
-        transport, timeout = self._transport(), self.spec.ssh.connect_timeout
+        transport = self._transport()
+        timeout = self.spec.ssh.connect_timeout
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -172,14 +183,14 @@ class Host:
             if not (self._connections and self._connections[-1].is_connected):
                 log_out(self._connections)
                 self._connections = log_in(self.spec, self._secrets)
-            transport: paramiko.Transport = self._connections[-1].transport
+            transport: paramiko.Transport = self._connections[-1].client.get_transport()
             return transport
 
     def _elevated(self, command: str) -> str:
         sudo = self.spec.ssh.sudo
-        if not (self._connections[-1].user != "root" if sudo is None else sudo):
-            return command
-        return f"sudo -S -p {_PROMPT.decode()} -- {command}"
+        if sudo is None:
+            sudo = self._connections[-1].user != "root"
+        return f"sudo -S -p {_PROMPT.decode()} -- {command}" if sudo else command
 
     def _await_start(self, channel: paramiko.Channel) -> None:
         """Skips what a login script prints. The password goes out only in answer to sudo's prompt."""
@@ -196,7 +207,7 @@ class Host:
                     if stderr.count(_PROMPT) > answered:
                         channel.sendall(self._sudo_password(answered))
                         answered += 1
-                elif channel.eof_received or channel.closed:
+                elif output_has_ended(channel):
                     if not (channel.recv_ready() or channel.recv_stderr_ready()):
                         raise self._not_started(channel, stderr + stdout)
                 elif not selector.select(self.spec.ssh.connect_timeout * 2):
@@ -204,7 +215,8 @@ class Host:
 
     def _sudo_password(self, attempts: int) -> bytes:
         password = reveal(self._secrets.sudo_password)
-        self._sudo_refused |= attempts > 0
+        if attempts:
+            self._sudo_refused = True
         if password and not self._sudo_refused:
             return password.encode() + b"\n"
         raise Refused(
@@ -248,8 +260,7 @@ class Host:
 
     def _checked(self, result: Result, what: str) -> Result:
         if not result.ok:
-            cause = result.stderr[-2000:] or f"exit status {result.status}"
-            raise LiftError(f"could not {what}: {cause}", host=self.name)
+            raise LiftError(f"could not {what}: {result.cause[-2000:]}", host=self.name)
         return result
 
 

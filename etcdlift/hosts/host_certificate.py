@@ -10,14 +10,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import SSHCertificate, SSHCertificateType
 
+from etcdlift.hosts.transport import certificate_line
+
 
 def certificate_fault(key: paramiko.PKey, name: str, authorities: Collection[str]) -> str | None:
     """Returns why the key's certificate does not vouch for that host. `authorities` are keys in base64."""
-    if not (blob := key.public_blob):
+    if not (line := certificate_line(key)):
         return "it has no certificate"
     try:
-        line = blob.key_type.encode() + b" " + base64.b64encode(blob.key_blob)
-        found = serialization.load_ssh_public_identity(line)
+        found = serialization.load_ssh_public_identity(line.encode())
         if not isinstance(found, SSHCertificate):
             return "it has no certificate"
         signer = found.signature_key()
@@ -28,9 +29,8 @@ def certificate_fault(key: paramiko.PKey, name: str, authorities: Collection[str
     except (ValueError, InvalidSignature, UnsupportedAlgorithm):
         return "its certificate is damaged, or of a kind that is not supported"
     # A certificate ends with its signature's algorithm, then that signature's length and bytes.
-    if isinstance(signer, RSAPublicKey) and blob.key_blob[: -4 - (signer.key_size + 7) // 8].endswith(
-        b"ssh-rsa"
-    ):
+    blob = base64.b64decode(line.split()[-1])
+    if isinstance(signer, RSAPublicKey) and blob[: -4 - (signer.key_size + 7) // 8].endswith(b"ssh-rsa"):
         return "its certificate is signed with SHA-1"
     if found.type != SSHCertificateType.HOST:
         return "its certificate is a user's"

@@ -1,6 +1,9 @@
 """Strict host keys: a host is trusted only with a key or an authority that known_hosts lists for it."""
 
 import fnmatch
+import shutil
+import subprocess
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +15,11 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from etcdlift.base import Refused
 from etcdlift.hosts.host_certificate import certificate_fault
-from etcdlift.hosts.revoked_keys import is_revoked, revoked_words
 from etcdlift.hosts.ssh_config import Hop, local_file
-from etcdlift.hosts.transport import Transport
+from etcdlift.hosts.transport import Transport, certificate_line
 from etcdlift.spec.hosts import HostSpec
 
+_REVOCATION_LIST = b"SSHKRL\n"  # how a binary RevokedHostKeys file begins; a plain one has a key on each line
 _SIGNATURES = {"ssh-rsa": ("rsa-sha2-512", "rsa-sha2-256")}
 
 
@@ -33,7 +36,7 @@ class _OnlyListed(paramiko.MissingHostKeyPolicy):
     revoked_file: Path | None
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        if self.revoked_file and is_revoked(key, self.revoked_file, self.host):
+        if self.revoked_file and _is_revoked(key, self.revoked_file, self.host):
             raise Refused(
                 f"the host key of {hostname} ({key.fingerprint}) is revoked in {self.revoked_file}",
                 host=self.host,
@@ -69,7 +72,7 @@ def trust_known_hosts(connection: Any, hop: Hop, spec: HostSpec) -> None:
     revoked = {word for words in lines if words[:1] == ["@revoked"] for word in words}
     revoked_file = local_file(hop.revoked_keys_file) if hop.revoked_keys_file else None
     if revoked_file:
-        revoked |= revoked_words(revoked_file)  # which may be an authority's key
+        revoked |= _revoked_words(revoked_file)  # which may be an authority's key
     name = hop.host_key_alias or (hop.host if hop.port == 22 else f"[{hop.host}]:{hop.port}")
     keys = [key for words in lines if (key := _key_for(name.lower(), words))]
     keys = [key for key in keys if key.get_base64() not in revoked]
@@ -101,3 +104,25 @@ def _matches(patterns: str, name: str) -> bool:
         if fnmatch.fnmatchcase(name, pattern.removeprefix("!").replace("[", "[[]"))
     ]
     return bool(negated) and not any(negated)
+
+
+def _revoked_words(file: Path) -> set[str]:
+    """Returns the words of a plain list, among which are its keys in base64. A binary list gives none."""
+    content = file.read_bytes()
+    return set() if content.startswith(_REVOCATION_LIST) else set(content.decode(errors="replace").split())
+
+
+def _is_revoked(key: paramiko.PKey, file: Path, host: str) -> bool:
+    """Returns whether the file revokes the key or its certificate. Raises Refused if that cannot be told."""
+    if not file.read_bytes().startswith(_REVOCATION_LIST):
+        return key.get_base64() in _revoked_words(file)
+    if not (program := shutil.which("ssh-keygen")):
+        what = f"{file} cannot be read without ssh-keygen"
+        raise Refused(what, host=host, advice="install OpenSSH's client")
+    with tempfile.NamedTemporaryFile("w") as shown:
+        print(certificate_line(key) or f"{key.get_name()} {key.get_base64()}", file=shown, flush=True)
+        done = subprocess.run([program, "-Q", "-f", file, shown.name], capture_output=True, text=True)
+    if done.returncode and "REVOKED" not in done.stdout:
+        what = f"ssh-keygen cannot read {file}: {done.stderr.strip()}"
+        raise Refused(what, host=host, advice="make that list again with `ssh-keygen -k`")
+    return bool(done.returncode)

@@ -14,13 +14,12 @@ from etcdlift.base import LiftError, Refused, Unreachable
 from etcdlift.hosts.known_hosts import trust_known_hosts
 from etcdlift.hosts.own_disk import raise_if_own_disk
 from etcdlift.hosts.ssh_config import NO_SSH, Hop, hops_to, local_file, ssh_program
+from etcdlift.hosts.transport import has_exchanged_keys
 from etcdlift.spec.credentials import SshSecrets, reveal
 from etcdlift.spec.hosts import HostSpec
 
 # paramiko logs a traceback for each dropped connection, which we report ourselves.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
-
-_SILENCE_LIMIT_MS = 30_000
 
 
 def log_in(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
@@ -39,7 +38,7 @@ def log_in(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
         raise Refused(f"the SSH settings cannot be used: {error}", host=spec.name, advice=advice) from None
     try:
         for connection in connections:
-            _open(connection, spec)
+            _open(connection, spec.name)
     except BaseException as error:
         log_out(connections)
         if isinstance(error, LiftError) and not ssh_program():
@@ -69,7 +68,8 @@ def log_out(connections: list[Any]) -> None:
 
 def _connection(hop: Hop, gateway: Any, spec: HostSpec, secrets: SshSecrets) -> Any:
     """Returns a Fabric connection that is not yet open. Fabric itself is given no ssh_config."""
-    ssh, config = spec.ssh, Config(lazy=True, ssh_config=paramiko.SSHConfig())
+    ssh = spec.ssh
+    config = Config(lazy=True, ssh_config=paramiko.SSHConfig())
     keys = [str(local_file(ssh.identity_file))] if ssh.identity_file else []
     keys += hop.identity_files
     connection = Connection(hop.host, hop.user, hop.port, config=config, gateway=gateway)
@@ -96,27 +96,21 @@ def _parse_key(secrets: SshSecrets) -> paramiko.PKey:
     )
 
 
-def _open(connection: Any, spec: HostSpec) -> None:
-    where = f"{connection.user}@{connection.host}:{connection.port}"
+def _open(connection: Any, host: str) -> None:
     try:
         connection.open()
     except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
-        raise _login_error(error, where, spec.name, connection.client.get_transport()) from None
-    connection.transport.set_keepalive(10)
-    if isinstance(sock := connection.transport.sock, socket.socket):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_LIMIT_MS)
+        raise _login_error(error, connection, host) from None
+    connection.client.get_transport().tune_socket()
 
 
-def _login_error(
-    error: Exception, where: str, host: str, transport: paramiko.Transport | None
-) -> Refused | Unreachable:
+def _login_error(error: Exception, connection: Any, host: str) -> Refused | Unreachable:
+    where = f"{connection.user}@{connection.host}:{connection.port}"
     too_old = "a host that offers only SHA-1 (ssh-rsa) needs an ECDSA or Ed25519 key"
     if "Incompatible" in str(error):
         return Refused(f"{where} shares no SSH algorithm with us: {error}", host=host, advice=too_old)
     # paramiko reports a rejected key as an invalid one, from the last key type that it tried.
-    negotiated = transport and transport.is_active() and transport.initial_kex_done
+    negotiated = has_exchanged_keys(connection.client.get_transport())
     if (negotiated or isinstance(error, paramiko.AuthenticationException)) and "timeout" not in str(error):
         return Refused(
             f"SSH login as {where} was refused",

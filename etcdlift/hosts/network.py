@@ -25,6 +25,8 @@ class Connection:
 
 @dataclass(frozen=True)
 class Lookups:
+    """What a host's name look-ups returned."""
+
     forward: frozenset[tuple[str, str]]  # a name in lower case, and an address of it
     reverse: frozenset[tuple[str, str]]  # a name, and the address whose reverse look-up gives it
 
@@ -37,7 +39,8 @@ class Lookups:
 
 def connections(host: Host, pid: int | None, ports: Collection[int]) -> list[Connection]:
     """Returns the established connections from or to these ports, in the network of the process `pid`."""
-    either, folder = "|".join(f"{port:04X}" for port in ports), f"/proc/{pid or 'self'}/net"
+    either = "|".join(f"{port:04X}" for port in ports)
+    folder = f"/proc/{pid or 'self'}/net"
     script = f"printf '\\1\\0' | od -An -tu2; grep -hsE ':({either}) ' {folder}/tcp {folder}/tcp6; true"
     one, _, table = host.run(script, "list etcd's connections").text.partition("\n")
     return parse_connections(table, little_endian=one.strip() == "1")
@@ -81,7 +84,8 @@ def look_up(host: Host, pid: int | None, names: Iterable[str], addresses: Iterab
 
 def parse_lookups(text: str) -> Lookups:
     """Returns the look-ups in lines of a hosts file, each preceded by "forward", "reverse" or "both"."""
-    forward, reverse = set(), set()
+    forward = set()
+    reverse = set()
     for line in text.splitlines():
         try:
             direction, written, *names = line.partition("#")[0].split()

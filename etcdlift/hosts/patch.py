@@ -1,8 +1,8 @@
 """Turns a file on a host into a later version of it, by sending only the blocks that differ."""
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import count
+from functools import partial
 from pathlib import Path
 from shlex import quote
 
@@ -13,15 +13,15 @@ _MOST_BLOCKS = 2000  # which bounds the script's length
 
 
 class Patch:
+    """The blocks in which the local file `new` differs from `old`: all of them if there is no `old`."""
+
     def __init__(self, old: Path | None, new: Path) -> None:
-        self._new, self._size = new, new.stat().st_size
+        self._new = new
+        self._size = new.stat().st_size
         self._block = max(_SMALLEST_BLOCK, self._size // _MOST_BLOCKS)
-        with ExitStack() as stack:
-            after, before = stack.enter_context(new.open("rb")), old and stack.enter_context(old.open("rb"))
-            blocks = zip(count(), iter(lambda: after.read(self._block), b""))
-            self._runs = merged(
-                (n, n) for n, data in blocks if not before or before.read(self._block) != data
-            )
+        with open(old or os.devnull, "rb") as before, new.open("rb") as after:
+            blocks = enumerate(iter(partial(after.read, self._block), b""))
+            self._runs = merged((n, n) for n, data in blocks if before.read(self._block) != data)
 
     def script(self, path: str) -> str:
         """Returns the script that applies the patch. Give it `data()` as stdin."""

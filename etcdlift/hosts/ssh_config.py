@@ -32,6 +32,8 @@ _USUAL_CONFIGS = {"~/.ssh/config": "~/.ssh", "/etc/ssh/ssh_config": "/etc/ssh"} 
 
 @dataclass(frozen=True)
 class Hop:
+    """The SSH settings of one login on the way to a host: to a jump host, or to the host itself."""
+
     host: str
     port: int
     user: str
@@ -44,6 +46,7 @@ class Hop:
 
 
 def local_file(path: str) -> Path:
+    """Returns a file of the control machine, with ~ expanded. Raises ValueError if it is missing."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise ValueError(f"there is no file {file}")
@@ -51,6 +54,7 @@ def local_file(path: str) -> Path:
 
 
 def ssh_program() -> str | None:
+    """Returns the path of OpenSSH's client, or None if it cannot run here."""
     try:
         pwd.getpwuid(os.getuid())
     except KeyError:
@@ -95,13 +99,15 @@ def _parse(destination: str) -> tuple[str | None, str, int | None]:
 
 def _resolve(destination: str, ssh: Ssh, user: str | None = None, port: int | None = None) -> Hop:
     own_user, name, own_port = _parse(destination)
-    user, port = own_user or user, own_port or port
+    user = own_user or user
+    port = own_port or port
     found = _ask_ssh(name, user, port, ssh.config_file)
 
     def value(keyword: str, default: str = "") -> str:
         return found.get(keyword, [default])[0]
 
-    host, port = value("hostname", name), port or int(value("port", "22"))
+    host = value("hostname", name)
+    port = port or int(value("port", "22"))
     user = user or value("user") or _local_user()
     local = socket.gethostname()
     tokens = {"h": host, "n": name, "p": str(port), "r": user, "k": value("hostkeyalias", name), "%": "%"}
@@ -149,7 +155,10 @@ def _ask_ssh(name: str, user: str | None, port: int | None, config_file: str | N
     if not (program := ssh_program()):
         return {}
     options = ["-oIdentityFile=none"]  # with any IdentityFile, ssh lists no default ones
-    options += [*(["-l", user] if user else []), *(["-p", str(port)] if port else [])]
+    if user:
+        options += ["-l", user]
+    if port:
+        options += ["-p", str(port)]
     configs = {str(local_file(config_file)): "~/.ssh"} if config_file else _USUAL_CONFIGS
     with tempfile.TemporaryDirectory() as folder:
         top = Path(folder, "top")
@@ -189,7 +198,8 @@ def _include_copies(files: Sequence[str], base: str, folder: str) -> str:
 def _copied_line(line: str, base: str, folder: str) -> str:
     if not (setting := _SETTING.match(line)):
         return ""
-    keyword, value = setting[1].lower(), setting[2].strip()
+    keyword = setting[1].lower()
+    value = setting[2].strip()
     if keyword == "include":
         patterns = [Path(base, os.path.expanduser(word)) for word in shlex.split(value, comments=True)]
         files = [file for pattern in patterns for file in sorted(glob.glob(os.path.expanduser(pattern)))]

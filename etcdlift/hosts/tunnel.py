@@ -13,6 +13,8 @@ from etcdlift.base import LiftError
 from etcdlift.hosts.host import CHUNK, LINK_ERRORS, Host, send_all
 from etcdlift.hosts.own_disk import raise_if_own_disk
 
+_PROHIBITED = 1  # RFC 4254's reason for a channel that sshd does not allow
+
 
 class Tunnel:
     """A Unix socket in a private folder, so that other users of this machine cannot reach etcd by it."""
@@ -20,7 +22,6 @@ class Tunnel:
     def __init__(self, host: Host, address: str, port: int) -> None:
         self.last_error = ""
         self.forbidden = False  # by sshd, which forwards nothing
-        self._host, self._address, self._port = host, address, port
         parent = "/tmp" if len(tempfile.gettempdir()) > 70 else None  # a socket's path has about 100 bytes
         try:
             self.folder = tempfile.mkdtemp(prefix="etcdlift-", dir=parent)
@@ -29,7 +30,7 @@ class Tunnel:
         except OSError as error:
             raise_if_own_disk(error)
             raise
-        _in_background(self._accept)
+        _in_background(self._accept, host, address, port)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -37,22 +38,22 @@ class Tunnel:
         self._listener.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _accept(self) -> None:
+    def _accept(self, host: Host, address: str, port: int) -> None:
         with suppress(OSError):
             while True:
-                _in_background(self._serve, self._listener.accept()[0])
+                local, _ = self._listener.accept()
+                _in_background(self._serve, local, host, address, port)
 
-    def _serve(self, local: socket.socket) -> None:
+    def _serve(self, local: socket.socket, host: Host, address: str, port: int) -> None:
         with local:
             try:
-                channel = self._host.dial(self._address, self._port)
+                channel = host.dial(address, port)
             except paramiko.ChannelException as error:
-                self.forbidden = error.code == paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
-                self.last_error = (
-                    "sshd forbids forwarding: set AllowTcpForwarding to local or yes"
-                    if self.forbidden
-                    else f"nothing answers at {self._address}:{self._port}"
-                )
+                self.forbidden = error.code == _PROHIBITED
+                if self.forbidden:
+                    self.last_error = "sshd forbids forwarding: set AllowTcpForwarding to local or yes"
+                else:
+                    self.last_error = f"nothing answers at {address}:{port}"
             except (LiftError, *LINK_ERRORS) as error:
                 self.last_error = error.what if isinstance(error, LiftError) else str(error)
             else:

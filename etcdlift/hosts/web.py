@@ -38,9 +38,8 @@ def request(host: Host, url: str, context: ssl.SSLContext | None, post: bytes | 
                 httpx.Client(transport=transport, timeout=_TIMEOUT, trust_env=False) as client,
                 client.stream("GET" if post is None else "POST", target, content=post) as response,
             ):
-                return Reply(
-                    response.status_code, response.headers, next(response.iter_bytes(_MOST_BYTES), b"")
-                )
+                body = next(response.iter_bytes(_MOST_BYTES), b"")
+                return Reply(response.status_code, response.headers, body)
         except (httpx.HTTPError, OSError) as error:
             # A protocol error quotes what was received, which may be anything.
             cause = "the answer is no HTTP" if isinstance(error, httpx.ProtocolError) else str(error)

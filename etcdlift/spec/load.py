@@ -11,6 +11,7 @@ from etcdlift.base import BadFile
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import BackupSpec, ClusterSpec
 from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
+from etcdlift.spec.formats.yaml_text import Node
 from etcdlift.spec.hosts import HostSpec, Ssh
 
 FORMAT = 2
@@ -24,15 +25,22 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def load_cluster(path: Path) -> ClusterSpec:
+    """Reads and validates a cluster file of any format so far. Raises BadFile with each fault's line."""
     root = read_tree(path)
-    if "format" in root.pairs:
-        node = root.pairs["format"][1]
-        if isinstance(node.value, float) and node.value > FORMAT:
-            cause = f"this file has format {node.text}, and this etcdlift reads format {FORMAT}"
-            raise BadFile(str(path), node.line, cause, advice="install a newer etcdlift")
-        if node.value in (1, "1", FORMAT, str(FORMAT)):
-            root.value["format"] = FORMAT
+    _migrate(root, str(path))
     return _with_absolute_paths(validate_tree(ClusterSpec, root, str(path)), path.absolute().parent)
+
+
+def _migrate(root: Node, source: str) -> None:
+    """Brings the file's values to the current format. No other code knows of an older one."""
+    if "format" not in root.pairs:
+        return
+    _, node = root.pairs["format"]
+    if isinstance(node.value, float) and node.value > FORMAT:
+        cause = f"this file has format {node.text}, and this etcdlift reads format {FORMAT}"
+        raise BadFile(source, node.line, cause, advice="install a newer etcdlift")
+    if node.value in (1, "1", FORMAT, str(FORMAT)):
+        root.value["format"] = FORMAT  # format 2 only added keys
 
 
 def _with_absolute_paths(section: M, folder: Path) -> M:
@@ -62,9 +70,11 @@ def slug(text: str) -> str:
 
 
 def ssh_blocks(spec: ClusterSpec) -> set[str]:
+    """Returns the names of the SSH credentials blocks that the cluster or one of its hosts uses."""
     hosts: list[HostSpec] = [*spec.etcd_hosts, *spec.new_etcd_hosts, *spec.client_hosts, *spec.node_hosts]
     return {name for ssh in (spec.ssh, *(host.ssh for host in hosts)) if (name := ssh.credentials)}
 
 
 def names_blocks(spec: ClusterSpec) -> bool:
+    """Returns whether the cluster file refers to a saved block, which only Prefect can load."""
     return bool(ssh_blocks(spec) or spec.etcd.credentials or spec.backup.store)

@@ -21,19 +21,22 @@ def read_text(path: Path) -> str:
 def decode(data: bytes, source: str) -> str:
     """Returns the text of UTF-8, with any BOM kept for edits, or of the UTF-16 that Windows tools write."""
     check_size(len(data), source)
+    text = decode_as(data, source, json.detect_encoding(data).removesuffix("-sig"))
+    if "\0" in text:
+        cause = "there is a NUL byte, so this is not text"
+        raise BadFile(
+            source, line_at(text, text.index("\0")), cause, advice="give a text file, saved as UTF-8"
+        )
+    return text
+
+
+def decode_as(data: bytes, source: str, encoding: str) -> str:
+    """Returns the text. Raises BadFile with the line of the first byte that does not fit the encoding."""
     try:
-        text = data.decode(json.detect_encoding(data).removesuffix("-sig"))
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadFile(source, line, "this is not UTF-8 text", advice="save the file as UTF-8") from None
-    if "\0" in text:
-        raise BadFile(
-            source,
-            line_at(text, text.index("\0")),
-            "there is a NUL byte, so this is not text",
-            advice="give a text file, saved as UTF-8",
-        )
-    return text
 
 
 def check_size(size: int, source: str) -> None:
@@ -47,4 +50,5 @@ def line_at(text: str, offset: int) -> int:
 
 
 def unix_lines(text: str) -> str:
+    """Returns the text with Unix line ends, and without a byte order mark."""
     return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
