@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-slow test-systemd test-containers test-faults soak lint proto bench clean
+.PHONY: demo test test-slow test-systemd test-containers test-faults soak lint proto generate bench clean
 
 # Its report stays in the project, under build.
 demo: export XDG_STATE_HOME ?= $(CURDIR)/build
@@ -50,6 +50,12 @@ lint: .venv/.dev
 # After a change to records.proto. Commit what it writes.
 proto: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I etcdlift/etcd -o etcdlift/etcd/records.binpb records.proto
+
+# After a change to an operation's parameters or to the cluster file. Commit what it writes.
+generate: .venv/.dev
+	$(BIN)/python -m etcdlift.cli.flags
+	$(BIN)/python -m tests.manual.commands
+	$(BIN)/python -m tests.cluster_file.reference
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.migration $(ARGS)

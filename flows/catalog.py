@@ -1,7 +1,6 @@
 """Every flow, and its deployment for one cluster."""
 
 import importlib
-import pkgutil
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -10,9 +9,10 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Schedule
 from prefect.types.entrypoint import EntrypointType
 
-from etcdlift import __version__, flows
+from etcdlift import __version__
 from etcdlift.base import Refused
-from etcdlift.report.outcome import Outcome
+from etcdlift.operations.catalog import OPERATIONS
+from etcdlift.report.result import Result
 from etcdlift.spec.base import parse_duration
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.schedules import OFF, Schedules
@@ -21,11 +21,10 @@ from etcdlift.spec.schedules import OFF, Schedules
 _ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-def all_flows() -> dict[str, Flow[..., Outcome]]:
+def all_flows() -> dict[str, Flow[..., Result]]:
     """Returns the flows by name. The module NAME holds the flow NAME."""
-    names = [module.name for module in pkgutil.iter_modules(flows.__path__)]
-    found = {name: getattr(importlib.import_module(f"etcdlift.flows.{name}"), name, None) for name in names}
-    return {name: flow for name, flow in found.items() if isinstance(flow, Flow)}
+    names = sorted(name.replace("-", "_") for name in OPERATIONS)
+    return {name: getattr(importlib.import_module(f"etcdlift.flows.{name}"), name) for name in names}
 
 
 def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:

@@ -13,28 +13,25 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.lock import Locked
-from etcdlift.operations.kinds import wind_down
+from etcdlift.operations.catalog import OPERATIONS
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome
+from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
+from etcdlift.run.resume import wind_down
 from etcdlift.run.run import Run
 from etcdlift.tasks.run_page import RunPage
 from etcdlift.tasks.summary import downtime, summed_up
 
 
-def may_stop_services(parameters: dict[str, Any]) -> bool:
-    """Returns whether a flow with these parameters, defaults included, changes its cluster."""
-    return "approved" in parameters and parameters.get("remediate", parameters.get("apply", True))
-
-
 def after_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """Starts what the run has left stopped, if that is safe, and says on its page how the cluster stands."""
-    defaults = {name: schema.get("default") for name, schema in flow.parameters.properties.items()}
-    if not (flow_run.deployment_id and may_stop_services(defaults | flow_run.parameters)):
+    operation = OPERATIONS[flow.name.removeprefix("etcdlift-")](**flow_run.parameters)
+    if not (flow_run.deployment_id and operation.may_stop_services):
         return
     with suppress(Locked), get_client(sync_client=True) as client:  # the work goes on, or has been retried
         flow_run = client.read_flow_run(flow_run.id)
-        summary, page = _look(flow.name.removeprefix("etcdlift-"), flow_run), RunPage(client, flow_run, print)
+        summary, page = _look(operation.NAME, flow_run), RunPage(client, flow_run, print)
         page.show("Crashed", summary)
         page.force(Crashed(message=page.message(summary)))
 
@@ -53,4 +50,4 @@ def _look(command: str, flow_run: FlowRun) -> Outcome:
         except LiftError as second:
             error.state = f"WHAT IT HAD STOPPED MAY STILL BE DOWN: {second.headline}"
         explain(run, error)
-        return summed_up(error, Outcome(), downtime(Outcome(), run.record, time.time()))
+        return summed_up(error, Outcome(), downtime(Result(), run.record, time.time()))

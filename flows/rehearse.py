@@ -4,41 +4,33 @@ from etcdlift.base import Refused
 from etcdlift.flows.rollback import rollback
 from etcdlift.flows.upgrade import upgrade
 from etcdlift.flows.verify import verify
-from etcdlift.flows.wrapper import cluster_flow, looking_at, take_lock
+from etcdlift.flows.wrapper import cluster_flow, take_lock
 from etcdlift.operations.backup.age_identity import find_identity
 from etcdlift.operations.backup.words import trouble
 from etcdlift.operations.rehearsal import resume
+from etcdlift.operations.rehearsal.commands import RehearseOperation
 from etcdlift.operations.rehearsal.place import private_folder
 from etcdlift.operations.rehearsal.private_copy import require_copyable, running_hosts
 from etcdlift.operations.rehearsal.result import Rehearsal
 from etcdlift.operations.rehearsal.resume import Target
 from etcdlift.operations.rehearsal.words import rehearsal_outcome
-from etcdlift.operations.versions import planner
 from etcdlift.report.outcome import Outcome
-from etcdlift.spec.migration import Strategy
 from etcdlift.tasks import rehearsal
 from etcdlift.tasks.backup import back_up_alone
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.rehearsal import CopyOperator, add_failure, run_on_copy, stage
 
 
-@cluster_flow
-def rehearse(
-    cluster: str,
-    to: str | None = None,
-    strategy: Strategy | None = None,
-    purge_v2: bool = False,
-    backup: str | None = None,
-) -> Outcome:
-    """Runs the upgrade, its verification and its rollback on a private copy, made from a backup."""
-    if to is not None:
-        planner.Target.parse(to)
-    target = Target(to=to, strategy=strategy, purge_v2=purge_v2)
-    with looking_at(cluster) as job, private_folder(job.cluster.spec) as place:
+@cluster_flow(RehearseOperation, takes_lock=False)
+def rehearse(job: Job, operation: RehearseOperation) -> None:
+    backup = operation.backup
+    target = Target(to=operation.to, strategy=operation.strategy, purge_v2=operation.purge_v2)
+    with private_folder(job.cluster.spec) as place:
         require_copyable(job.cluster)
         job.run.record.flow = "rehearse"
         if backup:
-            return _rehearse(job, backup, target, place)
+            job.outcome = _rehearse(job, backup, target, place)
+            return
         if earlier := resume.interrupted(job.cluster):
             job.operator.say(f"Going on with the interrupted rehearsal, from its backup {earlier.backup}.")
             backup, target = earlier.backup, target.completed_from(earlier.target)
@@ -47,7 +39,8 @@ def rehearse(
         resume.note_begun(job.cluster, backup, target)
         outcome = _rehearse(job, backup, target, place)
         resume.note_ended(job.cluster)
-        return outcome
+        job.outcome = outcome
+        return
 
 
 def _back_up(job: Job) -> str:

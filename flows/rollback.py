@@ -1,10 +1,11 @@
 from contextlib import ExitStack
 
 from etcdlift.cluster.state.journal import RunRecord
-from etcdlift.flows.wrapper import changing, cluster_flow
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.backup.checks import require_usable_store
 from etcdlift.operations.backup.losses import saving_writes
 from etcdlift.operations.rollback import keep_writes as keeping
+from etcdlift.operations.rollback.commands import RollbackOperation
 from etcdlift.operations.rollback.keep_writes import KeepPlan
 from etcdlift.operations.rollback.keep_writes_words import proposal, waves_on_v3
 from etcdlift.operations.rollback.rollback import member_with_later_writes
@@ -22,35 +23,26 @@ from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.rollback import close_rollback, plan_rollback, undo_change
 
 
-@cluster_flow
-def rollback(
-    cluster: str,
-    discard_writes: bool = False,
-    approved: bool = False,
-    keep_writes: bool = False,
-    wave: int | None = None,
-) -> Outcome:
-    """Undoes the open or last run, from wherever it stands. Run it again to resume."""
-    with changing(cluster, "rollback") as job:
-        keeping.choose(job.run, keep=keep_writes, discard=discard_writes, wave=wave)
-        resume_interrupted(job, approved, keeping.ends_to_settle(job.run))
-        if record := keeping.run_to_undo(job.run):
-            _keep_writes(job, record, approved)
-        else:
-            with keeping.offering_both(job.run):
-                _undo(job, approved)
-        if job.run.record.keeps_writes and job.cluster.journal.moved_waves:
-            job.outcome.parts.append(waves_on_v3(job.cluster.journal))
-        return job.outcome
+@cluster_flow(RollbackOperation)
+def rollback(job: Job, operation: RollbackOperation) -> None:
+    keeping.choose(job.run, keep=operation.keep_writes, discard=operation.discard_writes, wave=operation.wave)
+    resume_interrupted(job, keeping.ends_to_settle(job.run))
+    if record := keeping.run_to_undo(job.run):
+        _keep_writes(job, record)
+    else:
+        with keeping.offering_both(job.run):
+            _undo(job)
+    if job.run.record.keeps_writes and job.cluster.journal.moved_waves:
+        job.outcome.parts.append(waves_on_v3(job.cluster.journal))
 
 
-def _undo(job: Job, approved: bool) -> None:
+def _undo(job: Job) -> None:
     plan = plan_rollback(job)
     if plan is None:
         job.outcome = rolled_back(None)
         return
     gaps = watchers.check_watchers(job, plan.record)
-    job.operator.approve(rollback_proposal(plan, gaps), approved)
+    job.approve(rollback_proposal(plan, gaps))
     watchers.raise_index(job, gaps)
     # This shows that a backup can be taken. What is written after it is saved once the clients have stopped.
     source = None if plan.discards else member_with_later_writes(job.run)
@@ -67,13 +59,13 @@ def _undo(job: Job, approved: bool) -> None:
         close_rollback(job, plan.record)
 
 
-def _keep_writes(job: Job, record: RunRecord, approved: bool) -> None:
+def _keep_writes(job: Job, record: RunRecord) -> None:
     if interrupted := keeping.interrupted_undos(job.run, record):
-        job.operator.approve(Outcome(f"Finish undoing {interrupted[0]}."), approved)
+        job.approve(Outcome(f"Finish undoing {interrupted[0]}."))
         undo_change(job, record, interrupted[0])
     with keeping.giving_up_on_refusal(job.run, record):
         plan = back.plan_way_back(job, record)
-        job.operator.approve(proposal(plan, len(job.cluster.members)), approved)
+        job.approve(proposal(plan, len(job.cluster.members)))
         keeping.begin(job.run, record)
         if plan.wave or plan.by_snapshot:
             back_up(job, reuse=True)

@@ -1,7 +1,5 @@
-from pydantic import AwareDatetime
-
 from etcdlift.concurrency import head_start
-from etcdlift.flows.wrapper import changing, cluster_flow
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.migration import fences, rebuild
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.move import Move
@@ -10,11 +8,10 @@ from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.words import undo_outcome
+from etcdlift.operations.upgrade.commands import UpgradeOperation
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
 from etcdlift.operations.upgrade.words import plan_outcome
-from etcdlift.report.outcome import Outcome
 from etcdlift.run.swap_data import SwapData
-from etcdlift.spec.migration import Strategy
 from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import plan_upgrade
@@ -25,61 +22,51 @@ from etcdlift.tasks.repair import plan_purge, purge_keys, store_protobuf
 from etcdlift.tasks.resume import resume_interrupted
 
 
-@cluster_flow
-def upgrade(
-    cluster: str,
-    to: str | None = None,
-    strategy: Strategy | None = None,
-    not_after: AwareDatetime | None = None,
-    approved: bool = False,
-    purge_v2: bool = False,
-) -> Outcome:
-    """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
-    with changing(cluster, "upgrade", to=to, strategy=strategy, purge_v2=purge_v2 or None) as job:
-        job.run.not_after = not_after
-        if to and not purge_v2:  # a new target must ask for the purge again
-            job.run.record.target.pop("purge_v2", None)
-        resume_interrupted(job, approved)
-        plan = plan_upgrade(job)
-        planned = plan.migration.move
-        move = _move_for(job, planned) if planned else None
-        if plan.has_work:
-            job.operator.approve(plan_outcome(plan), approved)
-            job.run.require_window("the upgrade")
-            if plan.hops:
-                stage_binaries(job, plan.hops)
-            with head_start(move.verifier.read_ahead if move else None):
-                back_up(job, reuse=True)
-        for member in plan.replaced_on_disk:
-            hold_running_program(job, member)
-        if planned and planned.raising and planned.raising.by == "jump":
-            migration.jump_revision(job)
-        if move:
-            migration.copy_keys(job, move)
-            migration.verify_copy(job, move)
-            if isinstance(move, rebuild.Rebuild):
-                _cut_over_by_rebuild(job, move)
-            else:
-                _cut_over_online(job, move)
+@cluster_flow(UpgradeOperation)
+def upgrade(job: Job, operation: UpgradeOperation) -> None:
+    job.run.not_after = operation.not_after
+    if operation.to and not operation.purge_v2:  # a new target must ask for the purge again
+        job.run.record.target.pop("purge_v2", None)
+    resume_interrupted(job)
+    plan = plan_upgrade(job)
+    planned = plan.migration.move
+    move = _move_for(job, planned) if planned else None
+    if plan.has_work:
+        job.approve(plan_outcome(plan))
+        job.run.require_window("the upgrade")
+        if plan.hops:
+            stage_binaries(job, plan.hops)
+        with head_start(move.verifier.read_ahead if move else None):
+            back_up(job, reuse=True)
+    for member in plan.replaced_on_disk:
+        hold_running_program(job, member)
+    if planned and planned.raising and planned.raising.by == "jump":
+        migration.jump_revision(job)
+    if move:
+        migration.copy_keys(job, move)
+        migration.verify_copy(job, move)
+        if isinstance(move, rebuild.Rebuild):
+            _cut_over_by_rebuild(job, move)
         else:
-            migration.nothing_to_migrate(job, plan.migration.reason)
-        if job.run.record.find(SwapData, key=rebuild.KEY):
-            migration.verify_rebuilt(job)
-        elif job.run.record.find(CutOver) and (fence := fences.plan(job.run)):
-            migration.put_up_fences(job, fence)
-        converge_etcd(job)
-        converge_nodes(job)
-        for hop in plan.hops_with_v2:
-            take_hop(job, hop)
-        if plan.purge:
-            migration.verify_cluster(job, move)  # the clients must be ready on v3 before v2 goes
-            _purge(job, cluster, plan.purge)
-            move = None  # it would take the purge's deletes for a client's writes
-        for hop in plan.hops_without_v2:
-            go_on_after_purge(job.run)
-            take_hop(job, hop)
-        migration.verify_cluster(job, move)
-        return job.outcome
+            _cut_over_online(job, move)
+    else:
+        migration.nothing_to_migrate(job, plan.migration.reason)
+    if job.run.record.find(SwapData, key=rebuild.KEY):
+        migration.verify_rebuilt(job)
+    elif job.run.record.find(CutOver) and (fence := fences.plan(job.run)):
+        migration.put_up_fences(job, fence)
+    converge_etcd(job)
+    converge_nodes(job)
+    for hop in plan.hops_with_v2:
+        take_hop(job, hop)
+    if plan.purge:
+        migration.verify_cluster(job, move)  # the clients must be ready on v3 before v2 goes
+        _purge(job, operation.cluster, plan.purge)
+        move = None  # it would take the purge's deletes for a client's writes
+    for hop in plan.hops_without_v2:
+        go_on_after_purge(job.run)
+        take_hop(job, hop)
+    migration.verify_cluster(job, move)
 
 
 def _move_for(job: Job, planned: PlannedMove) -> Move:

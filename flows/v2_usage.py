@@ -1,10 +1,4 @@
-from etcdlift.flows.wrapper import cluster_flow, looking_at
-from etcdlift.report.outcome import Outcome
-from etcdlift.tasks.usage import find_v2_users
+from etcdlift.flows.wrapper import looking_flow
+from etcdlift.operations.usage.commands import V2UsageOperation
 
-
-@cluster_flow
-def v2_usage(cluster: str, watch: str | None = None) -> Outcome:
-    """Shows who still uses v2, and fails unless it can be switched off. It changes nothing."""
-    with looking_at(cluster) as job:
-        return find_v2_users(job, watch)
+v2_usage = looking_flow(V2UsageOperation)

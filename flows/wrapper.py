@@ -1,6 +1,5 @@
 """What surrounds every flow: its place in Prefect, the cluster and its lock, and signals."""
 
-import functools
 import inspect
 import itertools
 import signal
@@ -9,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import Flow, flow
 from prefect.client.schemas.objects import State
@@ -21,47 +20,94 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.lock import Locked
+from etcdlift.cluster.state.policy import POLICIES
 from etcdlift.flows.apart import run_apart
 from etcdlift.flows.conduct import conduct
-from etcdlift.flows.crash import after_crash, may_stop_services
-from etcdlift.operations.kinds import wind_down
+from etcdlift.flows.crash import after_crash
+from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator, current_operator
-from etcdlift.report.outcome import Outcome
-from etcdlift.report.parameters import PARAMETERS
+from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
+from etcdlift.run.resume import wind_down
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.tasks.closing import close_run
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.job import Job, look
 from etcdlift.tasks.opening import open_run
 from etcdlift.tasks.recorder import Recorder
 from etcdlift.tasks.rehearsal import CopyOperator
 
 P = ParamSpec("P")
+R = TypeVar("R", bound=Result)
+Op = TypeVar("Op", bound=Operation[Result])
+Steps = Callable[[Job[R], Op], None]
 _LOCK_WAIT = 1800  # seconds; schedules can fall due together
 
 
-def cluster_flow(work: Callable[P, Outcome]) -> Flow[P, Outcome]:
-    command = work.__name__.replace("_", "-")
-    signature = inspect.signature(work)
+def cluster_flow(kind: Callable[P, Op], *, takes_lock: bool = True) -> Callable[[Steps[R, Op]], Flow[P, R]]:
+    """Makes an operation's flow of its steps. They run under the lock, between the opening and the closing.
 
-    @functools.wraps(work)
-    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-        given = signature.bind(*args, **kwargs)
-        given.apply_defaults()
-        if _is_deployed() and may_stop_services(given.arguments):
-            return run_apart(work.__name__, given.arguments)
-        return conduct(work, given.arguments)
+    Without `takes_lock`, the steps take the lock themselves if they need it.
+    """
+    return lambda steps: _make_flow(kind, steps, takes_lock)
 
-    described = "".join(f"\n    {n}: {PARAMETERS[n]}" for n in signature.parameters if n in PARAMETERS)
-    run.__doc__ = f"{inspect.getdoc(work)}\n\nArgs:{described}"
+
+def looking_flow(kind: Callable[P, Operation[R]]) -> Flow[P, R]:
+    """Makes the flow of an operation that only looks."""
+    return cast(Flow[P, R], _make_flow(kind, lambda job, operation: None, takes_lock=False))
+
+
+def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
+    name = kind.NAME.replace("-", "_")
+
+    def work(*args: Any, **kwargs: Any) -> Result:
+        operation: Operation[Result] = kind(*args, **kwargs)
+        return _carry_out(operation, steps, takes_lock)
+
+    def run(*args: Any, **kwargs: Any) -> State[Any]:
+        given = _signature(kind).bind(*args, **kwargs).arguments
+        if _is_deployed() and kind(**given).may_stop_services:
+            return run_apart(name, given)
+        return conduct(work, given)
+
+    # Prefect makes the flow's form from these, and finds the flow again by them.
+    described = "".join(f"\n    {p.name}: {p.option.help}" for p in kind.parameters() if p.option.in_flow)
+    run.__doc__ = f"{kind.description()}\n\nArgs:{described}"
+    run.__name__ = run.__qualname__ = name
+    run.__module__ = f"etcdlift.flows.{name}"
+    run.__annotations__ = {p.name: p.annotation for p in _signature(kind).parameters.values()}
+    vars(run).update(__signature__=_signature(kind), __wrapped__=work)
     decorate = flow(
-        name=f"etcdlift-{command}",  # a server may hold other projects' `backup` and `health`
-        description=inspect.getdoc(work),
-        flow_run_name=lambda: _run_name(command, flow_run.parameters),
+        name=f"etcdlift-{kind.NAME}",  # a server may hold other projects' `backup` and `health`
+        description=kind.description(),
+        flow_run_name=lambda: _run_name(kind.NAME, flow_run.parameters),
         persist_result=False,
         on_crashed=[after_crash],
     )
-    return cast(Flow[P, Outcome], decorate(run))
+    return decorate(run)
+
+
+def _signature(kind: type[Operation[Result]]) -> inspect.Signature:
+    """Returns the flow's signature: that of the operation's constructor, with the plain types."""
+    declared = inspect.signature(kind).parameters
+    in_flow = [parameter for parameter in kind.parameters() if parameter.option.in_flow]
+    return inspect.Signature([declared[p.name].replace(annotation=p.type) for p in in_flow])
+
+
+def _carry_out(operation: Operation[R], steps: Steps[R, Any], takes_lock: bool) -> R:
+    operation.check()
+    with _open_job(operation) as job:
+        if operation.only_looks:
+            return look(job)
+        if not takes_lock:
+            steps(job, operation)
+            return job.result
+        changing = cast(Job, job)
+        take_lock(changing, operation.NAME, operation.target)
+        open_run(changing)
+        steps(job, operation)
+        if job.run.recorded:
+            close_run(changing)
+        return job.result
 
 
 def _is_deployed() -> bool:
@@ -78,10 +124,10 @@ def _run_name(command: str, parameters: dict[str, Any]) -> str:
 
 
 @contextmanager
-def looking_at(cluster: str) -> Iterator[Job]:
+def _open_job(operation: Operation[R]) -> Iterator[Job[R]]:
     """Yields a job without the lock. It can change nothing until `job.run.begin`."""
     operator = current_operator.get() or Operator()
-    job = Job(_open(cluster, operator), operator)
+    job = Job(operation, _open(operation.cluster, operator), operator)
     with job.cluster, _stopping_on_signal(job):
         if isinstance(job.operator, Recorder):
             job.operator.job = job
@@ -95,7 +141,7 @@ def looking_at(cluster: str) -> Iterator[Job]:
             raise
 
 
-def _wind_down(job: Job, stop: Stopped) -> None:
+def _wind_down(job: Job[Result], stop: Stopped) -> None:
     """A run that is asked to stop leaves nothing stopped, wherever its safe point lay."""
     try:
         wind_down(job.run)
@@ -110,21 +156,10 @@ def _open(cluster: str, operator: Operator) -> Cluster:
     return Cluster(spec, load_profile, credentials, operator)
 
 
-@contextmanager
-def changing(cluster: str, flow: str, **target: Any) -> Iterator[Job]:
-    """Yields a job that holds the lock. `flow` is the command's name, and `target` is kept for a resume."""
-    with looking_at(cluster) as job:
-        take_lock(job, flow, target)
-        open_run(job)
-        yield job
-        if job.run.recorded:
-            close_run(job)
-
-
 def take_lock(job: Job, flow: str, target: dict[str, Any]) -> None:
     """Takes the lock. A scheduled run waits for it, apart from a health pass, which soon comes again."""
     scheduled = isinstance(job.operator, Recorder) and job.operator.flow_run.auto_scheduled
-    deadline = time.monotonic() + (_LOCK_WAIT if scheduled and flow != "health" else 0)
+    deadline = time.monotonic() + (_LOCK_WAIT if scheduled and not POLICIES[flow].is_frequent else 0)
     for attempt in itertools.count():
         try:
             job.run.begin(flow, **target)
@@ -139,7 +174,7 @@ def take_lock(job: Job, flow: str, target: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _stopping_on_signal(job: Job) -> Iterator[None]:
+def _stopping_on_signal(job: Job[Result]) -> Iterator[None]:
     def request_stop(number: int, frame: object) -> None:
         if job.cluster.safe_points.stop_requested and number == signal.SIGINT:
             raise KeyboardInterrupt

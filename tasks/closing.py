@@ -9,9 +9,9 @@ from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healt
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.access import access_changes
+from etcdlift.etcd.limits import MORE_SPACE
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.upkeep.words import still_full
 from etcdlift.report.outcome import Lines
 from etcdlift.run import served
 from etcdlift.run.all_members import clear_stale_alarms
@@ -35,15 +35,14 @@ def require_success(job: Job) -> None:
     """Requires healthy and equal members, access as before, and clients that are ready on the right API."""
     if job.cluster.members:  # a rollback of `externalize` leaves none
         _require_writes(job)
-        if job.run.record.flow in ("rollback", "restore"):  # other data brings its own member list
+        if job.run.record.policy.goes_back:  # other data brings its own member list
             require_listed(job.cluster)
         _require_equal(job)
         _require_access(job)
         served.require_not_fallen(job.run)
     require_running(job.cluster, job.run.expected_services)
     if notes := require_clients_well(job.run, job.clients_before):
-        job.outcome.parts.append(Lines("Left to you", notes))
-        job.outcome.data["left_to_you"] = [*job.outcome.data.get("left_to_you", ()), *notes]
+        job.result.leave_to_operator(notes)
 
 
 def _require_writes(job: Job) -> None:
@@ -53,7 +52,10 @@ def _require_writes(job: Job) -> None:
         job.operator.say("The NOSPACE alarm is disarmed, since every member is under its quota.")
     require_healthy(members, job.cluster.spec.waive, may_be_full=may_be_full)
     if may_be_full and is_out_of_space(members):
-        job.outcome.absorb(still_full())
+        job.result.out_of_space = True
+        job.result.parts.append(
+            Lines("Still out of space", [f"etcd takes no v3 writes: {MORE_SPACE}"], "lead")
+        )
 
 
 def _require_equal(job: Job) -> None:
@@ -84,4 +86,4 @@ def _require_access(job: Job) -> None:
 
 def _was_asked_to_change_access(record: RunRecord) -> bool:
     """A restore, a rollback that replaces data, and a purge of v2's users each name that in their plan."""
-    return record.flow == "restore" or bool(record.target.get("replaces_access") or record.find(PurgeV2))
+    return record.policy.restores_backup or bool(record.target.get("replaces_access") or record.find(PurgeV2))

@@ -1,10 +1,6 @@
-from pathlib import Path
-
 from etcdlift.operations.health import health_pass, remediate
 from etcdlift.operations.health.diagnosis import diagnose
-from etcdlift.operations.health.metrics import publish
 from etcdlift.operations.health.policy import Verdict
-from etcdlift.operations.health.readings import take_readings
 from etcdlift.operations.health.words import health_outcome
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, step
@@ -25,9 +21,4 @@ def restart(job: Job, seen: health_pass.HealthPass, verdict: Verdict) -> tuple[r
 @step("Read alarms, lag, hashes, quota and certificates")
 def report(job: Job, seen: health_pass.HealthPass, actions: list[str], held: str = "") -> Outcome:
     job.outcome = health_outcome(diagnose(job.cluster, seen), actions, held)
-    return job.outcome
-
-
-@step("Read the metrics")
-def write_metrics(job: Job, file: Path | None) -> Outcome:
-    return publish(take_readings(job.cluster), file)
+    return job.outcome  # type: ignore[no-any-return]  # TEMPORARY

@@ -12,10 +12,10 @@ from markupsafe import Markup
 
 from etcdlift import __version__
 from etcdlift.base import LiftError
-from etcdlift.cluster.state.journal import ROUTINE, RunRecord, new_id
+from etcdlift.cluster.state.journal import RunRecord, in_words, new_id
 from etcdlift.report import layout
 from etcdlift.report.outcome import Diff, Outcome, Step, cell_text
-from etcdlift.run.change_words import in_words
+from etcdlift.report.result import Result
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.tasks.summary import downtime, verdict
 
@@ -26,7 +26,7 @@ class Attempt:
 
     spec: ClusterSpec
     record: RunRecord
-    outcome: Outcome
+    so_far: Result
     steps: list[Step]
 
 
@@ -54,9 +54,9 @@ def write_report(attempt: Attempt, cluster: str, result: Outcome | LiftError, be
 def render_report(
     attempt: Attempt, cluster: str, result: Outcome | LiftError, began: float, ended: float
 ) -> str:
-    outcome = result if isinstance(result, Outcome) else attempt.outcome
+    outcome = result if isinstance(result, Outcome) else attempt.so_far.words
     record, parts = attempt.record, layout.grouped(layout.by_weight(outcome.parts))
-    down = downtime(attempt.outcome, record, ended)
+    down = downtime(attempt.so_far, record, ended)
     hosts: dict[str, list[Span]] = {}
     for change in record.changes:
         if change.started >= began or (change.ended or 0) >= began:
@@ -96,6 +96,6 @@ def render_report(
         downtime=down and Span("Clients down", down.note, down.began, down.ended),
         parts=[(type(part).__name__, part) for part in parts if not isinstance(part, Diff)],
         diffs=[part for part in parts if isinstance(part, Diff)],
-        undoable=record.flow not in ("rollback", *ROUTINE)
+        undoable=not (record.policy.undoes_runs or record.policy.is_routine)
         and any(c.changes_cluster for c in record.standing),
     )

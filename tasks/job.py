@@ -5,29 +5,52 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from typing_extensions import TypeVar
 
 from etcdlift.base import LiftError, Transient
 from etcdlift.cluster import Cluster
+from etcdlift.cluster.findings import PassingFault
 from etcdlift.etcd.access import Access
+from etcdlift.operations.operation import Operation
+from etcdlift.operations.result import RunResult
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
+from etcdlift.report.result import Result
 from etcdlift.run.client_state import ClientsBefore
 from etcdlift.run.run import Run
 
+Res = TypeVar("Res", bound=Result, covariant=True, default=RunResult)
 
-class Job:
-    def __init__(self, cluster: Cluster, operator: Operator) -> None:
+
+class Job(Generic[Res]):
+    """One flow run: the cluster, the run on it, and what is collected for the operator."""
+
+    def __init__(self, operation: Operation[Res], cluster: Cluster, operator: Operator) -> None:
+        self.operation = operation
         self.cluster = cluster
         self.run = Run(cluster)
         self.operator = operator
-        self.outcome = Outcome()  # each step adds what it has to show
+        self.result: Res = operation.RESULT()  # each step adds what it has to show
         self.access: Access | None = None  # as the opening read it
         self.clients_before: ClientsBefore = {}
         self.steps: list[Step] = []
+
+    @property
+    def outcome(self) -> Any:  # TEMPORARY
+        return self.result
+
+    @outcome.setter
+    def outcome(self, value: Any) -> None:  # TEMPORARY
+        if value is not self.result:
+            self.result = self.operation.RESULT.of(value)
+
+    def approve(self, plan: Outcome) -> None:
+        """Shows the plan, and returns only if it is to be carried out."""
+        self.operator.approve(plan, self.operation.is_approved)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Step]:
@@ -52,7 +75,8 @@ class Job:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Work = Callable[Concatenate[Job, P], R]
+J = TypeVar("J", bound=Job[Result])
+Work = Callable[Concatenate[J, P], R]
 _BACKOFF: list[float] = [1, 2, 4, 8]
 
 
@@ -60,13 +84,13 @@ def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
     return isinstance(state.data, Transient)
 
 
-def step(title: str, *, retry: bool = True) -> Callable[[Work[P, R]], Work[P, R]]:
+def step(title: str, *, retry: bool = True) -> Callable[[Work[J, P, R]], Work[J, P, R]]:
     """Makes a function a step. `title` may name its parameters, as in "Restart {member.name}".
 
     Call steps directly and fan out inside them: a submitted task would outlive a cancel.
     """
 
-    def decorate(work: Work[P, R]) -> Work[P, R]:
+    def decorate(work: Work[J, P, R]) -> Work[J, P, R]:
         @task(
             name=work.__name__,
             description=work.__doc__,
@@ -81,7 +105,7 @@ def step(title: str, *, retry: bool = True) -> Callable[[Work[P, R]], Work[P, R]
             attempt()
 
         @functools.wraps(work)
-        def call(job: Job, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        def call(job: J, /, *args: P.args, **kwargs: P.kwargs) -> R:
             # Prefect sees neither arguments nor results, which it would walk through and could record.
             names = list(inspect.signature(work).parameters)[1:]
             shown, results = title.format_map(dict(zip(names, args, strict=False)) | kwargs), []
@@ -94,12 +118,12 @@ def step(title: str, *, retry: bool = True) -> Callable[[Work[P, R]], Work[P, R]
             tracked(f"{job.cluster.spec.name}: {shown}", attempt)
             return results[0]
 
-        return cast(Work[P, R], call)
+        return cast(Work[J, P, R], call)
 
     return decorate
 
 
-def engine_step(title: str, work: Callable[Concatenate[Run, P], R], *, retry: bool = True) -> Work[P, R]:
+def engine_step(title: str, work: Callable[Concatenate[Run, P], R], *, retry: bool = True) -> Work[Job, P, R]:
     """Makes a step of an engine function that takes a Run, and has nothing to show."""
 
     @functools.wraps(work)
@@ -107,3 +131,26 @@ def engine_step(title: str, work: Callable[Concatenate[Run, P], R], *, retry: bo
         return work(job.run, *args, **kwargs)
 
     return step(title, retry=retry)(on_run)
+
+
+@step("Preflight")
+def preflight(job: Job, plan: Callable[[Run], R]) -> R:
+    """Runs the operation's checks, and returns its plan."""
+    return plan(job.run)
+
+
+def look(job: Job[Res]) -> Res:
+    """Runs an operation that only looks. A fault that may pass is its result only after the last try."""
+
+    @step(job.operation.LOOK_TITLE)
+    def try_to_look(job: Job[Res]) -> None:
+        job.result = job.operation.look(job.cluster)
+        if job.result.may_pass:
+            raise PassingFault(job.result.summary, advice="")
+
+    try:
+        try_to_look(job)
+    except PassingFault:
+        if not job.result.may_pass:
+            raise
+    return job.result

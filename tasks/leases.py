@@ -12,7 +12,7 @@ from etcdlift.tasks.job import Job, step
 
 def note_leases(job: Job) -> None:
     """Notes the leases that clients keep alive, before the run causes an election."""
-    if job.run.record.flow == "backup" or not own_leases.may_exist(job.run.journal):
+    if job.run.record.policy.only_copies or not own_leases.may_exist(job.run.journal):
         return
     try:
         if has_quorum(job.run.members):

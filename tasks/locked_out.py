@@ -19,12 +19,12 @@ def locking_conversions(job: Job) -> list[ConfigureEtcd]:
     return found
 
 
-def let_passwords_in(job: Job, approved: bool) -> bool:
+def let_passwords_in(job: Job) -> bool:
     """Takes back the conversions that lock us out, and returns whether there were any."""
     if found := locking_conversions(job):
         hosts = some([change.host for change in found])
         summary = f"Restart {hosts} on the old config, since client-cert-auth has locked password users out."
-        job.operator.approve(Outcome(summary), approved)
+        job.approve(Outcome(summary))
         _take_back(job, found)
     return bool(found)
 

@@ -57,4 +57,4 @@ def add_client_urls(job: Job, plan: scale_up.ScaleUpPlan) -> None:
 def conclude(job: Job, summary: str) -> Outcome:
     job.outcome.absorb(members_outcome(join.read_member_list(job.cluster.members), job.run.changed))
     job.outcome.summary = summary
-    return job.outcome
+    return job.outcome  # type: ignore[no-any-return]  # TEMPORARY

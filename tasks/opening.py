@@ -8,30 +8,22 @@ from etcdlift.cluster.access import read_access
 from etcdlift.cluster.checks import check_agreement
 from etcdlift.cluster.listed import Listing
 from etcdlift.operations.backup.checks import require_backups
-from etcdlift.operations.kinds import loose_ends
 from etcdlift.operations.migration import raw_names
 from etcdlift.run import served
 from etcdlift.run.client_state import look_at_clients
+from etcdlift.run.resume import loose_ends
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import note_leases
 from etcdlift.tasks.locked_out import locking_conversions
-
-# These flows repair a member that differs, or work around it. No data is taken from such a member.
-_BESIDE_AN_ODD_MEMBER = ("backup", "restore", "replace-member", "remove-member", "renew-certs")
-# These meet hosts that have joined, but are still under `etcd.new_hosts`.
-_WITH_JOINERS = ("scale-up", "rollback", "backup")
-# These meet a listed host that is no member.
-_BESIDE_A_STRAY_HOST = ("backup", "replace-member")
-# These restart members and leave v2 as it is. `upgrade` knows which keys it moves first, and checks the rest.
-_RESTARTING = ("restart", "config", "defrag", "renew-certs")
 
 
 def open_run(job: Job) -> None:
     """Compares the cluster file with etcd and the journal, and the members with each other."""
     require_backups(job.run)
-    if job.run.record.flow != "remove-member":  # which is the remedy for a member on no listed host
+    policy = job.run.record.policy
+    if not policy.tolerates_unlisted_member:
         compare_file(job)
-    if job.run.record.flow != "backup":
+    if not policy.only_copies:
         job.clients_before = look_at_clients(job.cluster)
         served.note_at_opening(job.run)
     note_leases(job)
@@ -43,13 +35,13 @@ def open_run(job: Job) -> None:
 @step("Compare the cluster file with etcd")
 def compare_file(job: Job) -> None:
     """Refuses if a member is on no listed host, or a listed host is no member."""
-    flow = job.run.record.flow
+    policy = job.run.record.policy
     findings = Findings(job.cluster.spec.waive)
-    listing = Listing(job.cluster, joiners=flow in _WITH_JOINERS)
+    listing = Listing(job.cluster, joiners=policy.tolerates_joined_hosts)
     listing.check_unlisted(findings)
-    if flow not in _BESIDE_A_STRAY_HOST and not _is_half_way(job):
+    if not policy.tolerates_stray_host and not _is_half_way(job):
         listing.check_strays(findings)
-        if flow != "restore":  # hosts that have lost their data may each have begun a cluster
+        if not policy.restores_backup:  # hosts that have lost their data may each have begun a cluster
             listing.check_one_cluster(findings)
     findings.require_none()
 
@@ -61,7 +53,7 @@ def compare_members(job: Job) -> None:
     findings = Findings(job.cluster.spec.waive)
     check_agreement(job.cluster, findings)
     # Half a run can leave members that differ, and a rollback is then the way out.
-    if record.flow in _BESIDE_AN_ODD_MEMBER or (record.flow == "rollback" and _is_half_way(job)):
+    if record.policy.tolerates_odd_member or (record.policy.undoes_runs and _is_half_way(job)):
         job.note("; ".join(error.message for error in findings.errors))
     else:
         findings.require_none()
@@ -70,7 +62,7 @@ def compare_members(job: Job) -> None:
             job.access = read_access(majority[0])
     if not job.run.recorded:
         record.access = job.access
-    if record.flow in _RESTARTING and job.access and job.cluster.agreement.majority == job.cluster.members:
+    if record.policy.only_restarts and job.access and job.cluster.agreement.majority == job.cluster.members:
         findings = Findings(job.cluster.spec.waive)
         raw_names.check_restart(job.cluster, findings)
         findings.require_none()

@@ -19,6 +19,7 @@ from prefect.states import Paused, Running
 from etcdlift.base import LiftError, Refused, Stopped, printable
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.result import Result
 from etcdlift.run.run import clients_are_down
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
@@ -35,7 +36,7 @@ class Recorder(Operator):
         assert context and context.flow_run
         self.flow_run = context.flow_run
         self.page = RunPage(client, self.flow_run, self.say)
-        self.job: Job | None = None
+        self.job: Job[Result] | None = None
         self.plan: Outcome | None = None  # the last that was shown
         self.cancelled = False
         self.was_given_up = False  # by Prefect, which has set a final state while the work went on
@@ -95,7 +96,7 @@ class Recorder(Operator):
         self._approved = True
         self._log.info("The plan is approved%s.", " in advance" if in_advance else "")
 
-    def conclude(self, result: Outcome | LiftError) -> None:
+    def conclude(self, result: Result | LiftError) -> None:
         self._terminal.conclude(result)
 
     def watch(self, over: threading.Event) -> None:

@@ -16,6 +16,7 @@ from etcdlift.operations.rehearsal.result import Fault, Rehearsal, Stage
 from etcdlift.operations.rehearsal.words import as_on_hosts
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Outcome, Step
+from etcdlift.report.result import Result
 from etcdlift.tasks.job import Job, step
 
 
@@ -100,9 +101,9 @@ def stage(job: Job, result: Rehearsal, name: Stage) -> Iterator[None]:
         result.seconds[name] = time.monotonic() - began
 
 
-def run_on_copy(operator: CopyOperator, flow: Flow[..., Outcome], **parameters: Any) -> Outcome:
+def run_on_copy(operator: CopyOperator, flow: Flow[..., Any], **parameters: Any) -> Any:
     """Runs a flow's steps within this flow run, so that a failure on the copy is no failed upgrade."""
-    work: Callable[..., Outcome] = inspect.unwrap(flow.fn)
+    work: Callable[..., Result] = inspect.unwrap(flow.fn)
     token = current_operator.set(operator)
     try:
         return work("the copy", **parameters)

@@ -1,35 +1,35 @@
-from etcdlift.operations import kinds
+from etcdlift.cluster.state.journal import in_words
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.words import downtime_outcome
 from etcdlift.operations.restore import stranded_wal
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.run.change_words import in_words
+from etcdlift.run import resume
 from etcdlift.run.run import Change
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.locked_out import let_passwords_in
 from etcdlift.tasks.opening import compare_members
 
 
-def resume_interrupted(job: Job, approved: bool, ends: list[Change] | None = None) -> None:
+def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
     """Settles a killed run's unfinished changes, since preflight would refuse a member left stopped."""
-    repair_earlier_swap(job, approved)
+    repair_earlier_swap(job)
     before_undo = ends is not None
-    ends = kinds.loose_ends(job.run.record) if ends is None else ends
+    ends = resume.loose_ends(job.run.record) if ends is None else ends
     if ends:
         summary = f"Pick up the interrupted run {job.cluster.journal.run_of(ends[0]).id}."
         half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
-        job.operator.approve(Outcome(summary, parts=[half_done]), approved)
+        job.approve(Outcome(summary, parts=[half_done]))
         _settle(job, ends, before_undo)
-    if let_passwords_in(job, approved) or ends:
+    if let_passwords_in(job) or ends:
         job.cluster.forget_agreement()
         compare_members(job)
 
 
-def repair_earlier_swap(job: Job, approved: bool) -> None:
+def repair_earlier_swap(job: Job) -> None:
     """Brings back a cluster that an earlier release's rebuild or restore left without its WAL."""
     if stranded := stranded_wal.find(job.cluster):
         summary = f"Repair {stranded.swap}, which left members without the new WAL."
-        job.operator.approve(Outcome(summary), approved)
+        job.approve(Outcome(summary))
         _repair(job, stranded)
 
 
@@ -41,7 +41,7 @@ def _repair(job: Job, stranded: stranded_wal.Stranded) -> None:
 
 @step("Pick up the interrupted run")
 def _settle(job: Job, ends: list[Change], before_undo: bool) -> None:
-    kinds.settle(job.run, ends, before_undo=before_undo)
+    resume.settle(job.run, ends, before_undo=before_undo)
     for change in ends:
         if isinstance(change, MigrationDowntime):
             job.outcome.absorb(downtime_outcome(change))

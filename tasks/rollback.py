@@ -1,12 +1,11 @@
 from etcdlift.base import counted
-from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.cluster.state.journal import RunRecord, in_words
 from etcdlift.operations.backup.losses import saved_in
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback import rollback
 from etcdlift.operations.rollback.losses import discarded_data
 from etcdlift.operations.rollback.rollback import Rollback
 from etcdlift.operations.rollback.words import left_in_v3, rolled_back
-from etcdlift.run.change_words import in_words
 from etcdlift.run.run import Change
 from etcdlift.run.stop_writers import access_changed, discarded
 from etcdlift.tasks.job import Job, step

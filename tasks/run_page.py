@@ -21,9 +21,9 @@ from etcdlift.base import SERVED_REPORTS
 from etcdlift.report import layout
 from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.outcome import Outcome
-from etcdlift.report.parameters import outcome_for_the_ui
 from etcdlift.spec.load import slug
 from etcdlift.tasks import summary
+from etcdlift.tasks.ui_words import outcome_for_the_ui
 
 SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
 

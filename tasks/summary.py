@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from etcdlift.base import LiftError, Stopped, printable
 from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part
+from etcdlift.report.result import Result
 from etcdlift.run.downtime import ClientsDown
 
 _LONGEST_MESSAGE = 1500  # characters; it goes into alerts
@@ -25,9 +27,11 @@ def verdict(result: Outcome | LiftError) -> str:
     return "Failed" if result.changed else "Refused"
 
 
-def downtime(outcome: Outcome, record: RunRecord, now: float) -> Period | None:
+def downtime(result: Result, record: RunRecord, now: float) -> Period | None:
     """Returns the clients' downtime. A run that did not come to its end has it only in its journal."""
-    if down := outcome.data.get("downtime"):
+    if isinstance(result, RunResult) and (period := result.downtime):
+        return Period(period.began, period.ended, f"{period.seconds:.1f} s")
+    if down := result.data.get("downtime"):
         return Period(down["from"], down["to"], f"{down['seconds']:.1f} s")
     for change in reversed(record.changes):
         if isinstance(change, ClientsDown) and (since := getattr(change, "stopped_at", None)):

@@ -8,7 +8,6 @@ from etcdlift.operations.upkeep.words import defrag_outcome, removal_outcome
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, engine_step, step
 
-plan_restart = engine_step("Preflight", restart.plan_restart)
 restart_member = engine_step("Restart {member.name}", restart.restart)
 plan_defrag = engine_step("Preflight", defrag.plan_defrag)
 plan_removal = engine_step("Preflight", removal.plan_removal)
@@ -38,7 +37,7 @@ def reopen(job: Job, plan: defrag.DefragPlan) -> Outcome:
     result = defrag_outcome(plan, each(space.measure, plan.spaces), disarmed)
     job.outcome.absorb(result)
     job.outcome.summary = result.summary
-    return job.outcome
+    return job.outcome  # type: ignore[no-any-return]  # TEMPORARY
 
 
 @step("Take its URLs from the clients")

@@ -10,6 +10,7 @@ from etcdlift.cli.main import main
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.lab import LabOptions
 from etcdlift.lab.binaries import NoDebianMirror, openssh_program
+from etcdlift.operations import catalog  # noqa: F401  (journals are read as a command reads them)
 
 pytest.register_assert_rewrite("tests.harness")
 

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from etcdlift.base import LiftError, Refused, printable
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, plain, say, show
 
 
@@ -17,7 +18,7 @@ class TerminalOperator(Operator):
         self._verbose = verbose
         self._console = open_console(stderr=True)
         self._bar: Progress | None = None
-        self.result: Outcome | LiftError | None = None
+        self.result: Result | LiftError | None = None
 
     def begin(self, title: str) -> None:
         if self._console.is_terminal:
@@ -46,7 +47,7 @@ class TerminalOperator(Operator):
         with suppress(OSError):
             say(self._console, text)
 
-    def conclude(self, result: Outcome | LiftError) -> None:
+    def conclude(self, result: Result | LiftError) -> None:
         self.result = result
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:

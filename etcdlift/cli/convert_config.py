@@ -8,14 +8,21 @@ from etcdlift.cluster.profiles import load_profile
 from etcdlift.etcd.config.convert import convert_env, convert_pod, convert_yaml
 from etcdlift.etcd.config.rules import Target
 from etcdlift.etcd.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
-from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.outcome import Lines
+from etcdlift.report.result import Result
 from etcdlift.spec.cluster import PROFILE_NAMES
 from etcdlift.spec.formats.pod import read_pod
 from etcdlift.spec.formats.text_file import read_text, unix_lines
 from etcdlift.spec.formats.yaml_text import looks_like_yaml
 
 
-def convert(args: Namespace) -> Outcome:
+class Converted(Result):
+    config: str
+    changed: bool
+    notes: list[str]
+
+
+def convert(args: Namespace) -> Converted:
     release = Release.parse(args.to)
     if not (3, 0) <= release.series <= NEWEST:
         raise Refused(
@@ -40,9 +47,11 @@ def convert(args: Namespace) -> Outcome:
         notes.append(f"make that file first: awk 1 {shlex.join(parts)} > {shlex.quote(bundle)}")
     if V2_OFF_BY_DEFAULT <= release.series < V2_GONE and "enable-v2" not in result.settings:
         notes.append("the v2 API is off from etcd 3.4: give --keep-v2 if a client still uses it")
-    return Outcome(
-        f"{'Converted' if new != old else 'Already right'} for etcd {args.to}.",
-        data={"config": new, "changed": new != old, "notes": notes},
+    return Converted(
+        summary=f"{'Converted' if new != old else 'Already right'} for etcd {args.to}.",
+        config=new,
+        changed=new != old,
+        notes=notes,
         parts=[Lines("Notes", notes)] if notes else [],
         stdout=new,
     )

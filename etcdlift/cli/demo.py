@@ -12,14 +12,14 @@ from etcdlift.base import LiftError, Refused, Release
 from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.running import run_flow
 from etcdlift.lab import Lab, LabOptions
-from etcdlift.report.outcome import Outcome
+from etcdlift.report.result import Result
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import load_cluster
 
 _LAB = LabOptions(profile="openshift", keys=3000, controller_lease_ttl=0, tied_to_parent=True)
 
 
-def demo(args: Namespace) -> Outcome:
+def demo(args: Namespace) -> Result:
     to, ui = args.to, args.ui
     if to and ui:
         raise Refused("--to does not go with --ui", advice="give `to` in the UI when you start the run")
@@ -38,29 +38,29 @@ def demo(args: Namespace) -> Outcome:
         if ui:
             from etcdlift.cli.serving import serve
 
-            outcome = serve([str(lab.cluster_file)], "Run `lab upgrade`, and Resume it to approve its plan. ")
+            result = serve([str(lab.cluster_file)], "Run `lab upgrade`, and Resume it to approve its plan. ")
             for report in sorted(load_cluster(lab.cluster_file).local_dir.glob("reports/*")):
-                outcome.summary += _keep_report({"report": report}, "\nA report of the lab is now {}")
-            return outcome
+                result.summary += f"\nA report of the lab is now {_keep_report(report)}"
+            return result
         try:
-            outcome = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True, verbose=args.verbose)
+            result = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True, verbose=args.verbose)
         except LiftError as error:
             error.advice = "the lab is gone; `etcdlift lab up DIR` makes one that stays"
-            error.advice += _keep_report(error.details, ". The report is now {}")
+            if "report" in error.details:
+                error.details["report"] = _keep_report(str(error.details["report"]))
+                error.advice += f". The report is now {error.details['report']}"
             raise
-        outcome.summary += _keep_report(outcome.data, "\nThe lab is gone. Its report is now {}")
-        return outcome
+        if result.report:
+            result.report = _keep_report(result.report)
+            result.summary += f"\nThe lab is gone. Its report is now {result.report}"
+        return result
 
 
-def _keep_report(fields: dict[str, object], sentence: str) -> str:
-    """Copies the report out of the lab and updates `fields`. Returns `sentence` with its new path."""
-    if "report" not in fields:
-        return ""
+def _keep_report(report: str | Path) -> str:
+    """Copies a report out of the lab. Returns its new path, or why it has none."""
     folder = ClusterSpec(name="demo").local_dir / "reports"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        fields["report"] = shutil.copy(str(fields["report"]), folder)
+        return str(shutil.copy(report, folder))
     except OSError as error:
-        del fields["report"]
-        return sentence.format(f"gone too: {error}")
-    return sentence.format(fields["report"])
+        return f"gone too: {error}"

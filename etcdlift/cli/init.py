@@ -9,10 +9,17 @@ from etcdlift.base import Refused, counted
 from etcdlift.cluster.topology import repeated_hosts, size_problems
 from etcdlift.operations.inventory.cluster_file import ClusterFile
 from etcdlift.operations.inventory.reader import read_inventory
-from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.outcome import Lines
+from etcdlift.report.result import Result
 
 
-def init(args: Namespace) -> Outcome:
+class Written(Result):
+    cluster_file: str
+    hosts: dict[str, list[str]]
+    notes: list[str]
+
+
+def init(args: Namespace) -> Written:
     name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", args.output.stem).strip("_.-")[:63] or "cluster"
     made = ClusterFile(read_inventory(args.inventory), str(args.inventory), name, args.profile)
     spec = made.spec
@@ -30,21 +37,22 @@ def init(args: Namespace) -> Outcome:
         "nodes": [host.name for host in spec.nodes.hosts],
         "clients": [host.name for host in spec.clients.hosts],
     }
-    data = {"cluster_file": str(args.output), "hosts": hosts, "notes": made.notes}
     if problems := size_problems(spec):
         error = Refused(
             "\n".join(problems + made.notes),
             state=f"{args.output} was written all the same",
             advice=f"correct `etcd.hosts` in {args.output}, or do as that says",
         )
-        error.details.update(data)
+        error.details.update(cluster_file=str(args.output), hosts=hosts, notes=made.notes)
         raise error
     clients = f", {counted(len(hosts['clients']), 'client')}" if hosts["clients"] else ""
-    return Outcome(
-        f"Wrote {args.output}: {counted(len(hosts['etcd']), 'etcd host')}{clients}, "
+    return Written(
+        summary=f"Wrote {args.output}: {counted(len(hosts['etcd']), 'etcd host')}{clients}, "
         f"{counted(len(hosts['masters']), 'master')} and {counted(len(hosts['nodes']), 'node')}. "
         f"Next: etcdlift preflight {shlex.quote(str(args.output))}",
-        data=data,
+        cluster_file=str(args.output),
+        hosts=hosts,
+        notes=made.notes,
         parts=[Lines("Notes", made.notes)] if made.notes else [],
     )
 

@@ -2,14 +2,24 @@
 
 import shlex
 from argparse import Namespace
+from typing import Any
 
 from etcdlift.base import Refused
 from etcdlift.lab import Lab, LabOptions
 from etcdlift.lab.binaries import later_minors
-from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.report.outcome import Lines, Table
+from etcdlift.report.result import Result
 
 
-def up(args: Namespace) -> Outcome:
+class LabResult(Result):
+    cluster_file: str
+    etcdctl: str
+    tls: dict[str, str] | None
+    hosts: list[dict[str, Any]]
+    spare_hosts: list[dict[str, Any]]
+
+
+def up(args: Namespace) -> LabResult:
     names = ("members", "etcd", "profile", "keys", "spare")
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     if args.embedded:
@@ -25,25 +35,25 @@ def up(args: Namespace) -> Outcome:
             lacking.append(f"{version}: {error.what}")
     notice = [Lines("Not on offer for `upgrade --to`", lacking)] if lacking else []
     rows = [(host.name, host.role, host.client_url, host.ssh_port) for host in lab.all_hosts]
-    return Outcome(
-        f"The lab is up. Try: etcdlift plan {shlex.quote(str(lab.cluster_file))}",
-        data=lab.summary(),
+    return LabResult(
+        summary=f"The lab is up. Try: etcdlift plan {shlex.quote(str(lab.cluster_file))}",
+        **lab.summary(),
         parts=[Table("Hosts", ("Name", "Role", "Client URL", "SSH port"), rows), *notice],
     )
 
 
-def down(args: Namespace) -> Outcome:
+def down(args: Namespace) -> Result:
     lab = Lab.open(args.folder)
     lab.down()
-    return Outcome(f"The lab is down. Its files are still in {lab.folder}.")
+    return Result(summary=f"The lab is down. Its files are still in {lab.folder}.")
 
 
-def stop(args: Namespace) -> Outcome:
+def stop(args: Namespace) -> Result:
     Lab.open(args.folder).host(args.host).stop()
-    return Outcome(f"etcd is stopped on {args.host}.")
+    return Result(summary=f"etcd is stopped on {args.host}.")
 
 
-def start(args: Namespace) -> Outcome:
+def start(args: Namespace) -> Result:
     lab = Lab.open(args.folder)
     serving = lab.start_member(lab.host(args.host))
-    return Outcome(f"etcd is started on {args.host}{'' if serving else ', and is not healthy yet'}.")
+    return Result(summary=f"etcd is started on {args.host}{'' if serving else ', and is not healthy yet'}.")

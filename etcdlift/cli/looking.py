@@ -1,7 +1,5 @@
 """How a command that only looks reaches a cluster: directly, without a flow."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from etcdlift.base import LiftError
@@ -9,6 +7,8 @@ from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
+from etcdlift.operations import catalog  # noqa: F401  (for the journal)
+from etcdlift.operations.operation import Operation, R
 from etcdlift.run.explain import explain
 from etcdlift.run.run import Run
 from etcdlift.spec.cluster import ClusterSpec
@@ -26,12 +26,12 @@ def read_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
         return resolve_cluster(cluster)
 
 
-@contextmanager
-def read_only(cluster: str) -> Iterator[Cluster]:
-    spec, credentials = read_cluster(cluster)
-    with Cluster(spec, load_profile, credentials, TerminalOperator()) as opened:
+def look(operation: Operation[R]) -> R:
+    """Runs an operation that only looks."""
+    spec, credentials = read_cluster(operation.cluster)
+    with Cluster(spec, load_profile, credentials, TerminalOperator()) as cluster:
         try:
-            yield opened
+            return operation.look(cluster)
         except LiftError as error:
-            explain(Run(opened), error)
+            explain(Run(cluster), error)
             raise

@@ -1,4 +1,4 @@
-"""Parses the command line, runs one command, and turns its outcome or error into output and a status."""
+"""Parses the command line, runs one command, and turns its result or error into output and a status."""
 
 import ctypes
 import gc
@@ -8,11 +8,13 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from etcdlift.base import LiftError, Stopped
 from etcdlift.cli.parser import build_parser
-from etcdlift.report.outcome import Outcome
+
+if TYPE_CHECKING:
+    from etcdlift.report.result import Result
 
 _M_ARENA_MAX = -8
 
@@ -37,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = "--json" in words
     try:
         args = build_parser().parse_args(words)
-        outcome: Outcome = pkgutil.resolve_name(f"etcdlift.cli.{args.handler}")(args)
+        result: Result = pkgutil.resolve_name(f"etcdlift.cli.{args.handler}")(args)
     except KeyboardInterrupt:
         error = Stopped("interrupted", advice="run the same command again to go on")
         error.changed = True
@@ -45,22 +47,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LiftError as error:
         return _fail(error, as_json)
     try:
-        _show(outcome, as_json, args.verbose)
+        _show(result, as_json, args.verbose)
     except BrokenPipeError:  # as in `etcdlift plan ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0 if outcome.ok else outcome.failure_status
+    return 0 if result.ok else result.failure_status
 
 
-def _show(outcome: Outcome, as_json: bool, verbose: bool) -> None:
+def _show(result: "Result", as_json: bool, verbose: bool) -> None:
     if as_json:
-        print(json.dumps(outcome.to_json()), flush=True)
+        print(json.dumps(result.to_json()), flush=True)
         return
     from etcdlift.report.terminal import open_console, show
 
-    if outcome.stdout is not None:
-        sys.stdout.buffer.write(outcome.stdout.encode())  # a file's content, whatever the locale
+    if result.stdout is not None:
+        sys.stdout.buffer.write(result.stdout.encode())  # a file's content, whatever the locale
         sys.stdout.flush()
-    show(open_console(stderr=outcome.stdout is not None), outcome, verbose=verbose)
+    show(open_console(stderr=result.stdout is not None), result.words, verbose=verbose)
 
 
 def _fail(error: LiftError, as_json: bool) -> int:

@@ -1,4 +1,4 @@
-"""Runs a command as a Prefect flow. It imports little, so that Prefect's server can start beside the rest."""
+"""Runs an operation. It imports little, so that Prefect's server can start beside the other imports."""
 
 import importlib
 from argparse import Namespace
@@ -9,18 +9,27 @@ from typing import Any
 
 from etcdlift.base import LiftError
 from etcdlift.cli.prefect_server import prefect_api
-from etcdlift.report.outcome import Outcome
+from etcdlift.report.result import Result
 from etcdlift.spec.load import is_block_name, load_cluster
 
 
-def run_own_flow(args: Namespace) -> Outcome:
-    """Runs the flow of the command's name, with the command's arguments as its parameters."""
-    ours = ("command", "handler", "json", "yes")  # `verbose` goes on to `run_flow`
-    parameters = {name: value for name, value in vars(args).items() if name not in ours}
-    return run_flow(args.command.replace("-", "_"), approved=args.yes, **parameters)
+def run_operation(args: Namespace) -> Result:
+    """Runs the command's flow. If the command only looks, it runs directly, which is seconds quicker."""
+    parameters = {name: getattr(args, name) for name in args.parameters}
+    if args.can_look:
+        from etcdlift.cli.looking import look
+        from etcdlift.operations.catalog import OPERATIONS
+        from etcdlift.operations.operation import Operation
+
+        operation: Operation[Result] = OPERATIONS[args.command](**parameters)
+        operation.check()
+        if operation.only_looks:
+            return look(operation)
+        parameters = {p.name: parameters[p.name] for p in operation.parameters() if p.option.in_flow}
+    return run_flow(args.command.replace("-", "_"), verbose=args.verbose, **parameters)
 
 
-def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: Any) -> Outcome:
+def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: Any) -> Result:
     """Runs the flow `name` of the module `etcdlift.flows.name`."""
     if not is_block_name(cluster):
         load_cluster(Path(cluster))  # a bad file is refused before Prefect takes its seconds to start
@@ -35,7 +44,7 @@ def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: An
         stack.callback(current_operator.reset, current_operator.set(operator))
         flow = getattr(load(), name)
         try:
-            outcome: Outcome = flow(cluster=cluster, **parameters)
+            result: Result = flow(cluster=cluster, **parameters)
         except Exception:
             # What happened to the cluster counts, whether the run failed or Prefect could not record its end.
             if isinstance(operator.result, LiftError):
@@ -43,4 +52,4 @@ def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: An
             if operator.result is None:
                 raise
             return operator.result
-        return outcome
+        return result

@@ -21,6 +21,7 @@ from etcdlift.cli.metrics_server import MetricsServer
 from etcdlift.cli.prefect_server import prefect_api, require_password
 from etcdlift.flows.catalog import deployments, under_short_name
 from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, show
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import is_block_name, load_cluster, slug
@@ -30,14 +31,14 @@ _RUNS_A_CLUSTER = 4  # after an outage, the runs that are late must not all star
 _EDIT_POLL = 10  # seconds
 
 
-def serve_clusters(args: Namespace) -> Outcome:
+def serve_clusters(args: Namespace) -> Result:
     if args.metrics is None:
         return serve(args.clusters)
     with MetricsServer(args.metrics, args.metrics_interval) as metrics:
         return serve(args.clusters, f"Metrics are at {metrics.url} for Prometheus. ", metrics)
 
 
-def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None = None) -> Outcome:
+def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None = None) -> Result:
     files = {cluster: load_cluster(Path(cluster)) for cluster in clusters if not is_block_name(cluster)}
     blocks: dict[str, str] = {}
     for cluster in clusters:
@@ -67,7 +68,7 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
             metrics.watch({block: spec.name for block, spec in specs.items()})
         show(open_console(), _welcome(specs, len(served), password_file, hint))
         asyncio.run(runner.start())
-    return Outcome("Serving has ended, and its schedules are paused.")
+    return Result(summary="Serving has ended, and its schedules are paused.")
 
 
 def _short_names(served: list[RunnerDeployment], *, own_server: bool) -> list[RunnerDeployment]:

@@ -4,6 +4,7 @@ from contextvars import ContextVar
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.report.outcome import Outcome
+from etcdlift.report.result import Result
 
 
 class Observer:
@@ -34,7 +35,7 @@ class Operator(Observer):
         if not in_advance:
             raise Refused("the plan was not approved", advice="approve it in advance with --yes")
 
-    def conclude(self, result: Outcome | LiftError) -> None:
+    def conclude(self, result: Result | LiftError) -> None:
         """Tells how the flow has ended."""
 
 

@@ -14,6 +14,7 @@ from etcdlift.run.run import Change, Run
 
 class StopEtcd(Change):
     KIND = "stop-etcd"
+    WORDS = "the stop of all members"
     undo_starts_members = True
 
     after: int = 0  # in a rollback: the raft index past which the logs are searched for writes
@@ -25,6 +26,7 @@ class StopEtcd(Change):
 
 class StartEtcd(Change):
     KIND = "start-etcd"
+    WORDS = "the start of all members"
 
     revision: int | None = None  # the v3 revision at the first start
 

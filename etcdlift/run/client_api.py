@@ -19,6 +19,7 @@ _REVERTING = defaultdict[str, Lock](Lock)
 
 class ClientConfig(EditsFiles):
     KIND = "client-config"
+    WORDS = "the change of the clients' configs"
     undo_stops_writers = True
 
     switched_to: ApiName | None = None

@@ -15,6 +15,7 @@ from etcdlift.run.run import Change, Run
 
 class PauseClients(Change):
     KIND = "pause-clients"
+    WORDS = "the clients' pause while etcd restarts"
 
     def settle(self, run: Run) -> None:
         Downtime(run, {}).end_pause()

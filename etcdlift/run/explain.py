@@ -24,7 +24,7 @@ def explain(run: Run, error: LiftError) -> None:
     if begun or run.changed or half_done:
         facts += [*_members_state(run.members), *_clients_state(run)]
         error.outage = any(fact.startswith((_NO_QUORUM, _STOPPED, _UNKNOWN)) for fact in facts)
-    if record.flow == "rollback" and run.changed and (lost := discarded(record)):
+    if record.policy.undoes_runs and run.changed and (lost := discarded(record)):
         facts.append(f"the rollback discards {counted(lost, 'revision')} that clients wrote")
     if begun and record.state == "open":
         if record.unfinished:
@@ -32,7 +32,7 @@ def explain(run: Run, error: LiftError) -> None:
         facts.append(f"run {record.id} is open")
         way_on = f"run `etcdlift {record.flow}` again to resume"
         is_final = any(isinstance(change, Change) and not change.can_be_undone for change in record.standing)
-        if record.flow != "rollback" and not is_final:
+        if not record.policy.undoes_runs and not is_final:
             way_on += ", or `etcdlift rollback` to undo it"
         if not isinstance(error, WouldHarm):  # which a plain resume would only meet again
             error.advice = f"{error.advice}. Otherwise {way_on}" if error.advice else way_on
@@ -72,7 +72,7 @@ def _clients_state(run: Run) -> list[str]:
         facts.append("the configs name " + ", ".join(f"{api} on {name}" for name, api in apis.items()))
     elif apis:
         facts.append(f"the {'configs' if stopped or unknown else 'clients'} are on {min(apis.values())}")
-    elif run.record.flow == "upgrade" and run.journal.migration:
+    elif run.record.policy.migrates and run.journal.migration:
         on_v2 = "there was no cut-over, so the clients are on v2"
         facts.append("v3 is the live store" if run.journal.cut_over else on_v2)
     return facts

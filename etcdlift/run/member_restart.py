@@ -100,12 +100,14 @@ class Restart(EditsFiles):
 
 class ConfigureEtcd(Restart):
     KIND = "configure-etcd"
+    WORDS = "the change of etcd's config"
 
 
 class TidyConfig(EditsFiles):
     """A new layout for a member's config, with the same settings. It needs no restart."""
 
     KIND = "tidy-config"
+    WORDS = "the new layout of etcd's config"
 
     def undo(self, run: Run) -> None:
         revert_edits(run.member(self.host).host, self)

@@ -17,6 +17,7 @@ from etcdlift.run.run import Run
 
 class ConfigureNodes(EditsFiles):
     KIND = "configure-nodes"
+    WORDS = "the change of the node configs"
 
     running: dict[str, str] = Field(default_factory=dict)  # by host, the service that was running
 

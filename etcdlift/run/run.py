@@ -14,18 +14,6 @@ from etcdlift.cluster.state.lock import ClusterLock, Holder
 from etcdlift.cluster.write_counts import Count
 from etcdlift.spec.cluster import ClusterSpec
 
-# These are how an operator gets out of a half-done run, so they may start beside one.
-REMEDIES = (
-    "backup",
-    "restore",
-    "rollback",
-    "health",
-    "replace-member",
-    "remove-member",
-    "defrag",
-    "renew-certs",
-)
-
 C = TypeVar("C", bound="Change")
 
 
@@ -78,7 +66,7 @@ def _way_out_of(record: RunRecord) -> str:
     """Returns the commands that end a half-done run."""
     finish = f"finish it with `etcdlift {record.resumed_by}`"
     can_be_undone = all(change.can_be_undone for change in record.all_of(Change))
-    if record.resumed_by == "rollback" or not can_be_undone:
+    if record.is_rollback_due or not can_be_undone:
         return finish
     return f"{finish}, or undo it with `etcdlift rollback`"
 
@@ -122,12 +110,13 @@ class Run:
         lock.acquire()
         self.cluster.hold(lock)
         self.record = RunRecord(flow=flow)
+        is_way_out = self.record.policy.starts_beside_open_run
         for record in self.journal.open_runs:
-            if record.flow == "rollback" and not _has_begun(record):
+            if record.policy.undoes_runs and not _has_begun(record):
                 record.state = "superseded"  # it was given up in time, and its --discard-writes ends with it
             elif record.flow == flow and record.state == "open":
                 self.record = record
-            elif flow not in REMEDIES and (record.unfinished or record.resumed_by == "rollback"):
+            elif not is_way_out and (record.unfinished or record.is_rollback_due):
                 what = f"the {record.resumed_by} that began as run {record.id} is half done"
                 raise Refused(what, advice=_way_out_of(record))
         self._earlier_target = {name: self.record.target.get(name) for name in target}

@@ -27,7 +27,6 @@ CHECK = "watchers"  # it can be waived
 NAMES = {"v2": "the v2 index", "v3": "the v3 revision"}
 MOST_WRITES = 500_000  # that a plan accepts, to raise a number
 SLACK = KEPT_EVENTS + 1  # so far past a watcher's index, v2 has forgotten it
-_GOING_BACK = ("rollback", "restore")
 _LAG = 2  # seconds, for followers to apply what the leader has
 _CLOCK_START = 1_767_225_600  # 2026-01-01
 _CLOCK_RATE = 100_000  # a second, which is more writes than any etcd takes
@@ -66,7 +65,7 @@ class Served(BaseModel):
 
 def note_at_opening(run: Run) -> None:
     """Notes where the cluster stands as a run begins or resumes. It needs no quorum, and raises nothing."""
-    if run.record.flow in _GOING_BACK or "served" not in run.record.target:
+    if run.record.policy.goes_back or "served" not in run.record.target:
         served = Served.of(run.record)
         # An earlier attempt's numbers are out of date, unless it went on to stop the members.
         served.certain = served.certain and bool(run.record.all_of(StopEtcd))
@@ -76,7 +75,7 @@ def note_at_opening(run: Run) -> None:
 
 def note_before_going_back(run: Run) -> None:
     """Notes the numbers again, in a rollback or a restore. Call it when writers have just stopped."""
-    if run.record.flow in _GOING_BACK:
+    if run.record.policy.goes_back:
         note(run)
 
 
@@ -84,11 +83,11 @@ def note(run: Run, found: Numbers | None = None) -> Numbers:
     """Adds the members' numbers, or `found`, to what the run has noted. Returns the highest so far."""
     served = Served.of(run.record)
     # A restore is for members that differ too, and any of them may have served a watcher.
-    found = found or read_numbers(run.members, highest=run.record.flow == "restore")
+    found = found or read_numbers(run.members, highest=run.record.policy.restores_backup)
     if found:
         served.certain = True
         served.numbers = served.numbers.highest(found)
-        if run.record.flow in _GOING_BACK:
+        if run.record.policy.goes_back:
             stores = stores_of_kubernetes(run.cluster, run.journal.migration)
             in_use = Numbers(v2=found.v2 if "v2" in stores else 0, v3=found.v3 if "v3" in stores else 0)
             served.resource_versions = served.resource_versions.highest(in_use)
@@ -139,7 +138,7 @@ def choose_start(run: Run, in_backup: Numbers, before: Numbers, migration: Migra
     start = start_above(now if served.certain else None, known, margin, time.time())
     # Kubernetes takes its numbers along if it changes stores, as it may later in a rollback too.
     stores = stores_of_kubernetes(run.cluster, run.journal.migration)
-    if stores and (run.record.flow == "rollback" or stores != stores_of_kubernetes(run.cluster, migration)):
+    if stores and (run.record.policy.undoes_runs or stores != stores_of_kubernetes(run.cluster, migration)):
         return start.highest(Numbers(v2=start.v3, v3=start.v2))
     return start
 
@@ -172,7 +171,7 @@ def due(served: Served, kubernetes_uses: set[Store]) -> Numbers:
 
 def catch_up(run: Run) -> None:
     """Raises by writes what a rollback or a restore has left too low. Call it before clients start."""
-    if run.record.flow not in _GOING_BACK or not (now := read_numbers(run.members)):
+    if not run.record.policy.goes_back or not (now := read_numbers(run.members)):
         return
     served = Served.of(run.record)
     wanted = due(served, stores_of_kubernetes(run.cluster, run.journal.migration))
@@ -223,7 +222,7 @@ def history_begins(run: Run, undone: RunRecord) -> int:
 
     The writes before it were counted then. An earlier rollback's count stands only if it found none.
     """
-    earlier = [r for r in run.journal.runs if r.flow == "rollback" and r.started > undone.started]
+    earlier = [r for r in run.journal.runs if r.policy.undoes_runs and r.started > undone.started]
     rollbacks = [run.record, *(record for record in earlier if not record.may_discard_writes)]
     starts = [start for r in rollbacks if Served.of(r).replaced for start in r.all_of(StartEtcd)]
     return max((start.revision or 0 for start in starts), default=0)

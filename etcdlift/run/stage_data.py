@@ -77,6 +77,7 @@ class MemberRecord(BaseModel):
 
 class StageData(Change):
     KIND = "stage-data"
+    WORDS = "the staging of new data"
 
     def undo(self, run: Run) -> None:
         def discard(member: Member) -> None:

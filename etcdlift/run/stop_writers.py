@@ -71,6 +71,7 @@ class Undo(Change):
     """A rollback's own record of undoing one change."""
 
     KIND = "undo"
+    WORDS = "a step of the rollback"
 
     running: Services | None = None  # the clients' services before this undo stopped them, if it did
 

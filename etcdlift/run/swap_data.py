@@ -25,6 +25,7 @@ _WHOLE = {"db", "wal"}  # what `find_old_data` prints for a complete data direct
 
 class SwapData(Change):
     KIND = "swap-data"
+    WORDS = "the swap of the members' data"
     undo_stops_writers = True
 
     migration: Migration | None = None  # describes the old data

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 from etcdlift.base import LiftError, Refused
 from etcdlift.cluster.state.copies import choose
 from etcdlift.cluster.state.envelope import Damaged, decode, encode
-from etcdlift.cluster.state.journal import Journal, RunRecord
+from etcdlift.cluster.state.journal import KINDS, Journal, RunRecord
 from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
 from etcdlift.hosts.patch import Patch
 from etcdlift.operations.backup.retention import expired
-from etcdlift.operations.kinds import ALL_KINDS
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.rollback.rollback import run_to_undo
 from etcdlift.scratch_db import open_scratch_db
@@ -115,7 +114,7 @@ def test_a_journal_of_format_1_opens_whole():
     journal = decode(Journal, SAMPLE.read_bytes(), "sample")
     assert journal.cut_over and journal.runs[0].find(MigrationDowntime).state == "done"
     stored = json.loads(SAMPLE.read_bytes())["body"]
-    assert {type(change) for run in journal.runs for change in run.changes} <= set(ALL_KINDS)
+    assert {type(change) for run in journal.runs for change in run.changes} <= set(KINDS.values())
     stored["migration"]["on_v2"] = []
     assert journal.model_dump(mode="json", exclude_unset=True) == stored
 
@@ -125,7 +124,7 @@ def test_a_journal_of_format_2_opens_whole():
     journal = Journal.from_bytes(content, "sample")
     assert [wave.scope.reaches(["/second"]) for wave in journal.moved_waves] == [False, True]
     assert journal.members == ["etcd1"] and journal.runs[-1].access and journal.leases.revisions
-    assert {type(change) for run in journal.runs for change in run.changes} <= set(ALL_KINDS)
+    assert {type(change) for run in journal.runs for change in run.changes} <= set(KINDS.values())
     assert journal.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
 
 

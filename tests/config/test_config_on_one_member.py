@@ -71,7 +71,7 @@ class TestOneMember:
     def test_the_flow_only_looks_unless_told_to_apply(self, lab, prefect_server):
         before = lab.hosts[0].etcd_config.read_bytes()
         outcome = run_flow("config", str(lab.cluster_file), approved=True)
-        assert not outcome.ok and outcome.data["config_drift"]
+        assert not outcome.ok and outcome.to_json()["config_drift"]
         assert lab.hosts[0].etcd_config.read_bytes() == before
 
     def test_a_stopped_member_with_no_data_still_has_its_facts(self, lab, lift):

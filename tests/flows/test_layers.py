@@ -12,3 +12,9 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=PACKAGE.parent).split()
     assert "etcdlift.cli.parser" in loaded
     assert not {"prefect", "grpc", "paramiko", "pydantic"} & set(loaded)
+
+
+def test_the_flags_are_those_of_the_operations():
+    from etcdlift.cli import flags
+
+    assert flags.FILE.read_text() == flags.flags_text(), "run `make generate`"

@@ -10,6 +10,7 @@ from rich.console import Console
 from etcdlift.base import LiftError, Refused, Stopped
 from etcdlift.cluster.state.journal import JournalEntry, RunRecord
 from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.result import ClientDowntime, RunResult
 from etcdlift.report.markdown import MOST_LINES, outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Step, Table
 from etcdlift.report.terminal import show
@@ -25,13 +26,19 @@ def everywhere(text):
     return Outcome(text, parts=parts)
 
 
-def attempt_of(outcome=None, steps=(), tmp_path=None, **run):
+def attempt_of(outcome=None, steps=(), tmp_path=None, downtime=None, **run):
     spec = ClusterSpec(name="prod", state_dir=tmp_path and str(tmp_path))
-    return Attempt(spec, RunRecord(flow="upgrade", **run), outcome or Outcome(), steps)
+    shown = outcome or Outcome()
+    return Attempt(
+        spec,
+        RunRecord(flow="upgrade", **run),
+        RunResult(summary=shown.summary, parts=shown.parts, downtime=downtime),
+        steps,
+    )
 
 
 def report(attempt, result=None, cluster="prod"):
-    return render_report(attempt, cluster, result or attempt.outcome, 100, 200)
+    return render_report(attempt, cluster, result or attempt.so_far.words, 100, 200)
 
 
 def visible(page):
@@ -75,7 +82,7 @@ def test_an_artifact_says_how_much_it_leaves_out():
 
 def test_the_timeline_places_steps_hosts_and_downtime():
     attempt = attempt_of(
-        Outcome(data={"downtime": {"from": 150, "to": 175, "seconds": 25}}),
+        downtime=ClientDowntime(began=150, ended=175, seconds=25),
         steps=[Step("Copy", 110, 130, note=HOSTILE)],
         changes=[
             JournalEntry(kind="earlier", host="etcd1", started=10, ended=20, state="done"),

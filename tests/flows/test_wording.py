@@ -6,14 +6,13 @@ import pytest
 from rich.console import Console
 
 from etcdlift.base import LiftError, counted
-from etcdlift.operations.kinds import ALL_KINDS
+from etcdlift.cluster.state.journal import KINDS
 from etcdlift.report.layout import grouped
 from etcdlift.report.markdown import outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Table
-from etcdlift.report.parameters import for_the_ui
 from etcdlift.report.terminal import show
-from etcdlift.run.change_words import WORDS
 from etcdlift.tasks.summary import Period, message, summed_up
+from etcdlift.tasks.ui_words import for_the_ui
 
 BACKUP = "20300112T020000Z-ab12"
 PATH = "/home/admin/.local/state/etcdlift/production-cluster/backups/with/a/long/path/" + BACKUP
@@ -98,7 +97,8 @@ def test_a_failed_runs_message_is_one_line_with_cause_downtime_and_next_step():
 
 
 def test_every_kind_of_change_has_plain_words():
-    assert set(WORDS) == {kind.KIND for kind in ALL_KINDS}
+    ours = [kind for kind in KINDS.values() if kind.__module__.startswith("etcdlift.")]
+    assert ours and [kind for kind in ours if not vars(kind).get("WORDS")] == []
 
 
 def test_one_is_singular():

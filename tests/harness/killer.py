@@ -150,7 +150,7 @@ def _serve():
     import importlib
     import traceback
 
-    importlib.import_module("etcdlift.cli.cluster_commands")
+    importlib.import_module("etcdlift.cli.looking")
     importlib.import_module("etcdlift.flows.catalog").all_flows()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:

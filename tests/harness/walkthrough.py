@@ -30,6 +30,7 @@ class Walkthrough:
             ]
             assert words[0] == command, line
             status = re.search(r"# .*exit status (\d)", line)
-            words += ["--yes"] * hasattr(build_parser().parse_args(words), "yes")
+            if hasattr(build_parser().parse_args(words), "approved"):
+                words.append("--yes")
             result = self._run(*words, expect=int(status[1]) if status else 0)
         return result

@@ -7,7 +7,7 @@ from etcdlift.cli.parser import build_parser
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
 _MARK = "<!-- From here on, `python -m tests.manual.commands` writes this page. -->\n"
-_EVERYWHERE = ("help", "json", "verbose", "yes", "cluster")  # the page's head has these
+_EVERYWHERE = ("help", "json", "verbose", "yes", "approved", "cluster")  # the page's head has these
 
 
 def _commands(parser):
@@ -29,12 +29,16 @@ def _section(parser):
         for a in actions
         if a.dest not in ("json", "verbose")
     ]
-    about = parser.description[0].upper() + parser.description[1:]
     options = [f"- `{_spelled(a)}`: {a.help}\n" for a in actions if a.dest not in _EVERYWHERE]
     usage = f"`{' '.join([parser.prog, *words])}`"
     return (
         "\n".join(
-            [f"\n## {parser.prog.removeprefix('etcdlift ')}\n", f"{usage}\n", f"{about}.\n", "".join(options)]
+            [
+                f"\n## {parser.prog.removeprefix('etcdlift ')}\n",
+                f"{usage}\n",
+                f"{parser.description}\n",
+                "".join(options),
+            ]
         ).rstrip()
         + "\n"
     )

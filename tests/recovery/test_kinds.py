@@ -1,26 +1,19 @@
-"""A change that is missing from ALL_KINDS would be skipped by a resume and by a rollback."""
+"""A kind of change that is not known would be skipped by a resume and by a rollback."""
 
-import importlib
-import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
 
-from etcdlift import operations
-from etcdlift import run as steps
-from etcdlift.operations import backup
-from etcdlift.operations import restore as recovery
-from etcdlift.operations.kinds import ALL_KINDS
-from etcdlift.run.run import Change
+import pytest
 
-
-def subclasses(base):
-    for child in base.__subclasses__():
-        yield child
-        yield from subclasses(child)
+PACKAGE = Path(__file__).parents[2] / "etcdlift"
 
 
-def test_every_kind_of_change_is_listed_once():
-    for package in (steps, backup, operations, recovery):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    ours = {kind for kind in subclasses(Change) if kind.__module__.startswith("etcdlift.")}
-    assert {kind for kind in ours if "KIND" in vars(kind)} == set(ALL_KINDS)
-    assert len({kind.KIND for kind in ALL_KINDS}) == len(ALL_KINDS)
+@pytest.mark.parametrize("entry", ["etcdlift.cli.looking", "etcdlift.flows.status"])
+def test_every_kind_of_change_is_declared_once_and_known_to_every_command(entry):
+    source = "".join(file.read_text() for file in PACKAGE.rglob("*.py"))
+    declared = re.findall(r'^    KIND = "(.*?)"', source, re.MULTILINE)
+    code = f"import {entry}; from etcdlift.cluster.state.journal import KINDS; print(*KINDS)"
+    known = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=PACKAGE.parent).split()
+    assert sorted(known) == sorted(declared)

@@ -30,7 +30,7 @@ def choose(
             intact[where] = Journal.from_bytes(content, where)
     for journal in intact.values():
         # A renewal of expired certificates begins a journal before etcd can be asked for its id.
-        if not journal.cluster_ids and journal.runs and journal.runs[0].flow == "renew-certs":
+        if not journal.cluster_ids and journal.runs and journal.runs[0].policy.tolerates_closed_api:
             journal.cluster_ids = sorted(live_ids)
     ours = [(w, j) for w, j in intact.items() if not live_ids or set(live_ids) & set(j.cluster_ids)]
     # A journal that `backup` made holds only an identity, and etcd may have been set up anew since.

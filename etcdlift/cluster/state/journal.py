@@ -9,15 +9,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
 from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.etcd.access import Access
 from etcdlift.names import covers
 from etcdlift.path_set import EVERYTHING, Entry, PathSet
 
 FORMAT = 2
 _RUNS_KEPT = 10
-# A rollback passes over these flows' finished runs, which may come from a schedule and change no key.
-ROUTINE = ("health", "restart", "defrag", "renew-certs")
-REPAIRS = ("replace-member", "remove-member")  # it passes over these too, since they cannot be undone
 MOST_PATHS = 1000  # in a migration's `roots` and `shared`
 
 
@@ -33,6 +31,7 @@ class JournalEntry(BaseModel, extra="allow", populate_by_name=True):
     """
 
     KIND: ClassVar[str] = ""
+    WORDS: ClassVar[str] = ""  # what an operator calls it; it may hold {key}
 
     kind: str = ""
     host: str | None = None
@@ -74,6 +73,14 @@ class JournalEntry(BaseModel, extra="allow", populate_by_name=True):
         return {name: data.pop(name) for name in JournalEntry.model_fields if name in data} | {"data": data}
 
 
+def in_words(change: JournalEntry) -> str:
+    """Returns a change in an operator's words."""
+    if change.kind not in KINDS:  # of a later etcdlift
+        return str(change)
+    words = KINDS[change.kind].WORDS.format(key=change.key)
+    return f"{words} on {change.host}" if change.host else words
+
+
 KINDS: dict[str, type[JournalEntry]] = {}  # each subclass whose module has been imported
 E = TypeVar("E", bound=JournalEntry)
 
@@ -105,6 +112,21 @@ class RunRecord(BaseModel):
     )
     started: float = Field(default_factory=time.time)
     ended: float | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """That of the operation which made this run."""
+        return POLICIES.get(self.flow, Policy())
+
+    @property
+    def is_job(self) -> bool:
+        """Whether this is a run that a rollback looks for: no routine, no repair and no rollback."""
+        return not (self.policy.is_routine or self.policy.is_repair or self.policy.undoes_runs)
+
+    @property
+    def is_rollback_due(self) -> bool:
+        """Whether only a rollback can go on with this run."""
+        return self.state == "rolling-back" or self.policy.undoes_runs
 
     @property
     def standing(self) -> list[JournalEntry]:
@@ -274,7 +296,7 @@ class Journal(BaseModel):
         """Moves a run to the end, and drops old ones. Runs are kept in the order of their last changes."""
         others = [other for other in self.runs if other is not record]
         # However many routine runs and rollbacks follow, the runs that a rollback may undo are kept.
-        jobs = [other for other in others if other.flow not in (*ROUTINE, *REPAIRS, "rollback")]
+        jobs = [other for other in others if other.is_job]
         cut_overs = [job for job in jobs if any(change.kind == "cut-over" for change in job.standing)]
         since_open = dropwhile(lambda other: other not in self.open_runs, others)
         kept = [*others[-_RUNS_KEPT:], *self.open_runs, *jobs[-1:], *(r for r in since_open if r in jobs)]

@@ -200,6 +200,7 @@ def config_name(host: str, path: str) -> str:
 
 class TakeBackup(Change):
     KIND = "backup"
+    WORDS = "a backup"
 
 
 def back_up(run: Run, reason: str, source: Member | None, prover: Member | None) -> Manifest:

@@ -25,6 +25,7 @@ _TO_REJOIN = 3.0  # seconds for a member that may have no peer to join yet
 
 class ReplaceCertificates(EditsFiles):
     KIND = "replace-certificates"
+    WORDS = "the new certificates"
 
     serials: list[str] = Field(default_factory=list)  # of the new ones
     keys: list[str] = Field(default_factory=list)  # the key files that are replaced too
@@ -57,6 +58,7 @@ class ReplaceCertificates(EditsFiles):
 
 class RestartForCertificates(Restart):
     KIND = "restart-for-certificates"
+    WORDS = "the restart with new certificates"
 
     def revert_config(self, run: Run) -> None:
         if replaced := run.journal.run_of(self).find(ReplaceCertificates, self.host):
@@ -67,6 +69,7 @@ class RestartAfterExpiry(Change):
     """The restart of a member that serves an expired certificate. Its old files are no way back."""
 
     KIND = "restart-after-expiry"
+    WORDS = "the restart after a certificate's expiry"
 
     def settle(self, run: Run) -> None:
         start_member(run.member(self.host), len(run.members), 0, ready=None)

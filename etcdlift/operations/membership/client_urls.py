@@ -26,6 +26,7 @@ NewList = Callable[[list[str]], list[str]]  # given a config's etcd URLs, return
 
 class AddEtcdUrls(RestartsClient):
     KIND = "add-etcd-urls"
+    WORDS = "the new etcd addresses in a client's config"
 
 
 def master_section(config: ConfigFile, name: str) -> dict[str, Any]:

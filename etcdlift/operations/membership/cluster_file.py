@@ -18,6 +18,7 @@ _BY_HAND = "Move the hosts under `etcd.new_hosts` to `etcd.hosts` before you run
 
 class AdoptHosts(Change):
     KIND = "adopt-hosts"
+    WORDS = "the new hosts in the cluster file"
 
     path: str  # of the cluster file
 

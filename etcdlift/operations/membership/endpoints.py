@@ -18,6 +18,7 @@ Resolve = Callable[[str], set[str]]  # a name's addresses
 
 class DropEtcdUrls(AddEtcdUrls):
     KIND = "drop-etcd-urls"
+    WORDS = "the removal of an etcd address from a client's config"
 
     def settle(self, run: Run) -> None:
         with suppress(Unreachable):  # it may have died with the member, and the plan then names it

@@ -100,6 +100,7 @@ class EmbeddedEtcd:
 
 class MoveEtcd(EditsFiles):
     KIND = "move-etcd"
+    WORDS = "the move of the embedded etcd"
 
     data_dir: str  # on the master
     peer_urls: list[str]  # of the embedded etcd

@@ -33,6 +33,7 @@ _MUST_APPLY = ("name", "data-dir", "initial-cluster", "initial-cluster-state", "
 
 class InstallEtcd(EditsFiles):
     KIND = "install-etcd"
+    WORDS = "the installation of etcd"
 
     def undo(self, run: Run) -> None:
         """Puts the config and the unit back. Programs and certificates stay, unused."""

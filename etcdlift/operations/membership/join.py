@@ -26,6 +26,7 @@ _SNAPSHOT_SOONER = "set snapshot-count to 10000 or less on every member, and run
 
 class JoinMember(EditsFiles):
     KIND = "join-member"
+    WORDS = "the joining of a member"
 
     def settle(self, run: Run) -> None:
         """Starts a joiner that has been added. Until then, a cluster that had one member has no quorum."""

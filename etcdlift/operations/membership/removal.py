@@ -33,6 +33,7 @@ _ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveMember)
 
 class DropMember(Change):
     KIND = "drop-member"
+    WORDS = "the removal of a member"
     can_be_undone = False  # etcd never takes a removed id back
 
 

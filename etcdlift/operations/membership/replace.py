@@ -25,6 +25,7 @@ _FIRST_START_ONLY = dict.fromkeys(("force-new-cluster", "discovery", "discovery-
 
 class RemoveMember(Change):
     KIND = "remove-member"
+    WORDS = "the removal of a member to be replaced"
     can_be_undone = False  # etcd never takes a removed id back
 
 

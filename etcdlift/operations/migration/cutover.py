@@ -40,6 +40,7 @@ def moving_clients(run: Run) -> list[Client]:
 
 class MigrationDowntime(ClientsDown):
     KIND = "downtime"
+    WORDS = "the clients' stop"
 
     stopped_at: float | None = Field(None, validation_alias="from", serialization_alias="from")
     restarted_at: float | None = None  # on v3, once every client has been started and is ready
@@ -89,6 +90,7 @@ class MigrationDowntime(ClientsDown):
 
 class CutOver(Change):
     KIND = "cut-over"
+    WORDS = "the cut-over to v3"
     undo_stops_writers = True
 
     def outage(self, run: Run) -> str:

@@ -21,6 +21,7 @@ class Fence(Change):
     """The cut-over's undo takes it back, so that a rollback that is refused half-way leaves the fences."""
 
     KIND = "fence"
+    WORDS = "the fences in v2"
 
     paths: list[str] = Field(default_factory=list)
 

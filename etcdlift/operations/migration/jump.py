@@ -37,6 +37,7 @@ class RevisionJump(Change):
     """It has no undo, since watchers may hold the higher revision."""
 
     KIND = "revision-jump"
+    WORDS = "the revision jump"
 
     revision: int = 0  # the one to jump to
 
@@ -53,6 +54,7 @@ class RevisionJump(Change):
 
 class JumpMember(Restart):
     KIND = "jump-member"
+    WORDS = "the restart with a higher revision"
     undo_starts_members = False
     undo = Change.undo  # type: ignore[pydantic-field]
 

@@ -31,6 +31,7 @@ class Copy(Change):
     """One pass of the copy, made by `Move.copy`. Undoing a run's earliest pass undoes them all."""
 
     KIND = "copy"
+    WORDS = "the copy from v2 to v3"
 
     wave: int = 1
     kept: list[str] | None = None  # after the undo: the first 100 of the keys that stay in v3

@@ -15,6 +15,7 @@ from etcdlift.run.run import Run
 
 class StoreProtobuf(RestartsClient):
     KIND = "store-protobuf"
+    WORDS = "the API server's restart to store protobuf"
     can_be_undone = False
 
     def settle(self, run: Run) -> None:

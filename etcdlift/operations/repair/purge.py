@@ -34,6 +34,7 @@ _UPGRADE = "run `etcdlift upgrade`"
 
 class PurgeV2(Change):
     KIND = "purge-v2"
+    WORDS = "the purge of v2"
     can_be_undone = False
 
     backup: str | None = None  # from just before the first delete

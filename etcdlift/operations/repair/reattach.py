@@ -27,6 +27,7 @@ _CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20  # few, so that a rule's lease is st
 
 class ReattachTtls(Change):
     KIND = "reattach-ttls"
+    WORDS = "the new leases for keys without one"
     can_be_undone = False
 
 

@@ -24,6 +24,7 @@ from etcdlift.run.stop_writers import Undo
 
 class StopForRestore(ClientsDown):
     KIND = "stop-clients"
+    WORDS = "the clients' stop for a restore"
 
     api_changed: bool = False
     switched: Services | None = None  # the clients whose API changes; an older journal means all
@@ -47,6 +48,7 @@ class StopForRestore(ClientsDown):
 
 class StartAfterRestore(Change):
     KIND = "start-clients"
+    WORDS = "the clients' start after a restore"
 
 
 @dataclass(frozen=True)

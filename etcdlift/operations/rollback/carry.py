@@ -46,6 +46,7 @@ class CarryBack(Change):
     """One pass. Its key names the run that is undone."""
 
     KIND = "carry-back"
+    WORDS = "the copy from v3 back to v2"
 
     wave: int = 1
     strays: list[int] = Field(default_factory=list)  # the v2 indexes of others' writes that were refused

@@ -38,12 +38,14 @@ _TRIAL = "downgrade-trial"
 
 class PutProgramsBack(Change):
     KIND = "put-programs-back"
+    WORDS = "the return of the older etcd's programs"
 
 
 class DowngradeOutage(ClientsDown):
     """Its key names the run that is undone."""
 
     KIND = "downgrade-outage"
+    WORDS = "the outage for the older etcd"
 
     records: dict[str, MemberRecord] = Field(default_factory=dict)
     source: str = ""  # the member whose snapshot the hosts were sent ahead

@@ -14,7 +14,6 @@ from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
 from etcdlift.cluster.waves import clients_of
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.keyspace.back.difference import Difference
-from etcdlift.operations.kinds import changes_of, loose_ends
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
 from etcdlift.operations.migration.undo import Copy
@@ -32,6 +31,7 @@ from etcdlift.run import stage_data
 from etcdlift.run.client_api import ClientConfig
 from etcdlift.run.downtime import check_stop_for_repair
 from etcdlift.run.edit_files import EditsFiles
+from etcdlift.run.resume import changes_of, loose_ends
 from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import Undo, WouldDiscard
 

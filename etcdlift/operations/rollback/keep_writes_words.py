@@ -3,7 +3,7 @@
 from etcdlift.base import Release, counted, printable, some
 from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.cluster.finding_words import findings_outcome
-from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.state.journal import Journal, in_words
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.rollback.carry import Carry
@@ -13,7 +13,6 @@ from etcdlift.operations.rollback.remove_copy import Remains
 from etcdlift.operations.rollback.turn import ReturnDowntime
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.report.outcome import Lines, Outcome
-from etcdlift.run.change_words import in_words
 from etcdlift.run.member_restart import Restart, restart_outage
 from etcdlift.run.served import MOST_WRITES
 

@@ -24,6 +24,7 @@ _ROUNDS = 8  # a batch is skipped if one of its keys expires meanwhile
 
 class RemoveCopy(Change):
     KIND = "remove-copy"
+    WORDS = "the deletion of the copy from v3"
 
 
 @dataclass

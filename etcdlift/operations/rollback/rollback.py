@@ -9,10 +9,9 @@ from etcdlift.base import AtRisk, LiftError, Refused, each, require_proof
 from etcdlift.cluster import Cluster, Findings, Member, differences, has_quorum
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.quorum import probe_each, require_ready
-from etcdlift.cluster.state.journal import REPAIRS, ROUTINE, Journal, Migration, RunRecord
+from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
 from etcdlift.cluster.write_counts import Count, most
 from etcdlift.operations.backup.losses import besides_keys, stop_and_save
-from etcdlift.operations.kinds import changes_of, loose_ends
 from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime, moving_clients
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback.clients import check_listed, include_added, include_running
@@ -24,7 +23,8 @@ from etcdlift.run.downtime import Downtime, check_stop_for_repair
 from etcdlift.run.edit_files import EditsFiles, preview_reverts
 from etcdlift.run.member_restart import Restart
 from etcdlift.run.members import new_cluster_risk
-from etcdlift.run.run import REMEDIES, Change, Run
+from etcdlift.run.resume import changes_of, loose_ends
+from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import Undo, WouldHarm, access_changed, require_allowed
 from etcdlift.run.swap_data import SwapData
 
@@ -48,11 +48,10 @@ def run_to_undo(journal: Journal, passing_over: Sequence[str] = ()) -> RunRecord
         return begun
     if any(record.state == "open" for record in runs):
         # One that ended later has built on the open one's files, unless it only repaired a member.
-        harmless = (*REMEDIES, *ROUTINE)
-        return next(r for r in runs if r.state == "open" or (r.state == "done" and r.flow not in harmless))
-    last = next((record for record in runs if record.flow not in (*ROUTINE, *REPAIRS)), None)
+        return next(r for r in runs if r.state == "open" or (r.state == "done" and not _is_harmless(r)))
+    last = next((record for record in runs if record.is_job), None)
     # With no run before it, a repair is what the operator means to undo. That is refused.
-    last = last or next((record for record in runs if record.flow in REPAIRS), None)
+    last = last or next((record for record in runs if record.policy.is_repair), None)
     return last if last and last.state == "done" else None
 
 
@@ -74,7 +73,7 @@ def plan(run: Run) -> Rollback | None:
         )
     if final := [c for c in record.standing if not (isinstance(c, Change) and c.can_be_undone)]:
         advice = f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}"
-        if record.flow in REPAIRS and record.state == "open":
+        if record.policy.is_repair and record.state == "open":
             advice = f"finish it with `etcdlift {record.flow}`; a rollback then undoes the run before it"
         what = f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}"
         raise Refused(what, advice=advice)
@@ -236,7 +235,7 @@ def _stop_writers(run: Run, record: RunRecord, downtime: Downtime) -> None:
 def needed_backups(journal: Journal) -> dict[str, str]:
     """Returns, by id, why the backup is needed."""
     needed: dict[str, str] = {}
-    last = [record for record in journal.runs if record.flow not in ROUTINE][-1:] + journal.runs[-1:]
+    last = [record for record in journal.runs if not record.policy.is_routine][-1:] + journal.runs[-1:]
     for runs, reason in (
         (last, "of the recent run"),
         (_undoable(journal), "for a rollback of run"),
@@ -262,3 +261,7 @@ def _undoable(journal: Journal) -> list[RunRecord]:
             reached.append(undone)
             undone.state = "rolled-back"
     return reached
+
+
+def _is_harmless(record: RunRecord) -> bool:
+    return record.policy.starts_beside_open_run or record.policy.is_routine

@@ -17,12 +17,14 @@ _STORAGE_WAIT, _END_WAIT = 300, 60  # seconds
 
 class EnableDowngrade(Change):
     KIND = "enable-downgrade"
+    WORDS = "the start of etcd's rolling downgrade"
 
 
 class StepDown(Change):
     """One member's restart on its old release."""
 
     KIND = "step-down"
+    WORDS = "the restart on the older etcd"
 
     run_id: str
     upgrade: int  # the number of the change that is undone

@@ -30,6 +30,7 @@ class Turn(Change):
     """It takes the wave out of the journal. As for the others here, its key names the run that is undone."""
 
     KIND = "turn-back"
+    WORDS = "the turn back to v2"
 
     before: Migration  # the journal's latest wave until then
     wave_number: int
@@ -46,10 +47,12 @@ class Turn(Change):
 
 class PointBack(Change):
     KIND = "point-back"
+    WORDS = "the return of the clients' configs to v2"
 
 
 class ReturnDowntime(ClientsDown):
     KIND = "return-downtime"
+    WORDS = "the clients' stop for the way back"
 
     clients: Services = Field(default_factory=dict)  # the wave's, whether or not they ran
     stopped_at: float | None = None

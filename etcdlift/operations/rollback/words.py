@@ -1,6 +1,7 @@
 """The plans and the results of a restore and of a rollback."""
 
 from etcdlift.base import counted, some
+from etcdlift.cluster.state.journal import in_words
 from etcdlift.cluster.write_counts import Count, to_json
 from etcdlift.operations.backup.catalogue import OWNER_WORDS
 from etcdlift.operations.drift.words import diff_of
@@ -8,7 +9,6 @@ from etcdlift.operations.restore.restore import RestorePlan
 from etcdlift.operations.rollback.rollback import Rollback
 from etcdlift.operations.rollback.watchers import Gaps
 from etcdlift.report.outcome import Lines, Outcome, Part
-from etcdlift.run.change_words import in_words
 from etcdlift.run.served import NAMES
 
 

@@ -28,6 +28,7 @@ class RenewLeases(Change):
     """It needs no undo, since it changes no value and no deadline."""
 
     KIND = "renew-leases"
+    WORDS = "the renewal of leases"
 
 
 @dataclass

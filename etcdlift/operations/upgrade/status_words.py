@@ -3,13 +3,12 @@
 from dataclasses import asdict, astuple, replace
 
 from etcdlift.cluster.finding_words import findings_outcome
-from etcdlift.cluster.state.journal import Migration, RunRecord
+from etcdlift.cluster.state.journal import Migration, RunRecord, in_words
 from etcdlift.names import spelled_out
 from etcdlift.operations.upgrade.status import ClusterStatus, MemberStatus
 from etcdlift.operations.verification.audit import Audit
 from etcdlift.report.layout import utc
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
-from etcdlift.run.change_words import in_words
 from etcdlift.run.run import clients_are_down
 
 _COLUMNS = ("Host", "Health", "etcd", "Role", "v2 API", "v3 revision", "v3 MB", "Raft index")

@@ -37,6 +37,7 @@ _LITTLE = 1 << 20  # free bytes that even a new file may have
 
 class CompactHistory(Change):
     KIND = "compact-history"
+    WORDS = "the compaction of v3"
 
     revision: int
 

@@ -38,6 +38,7 @@ rm -rf {_WORK}; test -e {_OLD} || ln db {_OLD}"""
 
 class Defragment(Change):
     KIND = "defragment"
+    WORDS = "the defragmentation"
 
     before: int = 0  # the file's size
     after: int = 0
@@ -51,6 +52,7 @@ class Defragment(Change):
 
 class DefragmentOffline(RestartEtcd):
     KIND = "defragment-offline"
+    WORDS = "the defragmentation with etcd stopped"
 
     def work_while_stopped(self, run: Run, member: Member) -> None:
         script = _OFFLINE.format(work=_WORK, old=_OLD, tool=restore_tool(member))

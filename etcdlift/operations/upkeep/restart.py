@@ -5,17 +5,22 @@ from dataclasses import dataclass
 
 from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.quorum import followers_first
+from etcdlift.cluster.state.policy import Policy
+from etcdlift.operations.operation import Approved, Operation
+from etcdlift.operations.result import RunResult
 from etcdlift.operations.upkeep.checks import (
     check_for_upkeep,
     require_restartable,
     require_valid_certificates,
 )
-from etcdlift.run.member_restart import Restart, restart_member
+from etcdlift.report.outcome import Lines, Outcome, Part
+from etcdlift.run.member_restart import Restart, restart_member, restart_outage
 from etcdlift.run.run import Change, Run
 
 
 class RestartEtcd(Restart):
     KIND = "restart-etcd"
+    WORDS = "the restart of etcd"
     undo_starts_members = False
     is_for_edits = True
 
@@ -29,14 +34,48 @@ class RestartPlan:
     cluster_size: int
     findings: Findings
 
+    @property
+    def words(self) -> Outcome:
+        steps = ["take a backup"]
+        steps += [f"restart {member.name}, and wait until the cluster is healthy" for member in self.members]
+        steps += restart_costs(self.cluster_size)
+        parts = [Lines("Plan", steps, "lead"), *warnings_of(self.findings)]
+        return Outcome("Restart the members one at a time, the leader last.", parts=parts)
 
-def plan_restart(run: Run) -> RestartPlan:
-    findings, size = check_for_upkeep(run), len(run.members)
-    due = followers_first(not_done(run, RestartEtcd))
-    findings.attempt_each("restart", lambda m: require_restartable(m, size, findings, for_edits=True), due)
-    findings.attempt_each("certificates", require_valid_certificates, run.members)
-    findings.require_none()
-    return RestartPlan(due, size, findings)
+
+class RestartResult(RunResult):
+    restarted: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class RestartOperation(Operation[RestartResult]):
+    """Restarts the members one at a time, the leader last. Run it again to resume."""
+
+    NAME = "restart"
+    POLICY = Policy(is_routine=True, only_restarts=True)
+
+    approved: Approved = False
+
+    def plan(self, run: Run) -> RestartPlan:
+        findings = check_for_upkeep(run)
+        size = len(run.members)
+        due = followers_first(not_done(run, RestartEtcd))
+        findings.attempt_each(
+            "restart", lambda m: require_restartable(m, size, findings, for_edits=True), due
+        )
+        findings.attempt_each("certificates", require_valid_certificates, run.members)
+        findings.require_none()
+        return RestartPlan(due, size, findings)
+
+
+def restart_costs(cluster_size: int) -> list[str]:
+    """Returns what a rolling restart means for the clients."""
+    leases = "every v3 lease starts again at its full length when the leader changes"
+    return [leases, *restart_outage(cluster_size)]
+
+
+def warnings_of(findings: Findings) -> list[Part]:
+    return [Lines("Warnings", list(map(str, findings.all)))] if findings.all else []
 
 
 def restart(run: Run, member: Member) -> None:

@@ -2,42 +2,17 @@
 
 from collections.abc import Sequence
 
-from etcdlift.cluster import Findings, Member
+from etcdlift.cluster import Member
 from etcdlift.cluster.topology import VALID_COUNTS
-from etcdlift.etcd.limits import MORE_SPACE, format_size, roomy_quota
+from etcdlift.etcd.limits import format_size, roomy_quota
 from etcdlift.operations.drift.words import diff_of
 from etcdlift.operations.membership.removal import RemovalPlan
 from etcdlift.operations.upkeep.defrag import DefragPlan
-from etcdlift.operations.upkeep.restart import RestartPlan
+from etcdlift.operations.upkeep.restart import restart_costs, warnings_of
 from etcdlift.operations.upkeep.space import Space
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
-from etcdlift.run.member_restart import restart_outage
 
 _CROWDED = 0.8  # of the quota
-
-
-def restart_proposal(plan: RestartPlan) -> Outcome:
-    steps = ["take a backup"]
-    steps += [f"restart {member.name}, and wait until the cluster is healthy" for member in plan.members]
-    steps += restart_costs(plan.cluster_size)
-    parts = [Lines("Plan", steps, "lead"), *warnings_of(plan.findings)]
-    return Outcome("Restart the members one at a time, the leader last.", parts=parts)
-
-
-def restart_costs(cluster_size: int) -> list[str]:
-    """Returns what a rolling restart means for the clients."""
-    leases = "every v3 lease starts again at its full length when the leader changes"
-    return [leases, *restart_outage(cluster_size)]
-
-
-def warnings_of(findings: Findings) -> list[Part]:
-    return [Lines("Warnings", list(map(str, findings.all)))] if findings.all else []
-
-
-def still_full() -> Outcome:
-    """Returns the notice for a run that did its own work on a cluster that is out of space."""
-    notice = Lines("Still out of space", [f"etcd takes no v3 writes: {MORE_SPACE}"], "lead")
-    return Outcome(data={"out_of_space": True}, parts=[notice])
 
 
 def defrag_proposal(plan: DefragPlan) -> Outcome:

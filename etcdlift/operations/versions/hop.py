@@ -24,12 +24,14 @@ class ConfirmHop(Change):
     """The members were found equal after a hop. Its key is the minor that the hop arrived at."""
 
     KIND = "confirm-hop"
+    WORDS = "the comparison of the members on etcd {key}"
 
 
 class HoldEtcd(ReplacesPrograms):
     """The running etcd was put back on disk. That is never undone, since it is the right one to keep."""
 
     KIND = "hold-etcd"
+    WORDS = "the return of the running etcd to the disk"
 
 
 def v2_may_go(cluster: Cluster, serving: Member) -> bool:

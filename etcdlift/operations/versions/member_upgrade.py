@@ -35,6 +35,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
     """A member's restart on a new release. Its key is the minor that the hop arrives at."""
 
     KIND = "upgrade-etcd"
+    WORDS = "the upgrade to etcd {key}"
 
     new_release: str = ""  # an earlier etcdlift did not record it
     backup: str  # taken before the hop

@@ -19,6 +19,7 @@ class RestartClients(ClientsDown):
     """Its key is the minor that the hop arrives at."""
 
     KIND = "restart-clients"
+    WORDS = "the clients' restart before etcd {key}"
 
     def downtime(self, run: Run) -> Downtime:
         clients = [client for client in run.clients if client.is_among(self.running)]

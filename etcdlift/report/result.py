@@ -1,0 +1,56 @@
+"""What a command hands back: typed fields, which are its `--json`, and the words that show them."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, SkipValidation, model_serializer
+
+from etcdlift.report.outcome import Outcome, Part
+
+
+class Fields(BaseModel, populate_by_name=True):
+    """Typed fields for `--json`. One whose default is None is left out until it has been given a value."""
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        fields = dump(self)
+        for name, field in type(self).model_fields.items():
+            if field.default is None and name not in self.model_fields_set:
+                fields.pop(field.serialization_alias or name, None)
+        return fields
+
+
+class Result(Fields):
+    """How a command has ended. Each command has a subclass with its own fields."""
+
+    ok: bool = True
+    summary: str = ""
+    report: str | None = None  # the path of the HTML report
+
+    parts: SkipValidation[list[Part]] = Field(default_factory=list, exclude=True)  # shown below the summary
+    failure_status: int = Field(default=3, exclude=True)  # the exit status if it is not ok
+    may_pass: bool = Field(default=False, exclude=True)  # it is not ok only by faults that may pass
+    stdout: str | None = Field(default=None, exclude=True)  # printed as it is; the words then go to stderr
+
+    data: dict[str, Any] = Field(default_factory=dict, exclude=True)  # TEMPORARY
+
+    def absorb(self, other: Outcome) -> None:  # TEMPORARY
+        if self.ok and not other.ok:
+            self.ok = False
+            self.failure_status = other.failure_status
+        self.data |= other.data
+        self.parts += other.parts
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:  # TEMPORARY
+        result = cls(summary=outcome.summary, stdout=outcome.stdout)
+        result.absorb(outcome)
+        return result
+
+    @property
+    def words(self) -> Outcome:
+        """What a terminal, an artifact or a report shows of this result."""
+        return Outcome(self.summary, ok=self.ok, parts=self.parts)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.data | self.model_dump(by_alias=True)
