@@ -119,10 +119,11 @@ def _has_users(access: Access) -> bool:
 
 def stop_and_save(run: Run, downtime: Downtime, count: Callable[[], Count], members_key: str | None) -> None:
     """Does what `stop_writers` does, and backs up the writes that may be discarded once the clients stop."""
-    stop_writers(run, downtime, count, members_key, partial(_save, run))
+    stop_writers(run, downtime, count, members_key, partial(save_writes, run))
 
 
-def _save(run: Run, writes: Count) -> None:
+def save_writes(run: Run, writes: Count) -> None:
+    """Backs up the writes that are to be discarded, unless that many have been saved already."""
     target = run.record.target
     if target.get("saved", 0) != to_json(writes):
         with saving_writes(run):
