@@ -25,6 +25,8 @@ Entry = _MESSAGES["etcdlift.Entry"]
 V2Request = _MESSAGES["etcdlift.V2Request"]
 InternalRequest = _MESSAGES["etcdlift.InternalRequest"]
 Lease = _MESSAGES["etcdlift.Lease"]
+User = _MESSAGES["etcdlift.User"]
+DowngradeRequest = _MESSAGES["etcdlift.DowngradeRequest"]
 
 METADATA, ENTRY, STATE, CRC, SNAPSHOT = 1, 2, 3, 4, 5  # Record.type
 NORMAL = 0  # Entry.type

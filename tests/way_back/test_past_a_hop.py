@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
 from etcdlift.etcd.v3 import Rejected
-from etcdlift.operations.rollback.rolling import VALIDATE, downgrade
+from etcdlift.operations.rollback.rolling import downgrade
 from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
@@ -158,6 +158,6 @@ def test_etcd_understands_the_downgrade_request(make_lab):
     lab = make_lab(members=1, etcd="3.5", keys=0, tls=False)
     with open_cluster(lab.cluster_file) as cluster:
         v3 = cluster.members[0].api.v3
-        downgrade(v3, VALIDATE, (3, 4))
+        downgrade(v3, "VALIDATE", (3, 4))
         with pytest.raises(Rejected, match="invalid downgrade target version"):
-            downgrade(v3, VALIDATE, (3, 3))
+            downgrade(v3, "VALIDATE", (3, 3))

@@ -6,11 +6,12 @@ from etcdlift.base import Release, some, to_text
 from etcdlift.cluster import Findings, Member, pick
 from etcdlift.cluster.access import read_v2_auth
 from etcdlift.etcd import member_list
+from etcdlift.etcd.records import User
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
 from etcdlift.operations.rollback.carry import Carry
 
 _COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
-_NO_PASSWORD = b"\x22\x02\x08\x01"  # authpb.User.options, with no_password set
+_NO_PASSWORD = {"no_password": True}  # a user's options
 
 
 def check_older_release(members: Sequence[Member], old: Release, findings: Findings) -> None:
@@ -32,7 +33,7 @@ def users_without_password(v3: V3) -> list[str]:
     records = {}
     for name in v3.call("UserList", rpc.AuthUserListRequest()).users:
         roles = v3.call("UserGet", rpc.AuthUserGetRequest(name=name)).roles
-        records[name] = _field(1, name) + b"".join(_field(3, role) for role in roles) + _NO_PASSWORD
+        records[name] = User(name=name, roles=roles, options=_NO_PASSWORD).SerializeToString()
     found = _found_in(v3.snapshot(), set(records.values())) if records else set()
     return sorted(name for name, record in records.items() if record in found)
 
@@ -81,16 +82,15 @@ def check_ownership(carry: Carry, findings: Findings) -> None:
         findings.warn("ownership", what)
 
 
-def _field(number: int, text: str) -> bytes:
-    """Encodes a protobuf string, by way of a message whose field 1 is one."""
-    return bytes([number << 3 | 2]) + bytes(rpc.AuthUserGetRequest(name=text).SerializeToString()[1:])
-
-
 def _found_in(pieces: Iterable[bytes], wanted: set[bytes]) -> set[bytes]:
-    found, tail, longest = set[bytes](), b"", max(map(len, wanted))
+    """Returns those of the wanted records that the stream has, also across the end of a piece."""
+    common_end = User(options=_NO_PASSWORD).SerializeToString()
+    longest = max(map(len, wanted))
+    found: set[bytes] = set()
+    tail = b""
     for piece in pieces:
         window = tail + piece
-        if _NO_PASSWORD in window:
+        if common_end in window:
             found.update(record for record in wanted if record in window)
         tail = window[-longest:]
     return found

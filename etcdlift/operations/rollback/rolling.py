@@ -2,17 +2,18 @@
 
 from contextlib import suppress
 
-from etcdlift.base import Refused, Transient, each, keep_trying
+from etcdlift.base import Refused, Release, Transient, each, keep_trying
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.cluster_version import wait_for_cluster_version
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE, Series, name_of
+from etcdlift.etcd.records import DowngradeRequest
 from etcdlift.etcd.v3 import V3, Rejected
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, needs_rewind, upgrades_in
 from etcdlift.run.run import Change, Run
 
-VALIDATE, ENABLE, CANCEL = range(3)  # DowngradeRequest.action
-_STORAGE_WAIT, _END_WAIT = 300, 60  # seconds
+_STORAGE_WAIT = 300  # seconds
+_END_WAIT = 60
 
 
 class EnableDowngrade(Change):
@@ -40,12 +41,13 @@ class StepDown(Change):
 
 def can_roll(run: Run, hop: list[UpgradeEtcd]) -> bool:
     """Returns whether the members of this hop can go back without an outage."""
-    return _series_of(hop[0].key) >= ROLLING_DOWNGRADE or not needs_rewind(run, hop)
+    return Release.parse(hop[0].key).series >= ROLLING_DOWNGRADE or not needs_rewind(run, hop)
 
 
 def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
     """Restarts one member on its old release. Before the hop's first, etcd lowers the cluster version."""
-    hop, key = upgrades_in(record, upgrade.key), f"{record.id} {upgrade.key}"
+    hop = upgrades_in(record, upgrade.key)
+    key = f"{record.id} {upgrade.key}"
     if upgrade.state != "undone":  # as it is when this step is tried again
         if needs_rewind(run, hop) or run.unfinished(EnableDowngrade, key=key):
             _enable(run, key, upgrade.old.series)
@@ -60,20 +62,19 @@ def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
 def _end(run: Run, series: Series) -> None:
     """3.5 carries out the request but never answers it. The next is told that no downgrade is under way."""
     with suppress(Rejected):
-        downgrade(pick(run.members, leader=True).api.v3, CANCEL, series)
+        downgrade(pick(run.members, leader=True).api.v3, "CANCEL", series)
 
 
-def downgrade(v3: V3, action: int, series: Series) -> None:
-    """The client library's messages predate this call, so the request is encoded here."""
-    version = name_of(series).encode()
-    v3.call("Downgrade", bytes([0x08, action, 0x12, len(version)]) + version, 60)
+def downgrade(v3: V3, action: str, series: Series) -> None:
+    """Sends etcd a request about its rolling downgrade. records.proto lists the actions."""
+    v3.call("Downgrade", DowngradeRequest(action=action, version=name_of(series)).SerializeToString(), 60)
 
 
 def _enable(run: Run, key: str, series: Series) -> None:
     v3 = pick(run.members, leader=True).api.v3
     if not run.record.find(EnableDowngrade, key=key):
         try:
-            downgrade(v3, VALIDATE, series)
+            downgrade(v3, "VALIDATE", series)
         except Rejected as error:
             advice = "if a downgrade was begun by hand, end it with `etcdctl downgrade cancel`"
             raise Refused(
@@ -88,11 +89,6 @@ def _enable(run: Run, key: str, series: Series) -> None:
 
     with run.change(EnableDowngrade(key=key)):
         with suppress(Rejected):  # an earlier attempt has enabled it, or the wait below says what is amiss
-            downgrade(v3, ENABLE, series)
+            downgrade(v3, "ENABLE", series)
         wait_for_cluster_version(run.members, series)
         keep_trying(lambda: each(has_converted, run.members), _STORAGE_WAIT)
-
-
-def _series_of(minor: str) -> Series:
-    major, _, rest = minor.partition(".")
-    return int(major), int(rest.partition(".")[0])
