@@ -11,7 +11,7 @@ from etcdlift.run.undo import undo_all
 
 
 def undo_with(error, tolerated):
-    """Undoes three changes, of which the second raises `error`. Returns those tried and marked, and errors."""
+    """Undoes three changes, of which the second raises `error`. Returns what came of it."""
     tried = []
     marked = []
 
