@@ -6,7 +6,7 @@ import pytest
 
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.keyspace import deletion, leases
+from etcdlift.operations.keyspace import leases, pacing
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.stores import V2, lease, v3_store
@@ -131,15 +131,15 @@ def test_new_keys_stay_and_are_named_however_many_top_level_names_v2_has(lab, ki
 def test_a_purge_spares_keys_that_are_written_after_its_last_look(lab, lift, monkeypatch):
     lift("upgrade", lab.cluster_file, "--yes")
     late = {next(lab.seeded()).key: "rewritten", "/lab/_hidden": "new", "/lab/settings/new": "new"}
-    real = deletion.each
+    real = pacing.each
 
     def write_first(*arguments):
-        monkeypatch.setattr(deletion, "each", real)
+        monkeypatch.setattr(pacing, "each", real)
         for key, value in late.items():
             V2(lab).put(key, value)
         return real(*arguments)
 
-    monkeypatch.setattr(deletion, "each", write_first)
+    monkeypatch.setattr(pacing, "each", write_first)
     failed = lift("purge-v2", lab.cluster_file, "--yes", "--fence", expect=None)
     assert {key: value for key, (value, _) in V2(lab).store(["/lab/_hidden"]).items()} == late
     assert failed.status == 1 and "/lab" in failed.err

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.repair import reattach
+from etcdlift.operations.keyspace.v3_writer import V3Writer
 from etcdlift.spec.migration import FENCE
 from tests.harness.cluster_file import set_section
 from tests.harness.stores import v3_store
@@ -74,9 +74,9 @@ def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_ove
     def commit_after_a_client(*args):
         monkeypatch.undo()
         lab.etcdctl("put", "/app/raced", "a client's")
-        return reattach.commit(*args)
+        return V3Writer.commit(*args)
 
-    monkeypatch.setattr(reattach, "commit", commit_after_a_client)
+    monkeypatch.setattr(V3Writer, "commit", commit_after_a_client)
     began = time.monotonic()
     report = lift("reattach-ttls", lab.cluster_file, "--yes", "--json").json
     assert (report["leased"], report["gone_from_v2"], report["dropped"]) == (

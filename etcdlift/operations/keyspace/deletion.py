@@ -1,31 +1,78 @@
-"""Deletes applications' keys from v2 or v3. Each deletion begins by passing `require_proof`."""
+"""The one place where applications' keys are deleted, from v2 or from v3.
+
+A key is deleted only if it is still as it was read. A recursive delete would take a client's later write too.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice, tee
+from itertools import chain, groupby, tee
 from operator import methodcaller
 from typing import Any
 
-from etcdlift.base import AtRisk, each, require_proof
+from etcdlift.base import AtRisk, require_proof
+from etcdlift.cluster import Cluster, pick
+from etcdlift.etcd.lease_ids import deadline_of
 from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, Rejected, rpc
 from etcdlift.names import ancestors
-from etcdlift.operations.keyspace.copier import guarded
-from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace import leases
+from etcdlift.operations.keyspace.mirror import Mirror, Row, Stored
+from etcdlift.operations.keyspace.ownership import Ownership
+from etcdlift.operations.keyspace.pacing import each_paced
 from etcdlift.operations.keyspace.reconcile import Write, batched
 
+Look = Callable[[], Iterable[AtRisk]]  # finds what a deletion would put at risk
+_ROUNDS = 8  # a batch is skipped if one of its keys expires meanwhile
 
-def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Callable[[], Iterable[AtRisk]]) -> None:
-    """Deletes the keys, skipping a batch in which one has changed. `look` finds what is at risk."""
+
+def remove_wave(
+    cluster: Cluster, ownership: Ownership, find: Callable[[V3], Iterable[Any] | None], look: Look
+) -> bool:
+    """Deletes from v3 the keys that `find` returns, until it returns None.
+
+    Then revokes the copy's empty leases. Returns False if the keys keep changing.
+    """
+    copy_leases: set[int] = set()  # a client's own lease runs out by itself
+
+    def noting_leases(kvs: Iterable[Any]) -> Iterator[Any]:
+        for kv in kvs:
+            if kv.lease and ownership.is_untouched(kv.mod_revision):
+                copy_leases.add(kv.lease)
+            yield kv
+
+    for _ in range(_ROUNDS):
+        v3 = pick(cluster.members, leader=True).api.v3
+        kvs = find(v3)
+        if kvs is None:
+            leases.revoke_unused(v3, copy_leases)
+            return True
+        delete_from_v3(v3, noting_leases(kvs), cluster.limits, look)
+    return False
+
+
+def delete_from_v3(v3: V3, kvs: Iterable[Any], limits: Limits, look: Look) -> None:
+    """Deletes the keys, skipping a batch in which one has changed. `look` must find nothing at risk."""
     require_proof("delete the copy in v3", look)
+
+    def transaction(batch: list[Write]) -> Any:
+        request = rpc.TxnRequest()
+        for write in batch:
+            add_deletion(request, write)
+        return request
+
     writes = (Write(kv.key, None, 0, kv.mod_revision) for kv in kvs)
     batches, sent = tee(batched(writes, limits.txn_ops, limits.batch_bytes))
-    requests = (guarded(rpc.TxnRequest(), batch) for batch in sent)
-    for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
+    for batch, reply in zip(batches, v3.bulk("Txn", map(transaction, sent)), strict=True):
         if isinstance(reply, Rejected):
             if "quota is reached" not in reply.what:
                 raise reply
             _delete_without_transaction(v3, batch)
+
+
+def add_deletion(transaction: Any, write: Write) -> None:
+    """Has the transaction delete the key, and fail if the key has changed since it was read."""
+    transaction.compare.add(key=write.key, target=rpc.Compare.MOD, mod_revision=write.seen)
+    transaction.success.add().request_delete_range.key = write.key
 
 
 def _delete_without_transaction(v3: V3, batch: Sequence[Write]) -> None:
@@ -36,39 +83,47 @@ def _delete_without_transaction(v3: V3, batch: Sequence[Write]) -> None:
     list(v3.pipeline("DeleteRange", (rpc.DeleteRangeRequest(key=key) for key in unchanged), 64))
 
 
-class V2Deletion:
-    """Comes in two steps, so that the journal can be saved between the proof and the first delete."""
+def expire_if_overdue(v3: V3, lease: int, now: float) -> bool:
+    """Deletes one of etcdlift's leases with its keys, if its deadline has passed. Returns whether it has."""
+    is_overdue = deadline_of(lease) <= now
+    if is_overdue:
+        leases.revoke(v3, [lease])
+    return is_overdue
 
-    def __init__(self, mirror: Mirror, look: Callable[[], Iterable[AtRisk]]) -> None:
+
+def delete_from_v2(
+    v2: V2, keys: Iterable[Row | Stored], tick: Callable[[], None], rate: int | None = None
+) -> None:
+    """Deletes each of the keys that has not been written since the mirror read it."""
+    each_paced(lambda key: v2.delete(key.path, prevIndex=key.modified), keys, tick, rate)
+
+
+def delete_empty_directories(v2: V2, paths: Iterable[str], tick: Callable[[], None]) -> None:
+    """Deletes those of the v2 directories that are empty, the deepest first."""
+    depth = methodcaller("count", "/")
+    for _, level in groupby(sorted(paths, key=depth, reverse=True), depth):
+        each_paced(lambda path: v2.delete(path, dir="true"), level, tick)
+
+
+class V2Deletion:
+    """A purge's deletes. In two steps, so that the journal can be saved after the proof."""
+
+    def __init__(self, mirror: Mirror, look: Look) -> None:
         """Raises NotProved if `look`, which must refresh the mirror, finds anything at risk."""
         require_proof("purge v2", look)
         self._mirror = mirror
 
     def run(self, v2: V2, roots: Collection[str], tick: Callable[[], None]) -> None:
-        """Deletes, at and under `roots`, each key that is as the mirror has it, and each empty directory.
+        """Deletes, at and under `roots`, each key that is as the mirror has it, and each empty directory."""
+        mirror = self._mirror
+        tops = set(roots)
 
-        A recursive delete would take along whatever a client has written since the proof.
-        """
-        mirror, tops = self._mirror, set(roots)
+        def is_due(path: str) -> bool:
+            return path in tops or not tops.isdisjoint(ancestors(path))
 
-        def delete(node: tuple[str, dict[str, object]]) -> None:
-            tick()
-            path, conditions = node
-            if path in tops or not tops.isdisjoint(ancestors(path)):
-                v2.delete(path, **conditions)
-
-        def delete_all(nodes: Iterator[tuple[str, dict[str, object]]]) -> None:
-            while batch := list(islice(nodes, 2000)):
-                each(delete, batch, 32)
-
-        delete_all((row.path, {"prevIndex": row.modified}) for row in mirror.rows())
+        tick()
+        delete_from_v2(v2, (row for row in mirror.rows() if is_due(row.path)), tick)
         others = chain(mirror.stored("fence"), mirror.stored("skip"), mirror.stored("unfit"))
-        keys = (node for node in others if not node.is_directory)
-        delete_all((node.path, {"prevIndex": node.modified}) for node in keys)
-        rest = [
-            *(node.path for node in mirror.stored("skip") if node.is_directory),
-            *mirror.paths("directory"),
-        ]
-        depth = methodcaller("count", "/")
-        for _, level in groupby(sorted(rest, key=depth, reverse=True), depth):
-            delete_all((path, {"dir": "true"}) for path in level)
+        delete_from_v2(v2, (node for node in others if not node.is_directory and is_due(node.path)), tick)
+        skipped = (node.path for node in mirror.stored("skip") if node.is_directory)
+        delete_empty_directories(v2, filter(is_due, chain(skipped, mirror.paths("directory"))), tick)

@@ -136,6 +136,13 @@ def revoke(v3: V3, leases: Collection[int]) -> None:
     list(v3.pipeline_or_rejection("LeaseRevoke", (rpc.LeaseRevokeRequest(ID=lease) for lease in leases), 32))
 
 
+def revoke_unused(v3: V3, leases: Collection[int]) -> None:
+    """Revokes those of the leases that have no key left."""
+    requests = (rpc.LeaseTimeToLiveRequest(ID=lease, keys=True) for lease in leases)
+    replies = v3.pipeline_or_rejection("LeaseTimeToLive", requests, 32)
+    revoke(v3, [reply.ID for reply in replies if not isinstance(reply, Rejected) and not reply.keys])
+
+
 def granted_for(v3: V3, ttl: int) -> int:
     """Returns the TTL that etcd grants for this one: it raises a short one to its minimum."""
     reply = v3.call("LeaseGrant", rpc.LeaseGrantRequest(TTL=ttl))

@@ -1,22 +1,19 @@
 """The copy's entry in the journal, whose undo takes an online copy out of the live v3 store again."""
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 from pydantic import PrivateAttr
 
 from etcdlift.base import AtRisk, Transient, attempt_each, printable, some
-from etcdlift.cluster import Cluster, pick, serves_v2
+from etcdlift.cluster import Cluster, Member, pick, serves_v2
 from etcdlift.cluster.member import advice_to_serve_v2
 from etcdlift.cluster.state.journal import Migration
-from etcdlift.etcd.v3 import FIRST, PAST, V3, Rejected, rpc
+from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.operations.backup.losses import last_discardable_revision
-from etcdlift.operations.keyspace import leases
 from etcdlift.operations.keyspace.change_record import ChangeRecord
-from etcdlift.operations.keyspace.deletion import delete_from_v3
+from etcdlift.operations.keyspace.deletion import remove_wave
 from etcdlift.operations.keyspace.kept import note_kept
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
@@ -40,12 +37,13 @@ class Copy(Change):
     _mirrors: dict[str, Mirror] = PrivateAttr(default_factory=dict)
 
     def at_risk(self, run: Run) -> list[AtRisk]:
-        migration, record = self._wave_to_undo(run), run.journal.run_of(self)
+        migration = self._wave_to_undo(run)
         if migration is None or migration.strategy != "online":
             return []
         if migration.v2_overwritten:
             what = "an earlier `rollback --keep-writes` has carried later writes to v2, and was not finished"
             return [AtRisk(what, f"run that again, or use `etcdlift restore` with {migration.backup}")]
+        record = run.journal.run_of(self)
         if upgrades_in(record) and not all(on is True for on in attempt_each(serves_v2, run.members)):
             return []  # undoing the hops comes first, and turns v2 on again for the checks that follow
         return self._unsafe_in_v2(run.cluster, migration)
@@ -53,7 +51,8 @@ class Copy(Change):
     def undo(self, run: Run) -> None:
         if migration := self._wave_to_undo(run):
             kept = self._delete_keys(run, migration)
-            self.kept, self.kept_count = [printable(kv.key) for kv in kept[:100]], len(kept)
+            self.kept = [printable(kv.key) for kv in kept[:100]]
+            self.kept_count = len(kept)
             note_kept(run.journal, (kv.mod_revision for kv in kept))
             run.journal.migration = migration.previous
 
@@ -69,41 +68,48 @@ class Copy(Change):
         A new key stays if its writer is not known, and any key does if its last write is in no backup.
         Raises NotProved if v2 lacks a copied key, or a client's write would be lost without --discard-writes.
         """
-        v3, ledger = pick(run.members, leader=True).api.v3, Ledger(migration)
+        v3 = pick(run.members, leader=True).api.v3
+        ledger = Ledger(migration)
         ledger.read_markers(v3)
         run.save()
         ledger.clear_markers(v3)
-        ownership, our_leases = Ownership(migration), set[int]()
+        ownership = Ownership(migration)
         directories = self._own_directories(run.cluster, migration) if ownership.cut_at else set()
+        written: list[Any] = []  # by the migrated clients, and so to be deleted too
+        kept: list[bytes] = []
 
-        def risks_of(written: list[Any]) -> list[AtRisk]:
-            risks = self._unsafe_in_v2(run.cluster, migration)
+        def find(v3: V3) -> Iterable[Any] | None:
+            nonlocal written, kept
+            has_copied = False
+
+            def others() -> Iterator[Any]:
+                """Yields the keys that are not as copied. The rest may not fit in memory."""
+                nonlocal has_copied
+                for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
+                    if ownership.is_as_copied(kv):
+                        has_copied = True
+                    else:
+                        yield kv
+
+            written, kept = ownership.divide(others(), directories)
+            saved = last_discardable_revision(run) if written else 0
+            kept += [kv.key for kv in written if kv.mod_revision > saved]
+            written = [kv for kv in written if kv.mod_revision <= saved]
+            if not (written or has_copied):
+                return None
+            return chain(written, filter(ownership.is_as_copied, v3.scan(FIRST, PAST, 0, keys_only=True)))
+
+        def risks() -> list[AtRisk]:
+            found = self._unsafe_in_v2(run.cluster, migration)
             if written and not run.record.may_discard_writes:
                 advice = "to lose those writes, run `etcdlift rollback` with --discard-writes"
                 what = f"clients have written these keys in v3: {some([kv.key for kv in written])}"
-                risks.append(AtRisk(what, advice))
-            return risks
+                found.append(AtRisk(what, advice))
+            return found
 
-        def others(copied: Counter[int]) -> Iterator[Any]:
-            """Yields the keys that are not as copied. The rest may not fit in memory, and are counted."""
-            for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
-                if ownership.is_as_copied(kv):
-                    copied[kv.lease] += 1
-                else:
-                    yield kv
-
-        for _ in range(5):
-            written, unproved = ownership.divide(others(by_lease := Counter[int]()), directories)
-            saved = last_discardable_revision(run) if written else 0
-            unproved += [kv.key for kv in written if kv.mod_revision > saved]
-            written = [kv for kv in written if kv.mod_revision <= saved]
-            if not (written or by_lease):
-                revoke_unused(v3, our_leases)
-                return [kv for kv in v3.get_each(unproved, 0, run.cluster.limits.txn_ops) if kv]
-            copied = filter(ownership.is_as_copied, v3.scan(FIRST, PAST, 0, keys_only=True))
-            delete_from_v3(v3, chain(written, copied), run.cluster.limits, partial(risks_of, written))
-            our_leases |= set(by_lease) - {0}
-        raise Transient("the copied keys keep changing: is a v3 client still running?")
+        if not remove_wave(run.cluster, ownership, find, risks):
+            raise Transient("the copied keys keep changing: is a v3 client still running?")
+        return [kv for kv in v3.get_each(kept, 0, run.cluster.limits.txn_ops) if kv]
 
     def _unsafe_in_v2(self, cluster: Cluster, migration: Migration) -> list[AtRisk]:
         record = cluster.journal.run_of(self)
@@ -113,11 +119,11 @@ class Copy(Change):
             return []
         for member, on in zip(cluster.members, attempt_each(serves_v2, cluster.members), strict=True):
             if on is False:
-                what = "its v2 store is not served, so v3 has the only copy that clients can use"
-                return [AtRisk(what, advice_to_serve_v2(member), member.name)]
+                return [v2_is_off(member)]
         restarted = any(isinstance(c, ClientsDown) and any(c.running.values()) for c in record.changes)
         live = not migration.seal or (restarted and not record.find(Copy, key="last"))
-        mirror, txn_ops = self._mirror(cluster, migration), cluster.limits.txn_ops
+        mirror = self._mirror(cluster, migration)
+        txn_ops = cluster.limits.txn_ops
         lacking = lacking_in_v2(mirror, leader, migration, record.started, v2_is_live=live, txn_ops=txn_ops)
         if not lacking:
             return []
@@ -141,7 +147,8 @@ class Copy(Change):
         prefixes = {entry.prefix for entry in layout.prefixes if entry.policy in ("copy", "transform")}
         if not prefixes or any(on is False for on in attempt_each(serves_v2, cluster.members)):
             return set()
-        mirror, policies = self._mirror(cluster, wave), policies_after(cluster, wave)
+        mirror = self._mirror(cluster, wave)
+        policies = policies_after(cluster, wave)
         mirror.catch_up()
         return {
             path
@@ -150,8 +157,7 @@ class Copy(Change):
         }
 
 
-def revoke_unused(v3: V3, ours: set[int]) -> None:
-    """Revokes those of the copy's leases that have no key left."""
-    requests = (rpc.LeaseTimeToLiveRequest(ID=lease, keys=True) for lease in ours)
-    replies = v3.pipeline_or_rejection("LeaseTimeToLive", requests, 32)
-    leases.revoke(v3, [reply.ID for reply in replies if not isinstance(reply, Rejected) and not reply.keys])
+def v2_is_off(member: Member) -> AtRisk:
+    """Returns the risk in deleting from v3 while this member does not serve v2."""
+    what = "its v2 store is not served, so v3 has the only copy that clients can use"
+    return AtRisk(what, advice_to_serve_v2(member), member.name)

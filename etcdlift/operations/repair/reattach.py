@@ -10,19 +10,17 @@ from etcdlift.base import Refused, Transient, some, to_text
 from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.client import Rule
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.keyspace.change_record import ChangeRecord
-from etcdlift.operations.keyspace.copier import commit, guarded
 from etcdlift.operations.keyspace.leases import LeaseBook, generation_of, lease_for
 from etcdlift.operations.keyspace.mirror import Mirror, Row
 from etcdlift.operations.keyspace.own_leases import Reading, record_writes
 from etcdlift.operations.keyspace.policy import clamp, read_policies
-from etcdlift.operations.keyspace.reconcile import Pair, Write, batched, read_pairs
+from etcdlift.operations.keyspace.reconcile import Pair, Write, read_pairs
+from etcdlift.operations.keyspace.v3_writer import V3Writer
 from etcdlift.operations.repair.token_life import token_expiry
 from etcdlift.run.run import Change
 
 _ROUNDS = 8
-_CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20  # few, so that a rule's lease is still young at its last key
 
 
 class ReattachTtls(Change):
@@ -101,25 +99,24 @@ class Repair:
     def attach(self) -> None:
         """Puts each key again with its lease. One that a client writes meanwhile is looked at anew."""
         leader = pick(self._cluster.members, leader=True)
-        v3, clock, book = leader.api.v3, ServerClock(leader.host), LeaseBook()
+        v3 = leader.api.v3
+        clock = ServerClock(leader.host)
+        book = LeaseBook()
+        writer = V3Writer(v3, clock, book, self.limits, after_chunk=book.retire_aged)
         Reading(self._cluster).begin_writing()
         journal = self._cluster.journal
         pairs = read_pairs(self._mirror, v3)
         for attempt in range(_ROUNDS):
-            most, again = 1 if attempt else self.limits.txn_ops, set[bytes]()
+            again: set[bytes] = set()
             writes = self._writes(pairs, clock, generation_of(v3.status()), book)
-            for chunk in batched(writes, _CHUNK_WRITES, _CHUNK_BYTES):
-                book.grant(v3, clock, {write.lease for write in chunk})
-                batches = list(batched(chunk, most, self.limits.batch_bytes))
-                for batch, done in commit(v3, book, batches, (guarded(rpc.TxnRequest(), b) for b in batches)):
-                    if done:
-                        self.leased += len(batch)
-                        record_writes(journal, [(0, done)])
-                    else:
-                        again.update(write.key for write in batch)
-                    self._cluster.observer.progress(min(self.leased, self.counts.due), self.counts.due)
-                    self._cluster.tick()
-                book.retire_aged()
+            for batch, revision in writer.write(writes, 1 if attempt else self.limits.txn_ops):
+                if revision:
+                    self.leased += len(batch)
+                    record_writes(journal, [(0, revision)])
+                else:
+                    again.update(write.key for write in batch)
+                self._cluster.observer.progress(min(self.leased, self.counts.due), self.counts.due)
+                self._cluster.tick()
             if not again:
                 journal.leases.writing_after = None
                 return

@@ -13,8 +13,8 @@ from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.operations.keyspace.back.v2_form import CARRIED
 from etcdlift.operations.keyspace.deletion import delete_from_v3
 from etcdlift.operations.keyspace.kept import note_kept
+from etcdlift.operations.keyspace.leases import revoke_unused
 from etcdlift.operations.migration import marks
-from etcdlift.operations.migration.undo import revoke_unused
 from etcdlift.operations.rollback.carry import claims_of
 from etcdlift.operations.rollback.turn import Turn
 from etcdlift.run.run import Change, Run

@@ -4,7 +4,6 @@ A lease cannot be shortened, so each key is put again, unchanged, on a new lease
 A lease on which a client has written a key, or which a client keeps alive, is left to that client.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,16 +11,16 @@ from dataclasses import dataclass
 from etcdlift.base import Transient
 from etcdlift.cluster.healthy import NEARLY_FULL, quota_of
 from etcdlift.etcd import lease_ids
-from etcdlift.etcd.v3 import rpc
-from etcdlift.operations.keyspace import leases, own_leases
-from etcdlift.operations.keyspace.copier import commit, guarded
+from etcdlift.operations.keyspace import own_leases
+from etcdlift.operations.keyspace.deletion import expire_if_overdue
+from etcdlift.operations.keyspace.leases import LeaseBook
 from etcdlift.operations.keyspace.own_leases import Reading
-from etcdlift.operations.keyspace.reconcile import Write, batched
+from etcdlift.operations.keyspace.reconcile import Write
+from etcdlift.operations.keyspace.v3_writer import V3Writer
 from etcdlift.ranges import includes
 from etcdlift.run.run import Change, Run
 
 _ROUNDS = 4
-_CHUNK_WRITES, _CHUNK_BYTES = 2000, 8 << 20
 
 
 class RenewLeases(Change):
@@ -81,47 +80,45 @@ def renew(run: Run) -> Renewed:
 
 def _round(run: Run, reading: Reading, done: Renewed) -> bool:
     """Returns False if a key was written meanwhile, and must be looked at again."""
-    book = leases.LeaseBook()
-    missed = 0
+    v3 = reading.v3
+    book = LeaseBook()
+    limits = run.cluster.limits
+    written: list[tuple[int, int]] = []  # of the present chunk: each key's old revision, and its new one
     done.without_room = 0
 
     def writes() -> Iterator[Write]:
         for lease, kvs in reading.due():
-            if lease.deadline <= reading.clock.now():
-                leases.revoke(reading.v3, [lease.id])
+            if expire_if_overdue(v3, lease.id, reading.clock.now()):
                 done.expired += len(kvs)
                 continue
             new = lease_ids.in_generation(lease.id, reading.generation)
             yield from (Write(kv.key, kv.value, book.place(new), kv.mod_revision) for kv in kvs)
 
-    for chunk in batched(writes(), _CHUNK_WRITES, _CHUNK_BYTES):
-        if not _has_room(run, reading, chunk):
+    def has_room(chunk: list[Write]) -> bool:
+        """Returns whether etcd takes these puts without coming near its quota, where it stops all writes."""
+        needed = v3.status().db_size + 2 * sum(write.size for write in chunk)
+        if v3.alarms() or needed >= NEARLY_FULL * min(map(quota_of, run.members)):
             done.without_room += len(chunk)
-            continue
-        book.grant(reading.v3, reading.clock, {write.lease for write in chunk})
-        written = _commit(run, reading, book, chunk)
-        done.keys += written
-        missed += len(chunk) - written
-    return not missed
+            return False
+        return True
 
+    def waves_of(write: Write) -> tuple[bool, ...]:
+        """No transaction may mix waves, since each wave owns its revisions."""
+        return tuple(includes(wave.revisions, write.seen) for wave in run.journal.moved_waves)
 
-def _has_room(run: Run, reading: Reading, chunk: list[Write]) -> bool:
-    """Returns whether etcd takes these puts without coming near its quota, where it stops all writes."""
-    needed = reading.v3.status().db_size + 2 * sum(write.size for write in chunk)
-    return not reading.v3.alarms() and needed < NEARLY_FULL * min(map(quota_of, run.members))
+    def save() -> None:
+        own_leases.record_writes(run.journal, written)
+        run.save()
+        done.keys += len(written)
+        written.clear()
 
-
-def _commit(run: Run, reading: Reading, book: leases.LeaseBook, chunk: list[Write]) -> int:
-    """Returns how many keys were written. No transaction mixes waves, since each wave owns its revisions."""
-    limits = run.cluster.limits
-    by_wave = defaultdict[tuple[bool, ...], list[Write]](list)
-    for write in chunk:
-        by_wave[tuple(includes(wave.revisions, write.seen) for wave in run.journal.moved_waves)].append(write)
-    batches = [
-        batch for own in by_wave.values() for batch in batched(own, limits.txn_ops, limits.batch_bytes)
-    ]
-    results = commit(reading.v3, book, batches, (guarded(rpc.TxnRequest(), batch) for batch in batches))
-    written = [(write.seen, revision) for batch, revision in results if revision for write in batch]
-    own_leases.record_writes(run.journal, written)
-    run.save()
-    return len(written)
+    writer = V3Writer(
+        v3, reading.clock, book, limits, group_of=waves_of, may_write=has_room, after_chunk=save
+    )
+    all_written = True
+    for batch, revision in writer.write(writes(), limits.txn_ops):
+        if revision:
+            written.extend((write.seen, revision) for write in batch)
+        else:
+            all_written = False
+    return all_written
