@@ -9,12 +9,13 @@ from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.words import undo_outcome
 from etcdlift.operations.upgrade.commands import UpgradeOperation
+from etcdlift.operations.upgrade.conclusion import UpgradeResult
+from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
-from etcdlift.operations.upgrade.words import plan_outcome
+from etcdlift.operations.upgrade.words import PlanResult
 from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.checks import plan_upgrade
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.hops import hold_running_program, stage_binaries, take_hop
 from etcdlift.tasks.job import Job
@@ -23,38 +24,28 @@ from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(UpgradeOperation)
-def upgrade(job: Job, operation: UpgradeOperation) -> None:
+def upgrade(job: Job[UpgradeResult], operation: UpgradeOperation) -> None:
     job.run.not_after = operation.not_after
     if operation.to and not operation.purge_v2:  # a new target must ask for the purge again
         job.run.record.target.pop("purge_v2", None)
     resume_interrupted(job)
-    plan = plan_upgrade(job)
-    planned = plan.migration.move
-    move = _move_for(job, planned) if planned else None
+    plan = migration.plan_upgrade(job, operation)
+    move = _move_for(job, plan.move) if plan.move else None
     if plan.has_work:
-        job.approve(plan_outcome(plan))
-        job.run.require_window("the upgrade")
-        if plan.hops:
-            stage_binaries(job, plan.hops)
-        with head_start(move.verifier.read_ahead if move else None):
-            back_up(job, reuse=True)
+        _ask_and_back_up(job, plan, move)
     for member in plan.replaced_on_disk:
         hold_running_program(job, member)
-    if planned and planned.raising and planned.raising.by == "jump":
-        migration.jump_revision(job)
+
     if move:
-        migration.copy_keys(job, move)
-        migration.verify_copy(job, move)
-        if isinstance(move, rebuild.Rebuild):
-            _cut_over_by_rebuild(job, move)
-        else:
-            _cut_over_online(job, move)
+        _migrate(job, plan, move)
     else:
         migration.nothing_to_migrate(job, plan.migration.reason)
+    # These two also follow a cut-over that an earlier attempt has made.
     if job.run.record.find(SwapData, key=rebuild.KEY):
         migration.verify_rebuilt(job)
     elif job.run.record.find(CutOver) and (fence := fences.plan(job.run)):
         migration.put_up_fences(job, fence)
+
     converge_etcd(job)
     converge_nodes(job)
     for hop in plan.hops_with_v2:
@@ -75,6 +66,54 @@ def _move_for(job: Job, planned: PlannedMove) -> Move:
     return (RaisingMove if planned.raising else Move)(job.run, planned.source)
 
 
+def _ask_and_back_up(job: Job[UpgradeResult], plan: Plan, move: Move | None) -> None:
+    job.result.plan = PlanResult()
+    job.result.plan.add_plan(plan)
+    job.approve(job.result.plan.proposal)
+    job.run.require_window("the upgrade")
+    if plan.hops:
+        stage_binaries(job, plan.hops)
+    with head_start(move.verifier.read_ahead if move else None):
+        back_up(job, reuse=True)
+
+
+def _migrate(job: Job[UpgradeResult], plan: Plan, move: Move) -> None:
+    if plan.move and plan.move.jumps:
+        migration.jump_revision(job)
+    migration.copy_keys(job, move)
+    migration.verify_copy(job, move)
+    if isinstance(move, rebuild.Rebuild):
+        _cut_over_by_rebuild(job, move)
+    else:
+        _cut_over_online(job, move)
+
+
+def _cut_over_online(job: Job[UpgradeResult], move: Move) -> None:
+    with migration.clients_stopped(job, move):
+        migration.copy_difference(job, move)
+        migration.verify_difference(job, move)
+        migration.wait_out_quiet_period(job, move)
+        job.run.checkpoint()
+        with job.run.uninterrupted():
+            migration.rewrite_client_configs(job)
+            migration.cut_over(job, move)
+
+
+def _cut_over_by_rebuild(job: Job[UpgradeResult], move: rebuild.Rebuild) -> None:
+    logs = migration.follow_logs(job)
+    with migration.clients_stopped(job, move):
+        migration.copy_difference(job, move)
+        migration.verify_difference(job, move)
+        migration.stage_rebuilt(job, move)
+        job.run.checkpoint()
+        with job.run.uninterrupted():
+            migration.swap_rebuilt(job, move, logs)
+            migration.rewrite_client_configs(job)
+            migration.start_rebuilt(job)  # last: once a client has written to it, going back loses that
+            migration.cut_over(job, move)
+    move.closing.close()
+
+
 def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
     purge = plan_purge(job, planned)
     # A rebuild leaves only fences, and the purge that the plan promised is journalled all the same.
@@ -88,29 +127,3 @@ def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
             store_protobuf(job, client, edit)
     if (change := job.run.record.find(PurgeV2)) and change.backup:
         job.outcome.absorb(undo_outcome(cluster, change.backup, purge.plan, leaves_3_5=not planned.fence))
-
-
-def _cut_over_online(job: Job, move: Move) -> None:
-    with migration.clients_stopped(job, move):
-        migration.copy_difference(job, move)
-        migration.verify_difference(job, move)
-        migration.wait_out_quiet_period(job, move)
-        job.run.checkpoint()
-        with job.run.uninterrupted():
-            migration.rewrite_client_configs(job)
-            migration.cut_over(job, move)
-
-
-def _cut_over_by_rebuild(job: Job, move: rebuild.Rebuild) -> None:
-    logs = migration.follow_logs(job)
-    with migration.clients_stopped(job, move):
-        migration.copy_difference(job, move)
-        migration.verify_difference(job, move)
-        migration.stage_rebuilt(job, move)
-        job.run.checkpoint()
-        with job.run.uninterrupted():
-            migration.swap_rebuilt(job, move, logs)
-            migration.rewrite_client_configs(job)
-            migration.start_rebuilt(job)  # last: once a client has written to it, going back loses that
-            migration.cut_over(job, move)
-    move.closing.close()

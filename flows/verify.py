@@ -1,4 +1,4 @@
 from etcdlift.flows.wrapper import looking_flow
-from etcdlift.operations.upgrade.commands import VerifyOperation
+from etcdlift.operations.verification.audit import VerifyOperation
 
 verify = looking_flow(VerifyOperation)

@@ -1,22 +1,33 @@
+"""The steps of an upgrade that plan it, move the data and the clients to v3, and conclude it."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from etcdlift.base import counted
 from etcdlift.cluster.write_counts import LoggedWrites
-from etcdlift.operations.drift.words import add_edits
 from etcdlift.operations.migration import cutover, fences, jump, rebuild
-from etcdlift.operations.migration import words as migration
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
-from etcdlift.operations.upgrade.conclusion import check_result, late_v2_writes
-from etcdlift.operations.upgrade.words import add_conclusion
+from etcdlift.operations.migration.words import add_downtime
+from etcdlift.operations.upgrade.commands import UpgradeOperation
+from etcdlift.operations.upgrade.conclusion import UpgradeResult, check_result, late_v2_writes
+from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
 from etcdlift.tasks.job import Job, engine_step, step
 
 start_rebuilt = engine_step("Start etcd on the rebuilt data", rebuild.start, retry=False)
+
+
+@step("Preflight")
+def plan_upgrade(job: Job, operation: UpgradeOperation) -> Plan:
+    """Runs every check, and refuses with all findings at once."""
+    plan = operation.plan(job.run)
+    job.note(f"{len(plan.findings.checked)} checks passed")
+    job.result.add_findings(plan.findings)
+    return plan
 
 
 @step("Migrate")
@@ -45,37 +56,36 @@ def copy_keys(job: Job, move: Move) -> None:
 @step("Verify the copy")
 def verify_copy(job: Job, move: Move) -> None:
     """Compares every key, value and lease with v2, still while the clients run."""
-    job.note(f"{counted(move.verify_ahead(), 'key')}")
+    job.note(counted(move.verify_ahead(), "key"))
 
 
 @contextmanager
-def clients_stopped(job: Job, move: Move) -> Iterator[None]:
+def clients_stopped(job: Job[UpgradeResult], move: Move) -> Iterator[None]:
     """They start again on v3 if the cut-over was recorded, and on v2 after any failure before it."""
-    start, bring_back = partial(_start_clients, job), partial(_bring_clients_back, job)
+    start = partial(_start_clients, job)
+    bring_back = partial(_bring_clients_back, job)
     with cutover.clients_down(job.run, on_success=start, on_failure=bring_back) as change:
         _stop_clients(job, move, change)
         yield
-    job.outcome.absorb(migration.finished(move))
+    job.result.add_move(move)
 
 
 @step("Stop the clients")
 def _stop_clients(job: Job, move: Move, change: MigrationDowntime) -> None:
     cutover.stop_on_v2(job.run, change, move.quiet)
-    job.note(f"{counted(sum(map(len, change.running.values())), 'service')}")
+    job.note(counted(sum(map(len, change.running.values())), "service"))
 
 
 @step("Start the clients on v3")
 def _start_clients(job: Job, change: MigrationDowntime) -> None:
     cutover.start_on_v3(job.run, change)
-    downtime = migration.downtime_outcome(change)
-    job.outcome.absorb(downtime)
-    job.note(downtime.summary)
+    job.note(add_downtime(job.result, change))
 
 
 @step("Bring the clients back")
 def _bring_clients_back(job: Job, change: MigrationDowntime) -> None:
     cutover.bring_clients_back(job.run, change)
-    job.outcome.absorb(migration.downtime_outcome(change))
+    add_downtime(job.result, change)
     job.note("on v3" if job.cluster.journal.cut_over else "on v2")
 
 
@@ -88,7 +98,7 @@ def copy_difference(job: Job, move: Move) -> None:
 @step("Verify the difference")
 def verify_difference(job: Job, move: Move) -> None:
     """Compares whatever changed in either store since the last check. Any mismatch fails the run."""
-    job.note(f"{counted(move.verify_rest(), 'key')}")
+    job.note(counted(move.verify_rest(), "key"))
 
 
 @step("Stage the rebuilt data")
@@ -101,7 +111,7 @@ def stage_rebuilt(job: Job, move: Rebuild) -> None:
 def swap_rebuilt(job: Job, move: Rebuild, logs: LoggedWrites) -> None:
     """Stops all members, sets their data aside, and puts the new in its place."""
     move.swap(logs)
-    job.outcome.parts.append(Lines("Old data", swap_data.old_data_paths(job.run, rebuild.KEY), verbatim=True))
+    job.result.parts.append(Lines("Old data", swap_data.old_data_paths(job.run, rebuild.KEY), verbatim=True))
 
 
 @step("Read the members' logs")
@@ -114,8 +124,8 @@ def follow_logs(job: Job) -> LoggedWrites:
 def rewrite_client_configs(job: Job) -> None:
     """Rewrites each client's config, keeping its comments and order."""
     edits = cutover.rewrite_configs(job.run)
-    add_edits(job.outcome, edits)
-    job.note(f"{counted(len(edits), 'config')}" if edits else "nothing to change")
+    job.result.add_edits(edits)
+    job.note(counted(len(edits), "config") if edits else "nothing to change")
 
 
 @step("Wait out the quiet period")
@@ -138,7 +148,7 @@ def cut_over(job: Job, move: Move) -> None:
 def put_up_fences(job: Job, fence: fences.Fence) -> None:
     """Adds keys to v2 on which an API server with an old config fails loudly."""
     fences.put_up(job.run, fence)
-    job.note(f"{counted(len(fence.paths), 'directory', 'directories')}")
+    job.note(counted(len(fence.paths), "directory", "directories"))
 
 
 @step("Verify the rebuilt members")
@@ -148,7 +158,7 @@ def verify_rebuilt(job: Job) -> None:
 
 
 @step("Verify the cluster")
-def verify_cluster(job: Job, move: Move | None) -> None:
+def verify_cluster(job: Job[UpgradeResult], move: Move | None) -> None:
     """Requires healthy and equal members, running clients, and no write to v2 since the cut-over."""
     releases = check_result(job.run, move)
-    add_conclusion(job.outcome, job.run, releases, late_v2_writes(job.run, move))
+    job.result.conclude(releases, late_v2_writes(job.run, move), changed=job.run.recorded)

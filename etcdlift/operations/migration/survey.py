@@ -37,6 +37,11 @@ class PlannedMove:
     wave: Wave
     raising: Raising | None  # of the revision, in an online move
 
+    @property
+    def jumps(self) -> bool:
+        """Whether the revision is raised by a jump, which restarts every member."""
+        return bool(self.raising and self.raising.by == "jump")
+
 
 @dataclass
 class Survey:

@@ -1,4 +1,4 @@
-"""The commands that upgrade a cluster, and those that show how far that has come."""
+"""The command `upgrade`, and the two that look ahead to it: `preflight` and `plan`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,13 +9,13 @@ from etcdlift.cluster import Cluster
 from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.operation import Approved, Operation, Option
-from etcdlift.operations.result import CheckedResult, RunResult
-from etcdlift.operations.upgrade.plan import make_plan
-from etcdlift.operations.upgrade.status import status
-from etcdlift.operations.upgrade.status_words import audit_outcome, status_outcome
-from etcdlift.operations.upgrade.words import plan_outcome
-from etcdlift.operations.verification.audit import audit
-from etcdlift.report.result import Result
+from etcdlift.operations.result import CheckedResult
+from etcdlift.operations.upgrade.conclusion import UpgradeResult
+from etcdlift.operations.upgrade.plan import Plan, make_plan
+from etcdlift.operations.upgrade.status import StatusOperation as StatusOperation  # TEMPORARY
+from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.verification.audit import VerifyOperation as VerifyOperation  # TEMPORARY
+from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
 
 To = Annotated[
@@ -43,14 +43,14 @@ class PreflightOperation(Operation[CheckedResult]):
     purge_v2: PurgesV2 = False
 
     def look(self, cluster: Cluster) -> CheckedResult:
-        plan = make_plan(cluster, self.to, self.strategy, self.purge_v2)
-        result = CheckedResult.of(findings_outcome(plan.findings))
-        result.may_pass = plan.findings.may_pass
+        findings = make_plan(cluster, self.to, self.strategy, self.purge_v2).findings
+        result = CheckedResult(summary=findings_outcome(findings).summary)
+        result.add_findings(findings)
         return result
 
 
 @dataclass(frozen=True)
-class PlanOperation(Operation[CheckedResult]):
+class PlanOperation(Operation[PlanResult]):
     """Shows what an upgrade would do. It changes nothing."""
 
     NAME = "plan"
@@ -61,15 +61,14 @@ class PlanOperation(Operation[CheckedResult]):
     strategy: ChosenStrategy = None
     purge_v2: PurgesV2 = False
 
-    def look(self, cluster: Cluster) -> CheckedResult:
-        plan = make_plan(cluster, self.to, self.strategy, self.purge_v2)
-        result = CheckedResult.of(plan_outcome(plan))
-        result.may_pass = plan.findings.may_pass
+    def look(self, cluster: Cluster) -> PlanResult:
+        result = PlanResult()
+        result.add_plan(make_plan(cluster, self.to, self.strategy, self.purge_v2))
         return result
 
 
 @dataclass(frozen=True)
-class UpgradeOperation(Operation[RunResult]):
+class UpgradeOperation(Operation[UpgradeResult]):
     """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
 
     NAME = "upgrade"
@@ -91,26 +90,9 @@ class UpgradeOperation(Operation[RunResult]):
     def target(self) -> dict[str, Any]:
         return {"to": self.to, "strategy": self.strategy, "purge_v2": self.purge_v2 or None}
 
-
-@dataclass(frozen=True)
-class StatusOperation(Operation[Result]):
-    """Shows the members, the lock and the last runs."""
-
-    NAME = "status"
-    ALWAYS_LOOKS = True
-    LOOK_TITLE = "Read the status"
-
-    def look(self, cluster: Cluster) -> Result:
-        return Result.of(status_outcome(status(cluster)))
-
-
-@dataclass(frozen=True)
-class VerifyOperation(Operation[Result]):
-    """Compares v3 with v2 and the members with each other, and fails on a mismatch."""
-
-    NAME = "verify"
-    ALWAYS_LOOKS = True
-    LOOK_TITLE = "Verify"
-
-    def look(self, cluster: Cluster) -> Result:
-        return Result.of(audit_outcome(audit(cluster)))
+    def plan(self, run: Run) -> Plan:
+        """Goes by the run's target, which still has the parameters of an earlier attempt."""
+        target = run.record.target
+        plan = make_plan(run.cluster, target.get("to"), target.get("strategy"), bool(target.get("purge_v2")))
+        plan.findings.require_none()
+        return plan

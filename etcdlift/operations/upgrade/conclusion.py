@@ -1,14 +1,62 @@
-"""The checks at the end of an upgrade."""
+"""The end of an upgrade: its last checks, and its result."""
 
-from etcdlift.base import LiftError
+from pydantic import Field
+
+from etcdlift.base import LiftError, Release, counted, some
 from etcdlift.cluster import clients, differences
+from etcdlift.cluster.findings import Finding
 from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.readiness import wait_for_clients
-from etcdlift.operations.keyspace.stray_writes import stray_writes
+from etcdlift.operations.keyspace.stray_writes import ADVICE, stray_writes
 from etcdlift.operations.migration import fences, marks
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
+from etcdlift.operations.migration.words import MigrationFields
+from etcdlift.operations.result import RunResult
+from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.report.outcome import Lines
 from etcdlift.run.run import Run
+
+
+class UpgradeResult(RunResult, MigrationFields):
+    plan: PlanResult | None = Field(default=None, exclude=True)  # the one approved, for a rehearsal
+    v2_readers: Finding | None = None  # clients that still read v2, and were tolerated
+    changed: bool | None = None
+    release: str | None = None
+
+    def add_move(self, move: Move) -> None:
+        """Reports a migration that is cut over."""
+        counts = move.verifier.counts()
+        self.add_keys(move.source, move.strategy, sum(count.matched for count in counts.values()), "copied")
+        self.add_leases(move.source, counts, move.granted, done=True)
+        if readers := move.quiet.readers.tolerated:
+            self.v2_readers = readers
+            self.parts.append(Lines("Still on v2", [readers.message, readers.advice]))
+
+    def conclude(self, releases: list[str], strays: set[str], *, changed: bool) -> None:
+        """Sums up what the steps have reported. `strays` are the paths written to v2 since the cut-over."""
+        running = sorted(set(releases), key=Release.parse)
+        self.changed = changed
+        self.release = running[-1]
+        facts = []
+        if self.migration:
+            facts.append(f"{counted(self.migration.keys, 'key')} copied to v3 and verified")
+        if "purge" in self.data:
+            facts.append("v2 is purged")
+        facts.append(f"etcd {' and '.join(running)} is healthy on {counted(len(releases), 'member')}")
+        if self.downtime:
+            facts.append(f"the clients' downtime was {self.downtime.seconds:.1f} s")
+        if changed:
+            self.summary = f"Done: {'; '.join(facts)}."
+        else:
+            self.summary = "Nothing to do." if strays else "Nothing to do: the cluster is as it should be."
+        if strays:
+            self.summary += f" But a client has written to v2 since, and v3 lacks that: {some(strays)}."
+            self.parts.append(Lines("Next", [f"`etcdlift verify` lists the keys; {ADVICE}"], "lead"))
+            self.ok = False
+            self.failure_status = 1
+        elif changed:
+            self.parts.append(Lines("Next", ["Try your applications, and run `etcdlift verify`."], "lead"))
 
 
 def check_result(run: Run, move: Move | None) -> list[str]:

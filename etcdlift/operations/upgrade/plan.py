@@ -13,8 +13,14 @@ from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.backup.checks import check_backups
 from etcdlift.operations.migration import raw_names
-from etcdlift.operations.migration.survey import Survey, survey
-from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, leaves_v2, plan_purge, plan_unfencing
+from etcdlift.operations.migration.survey import PlannedMove, Survey, survey
+from etcdlift.operations.upgrade.purge_on_the_way import (
+    PlannedPurge,
+    leaves_v2,
+    open_upgrade,
+    plan_purge,
+    plan_unfencing,
+)
 from etcdlift.operations.versions import preview
 from etcdlift.operations.versions.checks import check_certificates, check_hosts, check_programs
 from etcdlift.operations.versions.planner import Hop
@@ -36,8 +42,17 @@ class Plan:
     resumes: RunRecord | None = None
 
     @property
+    def move(self) -> PlannedMove | None:
+        return self.migration.move
+
+    @property
+    def converging(self) -> list[Member]:
+        """The members that restart for a change of their config."""
+        return [member for member in self.drift.etcd if member not in self.drift.tidied]
+
+    @property
     def has_work(self) -> bool:
-        return bool(self.migration.move or self.drift.etcd or self.drift.nodes or self.hops or self.purge)
+        return bool(self.move or self.drift.etcd or self.drift.nodes or self.hops or self.purge)
 
     @property
     def hops_with_v2(self) -> list[Hop]:
@@ -49,25 +64,27 @@ class Plan:
 
 
 def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge_v2: bool = False) -> Plan:
+    """Runs every check of an upgrade. What fails is in the plan's findings, and is not raised."""
     findings = Findings(cluster.spec.waive)
     plan = Plan(findings, check_cluster(cluster, findings))
     if plan.statuses and (journal := findings.attempt("journal", lambda: cluster.journal)):
         # A resume needs no flags, so neither does its plan.
-        plan.resumes = next((record for record in journal.open_runs if record.flow == "upgrade"), None)
+        plan.resumes = open_upgrade(journal)
         target = plan.resumes.target if plan.resumes else {}
         purge_v2 = purge_v2 or (not to and bool(target.get("purge_v2")))
-        to, strategy = to or target.get("to"), strategy or target.get("strategy")
+        to = to or target.get("to")
+        strategy = strategy or target.get("strategy")
     if len(plan.statuses) < len(cluster.members):
         return plan
     plan.migration = survey(cluster, findings, strategy)
     plan.drift = find_drift(cluster, findings)
     for host, why in hold_back_replaced(plan.drift).items():
         findings.warn("config", why, host)
-    only_fences = plan.migration.only_fences and not plan.migration.move
+    only_fences = plan.migration.only_fences and not plan.move
     _plan_hops(cluster, plan, to, purge_v2 or only_fences)
     if purge_v2 and not findings.errors:
         plan.purge = findings.attempt(
-            "purge", lambda: plan_purge(cluster, plan.migration, plan.hops, findings)
+            "purge", partial(plan_purge, cluster, plan.migration, plan.hops, findings)
         )
     elif only_fences and leaves_v2(plan.hops) and not findings.errors:
         plan.purge = findings.attempt("purge", lambda: plan_unfencing(cluster, findings))
@@ -81,23 +98,21 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
 
 def _check_restarts(cluster: Cluster, plan: Plan) -> None:
     """Checks what each member's restarts would do to its clients, on every release on the way."""
-    move = plan.migration.move
-    raises_by_jump = move and move.raising and move.raising.by == "jump"
-    all_restart = plan.hops or raises_by_jump or (move and move.strategy == "rebuild")
+    all_restart = plan.hops or (plan.move and (plan.move.jumps or plan.move.strategy == "rebuild"))
     for member in cluster.members:
-        if all_restart or (member in plan.drift.etcd and member not in plan.drift.tidied):
+        if all_restart or member in plan.converging:
             releases = [plan.statuses[member.name].release, *(hop.release for hop in plan.hops)]
             check_restart(member, plan.findings, releases)
 
 
 def _check_names(cluster: Cluster, plan: Plan) -> None:
     """Checks the v2 names that are still in use when etcd first restarts."""
-    move = plan.migration.move
-    restarts = bool(plan.hops) or any(member not in plan.drift.tidied for member in plan.drift.etcd)
+    move = plan.move
+    restarts = plan.hops or plan.converging
     if not move:
         if restarts:
             raw_names.check_restart(cluster, plan.findings)
-    elif move.raising and move.raising.by == "jump":
+    elif move.jumps:
         raw_names.check_mirror(move.source.mirror, move.wave.migration.offered, plan.findings)
     elif restarts:
         staying = move.wave.migration.offered & move.source.policies.with_policy("leave")
@@ -105,18 +120,18 @@ def _check_names(cluster: Cluster, plan: Plan) -> None:
 
 
 def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> None:
-    findings, running = plan.findings, {host: status.release for host, status in plan.statuses.items()}
+    findings = plan.findings
+    running = {host: status.release for host, status in plan.statuses.items()}
     v2 = plan.migration
     look = partial(preview.plan_hops, cluster, to, running, v2.v2_stays, v2.v2_stored, purges)
     plan.hops = findings.attempt("versions", look) or []
     plan.replaced_on_disk = check_programs(cluster, findings, running, plan.hops)
     check_hosts(cluster.members, plan.hops, findings)
     check_certificates(cluster, plan.hops, findings)
-    releases = [hop.release for hop in plan.hops]
-    for application in cluster.applications if releases else ():
-        if check := application.profile.check_releases:
-            findings.attempt("clients", partial(check, application, releases, findings))
-    if plan.hops:
+    if releases := [hop.release for hop in plan.hops]:
+        for application in cluster.applications:
+            if check := application.profile.check_releases:
+                findings.attempt("clients", partial(check, application, releases, findings))
         moving = v2.move.wave.clients if v2.move else []
         restarts = partial(check_restarts, cluster, plan.hops, moving, findings)
         plan.restarted = findings.attempt("clients", restarts) or []

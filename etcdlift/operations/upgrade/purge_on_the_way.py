@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from etcdlift.cluster import Cluster, Findings, pick, serves_v2
 from etcdlift.cluster.access import read_v2_auth
-from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.cluster.state.journal import Journal, RunRecord
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.operations.migration.auth import check_removal
 from etcdlift.operations.migration.survey import Survey
@@ -42,7 +42,7 @@ def plan_purge(
         return planned
     if not (migration.v2_stored or all(map(serves_v2, cluster.members))):
         return planned if switching else None
-    run = _open_upgrade(cluster)
+    run = _resumed_run(cluster)
     purge = Purge(run, fence=planned.fence, users=planned.users)
     purge.check(findings)
     return planned if purge.plan.due or switching or run.unfinished(PurgeV2) else None
@@ -50,7 +50,7 @@ def plan_purge(
 
 def plan_unfencing(cluster: Cluster, findings: Findings) -> PlannedPurge:
     """Plans to take the fences away for a hop to 3.6. Fails if v2 holds anything else."""
-    purge = Purge(_open_upgrade(cluster), fence=False, users=False)
+    purge = Purge(_resumed_run(cluster), fence=False, users=False)
     purge.check(findings)
     if not purge.deletes_only_fences:
         what = "etcd 3.6 does not start on stored v2 data, and v2 holds keys or users beside its fences"
@@ -62,9 +62,14 @@ def leaves_v2(hops: Sequence[Hop]) -> bool:
     return any(hop.arrives_at(V2_GONE) for hop in hops)
 
 
-def _open_upgrade(cluster: Cluster) -> Run:
+def open_upgrade(journal: Journal) -> RunRecord | None:
+    """Returns the unfinished upgrade, which the next one resumes."""
+    return next((record for record in journal.open_runs if record.policy.migrates), None)
+
+
+def _resumed_run(cluster: Cluster) -> Run:
     run = Run(cluster)
-    run.record = next((r for r in cluster.journal.open_runs if r.flow == "upgrade"), run.record)
+    run.record = open_upgrade(cluster.journal) or run.record
     return run
 
 
@@ -72,7 +77,8 @@ def go_on_after_purge(run: Run) -> None:
     """Ends a run that has purged, and begins one with its target. A rollback can then still undo that one."""
     if not (run.record.find(PurgeV2) or run.record.all_of(protobuf.StoreProtobuf)):
         return
-    run.record.state, run.record.ended = "done", time.time()
+    run.record.state = "done"
+    run.record.ended = time.time()
     run.record = RunRecord(flow=run.record.flow, target=dict(run.record.target))
     run.journal.put_last(run.record)
     run.save()

@@ -1,19 +1,38 @@
-"""Where a cluster stands: its members, the lock, and the journal."""
+"""The `status` command: where the members, the lock, the prefixes and the last runs stand."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from itertools import islice
+from typing import Literal
 
-from etcdlift.base import LiftError, attempt_each
+from etcdlift.base import LiftError, attempt_each, each, to_bytes
 from etcdlift.cluster import Cluster, Member, probe
 from etcdlift.cluster.listed import listing_problems
-from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.member import emulates_v2
+from etcdlift.cluster.state.journal import MOST_PATHS, Migration, RunRecord, in_words
 from etcdlift.cluster.state.lock import Holder, live_holder
-from etcdlift.operations.upgrade.prefixes import PrefixStatus, prefix_statuses
+from etcdlift.etcd.v2 import V2
+from etcdlift.names import spelled_out
+from etcdlift.operations.operation import Operation
+from etcdlift.report.layout import utc
+from etcdlift.report.outcome import Lines, Table
+from etcdlift.report.result import Result
+from etcdlift.run.run import clients_are_down
+from etcdlift.spec.migration import FENCE
+
+_COLUMNS = ("Host", "Health", "etcd", "Role", "v2 API", "v3 revision", "v3 MB", "Raft index")
+_RESULTS = {
+    "open": "not finished",
+    "done": "finished",
+    "rolling-back": "half rolled back",
+    "rolled-back": "rolled back",
+    "superseded": "given up",
+}
+_LISTED = 100
 
 
 @dataclass(frozen=True)
 class MemberStatus:
-    """The names are those of `status --json`."""
-
     host: str
     healthy: bool
     release: str | None = None
@@ -26,29 +45,81 @@ class MemberStatus:
 
 
 @dataclass(frozen=True)
-class ClusterStatus:
-    members: list[MemberStatus]
-    lock_holder: Holder | None
-    journal: Journal
-    prefixes: list[PrefixStatus]
-    mismatches: list[str]  # between the cluster file's hosts and the members
+class PrefixStatus:
+    prefix: str
+    state: Literal["on v2", "moved", "purged"]
+    wave: int | None = None
 
 
-def status(cluster: Cluster) -> ClusterStatus:
-    journal = cluster.journal
-    members = [
-        found if isinstance(found, MemberStatus) else MemberStatus(member.name, False, problem=found.what)
-        for member, found in zip(cluster.members, attempt_each(_member_status, cluster.members), strict=True)
-    ]
-    holders = attempt_each(lambda member: live_holder(member.host), cluster.members)
-    holder = next((found for found in holders if isinstance(found, Holder)), None)
-    serving = next((cluster.member(member.host) for member in members if member.v2), None)
-    return ClusterStatus(
-        members, holder, journal, prefix_statuses(cluster, serving), listing_problems(cluster)
-    )
+@dataclass(frozen=True)
+class RunStatus:
+    id: str
+    flow: str
+    state: str
+    backups: list[str]
+    unfinished: list[str]
+
+
+class StatusResult(Result):
+    members: list[MemberStatus] | None = None
+    migration: str | None = None  # none, copying or cut-over
+    lock: str | None = None  # who holds it
+    runs: list[RunStatus] | None = None
+    mismatches: list[str] | None = None  # between the cluster file's hosts and the members
+    prefixes: list[PrefixStatus] | None = None
+
+
+@dataclass(frozen=True)
+class StatusOperation(Operation[StatusResult]):
+    """Shows the members, the lock and the last runs."""
+
+    NAME = "status"
+    ALWAYS_LOOKS = True
+    LOOK_TITLE = "Read the status"
+
+    def look(self, cluster: Cluster) -> StatusResult:
+        journal = cluster.journal
+        result = StatusResult(summary="All members are healthy.")
+        result.members = members = each(_member_status, cluster.members)
+        holders = attempt_each(lambda member: live_holder(member.host), cluster.members)
+        holder = next((found for found in holders if isinstance(found, Holder)), None)
+        serving = next((cluster.member(member.host) for member in members if member.v2), None)
+        result.prefixes = _prefix_statuses(cluster, serving)
+        result.mismatches = listing_problems(cluster)
+        result.lock = str(holder) if holder else None
+        result.runs = [
+            RunStatus(r.id, r.flow, r.state, r.backups, [*map(str, r.unfinished)]) for r in journal.runs
+        ]
+        result.migration, stage = _stage(journal.migration)
+
+        lines = [stage, "No run is in progress.", *map(_interrupted, journal.open_runs)]
+        if holder:
+            lines = [stage, f"The cluster is in use by {holder}."]
+        lines += [f"{member.host}: {member.problem}" for member in members if member.problem]
+        result.parts.append(Lines("State", [*lines, *result.mismatches], "lead"))
+        result.parts.append(Table("Members", _COLUMNS, list(map(_row, members))))
+        if shown := [astuple(entry) for entry in result.prefixes[:_LISTED]]:
+            if len(result.prefixes) > _LISTED:
+                shown.append((f"and {len(result.prefixes) - _LISTED} more", None, None))
+            result.parts.append(Table("Prefixes", ("Prefix", "State", "Wave"), shown))
+        if rows := [[utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
+            result.parts.append(Table("Last runs", ("Began (UTC)", "Command", "Result", "Run"), rows))
+        if unhealthy := [member.host for member in members if not member.healthy]:
+            result.summary = f"Unhealthy: {', '.join(unhealthy)}."
+        elif result.mismatches:
+            result.summary = "The cluster file's etcd hosts are not the cluster's members."
+        result.ok = not (unhealthy or result.mismatches)
+        return result
 
 
 def _member_status(member: Member) -> MemberStatus:
+    try:
+        return _ask(member)
+    except LiftError as error:
+        return MemberStatus(member.name, healthy=False, problem=error.what)
+
+
+def _ask(member: Member) -> MemberStatus:
     try:
         found = probe(member)
     except LiftError as error:
@@ -57,5 +128,74 @@ def _member_status(member: Member) -> MemberStatus:
         raise
     alarms = member.api.v3.alarms()
     numbers = (found.raft_index, found.revision, found.db_size)
-    v2, problem = member.api.v2.enabled(), " ".join(alarms) or None
+    v2 = member.api.v2.enabled()
+    problem = " ".join(alarms) or None
     return MemberStatus(member.name, not alarms, str(found.release), found.leads, *numbers, v2, problem)
+
+
+def _prefix_statuses(cluster: Cluster, serving: Member | None) -> list[PrefixStatus]:
+    """Goes by the journal, and by the top of v2 if `serving`, a member that serves v2, can be read."""
+    waves = cluster.journal.moved_waves
+    moved = {root: wave for wave in waves for root in _roots(wave)}
+    purged = {root for root, wave in moved.items() if wave.v2_removed}
+    if waves:
+        on_v2 = set(waves[-1].left)
+    else:
+        on_v2 = {entry.prefix for entry in cluster.spec.migration.prefixes if entry.policy == "leave"}
+    with suppress(LiftError):
+        if serving and not emulates_v2(serving):
+            v2 = serving.api.v2
+            # A purge may have been interrupted, or have spared a prefix that is left on v2 again.
+            doubtful = sorted(purged - {"/"})
+            present = each(lambda root: _holds_data(v2, root), doubtful)
+            purged -= {root for root, there in zip(doubtful, present, strict=True) if there}
+            if not waves:
+                top = islice(v2.walk(b"/", recursive=False), MOST_PATHS)
+                on_v2 |= {node.path for node in top if node.value != FENCE}
+    found = []
+    for path in sorted({*moved, *on_v2}):
+        if wave := moved.get(path):
+            found.append(
+                PrefixStatus(spelled_out(path), "purged" if path in purged else "moved", wave.number)
+            )
+        if path in on_v2:
+            found.append(PrefixStatus(spelled_out(path), "on v2"))
+    return found
+
+
+def _roots(wave: Migration) -> list[str]:
+    """A wave with too many directories to record, or with single keys only, is shown by its prefixes."""
+    return wave.roots if wave.roots not in ([], ["/"]) else wave.scope.prefixes
+
+
+def _holds_data(v2: V2, path: str) -> bool:
+    return "*" not in path and any(node.value != FENCE for node in v2.walk(to_bytes(path), recursive=False))
+
+
+def _row(member: MemberStatus) -> list[object]:
+    if not member.release:
+        return [member.host, "down", *[None] * (len(_COLUMNS) - 2)]
+    health = "healthy" if member.healthy else "alarm"
+    role = "leader" if member.leader else "follower"
+    v2 = "on" if member.v2 else "off"
+    megabytes = f"{(member.db_bytes or 0) / 1e6:.1f}"
+    return [member.host, health, member.release, role, v2, member.revision, megabytes, member.raft_index]
+
+
+def _interrupted(record: RunRecord) -> str:
+    line = f"The {record.resumed_by} was interrupted"
+    if during := " and ".join(dict.fromkeys(map(in_words, record.unfinished))):
+        line += f" during {during}"
+    if clients_are_down(record):
+        line += ", so THE CLIENTS MAY BE STOPPED"
+    return f"{line}. Run `etcdlift {record.resumed_by}` again to finish it."
+
+
+def _stage(migration: Migration | None) -> tuple[str, str]:
+    """Returns the migration's stage as a word for --json, and as a sentence."""
+    if migration is None:
+        return "none", "etcdlift has moved no data to v3."
+    whose = f"The clients of wave {migration.number}" if migration.previous else "The clients"
+    if not migration.cut_over_at:
+        return "copying", f"{whose} are still on v2. The copy to v3 ({migration.strategy}) has begun."
+    return "cut-over", f"{whose} are on v3 since {utc(migration.cut_over_at)} UTC ({migration.strategy})."

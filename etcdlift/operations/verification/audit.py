@@ -18,11 +18,15 @@ from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.policy import Policies, policies_after, read_policies
 from etcdlift.operations.keyspace.stray_writes import settled, stray_writes
 from etcdlift.operations.keyspace.unserved import missing_from_v3
+from etcdlift.operations.operation import Operation
+from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.verification.expected import Expectations
 from etcdlift.operations.verification.verifier import Mismatch, Verifier
+from etcdlift.report.outcome import Lines
 from etcdlift.run.client_state import api_faults, in_one_line
 
 _MOST_SETTLED = 10_000  # keys that are looked up one by one
+_LISTED = 100
 _AFTER_CUT_OVER = "was written to v2 after the cut-over"
 
 
@@ -41,11 +45,44 @@ class Audit:
     def failure(self) -> str | None:
         if self.blocked_by:
             return "Not verified: every member must answer"
-        return (
-            f"Verification failed with {counted(self.count, 'mismatch', 'mismatches')}"
-            if self.count
-            else None
-        )
+        if self.count:
+            return f"Verification failed with {counted(self.count, 'mismatch', 'mismatches')}"
+        return None
+
+
+class VerifyResult(CheckedResult):
+    mismatch_count: int | None = None
+    problems: list[str] | None = None
+    notes: list[str] | None = None
+    mismatches: list[dict[str, str | None]] | None = None  # the first hundred
+
+
+@dataclass(frozen=True)
+class VerifyOperation(Operation[VerifyResult]):
+    """Compares v3 with v2 and the members with each other, and fails on a mismatch."""
+
+    NAME = "verify"
+    ALWAYS_LOOKS = True
+    LOOK_TITLE = "Verify"
+
+    def look(self, cluster: Cluster) -> VerifyResult:
+        found = audit(cluster)
+        result = VerifyResult(summary=f"{found.failure or 'Verified'}.")
+        if findings := found.blocked_by:
+            result.add_findings(findings)
+            result.may_pass = False  # a member that does not answer is reported at once
+            result.failure_status = 3 if {error.check for error in findings.errors} == {"health"} else 2
+            return result
+        listed = found.mismatches[:_LISTED]
+        result.mismatch_count = found.count
+        result.problems = found.problems
+        result.notes = found.notes
+        result.mismatches = [mismatch.to_json() for mismatch in listed]
+        result.parts.append(Lines("Verification", found.notes))
+        if found.count:
+            result.ok = False
+            result.parts.append(Lines("Mismatches", [*found.problems, *map(str, listed)], "lead"))
+        return result
 
 
 def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:

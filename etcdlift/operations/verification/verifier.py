@@ -47,9 +47,19 @@ class Mismatch(NamedTuple):
 
 @dataclass
 class RuleCount:
+    """The keys that one TTL rule covers."""
+
     matched: int = 0
     expiring: int = 0
     leased: int = 0
+
+    def add(self, *, expiring: bool, leased: bool = False) -> None:
+        """Counts one more key."""
+        self.matched += 1
+        if expiring:
+            self.expiring += 1
+        if leased:
+            self.leased += 1
 
 
 class Verifier:
@@ -117,10 +127,8 @@ class Verifier:
         counts = {prefix: RuleCount() for prefix in ("", *(rule.prefix for rule in self._rules))}
         for want in self._expected.in_order():
             rule = self._rule(want.path)
-            count = counts[rule.prefix if rule else ""]
-            count.matched += 1
-            count.expiring += bool(want.expires or (rule and rule.must_expire))
-            count.leased += want.key in self._leased
+            expiring = bool(want.expires or (rule and rule.must_expire))
+            counts[rule.prefix if rule else ""].add(expiring=expiring, leased=want.key in self._leased)
         return counts
 
     def _all_rows(self, reading: SideBySide) -> Iterator[_Row]:
