@@ -1,18 +1,17 @@
 """Makes a v3 store equal to the mirror of v2. After its first pass it looks only at what changed."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from etcdlift.base import Refused, Transient, some
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.limits import Limits
-from etcdlift.etcd.v3 import V3, Rejected, rpc
+from etcdlift.etcd.v3 import V3
 from etcdlift.operations.keyspace.leases import LeaseBook
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
-from etcdlift.operations.keyspace.reconcile import Write, batched, decide, read_pairs
+from etcdlift.operations.keyspace.reconcile import Write, decide, read_pairs
+from etcdlift.operations.keyspace.v3_writer import V3Writer
 
 CONFLICT_ADVICE = "delete them from v3 if v2 is right, or give their prefix the policy `skip` if v3 is"
 _ROUNDS = 8
@@ -77,51 +76,17 @@ class Copier:
                 elif write and pair[0]:
                     conflicts.append(pair[0].key)
 
-        # A chunk's leases are granted while etcd is idle: one that queued behind writes would start late.
-        for chunk in batched(writes(), min(_CHUNK_WRITES, rate or _CHUNK_WRITES), _CHUNK_BYTES):
-            self._book.grant(v3, clock, {write.lease for write in chunk})
-            batches = list(batched(chunk, int(most), self._limits.batch_bytes))
-            requests = (guarded(self._ledger.transaction(), batch) for batch in _paced(batches, rate))
-            for batch, done in commit(v3, self._book, batches, requests):
-                if done:
-                    self._done += len(batch)
-                else:
-                    again.update(write.key for write in batch)
-                self._tick(self._done)
+        writer = V3Writer(
+            v3, clock, self._book, self._limits, _CHUNK_WRITES, _CHUNK_BYTES, rate, self._ledger.transaction
+        )
+        for batch, revision in writer.write(writes(), int(most)):
+            if revision:
+                self._done += len(batch)
+            else:
+                again.update(write.key for write in batch)
+            self._tick(self._done)
         if conflicts:
             raise Refused(
                 f"someone else has written these v3 keys: {some(conflicts)}", advice=CONFLICT_ADVICE
             )
         return again
-
-
-def guarded(request: Any, batch: Iterable[Write]) -> Any:
-    """Adds the writes to a transaction, which then fails if one of their keys changed after it was read."""
-    for key, value, lease, seen in batch:
-        request.compare.add(key=key, target=rpc.Compare.MOD, mod_revision=seen)
-        operation = request.success.add()
-        if value is None:
-            operation.request_delete_range.key = key
-        else:
-            put = operation.request_put
-            put.key, put.value, put.lease = key, value, lease
-    return request
-
-
-def commit(
-    v3: V3, book: LeaseBook, batches: list[list[Write]], requests: Iterable[Any]
-) -> Iterator[tuple[list[Write], int]]:
-    """Sends the requests. Yields each batch and its revision. With 0 it failed: read its keys again."""
-    for batch, reply in zip(batches, v3.bulk("Txn", requests), strict=True):
-        if isinstance(reply, Rejected):
-            if "lease not found" not in reply.what:
-                raise reply
-            book.forget({write.lease for write in batch})
-        yield batch, 0 if isinstance(reply, Rejected) or not reply.succeeded else reply.header.revision
-
-
-def _paced(batches: Iterable[list[Write]], rate: int | None) -> Iterator[list[Write]]:
-    for batch in batches:
-        yield batch
-        if rate:
-            time.sleep(len(batch) / rate)

@@ -15,11 +15,12 @@ from etcdlift.etcd.v3 import FIRST, PAST, Compacted
 from etcdlift.names import covers
 from etcdlift.operations.keyspace.back.carrier import Carrier
 from etcdlift.operations.keyspace.back.difference import Comparison, Difference
-from etcdlift.operations.keyspace.back.v2_form import CARRIED, PROTOBUF, Claims
+from etcdlift.operations.keyspace.back.v2_form import PROTOBUF
 from etcdlift.operations.keyspace.back.v3_view import V3View
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
+from etcdlift.operations.keyspace.ownership import CARRIED, Claims
 from etcdlift.operations.keyspace.policy import read_policies, taken_out_of
 from etcdlift.operations.migration import fences
 from etcdlift.operations.rollback.v3_watchers import require_no_v3_watchers

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from etcdlift.base import to_bytes, to_text
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted
 from etcdlift.names import ancestors
-from etcdlift.operations.keyspace.back.v2_form import CARRIED, Claim, Claims, why_unfit
+from etcdlift.operations.keyspace.back.v2_form import v2_form, why_unfit
+from etcdlift.operations.keyspace.ownership import CARRIED, Claim, Claims
 from etcdlift.scratch_db import open_scratch_db, subtree
 
 _HELD = "SELECT key, path, value, lease, revision FROM keys"
@@ -116,7 +117,7 @@ class V3View:
         claim = self.claims.of(kv)
         if claim not in CARRIED:
             return kv.key, None, claim, None, kv.lease, kv.mod_revision, b""
-        path, value = self.claims.form(kv)
+        path, value = v2_form(kv, self.claims.policies)
         if path in self._directories:
             self._maybe_both.add(path)
         if path.rpartition("/")[0] not in self._directories:
