@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from etcdlift.base import Release
+from etcdlift.spec.formats.spelling import split_pairs
 
 # For each minor, the first upstream patch with each Go 1.N. A later minor began with an older Go than the
 # last patch of the minor before it.
@@ -16,7 +17,8 @@ _UPSTREAM_GO = {
     (3, 5): {0: 16, 7: 17, 8: 19, 10: 20, 13: 21, 16: 22, 19: 23, 23: 24},
     (3, 6): {0: 23, 5: 24},
 }
-OLDEST_GO, STRICTEST_GO = 7, 24  # no rule that we know is newer than Go 1.24
+OLDEST_GO = 7
+STRICTEST_GO = 24  # no rule that we know is newer than Go 1.24
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Build:
 
     def under(self, godebug: str) -> "Build":
         """Returns this build as it behaves with that value of GODEBUG in its environment."""
-        switches = dict(pair.partition("=")[::2] for pair in godebug.split(",") if "=" in pair)
+        switches = split_pairs(pair for pair in godebug.split(",") if "=" in pair)
         return replace(self, godebug={**self.godebug, **switches})
 
     def __str__(self) -> str:

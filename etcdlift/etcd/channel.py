@@ -46,7 +46,7 @@ class Channel:
     def __init__(self, route: Route) -> None:
         self._route = route
         self._channels: list[grpc.Channel] = []
-        self._calls: dict[int, dict[str, Any]] = {}
+        self._calls: dict[int, dict[str, Any]] = {}  # each connection's methods, by name
         self._token: tuple[tuple[str, str], ...] | None = None
         self._opening = threading.Lock()
 
@@ -91,7 +91,8 @@ class Channel:
             request, future = in_flight.popleft()
             fault = future.exception()
             needs_login = anonymous and fault and fault.code().name not in _TRANSIENT_CODES
-            if expired := fault and self._token and any(word in fault.details() for word in _EXPIRED_WORDS):
+            expired = fault and self._token and any(word in fault.details() for word in _EXPIRED_WORDS)
+            if expired:
                 self.log_out()
             if expired or needs_login:
                 future = send(request)
@@ -136,7 +137,8 @@ class Channel:
             return self._calls[connection]
 
     def _open_channel(self) -> grpc.Channel:
-        target, tls = f"unix:{self._route.tunnel.path}", self._route.tls
+        target = f"unix:{self._route.tunnel.path}"
+        tls = self._route.tls
         options: list[tuple[str, Any]] = [
             ("grpc.max_receive_message_length", -1),
             ("grpc.initial_reconnect_backoff_ms", 100),
@@ -187,7 +189,8 @@ class Channel:
         return True
 
     def _translated(self, error: Any) -> LiftError:
-        message, host = str(error.details()).removeprefix("etcdserver: "), self._route.host_name
+        message = str(error.details()).removeprefix("etcdserver: ")
+        host = self._route.host_name
         if "compacted" in message:
             return Compacted(message, host=host)
         if "space exceeded" in message:

@@ -46,22 +46,23 @@ def corruption(release: Release) -> str | None:
 
 def first_without_corruption(release: Release) -> Release | None:
     """Returns the next release that is fit to stay on, if this one can corrupt data in ordinary use."""
-    fix = next((Release(*fix) for fix in _SAVED_INDEX if fix[:2] >= release.series), None)
-    if fix and release < fix:
+    if fix := _missing_fix(release, _SAVED_INDEX):
         return Release(fix.major, fix.minor, fix.patch + 1)  # the fix itself is never installed
     return None
 
 
 def defects(release: Release) -> list[str]:
     """Returns known defects that are worth a warning, each with the release that ends it."""
-    found = []
-    for what, fixes in _DEFECTS:
-        fix = next((Release(*fix) for fix in fixes if fix[:2] >= release.series), None)
-        if fix and release < fix:
-            found.append(f"{what} (until {fix})")
+    found = [f"{what} (until {fix})" for what, fixes in _DEFECTS if (fix := _missing_fix(release, fixes))]
     if (3, 6, 0) <= release < (3, 6, 4):  # older minors never had it
         found.append("a start can fail while it replays a learner's promotion (until 3.6.4)")
     return found
+
+
+def _missing_fix(release: Release, fixes: tuple[tuple[int, int, int], ...]) -> Release | None:
+    """Returns the fix for the release's minor, or else for the next one, unless the release has it."""
+    fix = next((Release(*fix) for fix in fixes if fix[:2] >= release.series), None)
+    return fix if fix and release < fix else None
 
 
 def defragments_safely(release: Release) -> bool:

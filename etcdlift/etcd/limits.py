@@ -53,6 +53,7 @@ def roomy_quota(size: int) -> str:
 
 
 def _shortest_lease(settings: Mapping[str, str]) -> int:
+    """Returns etcd's minimum TTL in seconds: one and a half election timeouts."""
     heartbeat = _number(settings, "heartbeat-interval", 100)
     ticks = _number(settings, "election-timeout", 1000) // heartbeat
     return math.ceil(ticks * 3 // 2 * heartbeat / 1000)

@@ -43,6 +43,8 @@ class TlsFiles:
 
 
 class Route:
+    """A tunnel from this machine, through `host`, to etcd at `url`, with the TLS files and login for it."""
+
     def __init__(self, host: Host, url: str, tls: TlsFiles | None, secrets: EtcdSecrets) -> None:
         parts = urlsplit(url)
         self.url = url
@@ -51,7 +53,12 @@ class Route:
         self._host = host
         self.tls = tls
         self.secrets = secrets
-        self.context = self._ssl_context(tls) if tls else None
+        try:
+            self.context = tls.context() if tls else None
+        except Refused as error:
+            what = f"the TLS files for etcd's API cannot be used: {error.what}"
+            advice = "name a CA, a certificate and its key under etcd.tls"
+            raise Refused(what, host=host.name, advice=advice) from None
         self.tunnel = Tunnel(host, self.server_name, parts.port or 2379)
 
     @lazy
@@ -59,6 +66,7 @@ class Route:
         return min(self._host.ping() for _ in range(3))
 
     def fault(self, cause: object) -> Transient:
+        """Returns the error for a request that got no answer. The tunnel's own error says more, if any."""
         return Transient(f"etcd did not answer: {self.tunnel.last_error or cause}", host=self.host_name)
 
     def denied(self, cause: str) -> Denied:
@@ -69,13 +77,3 @@ class Route:
         if self.tls and self.tls.cert:
             advice += "; for etcd 3.2 with client-cert-auth, name that user's certificate under etcd.tls"
         return Denied(f"etcd refused access: {cause}", host=self.host_name, advice=advice)
-
-    def _ssl_context(self, tls: TlsFiles) -> ssl.SSLContext:
-        try:
-            return tls.context()
-        except Refused as error:
-            raise Refused(
-                f"the TLS files for etcd's API cannot be used: {error.what}",
-                host=self.host_name,
-                advice="name a CA, a certificate and its key under etcd.tls",
-            ) from None

@@ -48,7 +48,8 @@ class SideBySide:
         After a compaction it keeps its place, and asks for smaller pages if none arrived. So it gets to the
         end even where reading everything takes longer than a client waits between compactions.
         """
-        page_keys, deadline = PAGE_KEYS, time.monotonic() + _TIMEOUT
+        page_keys = PAGE_KEYS
+        deadline = time.monotonic() + _TIMEOUT
         while True:
             began_at = start
             try:
@@ -60,7 +61,8 @@ class SideBySide:
                 if not self._follow:
                     raise
             if start != began_at:
-                page_keys, deadline = min(page_keys * 2, PAGE_KEYS), time.monotonic() + _TIMEOUT
+                page_keys = min(page_keys * 2, PAGE_KEYS)
+                deadline = time.monotonic() + _TIMEOUT
             elif time.monotonic() < deadline:
                 page_keys = max(page_keys // 4, _MIN_PAGE_KEYS)
             else:

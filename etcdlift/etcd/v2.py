@@ -113,19 +113,17 @@ class V2:
         with self._request("GET", target, timeout=_LISTING_TIMEOUT) as response:
             if not self._found(response):
                 return
-            if is_utf8(asked):
-                yield from parse_nodes(response, self._sizes)
-            else:
-                yield from (
-                    n._replace(path=asked + n.path[len(asked) :]) for n in parse_nodes(response, self._sizes)
-                )
-        self._listed_all |= recursive and asked == "/"
+            nodes = parse_nodes(response, self._sizes)
+            if not is_utf8(asked):
+                nodes = (node._replace(path=asked + node.path[len(asked) :]) for node in nodes)
+            yield from nodes
+        if recursive and asked == "/":
+            self._listed_all = True
 
     def fingerprints(self) -> Iterator[tuple[bytes, int]]:
         """Yields the path and a hash of every node that is not hidden, in an order that all members share."""
-        with self._request(
-            "GET", f"{_url('/')}?recursive=true&sorted=true", timeout=_LISTING_TIMEOUT
-        ) as response:
+        target = f"{_url('/')}?recursive=true&sorted=true"
+        with self._request("GET", target, timeout=_LISTING_TIMEOUT) as response:
             if self._found(response):
                 yield from node_fingerprints(response)
 
@@ -149,7 +147,8 @@ class V2:
 
         Otherwise a directory could expire after a key under it was read, and that key would seem permanent.
         """
-        wanted, by_depth = set(paths), defaultdict(list)
+        wanted = set(paths)
+        by_depth = defaultdict(list)
         for path in paths:
             by_depth[len(wanted.intersection(ancestors(path)))].append(path)
         for depth in sorted(by_depth):
@@ -171,8 +170,10 @@ class V2:
         paths = list(rest)
 
         def if_small(path: str) -> list[Node] | None:
-            nodes = [] if path == "/" else list(islice(self.walk(to_bytes(path)), _SMALL_LISTING))
-            return nodes if path != "/" and len(nodes) < _SMALL_LISTING else None
+            if path == "/":
+                return None
+            nodes = list(islice(self.walk(to_bytes(path)), _SMALL_LISTING))
+            return nodes if len(nodes) < _SMALL_LISTING else None
 
         workers = min(64, 8 + int(self._route.round_trip_seconds * 1200)) if len(paths) > 8 else 8
         for at in range(0, len(paths), 8 * workers):
@@ -233,9 +234,11 @@ class V2:
     ) -> tuple[_Connection, http.client.HTTPResponse]:
         while True:
             try:
-                connection, reused = self._idle.get_nowait(), True
+                connection = self._idle.get_nowait()
+                reused = True
             except Empty:
-                connection, reused = _Connection(self._route), False
+                connection = _Connection(self._route)
+                reused = False
             try:
                 if not reused and len(target) > _LONGEST_FIRST_TARGET:
                     connection.request("GET", "/version")

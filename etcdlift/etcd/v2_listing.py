@@ -42,7 +42,8 @@ def parse_nodes(response: io.BufferedIOBase, sizes: dict[str, int] | None = None
             fields[name] = value
         else:
             if "key" in fields:  # the root and the envelope have none
-                expires, parent = fields.get("expiration"), branch[-1]
+                expires = fields.get("expiration")
+                parent = branch[-1]
                 parent["children"] = parent.get("children", 0) + 1
                 if sizes is not None and fields.get("children", 0) >= _LARGE:
                     sizes[fields["key"]] = fields["children"]

@@ -13,7 +13,8 @@ from etcdlift.etcd.limits import MAX_TXN_OPS
 
 __all__ = ["FIRST", "PAST", "V3", "Compacted", "Rejected", "Status", "cuts_between", "rpc"]
 
-FIRST, PAST = b"/", b"0"  # the bounds of every key that can come from v2
+FIRST = b"/"  # with PAST, the bounds of every key that can come from v2
+PAST = b"0"
 PAGE_KEYS = 5000
 _PAGE_BYTES = 2 << 20
 _FIRST_PAGE_KEYS = 64  # where nothing is known of the values' sizes
@@ -38,12 +39,14 @@ class Status:
 
 def cuts_between(sizes: Iterable[tuple[bytes, int]]) -> list[bytes]:
     """Returns `cuts` for `scan`: keys that divide these keys and sizes, in order, into single pages."""
-    cuts, keys, size = [], 0, 0
+    cuts = []
+    keys = size = 0
     for key, bytes_here in sizes:
         if keys >= PAGE_KEYS * 0.8 or size >= _PAGE_BYTES:
             cuts.append(key)
             keys = size = 0
-        keys, size = keys + 1, size + bytes_here
+        keys += 1
+        size += bytes_here
     return cuts
 
 

@@ -142,10 +142,8 @@ class ClusterSpec(Section):
         top_level = hosts_of(self.masters, self.clients)
         if listed and not top_level and self.profile == "generic":
             return listed
-        return [
-            (ApplicationSpec.model_construct(name=self.profile, profile=self.profile), top_level),
-            *listed,
-        ]
+        first = ApplicationSpec.model_construct(name=self.profile, profile=self.profile)
+        return [(first, top_level), *listed]
 
     @property
     def node_hosts(self) -> list[hosts.NodeHost]:
@@ -153,6 +151,7 @@ class ClusterSpec(Section):
 
     @property
     def local_dir(self) -> Path:
+        """The control machine's folder for this cluster's journal and reports."""
         if self.state_dir:
             return Path(self.state_dir).expanduser()
         return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "etcdlift", self.name).expanduser()

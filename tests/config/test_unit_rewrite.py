@@ -6,7 +6,7 @@ from etcdlift.etcd.launch.launch import own_client_url
 from etcdlift.etcd.launch.rewrite import rewrite
 from etcdlift.etcd.launch.startup import Startup
 from etcdlift.hosts.runtime.processes import Process
-from etcdlift.hosts.runtime.sources import EnvSource
+from etcdlift.hosts.runtime.wrappers import EnvSource
 from etcdlift.spec.formats.env_file import parse_env
 from etcdlift.spec.formats.spelling import from_variables
 from etcdlift.spec.formats.unit_file import find_command, parse_unit

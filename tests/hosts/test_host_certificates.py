@@ -9,7 +9,7 @@ import pytest
 
 from etcdlift.base import Refused
 from etcdlift.hosts import Host
-from etcdlift.hosts.host_certificate import certificate_fault
+from etcdlift.hosts.known_hosts import certificate_fault
 from etcdlift.lab.binaries import openssh_program
 from etcdlift.lab.lab import await_service
 from etcdlift.spec.hosts import HostSpec

@@ -43,6 +43,7 @@ def demands_certificates(settings: Mapping[str, str], side: str, release: Releas
 
 
 def admission(settings: Mapping[str, str], release: Release) -> Admission:
+    """Returns what a member with these settings demands of its clients on that release."""
     urls = settings.get("listen-client-urls", "http://") + settings.get("listen-client-http-urls", "")
     has_tls = "cert-file" in settings
     takes_cn = has_tls and is_true(settings.get("client-cert-auth"))

@@ -11,6 +11,7 @@ from etcdlift.spec.formats.env_file import EnvFile, Reader, parse_env
 from etcdlift.spec.formats.pod import Pod
 from etcdlift.spec.formats.shell_script import UNKNOWN
 from etcdlift.spec.formats.spelling import (
+    effective_settings,
     flag_name,
     from_arguments,
     from_variables,
@@ -21,6 +22,8 @@ from etcdlift.spec.formats.spelling import (
 )
 from etcdlift.spec.formats.yaml_edit import remove_key, rename_key, set_values
 from etcdlift.spec.hosts import ConfigFormat
+
+_GIVE_A_CONFIG = "give etcd's own environment file or YAML config"
 
 
 def fresh_config(
@@ -35,11 +38,12 @@ def fresh_config(
 
 
 def convert_env(text: str, source: str, reader: Reader, target: Target) -> tuple[str, Converged]:
+    """Returns the environment file as the target needs it, and what changed."""
     old = parse_env(text, source, reader)
     settings = from_variables(old.values)
     if not settings:
-        advice = "give etcd's own environment file or YAML config"
-        raise BadFile(source, None, "it sets no ETCD_ variable, so it is no etcd config", advice=advice)
+        cause = "it sets no ETCD_ variable, so it is no etcd config"
+        raise BadFile(source, None, cause, advice=_GIVE_A_CONFIG)
     with _with_line_numbers(source, {flag_name(a.name) or "": a.line for a in old.assignments}):
         result = converge(settings, target)
     result.notes += tidying_notes(old, reader)
@@ -49,15 +53,15 @@ def convert_env(text: str, source: str, reader: Reader, target: Target) -> tuple
 def convert_pod(pod: Pod, target: Target) -> tuple[str, Converged]:
     """Returns the manifest with etcd's flags and variables converted. Every other line stays as it is."""
     if not (call := pod.etcd()):
-        raise BadFile(
-            pod.source, None, "no container of this pod runs etcd", advice="give etcd's own manifest"
-        )
-    variables, old = pod.container.environment, from_arguments(call.arguments)
-    elsewhere = [old["config-file"]] if "config-file" in old else list(call.line.sourced if call.line else ())
-    if elsewhere:
+        cause = "no container of this pod runs etcd"
+        raise BadFile(pod.source, None, cause, advice="give etcd's own manifest")
+    variables = pod.container.environment
+    old = from_arguments(call.arguments)
+    sourced = list(call.line.sourced) if call.line else []
+    if elsewhere := [old["config-file"]] if "config-file" in old else sourced:
         what = f"this pod's etcd has its settings in {elsewhere[0]}"
         raise BadFile(pod.source, None, what, advice="give that file instead")
-    settings = from_variables(variables) | {flag: value for flag, value in old.items() if value}
+    settings = effective_settings(variables, old)
     computed = {flag: value for flag, value in settings.items() if UNKNOWN in value}
     with _with_line_numbers(pod.source, {flag: line for flag in settings if (line := pod.line_of(flag))}):
         result = converge(settings | dict.fromkeys(computed, "$"), target)
@@ -76,14 +80,15 @@ def convert_pod(pod: Pod, target: Target) -> tuple[str, Converged]:
 
 
 def tidying_notes(file: EnvFile, reader: Reader) -> list[str]:
+    """Returns a note for each thing that rendering the file anew leaves out."""
     notes = []
     last = {assignment.name: assignment for assignment in file.assignments}
     for assignment in file.assignments:
-        name, line = assignment.name, assignment.line
+        name = assignment.name
         if last[name] is not assignment:
-            notes.append(f"{name} on line {line} is removed: line {last[name].line} overrides it")
+            notes.append(f"{name} on line {assignment.line} is removed: line {last[name].line} overrides it")
         elif flag_name(name) and not assignment.value:
-            notes.append(f"{name} on line {line} is removed: it is empty")
+            notes.append(f"{name} on line {assignment.line} is removed: it is empty")
     if reader == "any" and any(assignment.exported for assignment in file.assignments):
         notes.append("`export` is left out, since systemd cannot read it: `--format shell` keeps it")
     return notes
@@ -91,10 +96,11 @@ def tidying_notes(file: EnvFile, reader: Reader) -> list[str]:
 
 def convert_yaml(text: str, source: str, target: Target) -> tuple[str, Converged]:
     """Returns the converted text and what changed. Every other line stays as it is."""
-    old, nodes = from_yaml(text, source), yaml_nodes(text, source)
+    old = from_yaml(text, source)
+    nodes = yaml_nodes(text, source)
     if not nodes.keys() & SETTINGS.keys():
-        advice = "give etcd's own environment file or YAML config"
-        raise BadFile(source, None, "it has none of etcd's settings, so it is no etcd config", advice=advice)
+        cause = "it has none of etcd's settings, so it is no etcd config"
+        raise BadFile(source, None, cause, advice=_GIVE_A_CONFIG)
     with _with_line_numbers(source, {flag: node.line for flag, node in nodes.items()}):
         result = converge(old, target, yaml=True)
     now = {flag: (old.get(flag), node.value) for flag, node in nodes.items()}

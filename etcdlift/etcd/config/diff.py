@@ -17,7 +17,8 @@ from etcdlift.spec.formats.spelling import flag_name, with_logins
 from etcdlift.spec.formats.text_file import unix_lines
 from etcdlift.spec.formats.unit_file import DROP_IN_COMMENT
 
-HIDDEN, UNCHANGED = "<hidden>", "<unchanged>"
+HIDDEN = "<hidden>"
+UNCHANGED = "<unchanged>"
 
 _SWITCH = r"(?i:true|false|yes|no|on|off|[tfyn01])"
 _NUMBER = r"(?:[\d.]++(?:ns|us|ms|s|m|h)?)++"
@@ -94,7 +95,8 @@ def _pieces(text: str) -> Iterator[_Piece]:
         if span.end <= max(at, span.start):  # an empty value
             continue
         yield from _between(text[at : span.start])
-        written, at = text[max(at, span.start) : span.end], span.end
+        written = text[max(at, span.start) : span.end]
+        at = span.end
         yield from [_Piece(written)] if isinstance(span, Key) else _value(written, span)
     yield from _between(text[at:])
 
@@ -155,8 +157,8 @@ def _public(text: str, name: str, section: str | None) -> str | None:
     """Returns the value as it may be shown, with no URL's user and password, or None if it may not be."""
     if name == "image" and re.fullmatch(r"[\w.-]++(:\d++)?[\w./-]*+:v?\d[\w.-]*+", text):
         return text
-    is_etcds = section in _ETCD_SECTIONS and name in SETTINGS
-    if section is None or not (is_etcds or name in _CLIENT_SECTIONS.get(section, ())):
+    is_etcd_setting = section in _ETCD_SECTIONS and name in SETTINGS
+    if section is None or not (is_etcd_setting or name in _CLIENT_SECTIONS.get(section, ())):
         return None
     form = {"switch": _SWITCH, "number": _NUMBER}.get(kind_of(name))
     form = form or next((form for names, form in _FORMS.items() if re.fullmatch(names, name)), None)

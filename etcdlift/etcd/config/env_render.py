@@ -74,8 +74,9 @@ def _reference_to_keep(old: Assignment | None, value: str, keep_references: bool
 
 
 def _section(name: str) -> str:
-    flag = flag_name(name)
-    return "environment" if not flag else SETTINGS[flag].section if flag in SETTINGS else "unknown"
+    if not (flag := flag_name(name)):
+        return "environment"
+    return SETTINGS[flag].section if flag in SETTINGS else "unknown"
 
 
 def _place_comments(

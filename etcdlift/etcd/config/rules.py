@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from etcdlift.base import Refused, Release
 from etcdlift.etcd.config.settings import SETTINGS, kind_of
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT, name_of
-from etcdlift.spec.formats.spelling import is_true, with_logins
+from etcdlift.spec.formats.spelling import is_true, split_pairs, with_logins
 from etcdlift.spec.formats.yaml_text import key_name
 
 _FATAL_VALUES = {
@@ -35,6 +35,8 @@ class BadSetting(Refused):
 
 @dataclass(frozen=True)
 class Target:
+    """The release that settings are converted for, and what else is asked of them."""
+
     release: Release
     defaults: Mapping[str, str] = field(default_factory=dict)  # what a fresh host of the profile has
     keep_v2: bool = False
@@ -42,11 +44,14 @@ class Target:
     origin: Release | None = None  # the release that read these settings so far, if known
 
     def arrives_at(self, series: tuple[int, int]) -> bool:
+        """Returns whether that minor's rules apply now, and are not known to have applied before."""
         return self.release >= series and not (self.origin and self.origin >= series)
 
 
 @dataclass
 class Converged:
+    """The converted settings, with a note for the operator on each change."""
+
     settings: dict[str, str]
     renamed: dict[str, str] = field(default_factory=dict)  # new name by old
     bundles: dict[str, tuple[str, str]] = field(default_factory=dict)  # a file to make, from two CA files
@@ -81,8 +86,11 @@ def converge(settings: Mapping[str, str], target: Target, *, yaml: bool = False)
 
 def replace_ca(result: Converged, side: str, target: Target) -> None:
     """Converts `ca-file`, which demands certificates. `side` is "" for clients and "peer-" for peers."""
-    old, new, demand = f"{side}ca-file", f"{side}trusted-ca-file", f"{side}client-cert-auth"
-    settings, who = result.settings, "peers" if side else "clients"
+    old = f"{side}ca-file"
+    new = f"{side}trusted-ca-file"
+    demand = f"{side}client-cert-auth"
+    settings = result.settings
+    who = "peers" if side else "clients"
     if old not in settings:
         if new in settings and not is_true(settings.get(demand)) and target.arrives_at((3, 4)):
             result.notes.append(f"from etcd 3.4, {new} alone turns away {who} that have no certificate")
@@ -90,7 +98,8 @@ def replace_ca(result: Converged, side: str, target: Target) -> None:
     if new in settings and target.origin and target.origin >= (3, 4):
         result.drop(old, "etcd ignores it from 3.4")
         return
-    ca, had_new = settings[old], new in settings
+    ca = settings[old]
+    had_new = new in settings
     if posixpath.normpath(settings.setdefault(new, ca)) != posixpath.normpath(ca):
         bundle = posixpath.join(posixpath.dirname(settings[new]), f"etcd-{side}trusted-cas.crt")
         result.bundles[bundle] = (settings[new], ca)
@@ -130,15 +139,17 @@ def _drop_hazards(result: Converged, target: Target) -> None:
 
 def _rename_or_drop(result: Converged, flag: str, release: Release) -> None:
     """Renames the setting once the release knows its successor, or drops it if it is gone."""
-    setting, settings = SETTINGS[flag], result.settings
+    setting = SETTINGS[flag]
+    settings = result.settings
     successor, _, gate = setting.successor.partition(":")
-    value, gone = settings[flag], setting.is_gone_on(release)
+    value = settings[flag]
+    gone = setting.is_gone_on(release)
     if not successor or not SETTINGS[successor].exists_on(release) or (flag == "debug" and not gone):
         if gone and setting.removed:
             result.drop(flag, f"etcd {name_of(setting.removed.series)} dropped it, and it has no successor")
         return
     if gate:
-        gates = dict(pair.partition("=")[::2] for pair in settings.get(successor, "").split(",") if pair)
+        gates = split_pairs(settings.get(successor, "").split(","))
         gates.setdefault(gate, "true" if is_true(value) else "false")
         settings[successor] = ",".join(f"{name}={state}" for name, state in sorted(gates.items()))
     elif flag == "debug" and is_true(value):
@@ -174,7 +185,9 @@ def _keep_behaviour(result: Converged, target: Target, yaml: bool) -> None:
 def _check(result: Converged, flag: str, value: str, release: Release, yaml: bool) -> None:
     if flag not in SETTINGS:
         if flag not in _NOT_FLAGS:
-            close = len(result.notes) < 50 and difflib.get_close_matches(flag, SETTINGS, n=1, cutoff=0.8)
+            close = []
+            if len(result.notes) < 50:  # each search is slow, and a wrong file may have thousands of keys
+                close = difflib.get_close_matches(flag, SETTINGS, n=1, cutoff=0.8)
             hint = f" (did you mean {close[0]}?)" if close else ""
             result.notes.append(f"{key_name(flag)} is kept, but it is no setting that etcdlift knows{hint}")
         return

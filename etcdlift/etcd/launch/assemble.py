@@ -12,12 +12,20 @@ from etcdlift.hosts.runtime.engines import engine_for
 from etcdlift.hosts.runtime.interface import ServiceFacts
 from etcdlift.hosts.runtime.processes import etcd_under
 from etcdlift.hosts.runtime.services import etcd_service
-from etcdlift.hosts.runtime.sources import ContainerRun, EnvSource, Sources
-from etcdlift.hosts.runtime.wrappers import Definition, Fixed, Manifest, bundle_folder, read_bundle
+from etcdlift.hosts.runtime.wrappers import (
+    ContainerRun,
+    Definition,
+    EnvSource,
+    Fixed,
+    Manifest,
+    Sources,
+    bundle_folder,
+    read_bundle,
+)
 from etcdlift.spec.formats.container import Container, etcd_after, is_etcd, through_mounts
 from etcdlift.spec.formats.env_file import Reader
 from etcdlift.spec.formats.pod import Pod, read_pod
-from etcdlift.spec.formats.shell_script import UNKNOWN, Line, read_script
+from etcdlift.spec.formats.shell_script import UNKNOWN, Line, ReadVariables, read_script
 from etcdlift.spec.formats.spelling import flag_name
 from etcdlift.spec.formats.unit_file import Command, Unit, expanded_words, find_command, parse_unit
 from etcdlift.spec.hosts import EtcdHost
@@ -26,7 +34,9 @@ _USUAL_CONFIGS = ("/etc/etcd/etcd.conf", "/etc/default/etcd")
 
 
 def read_startup(host: Host, spec: EtcdHost) -> Startup:
-    facts, sources = etcd_service(host, spec.service).find_etcd(spec), Sources(host)
+    """Reads etcd's unit or pod on the host, and every file that it takes settings from."""
+    facts = etcd_service(host, spec.service).find_etcd(spec)
+    sources = Sources(host)
     startup = _with_config(_assemble(facts, spec, sources), spec, sources)
     if (container := startup.container) and container.engine:
         engine = engine_for(host, container.engine)
@@ -56,7 +66,7 @@ def _after(facts: ServiceFacts, spec: EtcdHost, sources: Sources, edits: Mapping
 
 
 def _in_pod(facts: ServiceFacts, path: str, pod: Pod, sources: Sources) -> Startup:
-    call = pod.etcd(lambda file: sources.variables_in(through_mounts(file, pod.container.volumes)))
+    call = pod.etcd(_reader_in(pod.container, sources))
     if not call:
         advice = "have its `command` run etcd, or a shell script that is written out there and runs etcd once"
         raise Refused(f"cannot find etcd's command in {path}", advice=advice)
@@ -69,6 +79,10 @@ def _in_pod(facts: ServiceFacts, path: str, pod: Pod, sources: Sources) -> Start
         engine=facts.engine,
         running=facts.running,
     )
+
+
+def _reader_in(container: Container, sources: Sources) -> ReadVariables:
+    return lambda file: sources.variables_in(through_mounts(file, container.volumes))
 
 
 def _sourced(line: Line, container: Container, sources: Sources) -> tuple[EnvSource, ...]:
@@ -93,7 +107,9 @@ def _in_unit(facts: ServiceFacts, spec: EtcdHost, sources: Sources) -> Startup:
 
 
 def _in_container(startup: Startup, run: ContainerRun, sources: Sources) -> Startup:
-    container, unit, script = run.container, startup.unit, run.script
+    container = run.container
+    unit = startup.unit
+    script = run.script
     source = script.path if script else unit.words_source
     if container.engine[0].endswith("podman") and unit.user not in ("root", "0"):
         what = f"{startup.service} runs podman as {unit.user}, whose containers and images root does not see"
@@ -107,7 +123,8 @@ def _in_container(startup: Startup, run: ContainerRun, sources: Sources) -> Star
     folders = {inner: engine.volume(name) or name for inner, name in named.items()}
     container = replace(container, volumes={**container.volumes, **folders})
 
-    head, definition = tuple(unit.words[:1]), _definition(startup, run, first)
+    head = tuple(unit.words[:1])
+    definition = _definition(startup, run, first)
     if not (definition or script) and (direct := find_command(unit.words, startup.environment)):
         head = direct.head
     elif script and unit.words[1:2] == [script.path]:
@@ -135,16 +152,10 @@ def _in_bundle(startup: Startup, path: str, sources: Sources) -> Startup:
     bundle = read_bundle(path, text, startup.service)
     if (at := bundle.program_at) is None:
         raise Refused(f"cannot find etcd's command in {path}", advice="have `process.args` name etcd")
-    container, files = bundle.container, tuple[EnvSource, ...]()
-    if at and (
-        entry := sources.script(bundle.root + bundle.words[0])
-    ):  # it may read a file, and set defaults
-        lines = read_script(
-            entry[1],
-            container.environment,
-            bundle.words[1:],
-            lambda file: sources.variables_in(through_mounts(file, container.volumes)),
-        )
+    container = bundle.container
+    files: tuple[EnvSource, ...] = ()
+    if at and (entry := sources.script(bundle.root + bundle.words[0])):  # it may read a file, or set defaults
+        lines = read_script(entry[1], container.environment, bundle.words[1:], _reader_in(container, sources))
         if line := next((line for line in lines if is_etcd(line.argv[0])), None):
             files = _sourced(line, container, sources)
     program = bundle.words[at] if "/" in bundle.words[at] else f"/usr/bin/{bundle.words[at]}"
@@ -173,24 +184,19 @@ def _require_written_out(startup: Startup, container: Container) -> None:
 
 def _with_config(startup: Startup, spec: EtcdHost, sources: Sources) -> Startup:
     """Adds the environment file that the cluster file names or, if nothing names one, a usual one."""
-    files, reader = startup.env_files, _reader(spec)
-    if spec.config and not is_yaml(spec.config, spec.config_format):
-        if spec.config not in [*(file.path for file in files), startup.words_source]:
-            if startup.command:
-                raise Refused(
-                    f"{spec.config} is missing, or {startup.unit_name or startup.service} does not read it",
-                    host=sources.host.name,
-                    advice="leave `config` out, so that it is found from the unit",
-                )
-            files += sources.env_files({spec.config: reader})
-            if not files:
-                advice = "correct `config` in the cluster file, or leave it out"
-                raise Refused(f"there is no file {spec.config}", host=sources.host.name, advice=advice)
-    elif not (startup.command or files or spec.config):
-        files = sources.env_files(dict.fromkeys(_USUAL_CONFIGS, reader))[:1]
-        startup = replace(startup, guessed=True)
+    reader: Reader = spec.config_format if spec.config_format and spec.config_format != "yaml" else "shell"
+    if not (spec.config or startup.command or startup.env_files):
+        usual = sources.env_files(dict.fromkeys(_USUAL_CONFIGS, reader))
+        return replace(startup, env_files=usual[:1], guessed=True)
+    read = [*(file.path for file in startup.env_files), startup.words_source]
+    if not spec.config or spec.config in read or is_yaml(spec.config, spec.config_format):
+        return startup
+    if startup.command:
+        what = f"{spec.config} is missing, or {startup.unit_name or startup.service} does not read it"
+        advice = "leave `config` out, so that it is found from the unit"
+        raise Refused(what, host=sources.host.name, advice=advice)
+    files = startup.env_files + sources.env_files({spec.config: reader})
+    if not files:
+        advice = "correct `config` in the cluster file, or leave it out"
+        raise Refused(f"there is no file {spec.config}", host=sources.host.name, advice=advice)
     return replace(startup, env_files=files)
-
-
-def _reader(spec: EtcdHost) -> Reader:
-    return spec.config_format if spec.config_format and spec.config_format != "yaml" else "shell"

@@ -49,6 +49,8 @@ class Folder:
 
 @dataclass(frozen=True)
 class DataLayout:
+    """Where a member's snapshots and WAL are, and which folders must be swapped to replace them."""
+
     folders: tuple[Folder, ...]  # the first has the snapshots and the last the WAL; usually they are one
     data: str
     wal: str
@@ -72,7 +74,9 @@ def read_layout(host: Host, data_dir: str, wal_dir: str) -> DataLayout:
     paths = (data_dir, f"{data_dir}/member", f"{data_dir}/member/snap", wal_dir)
     answer = Answer(host, f"set -- {join(paths)}\n{_LOOK}{_MOUNTS}", "find where etcd's data lies")
     mounts = _mounts(answer)
-    member, snap, wal = answer["member"], answer["snap"], answer["wal"]
+    member = answer["member"]
+    snap = answer["snap"]
+    wal = answer["wal"]
 
     def holds(name: str) -> list[str]:
         return [entry for entry in answer[f"{name}-holds"].split("\0") if entry]

@@ -13,8 +13,14 @@ from etcdlift.etcd.launch.startup import Startup, clean, is_yaml
 from etcdlift.hosts import Host
 from etcdlift.hosts.files import read_files
 from etcdlift.hosts.runtime.processes import files_open_elsewhere
-from etcdlift.spec.formats.container import through_mounts
-from etcdlift.spec.formats.spelling import flag_name, from_arguments, from_variables, from_yaml
+from etcdlift.spec.formats.container import Container, through_mounts
+from etcdlift.spec.formats.spelling import (
+    effective_settings,
+    flag_name,
+    from_arguments,
+    from_variables,
+    from_yaml,
+)
 from etcdlift.spec.hosts import ConfigFormat, EtcdHost
 
 _NAME_THE_CONFIG = "name its `config` in the cluster file"
@@ -25,14 +31,15 @@ def discover_launch(host: Host, spec: EtcdHost) -> Launch:
     try:
         return _discover(host, spec, read_startup(host, spec))
     except Refused as error:
-        error.host = error.host or (None if error.what.startswith(host.name) else host.name)
+        if not (error.host or error.what.startswith(host.name)):
+            error.host = host.name
         raise
 
 
 def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
     programs, installed, image_id = find_programs(host, spec, startup)
-    flags = {flag: value for flag, value in startup.flags.items() if value}
-    configured = from_variables(startup.environment) | flags
+    flags = [flag for flag, value in startup.flags.items() if value]
+    configured = effective_settings(startup.environment, startup.flags)
     sources = {flag: source for source, values in startup.variables for flag in from_variables(values)}
     sources |= dict.fromkeys(flags, startup.words_source if startup.command else "the command line")
 
@@ -40,12 +47,14 @@ def _discover(host: Host, spec: EtcdHost, startup: Startup) -> Launch:
     config: str | None = None
     config_format: ConfigFormat | None = None
     if config_file:  # etcd then ignores every flag and variable
-        config, config_format = startup.on_host(config_file), "yaml"
+        config = startup.on_host(config_file)
+        config_format = "yaml"
         settings = configured = _read_yaml(host, config)
         sources = dict.fromkeys(settings, config)
     else:
         if file := startup.main_file:
-            config, config_format = file.path, "systemd" if file.reader == "any" else file.reader
+            config = file.path
+            config_format = "systemd" if file.reader == "any" else file.reader
         elif startup.definition:
             config = startup.definition.path
         settings, sources = _in_effect(startup, configured, sources)
@@ -85,17 +94,15 @@ def _config_files(spec: EtcdHost, startup: Startup, installed: Release) -> tuple
     flags = from_arguments(process.arguments) if process else {}
     variables = from_variables(process.variables) if process else {}
     configured = from_variables(startup.environment)
-    running, coming = flags.get("config-file"), startup.flags.get("config-file")
+    running = flags.get("config-file")
+    coming = startup.flags.get("config-file")
     if installed >= (3, 4):
-        running, coming = running or variables.get("config-file"), coming or configured.get("config-file")
+        running = running or variables.get("config-file")
+        coming = coming or configured.get("config-file")
     if not startup.command:
         coming = coming or running
-    if (
-        not coming
-        and spec.config
-        and spec.config != startup.words_source
-        and is_yaml(spec.config, spec.config_format)
-    ):
+    gives_yaml = spec.config and is_yaml(spec.config, spec.config_format)
+    if gives_yaml and not coming and spec.config != startup.words_source:
         if startup.is_whole and not (running or "config-file" in variables | configured):
             raise Refused(
                 f"etcd does not read {spec.config}: it is started with no config-file",
@@ -138,8 +145,8 @@ def _directories(
             what = f"etcd keeps data in the container volume {path}, whose place on the host is not known"
             raise Refused(what, advice="set `data_dir` in the cluster file, or mount a folder of the host")
     if (container := startup.container) and not spec.data_dir:
-        _require_mounted(startup, settings.get("wal-dir", named))
-        _require_mounted(startup, named)
+        _require_mounted(startup, container, settings.get("wal-dir", named))
+        _require_mounted(startup, container, named)
     if startup.process and (container or own != data_dir):
         require_in_use(host, startup.process.pid, data_dir, wal_dir)
     elif own and own != data_dir and not container:
@@ -147,12 +154,10 @@ def _directories(
     return data_dir, wal_dir
 
 
-def _require_mounted(startup: Startup, path: str) -> None:
-    assert startup.container
-    inside = clean(
-        posixpath.join(startup.process.folder if startup.process else startup.container.folder or "/", path)
-    )
-    if through_mounts(inside, startup.container.volumes) is None:
+def _require_mounted(startup: Startup, container: Container, path: str) -> None:
+    folder = startup.process.folder if startup.process else container.folder or "/"
+    inside = clean(posixpath.join(folder, path))
+    if through_mounts(inside, container.volumes) is None:
         raise WrongDirectory(
             f"etcd keeps data in {inside} of its container, where {startup.words_source} mounts nothing",
             advice="if the host has that data, set `data_dir`; else a stop loses it, so first mount a folder "
@@ -186,9 +191,9 @@ elif test -d "$own/member" || {{ test -d "$own" && ! test -d "$given"; }}; then 
 def _in_effect(
     startup: Startup, configured: dict[str, str], sources: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the settings of the running process, else of the next start, and the source of each."""
     if process := startup.process:
-        flags = {flag: value for flag, value in from_arguments(process.arguments).items() if value}
-        running = from_variables(process.variables) | flags
+        running = effective_settings(process.variables, from_arguments(process.arguments))
         return running, {
             flag: sources[flag] if configured.get(flag) == value else "the running process"
             for flag, value in running.items()

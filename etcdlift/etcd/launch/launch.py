@@ -13,7 +13,8 @@ from etcdlift.spec.formats.spelling import is_true
 from etcdlift.spec.hosts import ConfigFormat
 
 DEFAULT_URL = "http://localhost:2379"  # etcd's own
-CLIENT_URLS, HTTP_URLS = "listen-client-urls", "listen-client-http-urls"
+CLIENT_URLS = "listen-client-urls"
+HTTP_URLS = "listen-client-http-urls"
 _ADVERTISED = "advertise-client-urls"
 
 
@@ -69,7 +70,8 @@ class Launch:
                 host=self.host_name,
                 advice="if etcd reads that file, name it as `config` in the cluster file",
             )
-        container, port = self.startup.container, str(urlsplit(url).port)
+        container = self.startup.container
+        port = str(urlsplit(url).port)
         ports = container.published if container else None
         if ports is not None and ports.get(port) != port:
             what = f"etcd's container has a network of its own, and its port {port} is not the host's {port}"
@@ -99,7 +101,8 @@ class Launch:
     @property
     def image(self) -> str | None:
         """The image, if etcd runs from one. Replacing `binary` would then not upgrade it."""
-        return (self.startup.container.image or None) if self.startup.container else None
+        container = self.startup.container
+        return container.image if container and container.image else None
 
     @property
     def next_start(self) -> dict[str, str]:
@@ -126,6 +129,7 @@ class Launch:
 
 
 def unread_setting(host: str, flag: str, remedy: str) -> Refused:
+    """Returns the error for a setting that is needed and was not found."""
     return Refused(
         f"cannot read etcd's {flag}: no etcd process was found, and no file that was read sets it",
         host=host,

@@ -30,13 +30,13 @@ close() {{ :; }}; trap 'close && rm -rf --one-file-system -- "$work"' EXIT; trap
 {engine.opening(image)}\n{_FIND}\n{script}"""
 
 
-def folder_of(spec: EtcdHost, image_id: str) -> str:
+def _folder_of(spec: EtcdHost, image_id: str) -> str:
     return f"{spec.state_dir}/binaries/image-{image_id[:16]}"
 
 
 def copy_out(spec: EtcdHost, engine: Engine, image: str, image_id: str, program: str) -> str:
     """Returns the folder with the image's etcd and its tools. It is filled once, whole or not at all."""
-    folder = folder_of(spec, image_id)
+    folder = _folder_of(spec, image_id)
     parent = posixpath.dirname(folder)
     fill = f"""mkdir -m 755 "$work/new"; cd "$work/new"
 find_in {quote(program)} etcd || {{ echo {quote(f"it has no {program}, or the disk is full")} >&2; exit 1; }}
@@ -63,20 +63,22 @@ def lacking_in(spec: EtcdHost, engine: Engine, image: str, programs: Sequence[st
 
 def _of_image(host: Host, spec: EtcdHost, startup: Startup) -> tuple[list[str], str]:
     """Returns the places of the etcd that the next start will run, best first, and its image's id."""
-    container, engine, running = startup.container, startup.engine, startup.running
+    container = startup.container
+    engine = startup.engine
+    running = startup.running
     assert startup.command and container and engine
     image_id = engine.image_id(container.image)
     inside = f"/proc/{startup.process.pid}/root{startup.process.program}" if startup.process else None
     if not image_id and inside and running:  # its tag has been removed
-        return [f"{folder_of(spec, running.image_id)}/etcd", inside], ""
+        return [f"{_folder_of(spec, running.image_id)}/etcd", inside], ""
     advice = f"get it there, for example with `{engine.pull_command(container.image)}`"
     if not (image_id or host.fence):
-        raise Refused(
-            f"etcd is stopped, and the host does not have its image {container.image}", advice=advice
-        )
+        what = f"etcd is stopped, and the host does not have its image {container.image}"
+        raise Refused(what, advice=advice)
     image_id = image_id or engine.pull(container.image, advice)
-    places = [f"{folder_of(spec, image_id)}/etcd"]
-    places += [inside] if inside and running and running.image_id == image_id else []
+    places = [f"{_folder_of(spec, image_id)}/etcd"]
+    if inside and running and running.image_id == image_id:
+        places.append(inside)
     if host.fence or not places[1:]:  # a command that only looks makes no copy if it can do without
         try:
             copy_out(spec, engine, container.image, image_id, startup.command.program)
@@ -88,15 +90,18 @@ def _of_image(host: Host, spec: EtcdHost, startup: Startup) -> tuple[list[str], 
 
 def find_programs(host: Host, spec: EtcdHost, startup: Startup) -> tuple[tuple[str, str], Release, str]:
     """Returns etcd and etcdctl, etcd's release, and the id of its image if the host has one."""
-    command, process, image_id = startup.command, startup.process, ""
+    image_id = ""
     if startup.engine:
         candidates, image_id = _of_image(host, spec, startup)
-        candidates += [spec.binary] if spec.binary else []
-    elif spec.binary or command:
-        candidates = [spec.binary or (command.program if command else "")]
+        if spec.binary:
+            candidates.append(spec.binary)
+    elif spec.binary:
+        candidates = [spec.binary]
+    elif startup.command:
+        candidates = [startup.command.program]
     else:  # rootfs is where a runc system container keeps its files
         bundled = posixpath.join(startup.unit.working_directory, "rootfs/usr/bin/etcd")
-        candidates = [bundled, process.program if process else "etcd"]
+        candidates = [bundled, startup.process.program if startup.process else "etcd"]
     script = f"""etcd=; version=
 for candidate in {join(candidates)}; do
   found=$(command -v "$candidate") && test -f "$found" || continue
@@ -118,8 +123,5 @@ done"""
         raise Refused(f"cannot read etcd's version: it says {answer['version'][:200]!r}", advice=advice)
     beside = posixpath.join(posixpath.dirname(answer["etcd"]), "etcdctl")
     of_image = answer["etcdctl"] if startup.engine and answer["etcdctl"] == beside else None
-    return (
-        (answer["etcd"], of_image or spec.etcdctl or answer["etcdctl"] or beside),
-        Release.parse(said[1]),
-        image_id,
-    )
+    etcdctl = of_image or spec.etcdctl or answer["etcdctl"] or beside
+    return (answer["etcd"], etcdctl), Release.parse(said[1]), image_id

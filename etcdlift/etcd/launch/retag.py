@@ -11,7 +11,7 @@ from etcdlift.hosts.runtime.wrappers import Manifest
 from etcdlift.spec.formats.container import split_image
 from etcdlift.spec.formats.unit_file import expanded_words
 
-_NOT_OURS = ("/usr/lib/", "/usr/share/", "/lib/", "/run/")  # a package or a generator writes these again
+_PACKAGED = ("/usr/lib/", "/usr/share/", "/lib/", "/run/")  # a package or a generator writes these again
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -33,12 +33,12 @@ def with_image(startup: Startup, edits: Mapping[str, str], image: str) -> dict[s
 
 
 def _settings(startup: Startup) -> object:
-    variables = {name: value for name, value in startup.environment.items() if "_IMAGE" not in name}
-    return startup.flags, {name: value for name, value in variables.items() if _is_setting(name)}
+    return startup.flags, {name: value for name, value in startup.environment.items() if _is_setting(name)}
 
 
 def _is_setting(name: str) -> bool:
-    return name.startswith("ETCD_") and not name.endswith(("_VERSION", "_VER", "_TAG"))
+    is_of_image = "_IMAGE" in name or name.endswith(("_VERSION", "_VER", "_TAG"))
+    return name.startswith("ETCD_") and not is_of_image
 
 
 def _ways(startup: Startup, image: str) -> Iterator[dict[str, str]]:
@@ -53,26 +53,20 @@ def _ways(startup: Startup, image: str) -> Iterator[dict[str, str]]:
     if versions[0] and versions[1]:
         parts.setdefault(versions[0][0], versions[1][0])
     parts = {was: new for was, new in parts.items() if was and was != new}
-    ours = {path: text for path, text in startup.texts.items() if not path.startswith(_NOT_OURS)}
-    yield _replaced(ours, {old: image}, r"(?<![\w./:@-])")
-    yield _replaced(ours, parts | {old: image}, r"""(?:(?<==)|(?<==["'])|(?<=:-))""")
+    parts[old] = image
+    editable = {path: text for path, text in startup.texts.items() if not path.startswith(_PACKAGED)}
+    yield _replaced(editable, {old: image}, r"(?<![\w./:@-])")
+    yield _replaced(editable, parts, r"""(?:(?<==)|(?<==["'])|(?<=:-))""")
     if not startup.unit_name:
         return
-    variables = {name: (parts | {old: image}).get(v, v) for name, v in startup.unit.environment.items()}
-    yield {drop_in_path(startup): drop_in(startup, startup.flags, variables)}
+    path = drop_in_path(startup)
+    variables = {name: parts.get(value, value) for name, value in startup.unit.environment.items()}
+    yield {path: drop_in(startup, startup.flags, variables)}
     if not startup.definition:
-        head = [
-            image if expanded_words([word], _unit_variables(startup)) == [old] else word
-            for word in startup.command.head
-        ]
+        known = startup.unit.environment | startup.environment
+        head = [image if expanded_words([word], known) == [old] else word for word in startup.command.head]
         changed = replace(startup, command=replace(startup.command, head=tuple(head)))
-        yield {
-            drop_in_path(startup): drop_in(changed, startup.flags, startup.unit.environment, new_command=True)
-        }
-
-
-def _unit_variables(startup: Startup) -> dict[str, str]:
-    return {**startup.unit.environment, **startup.environment}
+        yield {path: drop_in(changed, startup.flags, startup.unit.environment, new_command=True)}
 
 
 def _replaced(texts: Mapping[str, str], values: Mapping[str, str], lead: str) -> dict[str, str]:

@@ -10,8 +10,7 @@ from etcdlift.base import Refused, Release
 from etcdlift.etcd.config.env_render import render_env
 from etcdlift.etcd.config.rules import Converged
 from etcdlift.etcd.launch.startup import Startup
-from etcdlift.hosts.runtime.sources import EnvSource
-from etcdlift.hosts.runtime.wrappers import Definition, Script
+from etcdlift.hosts.runtime.wrappers import Definition, EnvSource, Script
 from etcdlift.spec.formats.container import is_etcd
 from etcdlift.spec.formats.env_file import EnvFile
 from etcdlift.spec.formats.spelling import flag_name, from_variables, variable_name
@@ -23,7 +22,8 @@ CLASH_IS_FATAL = (3, 4)
 
 def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, str]:
     """Returns the new text of each file that changes. A setting stays in its file if it can."""
-    wanted, main = result.settings, _main_file(startup)
+    wanted = result.settings
+    main = _main_file(startup)
     flags = _flags(startup, result, release, has_file=main is not None)
     in_variables = {flag: value for flag, value in wanted.items() if not flags.get(flag)}
     precedence = [source for source, _ in startup.variables]
@@ -70,9 +70,8 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
                 files[main.path] = text
     in_unit = flags
     if (flags != startup.flags or kept != given) and (definition := _definition_for(startup)):
-        files[definition.path] = _defined(
-            startup, definition.rewritten(flags, kept, result.renamed), flags, files
-        )
+        edited = definition.rewritten(flags, kept, result.renamed)
+        files[definition.path] = _defined(startup, edited, flags, files)
         in_unit = startup.flags
     if in_unit != startup.flags or unit_variables != startup.unit.environment:
         files[drop_in_path(startup)] = drop_in(startup, in_unit, unit_variables)
@@ -85,7 +84,8 @@ def rewrite(startup: Startup, result: Converged, release: Release) -> dict[str, 
 
 def _definition_for(startup: Startup) -> Definition | None:
     """Returns the file in which the flags change, or None for a drop-in."""
-    command, script = startup.command, startup.definition
+    command = startup.command
+    script = startup.definition
     if command and command.container and command.container.engine and not startup.flags:
         last = script.line.argv[-1] if isinstance(script, Script) else command.head[-1]
         if not (command.container.entrypoint or is_etcd(last)):  # flags would replace the image's command
@@ -118,7 +118,9 @@ def _main_file(startup: Startup) -> EnvSource | None:
 
 
 def _flags(startup: Startup, result: Converged, release: Release, has_file: bool) -> dict[str, str]:
-    old, wanted, variables = startup.flags, result.settings, startup.environment
+    old = startup.flags
+    wanted = result.settings
+    variables = startup.environment
     outdated = [flag for flag, value in old.items() if wanted.get(flag, "") != value]
     twice = [flag for flag in old if variable_name(flag) in variables]
     if has_file:
@@ -156,7 +158,9 @@ def _without(file: EnvSource, names: set[str]) -> str:
 def drop_in(
     startup: Startup, flags: Mapping[str, str], variables: Mapping[str, str], *, new_command: bool = False
 ) -> str:
-    path, unit = drop_in_path(startup), startup.unit
+    """Returns the text of etcdlift's systemd drop-in, which gives the unit these flags and variables."""
+    path = drop_in_path(startup)
+    unit = startup.unit
     for other in list(startup.unit_files)[1:]:
         if basename(other) > basename(path):
             advice = "rename it, so that it sorts first"

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from etcdlift.base import Refused
 from etcdlift.hosts.runtime.engines import Engine, Instance
 from etcdlift.hosts.runtime.processes import Process
-from etcdlift.hosts.runtime.sources import EnvSource
-from etcdlift.hosts.runtime.wrappers import Definition
+from etcdlift.hosts.runtime.wrappers import Definition, EnvSource
 from etcdlift.spec.formats.container import Container, through_mounts
 from etcdlift.spec.formats.spelling import from_arguments, from_variables
 from etcdlift.spec.formats.unit_file import Command, Unit
@@ -18,6 +17,8 @@ from etcdlift.spec.hosts import ConfigFormat
 
 @dataclass(frozen=True)
 class Startup:
+    """How etcd's service is defined on a host, and the process that runs from it now, if any."""
+
     service: str
     process: Process | None = None
     unit_name: str | None = None
@@ -88,16 +89,21 @@ class Startup:
 
     def on_host(self, path: str) -> str:
         """Returns a path from etcd's settings as the host sees it."""
-        container = self.container
-        folder = container.folder if container else self.unit.working_directory if self.unit_name else None
-        folder = self.process.folder if self.process else folder
-        if not (path.startswith("/") or folder):
+        if not (path.startswith("/") or self._working_directory):
             raise Refused(
                 f"cannot tell where {path} is while etcd is stopped: it is a relative path",
                 advice="start etcd, or write that path in full in its config",
             )
-        path = clean(posixpath.join(folder or "/", path))
-        return through_mounts(path, container.volumes if container else {}) or path
+        path = clean(posixpath.join(self._working_directory or "/", path))
+        return through_mounts(path, self.container.volumes if self.container else {}) or path
+
+    @property
+    def _working_directory(self) -> str | None:
+        if self.process:
+            return self.process.folder
+        if self.container:
+            return self.container.folder
+        return self.unit.working_directory if self.unit_name else None
 
 
 def clean(path: str) -> str:

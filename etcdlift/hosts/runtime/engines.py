@@ -5,13 +5,15 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from shlex import join, quote
 from typing import Any, TypeVar
 
 from etcdlift.base import Refused
 from etcdlift.hosts import Host
 from etcdlift.spec.formats.container import Container, split_image
+from etcdlift.spec.formats.spelling import split_pairs
 
 T = TypeVar("T")
 _PULL_LIMIT = 1800  # seconds
@@ -35,14 +37,16 @@ class Instance:
     id: str
     pid: int | None  # None unless it runs
     image_id: str
-    created: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-    is_sandbox: bool = False
+    created: str
+    labels: dict[str, str]
 
 
 class Engine(ABC):
+    """A container engine on one host. `words` are its program and its own options."""
+
     def __init__(self, host: Host, words: Sequence[str]) -> None:
-        self.host, self.command = host, join(words)
+        self.host = host
+        self.command = join(words)
 
     @abstractmethod
     def image_id(self, image: str) -> str | None:
@@ -75,15 +79,14 @@ class Engine(ABC):
         script = f"{{ {self.pull_command(image)}; }} >/dev/null"
         result = self.host.change(script, f"pull {image}", check=False, timeout=_PULL_LIMIT)
         if not (image_id := self.image_id(image)):
-            raise Refused(
-                f"could not pull {image}: {result.stderr[-500:]}", host=self.host.name, advice=advice
-            )
+            what = f"could not pull {image}: {result.stderr[-500:]}"
+            raise Refused(what, host=self.host.name, advice=advice)
         return image_id
 
     def _ask(self, script: str, read: Callable[[str], T]) -> T:
         """Raises Refused unless the engine answers, and `read` understands it."""
         result = self.host.run(script, "ask the container engine", check=False, timeout=60)
-        said = result.stderr[-500:] or f"exit status {result.status}"
+        said = result.cause[-500:]
         try:
             if result.ok:
                 return read(result.text)
@@ -108,43 +111,39 @@ take() {{ {self.command} cp -L "$made:$1" "$2" 2>/dev/null && test -f "$2"; }}""
 
     def in_namespace(self, namespace: str, name: str) -> list[Instance]:
         listing = f"{self.command} ps -aq --filter {quote(f'label={_NAMESPACE}={namespace}')}"
-        return self._ask(self._inspecting(listing), lambda text: list(map(_instance, _inspected(text))))
+        return self._inspect(listing, lambda containers: list(map(_instance, containers)))
 
     def instance_of(self, container: Container) -> Instance | None:
         """Returns the running container of that name or, if it has none, with that repository and volumes."""
         listing = f"echo {quote(container.name)}" if container.name else f"{self.command} ps -q"
 
         def is_it(found: Any) -> bool:
-            image, wanted = (split_image(each)[0] for each in (found["Config"]["Image"], container.image))
-            alike = image.endswith(wanted) and _volumes(found).items() >= container.volumes.items()
+            repository, _ = split_image(found["Config"]["Image"])
+            wanted, _ = split_image(container.image)
+            alike = repository.endswith(wanted) and _volumes(found).items() >= container.volumes.items()
             return bool(found["State"]["Running"] and (container.name or alike))
 
-        def read(text: str) -> Instance | None:
-            return next((_instance(found) for found in _inspected(text) if is_it(found)), None)
-
-        return self._ask(self._inspecting(listing), read)
+        return self._inspect(listing, lambda found: next(map(_instance, filter(is_it, found)), None))
 
     def stored(self, name: str, engine: tuple[str, ...]) -> tuple[Container, list[str]] | None:
         """Returns a container that was made once and for all, and its command."""
 
-        def read(text: str) -> tuple[Container, list[str]] | None:
-            for found in _inspected(text):
-                config, network = found["Config"], found["HostConfig"]
-                bindings = (network.get("PortBindings") or {}).items()
-                ports = {port.partition("/")[0]: bound[0]["HostPort"] for port, bound in bindings if bound}
-                container = Container(
-                    engine,
-                    name,
-                    found["Image"],  # by its id, since no tag moves under it
-                    environment=dict(pair.partition("=")[::2] for pair in config["Env"] or ()),
-                    volumes=_volumes(found),
-                    published=None if network["NetworkMode"] == "host" else ports,
-                    folder=config["WorkingDir"] or None,
-                )
-                return container, [found["Path"], *[w for w in found["Args"] or () if w != found["Path"]]]
-            return None
+        def read(found: Any) -> tuple[Container, list[str]]:
+            network = found["HostConfig"]
+            bindings = (network.get("PortBindings") or {}).items()
+            ports = {port.partition("/")[0]: bound[0]["HostPort"] for port, bound in bindings if bound}
+            container = Container(
+                engine,
+                name,
+                found["Image"],  # by its id, since no tag moves under it
+                environment=split_pairs(found["Config"]["Env"] or ()),
+                volumes=_volumes(found),
+                published=None if network["NetworkMode"] == "host" else ports,
+                folder=found["Config"]["WorkingDir"] or None,
+            )
+            return container, [found["Path"], *[w for w in found["Args"] or () if w != found["Path"]]]
 
-        return self._ask(self._inspecting(f"echo {quote(name)}"), read)
+        return self._inspect(f"echo {quote(name)}", lambda containers: next(map(read, containers), None))
 
     def volume(self, name: str) -> str | None:
         """Returns the folder of a named volume."""
@@ -154,9 +153,11 @@ take() {{ {self.command} cp -L "$made:$1" "$2" 2>/dev/null && test -f "$2"; }}""
     def stop(self, instance: Instance) -> None:
         self.host.change(f"{self.command} stop {quote(instance.id)}", "stop the container", check=False)
 
-    def _inspecting(self, listing: str) -> str:
+    def _inspect(self, listing: str, read: Callable[[list[Any]], T]) -> T:
+        """Gives `read` the description of each container whose id or name the script `listing` prints."""
         one = _unless_absent(f'{self.command} inspect --type container "$id"')
-        return f"ids=$({listing}) || exit; for id in $ids; do {one}; done"
+        script = f"ids=$({listing}) || exit; for id in $ids; do {one}; done"
+        return self._ask(script, lambda text: read(list(chain.from_iterable(_documents(text)))))
 
 
 class Podman(Docker):
@@ -222,6 +223,7 @@ for id in $ids; do {one}; done; echo; echo =; {self.command} tasks ls"""
 
 
 def engine_for(host: Host, words: Sequence[str]) -> Docker:
+    """Returns docker or podman, whichever a command that begins with these words runs."""
     return (Podman if words[0].endswith("podman") else Docker)(host, words)
 
 
@@ -234,7 +236,8 @@ def _unless_absent(command: str) -> str:
 
 
 def _documents(text: str) -> list[Any]:
-    found, decoder = [], json.JSONDecoder()
+    found = []
+    decoder = json.JSONDecoder()
     while text := text.lstrip():
         document, end = decoder.raw_decode(text)
         found.append(document)
@@ -242,17 +245,10 @@ def _documents(text: str) -> list[Any]:
     return found
 
 
-def _inspected(text: str) -> list[Any]:
-    return [found for listed in _documents(text) for found in listed]
-
-
 def _instance(found: Any) -> Instance:
-    labels, pid = (
-        found["Config"]["Labels"] or {},
-        found["State"]["Pid"] if found["State"]["Running"] else None,
-    )
-    is_sandbox = labels.get("io.kubernetes.container.name") == "POD"
-    return Instance(found["Id"], pid, _bare(found["Image"]), found["Created"], labels, is_sandbox)
+    pid = found["State"]["Pid"] if found["State"]["Running"] else None
+    labels = found["Config"]["Labels"] or {}
+    return Instance(found["Id"], pid, _bare(found["Image"]), found["Created"], labels)
 
 
 def _volumes(found: Any) -> dict[str, str]:
@@ -260,12 +256,11 @@ def _volumes(found: Any) -> dict[str, str]:
 
 
 def _from_ctr(found: Any, pid: int | None) -> Instance:
-    is_sandbox = found["Labels"].get("io.cri-containerd.kind") == "sandbox"
     image_id = ""
-    if not is_sandbox:
+    if found["Labels"].get("io.cri-containerd.kind") != "sandbox":
         stored = found["Extensions"]["io.cri-containerd.container.metadata"]
         image_id = _bare(json.loads(base64.b64decode(stored["value"]))["Metadata"]["ImageRef"])
-    return Instance(found["ID"], pid, image_id, found["CreatedAt"], found["Labels"], is_sandbox)
+    return Instance(found["ID"], pid, image_id, found["CreatedAt"], found["Labels"])
 
 
 def _bare(image_id: str) -> str:
@@ -276,7 +271,8 @@ def _bare(image_id: str) -> str:
 
 def _in_full(image: str) -> str:
     """Returns the name as containerd keeps it: with its registry, and with a tag or else a digest."""
-    (repository, tag), digest = split_image(image), image.partition("@")[2]
+    repository, tag = split_image(image)
+    digest = image.partition("@")[2]
     first, slash, _ = repository.partition("/")
     if not (slash and (re.search("[.:]", first) or first == "localhost")):
         repository = f"docker.io/{repository}"

@@ -27,6 +27,8 @@ _LOGGED_SETTING = re.compile(
 
 @dataclass(frozen=True)
 class ServiceFacts:
+    """What a runtime knows of etcd's service: its process, and the unit or pod that defines it."""
+
     name: str
     process: Process | None
     unit: str | None = None  # its full name under systemd

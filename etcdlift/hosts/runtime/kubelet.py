@@ -5,6 +5,7 @@ manifest, an edit that awaits the next start and all old versions lie in a side 
 """
 
 import posixpath
+from contextlib import suppress
 from dataclasses import dataclass
 from shlex import quote
 from weakref import WeakKeyDictionary
@@ -82,11 +83,10 @@ def _find(host: Host) -> Kubelet | None:
     flags = from_arguments(answer["cmdline"].split("\0")[1:])
     path = flags.get("config") if answer["cmdline"] else answer["config"]
     config: dict[str, object] = {}
-    try:
+    with suppress(LiftError):  # then its usual folder is the best guide, and a pod's container is the proof
         text = read_files(host, [path]).get(path, "") if path else ""
-        config = read if isinstance(read := read_yaml(text, f"{host.name}:{path}"), dict) else {}
-    except LiftError:  # then its usual folder is the best guide, and a pod's container is the proof
-        pass
+        if isinstance(document := read_yaml(text, f"{host.name}:{path}"), dict):
+            config = document
     folder = flags.get("pod-manifest-path") or config.get("staticPodPath") or answer["usual"].split("\n")[0]
     endpoint = flags.get("container-runtime-endpoint") or config.get("containerRuntimeEndpoint")
     usual = "" if answer["docker"] else "/run/containerd/containerd.sock"

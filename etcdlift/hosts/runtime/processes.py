@@ -5,6 +5,7 @@ from shlex import quote
 
 from etcdlift.hosts import Host
 from etcdlift.hosts.files import Answer
+from etcdlift.spec.formats.spelling import split_pairs
 from etcdlift.spec.hosts import EtcdHost
 
 # Moves $pid down to etcd, since the manager's process may be a wrapper.
@@ -33,6 +34,8 @@ fi
 
 @dataclass(frozen=True)
 class Process:
+    """A running etcd. `variables` holds only those that begin with ETCD_."""
+
     pid: int
     program: str
     folder: str
@@ -45,7 +48,7 @@ def process_in(answer: Answer) -> Process | None:
     if not answer["cmdline"]:
         return None
     arguments = answer["cmdline"].removesuffix("\0").split("\0")[1:]
-    variables = dict(pair.partition("=")[::2] for pair in answer["environ"].split("\0") if pair)
+    variables = split_pairs(answer["environ"].split("\0"))
     return Process(int(answer["pid"]), answer["exe"], answer["cwd"], tuple(arguments), variables)
 
 
@@ -70,9 +73,9 @@ def files_open_elsewhere(host: Host, pid: int, data_dir: str, wal_dir: str) -> l
 while read -r fd; do
   path=$(readlink "$fd")
   case $path in
-    */db) ours={quote(data_dir)}/member/snap/db;; *.wal) ours={quote(wal_dir)}/${{path##*/}};; *) continue;;
+    */db) own={quote(data_dir)}/member/snap/db;; *.wal) own={quote(wal_dir)}/${{path##*/}};; *) continue;;
   esac
-  test "$fd" -ef "$ours" || test "$(readlink "$fd")" != "$path" || printf '%s\\0' "$path"
+  test "$fd" -ef "$own" || test "$(readlink "$fd")" != "$path" || printf '%s\\0' "$path"
 done | emit paths"""
     paths = Answer(host, script, "list the files that etcd has open")["paths"]
     return sorted(filter(None, paths.split("\0")))

@@ -23,6 +23,7 @@ done"""
 
 
 def service_on(host: Host, name: str) -> Runtime:
+    """Returns the static pod of that name, or else the service of the host's manager."""
     pod = find_pod(host, name)
     return pod if pod and _prevails(pod, (name,)) else RUNTIMES[host.spec.service_manager.kind](host, name)
 

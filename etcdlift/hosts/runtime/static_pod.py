@@ -33,34 +33,35 @@ mv -- "$new" "$live"; sync -- "$folder"; rm -f -- "$side" "$base" """
 class StaticPod(Runtime):
     manifest: str
 
-    def __init__(self, host: Host, name: str, manifest: str, pod: Pod, others: list[Pod]) -> None:
+    def __init__(
+        self, host: Host, name: str, found: kubelet.Kubelet, manifest: str, pods: Mapping[str, Pod]
+    ) -> None:
+        """`pods` are all of the host's static pods, by manifest."""
         super().__init__(host, name)
-        self.manifest, self._pod = manifest, pod
-        self._longer = tuple(f"{o.name}-" for o in others if o.name.startswith(f"{pod.name}-"))
-        self._kubelet = kubelet.kubelet_on(host)
+        self.manifest = manifest
+        self._pod = pods[manifest]
+        self._longer = tuple(f"{o.name}-" for o in pods.values() if o.name.startswith(f"{self._pod.name}-"))
+        self._kubelet = found
         self._stopped: Instance | None = None  # the container that the last `stop` ended
 
     @lazy
     def engine(self) -> Engine:
-        assert self._kubelet
         return self._kubelet.engine(self.host)
 
     def _move(self, script: str, what: str) -> str:
-        assert self._kubelet
-        return self.host.change(
-            f"set -e; {self._kubelet.script(posixpath.basename(self.manifest))}{script}", what
-        ).text
+        opening = self._kubelet.script(posixpath.basename(self.manifest))
+        return self.host.change(f"set -e; {opening}{script}", what).text
 
     def _instances(self) -> list[Instance]:
         """Returns the pod's containers, oldest first. The kubelet adds the node's name to the pod's."""
 
-        def is_ours(labels: Mapping[str, str]) -> bool:
+        def is_of_pod(labels: Mapping[str, str]) -> bool:
             name, uid = (labels.get(f"io.kubernetes.pod.{part}", "") for part in ("name", "uid"))
             is_static = uid == self._pod.uid or bool(_STATIC_UID.fullmatch(uid))
             return is_static and name.startswith(f"{self._pod.name}-") and not name.startswith(self._longer)
 
         found = self.engine.in_namespace(self._pod.namespace, self._pod.name)
-        return sorted((each for each in found if is_ours(each.labels)), key=lambda each: each.created)
+        return sorted((each for each in found if is_of_pod(each.labels)), key=lambda each: each.created)
 
     def _main(self) -> list[Instance]:
         name = self._pod.container.name
@@ -90,9 +91,8 @@ class StaticPod(Runtime):
             raise Refused(what, host=self.host.name, advice="start the kubelet")
         folder = posixpath.dirname(self.manifest)
         side = quote(f"{folder}.etcdlift")
-        script = (
-            f"test -w {quote(folder)} && {{ test -w {side} || test -w {quote(posixpath.dirname(folder))}; }}"
-        )
+        parent = quote(posixpath.dirname(folder))
+        script = f"test -w {quote(folder)} && {{ test -w {side} || test -w {parent}; }}"
         if not self.host.run(script, f"look at {folder}", check=False).ok:
             what = f"a manifest cannot be moved from {folder} to {folder}.etcdlift"
             raise Refused(what, host=self.host.name, advice="make both folders, and let them be written")
@@ -108,11 +108,13 @@ class StaticPod(Runtime):
             self._let_kubelet_tidy_up()
         before = {each.id for each in self._main()}
         self._move(_START, f"put {self.manifest} back")
-        deadline, made = time.monotonic() + _LIMIT, None
+        deadline = time.monotonic() + _LIMIT
+        made_at = None
         while True:
             now = self._main()
-            made = made or (time.monotonic() if {each.id for each in now} - before else None)
-            if any(each.pid for each in now) or (made and time.monotonic() > made + _UNDER_WAY):
+            if not made_at and {each.id for each in now} - before:
+                made_at = time.monotonic()
+            if any(each.pid for each in now) or (made_at and time.monotonic() > made_at + _UNDER_WAY):
                 return
             if time.monotonic() > deadline or not kubelet.is_running(self.host):
                 raise LiftError(
@@ -138,15 +140,15 @@ class StaticPod(Runtime):
         """Waits up to 4 s for the old pod's folder to go. The kubelet puts off an earlier start by 10 s."""
         if self._stopped:
             folder = quote(f"/var/lib/kubelet/pods/{self._stopped.labels['io.kubernetes.pod.uid']}/volumes")
-            self.host.run(
-                f"for _ in $(seq 40); do test -e {folder} || break; sleep 0.1; done", "await the kubelet"
-            )
+            script = f"for _ in $(seq 40); do test -e {folder} || break; sleep 0.1; done"
+            self.host.run(script, "await the kubelet")
 
     def _wait_for_end(self, quiet: float) -> None:
         """Waits until nothing of the pod has run for `quiet` seconds."""
         began = last_seen = time.monotonic()
         while (runs := any(each.pid for each in self._instances())) or time.monotonic() < last_seen + quiet:
-            last_seen = time.monotonic() if runs else last_seen
+            if runs:
+                last_seen = time.monotonic()
             if last_seen > began + _LIMIT:
                 raise _StillRuns(
                     f"the kubelet has not ended {self.name} within {_LIMIT} s of its manifest's removal",
@@ -182,7 +184,8 @@ def find_pod(host: Host, name: str | None) -> StaticPod | None:
     pods: dict[str, Pod] = {}
     for path, text in kubelet.manifests(host, found).items():
         try:
-            pods |= {path: pod} if (pod := read_pod(text, f"{host.name}:{path}")) else {}
+            if pod := read_pod(text, f"{host.name}:{path}"):
+                pods[path] = pod
         except BadFile:
             if posixpath.basename(path) in (name, f"{name or 'etcd'}.yaml"):
                 raise
@@ -205,4 +208,4 @@ def find_pod(host: Host, name: str | None) -> StaticPod | None:
     if len(fitting) > 1:
         what = f"several static pods fit: {', '.join(fitting)}"
         raise Refused(what, host=host.name, advice="give the file name of the right one as its service")
-    return StaticPod(host, name or pod.name, fitting[0], pod, list(pods.values()))
+    return StaticPod(host, name or pod.name, found, fitting[0], pods)

@@ -12,7 +12,7 @@ from etcdlift.hosts.files import Answer
 from etcdlift.hosts.runtime.engines import engine_for
 from etcdlift.hosts.runtime.interface import Runtime, ServiceFacts
 from etcdlift.hosts.runtime.processes import DESCEND, DESCRIBE, process_in
-from etcdlift.hosts.runtime.sources import Sources
+from etcdlift.hosts.runtime.wrappers import Sources
 from etcdlift.spec.formats.container import Container
 from etcdlift.spec.formats.shell_script import UNKNOWN
 from etcdlift.spec.formats.unit_file import parse_unit, unit_word
@@ -113,7 +113,8 @@ class Systemd(Runtime):
     def _container(self) -> Container | None:
         """The container that docker or podman runs for the unit, as far as the unit can be read."""
         try:
-            facts, sources = self._facts((self.name,), ""), Sources(self.host)
+            facts = self._facts((self.name,), "")
+            sources = Sources(self.host)
             unit = parse_unit(facts.unit_files, facts.specifiers)
             variables = dict(unit.environment)
             for file in sources.env_files(dict.fromkeys(unit.environment_files, "systemd")):

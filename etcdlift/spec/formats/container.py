@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from etcdlift.spec.formats.shell_script import UNKNOWN
+from etcdlift.spec.formats.spelling import split_pairs
 
 ENGINES = ("docker", "podman")
 _SWITCHES = re.compile(
@@ -43,7 +44,8 @@ def through_mounts(path: str, volumes: Mapping[str, str]) -> str | None:
 
 def split_image(image: str) -> tuple[str, str]:
     """Returns the repository, and the tag or else nothing."""
-    repository, _, tag = (name := image.partition("@")[0]).rpartition(":")
+    name = image.partition("@")[0]
+    repository, _, tag = name.rpartition(":")
     return (repository, tag) if repository and "/" not in tag else (name, "")
 
 
@@ -66,7 +68,8 @@ def find_run(argv: Sequence[str], variables: Mapping[str, str]) -> tuple[Contain
     while at < len(argv) - 1 and argv[at].startswith("-"):
         name, sign, value = argv[at].partition("=")
         if re.fullmatch(r"-[vepuw][^=].*", argv[at]):
-            name, value = argv[at][:2], argv[at][2:]
+            name = argv[at][:2]
+            value = argv[at][2:]
         elif not (sign or _SWITCHES.fullmatch(name)):
             at += 1
             value = argv[at]
@@ -76,7 +79,9 @@ def find_run(argv: Sequence[str], variables: Mapping[str, str]) -> tuple[Contain
     def given(*names: str) -> list[str]:
         return [value for name, value in options if name in names]
 
-    at, last, env_files = min(at, len(argv) - 1), dict(options), given("--env-file")
+    at = min(at, len(argv) - 1)
+    last = dict(options)
+    env_files = given("--env-file")
     own_variables = [file for file in env_files if re.match(rf"{UNKNOWN}<\( *(print)?env *[;)]", file)]
     pairs = (pair.partition("=") for pair in given("-e", "--env"))
     ports = [port.partition("/")[0].split(":") for port in given("-p", "--publish")]
@@ -99,10 +104,11 @@ def find_run(argv: Sequence[str], variables: Mapping[str, str]) -> tuple[Contain
 def _volumes(volumes: Sequence[str], mounts: Sequence[str]) -> dict[str, str]:
     pairs = [volume.split(":")[:2] for volume in volumes if ":" in volume]
     for mount in mounts:
-        fields = dict(part.partition("=")[::2] for part in mount.split(","))
+        fields = split_pairs(mount.split(","))
         source = fields.get("source") or fields.get("src")
         target = fields.get("target") or fields.get("destination") or fields.get("dst")
-        pairs += [[source, target]] if source and target else []
+        if source and target:
+            pairs.append([source, target])
     return {inner.rstrip("/"): outer.rstrip("/") for outer, inner in pairs}
 
 
@@ -110,5 +116,6 @@ def etcd_after(container: Container, argv: Sequence[str], at: int) -> tuple[str,
     """Returns etcd's program and where its arguments begin. `at` is the position after the image."""
     program = container.entrypoint or "etcd"
     if not container.entrypoint and at < len(argv) and not argv[at].startswith("-"):
-        program, at = argv[at], at + 1
+        program = argv[at]
+        at += 1
     return (program, at) if is_etcd(program) else None

@@ -46,6 +46,7 @@ class EnvFile:
 
 
 def parse_env(text: str, source: str, reader: Reader) -> EnvFile:
+    """Returns the assignments as `reader` takes them. Raises BadFile, naming `source`, if it would not."""
     check_size(len(text), source)
     parser = _Parser(unix_lines(text), source, reader)
     return EnvFile(tuple(parser.assignments()), tuple(parser.comments))
@@ -62,14 +63,18 @@ def quote_value(name: str, value: str, reader: Reader) -> str:
 
 class _Parser:
     def __init__(self, text: str, source: str, reader: Reader) -> None:
-        self.text, self.source, self.reader = text + "\n", source, reader
-        self.at, self.line = 0, 1
+        self.text = text + "\n"
+        self.source = source
+        self.reader = reader
+        self.at = 0
+        self.line = 1
         self.comments: list[str] = []
         self.known: dict[str, str] = {}
 
     def assignments(self) -> Iterator[Assignment]:
         while self.at < len(self.text):
-            start, rest = self.at, self._rest_of_line()
+            start = self.at
+            rest = self._rest_of_line()
             if rest.lstrip().startswith(("#", ";") if self.reader in ("systemd", "any") else "#"):
                 self.comments.append(rest.strip())
             elif rest.strip():
@@ -99,7 +104,8 @@ class _Parser:
         last_line = self.line + written.count("\n")
         if beside := self._rest_of_line().strip():
             self.comments.append(beside)
-        comments, self.comments = tuple(self.comments), []
+        comments = tuple(self.comments)
+        self.comments = []
         if computed:
             self.known.pop(head[2], None)
         else:
@@ -123,11 +129,13 @@ class _Parser:
         return value + _unescaped(bare.strip(" \t"), r"[\s\S]")
 
     def _shell_value(self, name: str) -> tuple[str, bool]:
-        value, computed = "", self.text[self.at] == "~"
+        value = ""
+        computed = self.text[self.at] == "~"
         while piece := _SHELL_PIECE.match(self.text, self.at, len(self.text) - 1):
             if piece.lastgroup in ("double", "bare"):
                 expanded, unknown = expand_shell(piece[piece.lastgroup], self.known)
-                value, computed = value + expanded, computed or unknown
+                value += expanded
+                computed = computed or unknown
             else:
                 value += piece["single"] or (piece["escaped"] or "").strip("\n")
             self.at = piece.end()
@@ -151,7 +159,8 @@ def _unescaped(text: str, escapable: str) -> str:
 
 def expand_shell(text: str, known: Mapping[str, str]) -> tuple[str, bool]:
     """Returns the text expanded as in double quotes, and whether some of it needs a running shell."""
-    unknown, size = False, 0
+    unknown = False
+    size = 0
 
     def replace(match: re.Match[str]) -> str:
         nonlocal unknown, size

@@ -117,7 +117,10 @@ def _unit_variable(word: re.Match[str]) -> Iterator[Span]:
 def _hcl(text: str) -> list[Span]:
     """Returns the spans of HCL or JSON with at least one block, and none for any other text."""
     spans: list[Span] = []
-    at, name, sections, has_block = 0, "", [""], False
+    at = 0
+    name = ""
+    sections = [""]
+    has_block = False
     while at < len(text):
         if not (token := _HCL_TOKEN.match(text, at)):
             return []
@@ -127,7 +130,7 @@ def _hcl(text: str) -> list[Span]:
             spans.append(Key(*token.span()))
         elif token["gap"]:
             for brace in re.findall("[{}]", token["gap"]):
-                sections = [*sections[-9:], name] if brace == "{" else sections[:-1] or [""]
+                sections = [*sections[-9:], name] if brace == "{" else (sections[:-1] or [""])
                 has_block = True
         elif token["value"]:
             spans.append(Value(*token.span(), name, sections[-1]))

@@ -12,7 +12,7 @@ from etcdlift.spec.formats.container import Container, is_etcd, split_image
 from etcdlift.spec.formats.shell_script import SHELLS, UNKNOWN, Line, ReadVariables, read_script, with_words
 from etcdlift.spec.formats.spelling import argument_changes, from_arguments
 from etcdlift.spec.formats.text_file import BOM
-from etcdlift.spec.formats.yaml_lists import append_item, remove_item, replace_scalar
+from etcdlift.spec.formats.yaml_edit import append_item, remove_item, replace_scalar
 from etcdlift.spec.formats.yaml_text import Node, parse_tree
 
 _PROBES = ("livenessProbe", "startupProbe", "readinessProbe")
@@ -30,27 +30,28 @@ class Pod:
     """The main container is the one that runs etcd, or else the first."""
 
     def __init__(self, text: str, source: str, root: Node) -> None:
-        self.text, self.source, self._root = text, source, root
+        self.text = text
+        self.source = source
+        self._root = root
         try:
-            metadata, spec = root.value.get("metadata") or {}, root.value["spec"]
-            self.name, self.namespace = (
-                str(metadata.get("name", "")),
-                str(metadata.get("namespace", "default")),
-            )
+            metadata = root.value.get("metadata") or {}
+            spec = root.value["spec"]
+            self.name = str(metadata.get("name", ""))
+            self.namespace = str(metadata.get("namespace", "default"))
             self.uid = metadata.get("uid")
             containers = spec["containers"]
             self._index = next((at for at, each in enumerate(containers) if _etcd_in(each)), 0)
             self._main = containers[self._index]
             self.container = _container(spec, self._main)
             self.words = _words(self._main)
-            checks = (((self._main.get(probe) or {}).get("exec") or {}).get("command") for probe in _PROBES)
-            self.probes = [list(map(str, words)) for words in checks if words]
-            # A readiness probe ends nothing.
-            self.is_ended_if_unhealthy = any(_asks_for_health(self._main.get(p) or {}) for p in _PROBES[:2])
+            probes = [self._main.get(name) or {} for name in _PROBES]
+            self.probes = [list(map(str, words)) for words in map(_command_of, probes) if words]
+            self.is_ended_if_unhealthy = any(map(_asks_for_health, probes[:2]))  # readiness ends nothing
         except (AttributeError, LookupError, TypeError):
             raise BadFile(source, None, "this pod's spec.containers is missing or malformed") from None
 
     def etcd(self, source: ReadVariables | None = None) -> EtcdCall | None:
+        """Returns how the main container runs etcd, if it does. `source` reads what its script sources."""
         return _etcd_in(self._main, source)
 
     def line_of(self, flag: str) -> int | None:
@@ -64,7 +65,8 @@ class Pod:
         self, flags: Mapping[str, str], variables: Mapping[str, str], renamed: Mapping[str, str]
     ) -> "Pod":
         """Returns the pod with these flags for etcd, and with only these of its variables."""
-        call, pod = self.etcd(), self
+        call = self.etcd()
+        pod = self
         assert call
         changed, added = argument_changes(call.arguments, flags, renamed)
         if changed or added:
@@ -77,21 +79,27 @@ class Pod:
             raise self._cannot_edit()
         return pod
 
+    def _places(self) -> list[tuple[str, int]]:
+        """Returns the list and the position of each of the main container's words."""
+        return [(name, at) for name in _LISTS for at in range(len(self._main.get(name) or ()))]
+
     def _in_lists(self, call: EtcdCall, changed: Mapping[int, str | None], added: Sequence[str]) -> "Pod":
-        places = [(name, at) for name in _LISTS for at in range(len(self._main.get(name) or ()))]
+        places = self._places()
         if not places:  # arguments would take the place of the image's own command
             raise self._cannot_edit()
-        pod, skipped = self, len(places) - len(call.arguments)
+        pod = self
+        skipped = len(places) - len(call.arguments)
         for word in added:
             pod = pod._with_item(places[-1][0], None, word)
         for position in sorted(changed, reverse=True):
-            (name, at), new = places[skipped + position], changed[position]
+            name, at = places[skipped + position]
+            new = changed[position]
             pod = pod._without_item(name, at) if new is None else pod._with_item(name, at, new)
         return pod
 
     def _in_script(self, call: EtcdCall, changed: Mapping[int, str | None], added: Sequence[str]) -> "Pod":
         assert call.line
-        name, at = [(name, at) for name in _LISTS for at in range(len(self._main.get(name) or ()))][2]
+        name, at = self._places()[2]  # after `sh -c`
         skipped = len(call.line.words) - len(call.arguments)
         moved = {skipped + position: new for position, new in changed.items()}
         return self._with_item(name, at, with_words(self._main[name][at], call.line.words, moved, added))
@@ -124,21 +132,23 @@ class Pod:
 
     def _cannot_edit(self) -> BadFile:
         advice = "write out `command` as a list of etcd and its flags, without anchors, aliases or variables"
-        return BadFile(
-            self.source, None, "etcd's container cannot be changed as it is written", advice=advice
-        )
+        cause = "etcd's container cannot be changed as it is written"
+        return BadFile(self.source, None, cause, advice=advice)
 
 
 def read_pod(text: str, source: str) -> Pod | None:
     """Returns None for a YAML or JSON document that is no pod."""
     root = parse_tree(text, source)
-    return (
-        Pod(text, source, root) if isinstance(root.value, dict) and root.value.get("kind") == "Pod" else None
-    )
+    is_pod = isinstance(root.value, dict) and root.value.get("kind") == "Pod"
+    return Pod(text, source, root) if is_pod else None
+
+
+def _command_of(probe: Mapping[str, Any]) -> Any:
+    return (probe.get("exec") or {}).get("command") or ()
 
 
 def _asks_for_health(probe: Mapping[str, Any]) -> bool:
-    asked = [(probe.get("httpGet") or {}).get("path"), *((probe.get("exec") or {}).get("command") or ())]
+    asked = [(probe.get("httpGet") or {}).get("path"), *_command_of(probe)]
     return any(re.search(r"\bhealth\b", str(word)) for word in asked)
 
 

@@ -10,13 +10,15 @@ from etcdlift.spec.formats.text_file import check_size
 UNKNOWN = "\ufffc"  # precedes what only a running shell can work out
 SHELLS = ("sh", "bash", "dash", "ash")
 _SPLIT = "\0"
-_LONGEST_VALUE, _DEEPEST = 1 << 14, 20
+_LONGEST_VALUE = 1 << 14
+_DEEPEST = 20
 _BLANKS = re.compile(r"(?:[ \t\r]|\\\r?\n)*+(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"\d*(<<<|<<-?|[<>]+&?|&>>?)(?![(<>])[ \t]*")
 _SEPARATOR = re.compile(r"&&|\|\||[\n;&|()]")
 _VARIABLE = re.compile(r"\$(?:(\w+|[@*])|\{(\w+|[@*])(\}|:?[-=]))")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
-_OPENING, _CLOSING = ("if", "for", "while", "until", "case", "{"), ("fi", "done", "esac", "}")
+_OPENING = ("if", "for", "while", "until", "case", "{")
+_CLOSING = ("fi", "done", "esac", "}")
 _KEYWORDS = (*_OPENING, *_CLOSING, "then", "elif", "else", "do", "!", "exec")
 
 ReadVariables = Callable[[str], Mapping[str, str]]  # returns those that a sourced file sets
@@ -62,7 +64,8 @@ def with_words(
     more = "".join((gap or " ") + shlex.quote(word) for word in added)
     text = text[: last.end] + more + text[last.end :]
     for at in sorted(changed, reverse=True):
-        head, new = text[: words[at].start], changed[at]
+        head = text[: words[at].start]
+        new = changed[at]
         text = (_without_gap(head) if new is None else head + shlex.quote(new)) + text[words[at].end :]
     return text
 
@@ -77,21 +80,28 @@ class _Reader:
     def __init__(
         self, text: str, variables: Mapping[str, str], arguments: Sequence[str], source: ReadVariables
     ) -> None:
-        self.text, self.at, self.source = text + "\n", 0, source
+        self.text = text + "\n"
+        self.at = 0
+        self.source = source
         self.known = dict(variables) | dict.fromkeys("@*", _SPLIT.join(arguments))
-        self.exporting, self.exports_all = set(variables), False
+        self.exporting = set(variables)
+        self.exports_all = False
         self.assigned: set[str] = set()
         self.sourced: dict[str, bool] = {}
         self.depth = 0
 
     def lines(self) -> list[Line]:
-        found, separator = [], ""
+        found = []
+        separator = ""
         while self.at < len(self.text):
             conditional = separator in ("&&", "||")
             words, separator = self._command()
             while words and words[0].value in _KEYWORDS:
                 keyword = words.pop(0).value
-                self.depth = max(0, self.depth + (keyword in _OPENING) - (keyword in _CLOSING))
+                if keyword in _OPENING:
+                    self.depth += 1
+                elif keyword in _CLOSING and self.depth:
+                    self.depth -= 1
             if line := self._carry_out(words, conditional or self.depth > 0):
                 found.append(line)
         return found
@@ -107,7 +117,8 @@ class _Reader:
         if export or not words:
             self.known |= {name: (UNKNOWN if conditional else "") + value for name, value in own.items()}
             self.assigned |= own.keys()
-            self.exporting |= own.keys() if self.exports_all else set()
+            if self.exports_all:
+                self.exporting |= own.keys()
         elif argv[0] in (".", "source") and len(argv) > 1:
             self.known |= self.source(argv[1])
             self.sourced[argv[1]] = self.exports_all
@@ -127,13 +138,15 @@ class _Reader:
         while self._take(_BLANKS) and self.at < len(self.text):
             if redirection := self._take(_REDIRECTION):
                 target = self._word(quoted=False)
-                documents += [target] if redirection[1] in ("<<", "<<-") else []
+                if redirection[1] in ("<<", "<<-"):
+                    documents.append(target)
             elif separator := self._take(_SEPARATOR):
                 for end in documents:
                     self._take(re.compile(rf"(?ms).*?(^\t*{re.escape(end)}$|\Z)"))
                 return words, separator[0]
             else:
-                start, value = self.at, self._word(quoted=False)
+                start = self.at
+                value = self._word(quoted=False)
                 self.at = max(self.at, start + 1)  # past a stray sign
                 if _ASSIGNMENT.match(self.text, start) and all(self._precedes_command(w) for w in words):
                     parts = [value.replace(_SPLIT, " ")]
@@ -153,7 +166,8 @@ class _Reader:
     def _word(self, quoted: bool, ends: str = " \t\r\n;&|()<>", depth: int = 0) -> str:
         value = ""
         while self.at < len(self.text):
-            sign, pair = self.text[self.at], self.text[self.at : self.at + 2]
+            sign = self.text[self.at]
+            pair = self.text[self.at : self.at + 2]
             if pair == "$(" or (pair == "<(" and not quoted):
                 value += UNKNOWN + self._bracketed("(", ")")
             elif sign in ends:
@@ -179,22 +193,28 @@ class _Reader:
         return value
 
     def _expanded(self, variable: re.Match[str], quoted: bool, depth: int) -> str:
-        name, operator = variable[1] or variable[2], variable[3] or "}"
+        name = variable[1] or variable[2]
+        operator = variable[3] or "}"
         value = self.known.get(name)
         if operator != "}":
             default = self._word(quoted, "}", depth + 1)
             self.at += 1
             if value is None or (not value and operator.startswith(":")):
                 value = default
-                self.known |= {name: default} if operator.endswith("=") else {}
+                if operator.endswith("="):
+                    self.known[name] = default
         if value is None or len(value) > _LONGEST_VALUE:  # values can double on each line
             return f"{UNKNOWN}${name}"
         return value if quoted else re.sub(r"\s", _SPLIT, value)
 
     def _bracketed(self, opening: str, closing: str) -> str:
-        start, depth = self.at, 0
+        start = self.at
+        depth = 0
         for at in range(start + 1, len(self.text)):
-            depth += (self.text[at] == opening) - (self.text[at] == closing)
+            if self.text[at] == opening:
+                depth += 1
+            elif self.text[at] == closing:
+                depth -= 1
             self.at = at + 1
             if not depth:
                 break

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from etcdlift.base import BadFile
 from etcdlift.spec.formats.yaml_text import Node, parse_tree
 
 _TLS_FILES = ("cert-file", "key-file", "ca-file", "trusted-ca-file", "client-cert-file", "client-key-file")
 _TLS = (*_TLS_FILES, "client-cert-auth", "auto-tls")
-_CLIENT, _PEER = "client-transport-security", "peer-transport-security"
+_CLIENT = "client-transport-security"
+_PEER = "peer-transport-security"
 _YAML_PATHS: dict[str, tuple[str, ...]] = {
     **{key: (_CLIENT, key) for key in _TLS},
     **{f"peer-{key}": (_PEER, key) for key in _TLS},
@@ -34,6 +35,17 @@ def flag_name(variable: str) -> str | None:
     return flag if flag and variable_name(flag) == variable else None
 
 
+def split_pairs(words: Iterable[str]) -> dict[str, str]:
+    """Returns the values of `name=value` words by name. A word with no = has an empty value."""
+    parts = (word.partition("=") for word in words if word)
+    return {name: value for name, _, value in parts}
+
+
+def effective_settings(variables: Mapping[str, str], flags: Mapping[str, str]) -> dict[str, str]:
+    """Returns the settings that etcd takes from both: a flag wins, and an empty value sets nothing."""
+    return from_variables(variables) | {flag: value for flag, value in flags.items() if value}
+
+
 def from_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Returns the settings by flag name, without empty variables, which etcd ignores."""
     return {flag: value for name, value in variables.items() if value and (flag := flag_name(name))}
@@ -49,7 +61,8 @@ def from_arguments(arguments: Sequence[str]) -> dict[str, str]:
             settings[flag.lower()] = value if sign else "true"
             waiting = None if sign else flag.lower()
         elif waiting:
-            settings[waiting], waiting = word, None
+            settings[waiting] = word
+            waiting = None
     settings.pop("", None)
     return settings
 
@@ -73,6 +86,7 @@ def argument_changes(
 
 
 def yaml_path(flag: str) -> tuple[str, ...]:
+    """Returns the keys that lead to the setting in a YAML config."""
     return _YAML_PATHS.get(flag, (flag,))
 
 
@@ -93,6 +107,7 @@ def yaml_nodes(text: str, source: str) -> dict[str, Node]:
 
 
 def from_yaml(text: str, source: str) -> dict[str, str]:
+    """Returns a YAML config's settings by flag name, each as the text that its flag would take."""
     settings = {flag: _as_text(node.value, node.text) for flag, node in yaml_nodes(text, source).items()}
     return {flag: value for flag, value in settings.items() if value}
 

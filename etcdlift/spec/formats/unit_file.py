@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from etcdlift.base import BadFile
 from etcdlift.spec.formats.container import Container, etcd_after, find_run, is_etcd
 from etcdlift.spec.formats.env_file import PLAIN, expand_shell
+from etcdlift.spec.formats.spelling import split_pairs
 from etcdlift.spec.formats.text_file import unix_lines
 
 DROP_IN_COMMENT = "# Written by etcdlift, in place of settings that this etcd release does not take."
@@ -47,14 +48,15 @@ def parse_unit(files: Mapping[str, str], specifiers: Mapping[str, str]) -> Unit:
         for line, key, written in _service_lines(text):
             value = re.sub("%(.)", lambda m: {"%": "%", **specifiers}.get(m[1], m[0]), written)
             if key == "Environment":
-                pairs = dict(word.partition("=")[::2] for word in _split(value, path, line))
+                pairs = split_pairs(_split(value, path, line))
                 unit.environment = unit.environment | pairs if value else {}
                 unit.environment_sources |= dict.fromkeys(pairs, path)
             elif key == "EnvironmentFile":
                 unit.environment_files = [*unit.environment_files, value.removeprefix("-")] if value else []
             elif key == "ExecStart":
                 command = value.lstrip("-+!")
-                unit.words, unit.words_source = _split(command, path, line), path
+                unit.words = _split(command, path, line)
+                unit.words_source = path
                 unit.privileges = value.removesuffix(command)
             elif key == "WorkingDirectory":
                 unit.working_directory = value.removeprefix("-") or "/"
@@ -64,14 +66,16 @@ def parse_unit(files: Mapping[str, str], specifiers: Mapping[str, str]) -> Unit:
 
 
 def _service_lines(text: str) -> Iterator[tuple[int, str, str]]:
-    section, pending = "", ""
+    section = ""
+    pending = ""
     for number, line in enumerate(unix_lines(text).split("\n"), 1):
         if line.lstrip().startswith(("#", ";")):
             continue
         if line.endswith("\\"):
             pending += line[:-1] + " "
             continue
-        line, pending = (pending + line).strip(), ""
+        line = (pending + line).strip()
+        pending = ""
         if line.startswith("["):
             section = line
         elif section == "[Service]" and "=" in line:
@@ -101,10 +105,9 @@ def find_command(words: Sequence[str], variables: Mapping[str, str]) -> Command 
     """Returns the etcd command in ExecStart's words, or None if it is hidden, as in a script."""
     pairs = [(at, word) for at, raw in enumerate(words) for word in _expanded(raw, variables)]
     argv = [word for _, word in pairs]
-    names = [posixpath.basename(word) for word in argv]
     if not argv:
         return None
-    if names[0] in ("sh", "bash", "dash"):
+    if posixpath.basename(argv[0]) in ("sh", "bash", "dash"):
         return _in_shell(argv[2], variables) if argv[1:2] == ["-c"] and len(argv) == 3 else None
     container = None
     if run := find_run(argv, variables):
@@ -114,13 +117,15 @@ def find_command(words: Sequence[str], variables: Mapping[str, str]) -> Command 
         program, end = found
     else:
         end = next((at + 1 for at, word in enumerate(argv) if is_etcd(word) and word.startswith("/")), 0)
-        if not (end := end or is_etcd(argv[0])):
+        if not (end or is_etcd(argv[0])):
             return None
+        end = end or 1
         program = argv[end - 1]
     return Command(program, tuple(words[: pairs[end - 1][0] + 1]), tuple(argv[end:]), container)
 
 
 def expanded_words(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """Returns ExecStart's words with $NAME and ${NAME} filled in, as systemd does it."""
     return [word for raw in words for word in _expanded(raw, variables)]
 
 

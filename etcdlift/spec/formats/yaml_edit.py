@@ -1,4 +1,7 @@
-"""Edits to a YAML file that leave every other line as it was, byte for byte."""
+"""Edits to a YAML file that leave every other line as it was, byte for byte.
+
+An edit by key path checks its own result. After one that takes a node, the caller must read the text again.
+"""
 
 import json
 import re
@@ -14,6 +17,7 @@ KeyPath = tuple[str, ...]
 _PLAIN = re.compile(r"[A-Za-z/][A-Za-z0-9_./,:=+@-]*(?<!:)")
 # Not text to Go's readers, which follow YAML 1.1.
 _RESERVED_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+_PLAIN_ITEM = re.compile(r"(--)?[A-Za-z0-9/][\w./,:=+@\[\]-]*(?<!:)", re.ASCII)
 _COLON = re.compile(r"[ \t]*:")
 
 
@@ -40,12 +44,48 @@ def remove_key(text: str, source: str, path: KeyPath) -> str:
     return document.remove(path) if document.has(path) else text
 
 
+def replace_scalar(text: str, node: Node, value: str) -> str:
+    """Gives a scalar another value, in the same style."""
+    if node.style == "|":
+        header, *lines = text[node.start : node.end].splitlines(keepends=True)
+        pad = next(re.findall("^ *", line)[0] for line in lines if line.strip())
+        ended = value.replace("\n", _newline(text)).splitlines(keepends=True)
+        body = "".join(pad + line if line.strip() else line for line in ended).rstrip()
+        return text[: node.start] + header + body + text[len(text[: node.end].rstrip()) :]
+    in_flow = text[node.end :].lstrip(" \t\r\n")[:1] in (",", "]", "}")
+    end = len(text[: node.end].rstrip())
+    return text[: node.start] + _scalar(value, node.style, in_flow) + text[end:]
+
+
+def append_item(text: str, parent: Node, value: str) -> str:
+    """Adds a value after the last item, in that item's style."""
+    last = parent.items[-1]
+    lead = text[_line_start(text, last.start) : last.start]
+    written = _scalar(value, last.style, parent.style == "flow")
+    if parent.style == "flow":
+        gap = " " if lead.strip() else _newline(text) + lead
+        return f"{text[: last.end]},{gap}{written}{text[last.end :]}"
+    end = _line_end(text, last.end)
+    return text[:end] + _newline(text) + lead + written + text[end:]
+
+
+def remove_item(text: str, parent: Node, at: int) -> str:
+    items = parent.items
+    item = items[at]
+    if parent.style != "flow":
+        start = _line_start(text, item.start)
+        end = _line_end(text, item.end)
+        return text[:start] + text[end:].removeprefix(_newline(text))
+    if at:
+        return text[: items[at - 1].end] + text[item.end :]
+    return text[: item.start] + text[items[1].start if items[1:] else item.end :]
+
+
 class _Document:
     def __init__(self, text: str, source: str) -> None:
         self.source = source
         self.bom = BOM if text.startswith(BOM) else ""
         self.text = text.removeprefix(BOM)
-        self.newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
         self.root = parse_tree(text, source, last_wins=True)
 
     def lookup(self, path: KeyPath) -> Any:
@@ -67,12 +107,12 @@ class _Document:
     def set(self, path: KeyPath, value: object) -> str:
         expected = _changed(self.root.value, path[:-1], lambda parent: parent | {path[-1]: value})
         nodes = self._walk(path)
-        depth, node = len(nodes) - 1, nodes[-1]
+        depth = len(nodes) - 1
         wanted = expected
         for name in path[:depth]:
             wanted = wanted[name]
-        if depth < len(path) and node.kind == "map":
-            text = self._add(node, path[depth], wanted[path[depth]])
+        if depth < len(path) and nodes[-1].kind == "map":
+            text = self._add(nodes[-1], path[depth], wanted[path[depth]])
         elif depth:
             text = self._replace(nodes[-2], path[depth - 1], wanted)
         else:
@@ -95,7 +135,8 @@ class _Document:
         if parent.style == "flow":
             text = self._splice(parent.start, parent.end, _inline(rest, "flow"))
             return self._checked(text, _changed(self.root.value, path[:-1], lambda _: rest), path)
-        start, end = key.start - self._column(key), self._next_line(value.end)
+        start = key.start - self._column(key)
+        end = self._next_line(value.end)
         _, sign, comment = self.text[value.end : end].partition("#")
         text = self._splice(start, end, " " * self._column(key) + sign + comment if sign else "")
         return self._checked(text, _changed(self.root.value, path[:-1], lambda _: rest or None), path)
@@ -143,7 +184,7 @@ class _Document:
         return self._joined(head, lines, self.text[stop:])
 
     def _column(self, node: Node) -> int:
-        return node.start - max(self.text.rfind(end, 0, node.start) for end in "\r\n") - 1
+        return node.start - _line_start(self.text, node.start)
 
     def _next_line(self, offset: int) -> int:
         if self.text[offset - 1] in "\r\n":  # a block scalar ends after its line break
@@ -158,9 +199,10 @@ class _Document:
         return self._joined(self.text[:offset], lines, self.text[offset:])
 
     def _joined(self, head: str, lines: list[str], tail: str) -> str:
+        newline = _newline(self.text)
         if lines and head and head[-1] not in "\r\n":
-            head += self.newline
-        return head + "".join(line + self.newline for line in lines) + tail
+            head += newline
+        return head + "".join(line + newline for line in lines) + tail
 
     def _checked(self, text: str, expected: object, path: KeyPath) -> str:
         """Returns the edited text if it parses to `expected`. Raises BadFile if not."""
@@ -213,3 +255,22 @@ def _block(value: Any, indent: int) -> list[str]:
         else:
             lines.append(f"{pad}{_inline(name)}: {_inline(inner)}")
     return lines
+
+
+def _scalar(value: str, style: str | None, in_flow: bool) -> str:
+    if style == "'" and "\n" not in value:
+        return "'" + value.replace("'", "''") + "'"
+    is_plain = not style and _PLAIN_ITEM.fullmatch(value) and not (in_flow and re.search(r"[,:\[\]]", value))
+    return value if is_plain else json.dumps(value, ensure_ascii=False)
+
+
+def _newline(text: str) -> str:
+    return next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
+
+
+def _line_start(text: str, at: int) -> int:
+    return max(text.rfind(end, 0, at) for end in "\r\n") + 1
+
+
+def _line_end(text: str, at: int) -> int:
+    return at + len(re.split("[\r\n]", text[at:], maxsplit=1)[0])

@@ -50,7 +50,8 @@ def limited_events(text: str, source: str) -> Iterator[Any]:
                     raise BadFile(source, line, "this alias names no complete anchor above it")
             elif event.anchor:
                 anchors[event.anchor] = size
-            nodes, characters = nodes + size.nodes, characters + size.characters
+            nodes += size.nodes
+            characters += size.characters
             if cause := _excess(len(parents) + size.height - 1, nodes, characters):
                 raise BadFile(source, line, cause)
             parents.append(size)
@@ -60,7 +61,8 @@ def limited_events(text: str, source: str) -> Iterator[Any]:
 
 
 def _end(parents: list[_Size]) -> None:
-    size, parent = parents.pop(), parents[-1]
+    size = parents.pop()
+    parent = parents[-1]
     size.complete = True
     parent.nodes += size.nodes
     parent.characters += size.characters

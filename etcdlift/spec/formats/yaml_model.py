@@ -41,6 +41,7 @@ def _scalar(text: str) -> object:
 
 
 def read_tree(path: Path) -> Node:
+    """Reads a local YAML file for `validate_tree`. Its numbers keep the text that was typed."""
     return parse_tree(read_text(path), str(path), _scalar)
 
 

@@ -16,6 +16,7 @@ from etcdlift.spec.formats.yaml_limits import PARSER_ERRORS, limited_events
 
 NAME = r"[\w./-]++"  # a key that looks like one, and so may be quoted in a message or a diff
 _QUOTED_TEXT = re.compile(r"""(?:, but found|(?<=character)|(?<=handle)) (?:'(?!<\w)[^']*'|"[^"]*")""")
+_YAML_START = re.compile(r"""(?:\s|[#;].*+)*+(?:---|%YAML|\{|["']?[\w.-]+["']? *:(\s|$))""")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
 
@@ -35,12 +36,14 @@ class Node:
 
     def entries(self) -> dict[str, tuple[int, "Node"]]:
         """Returns a mapping's values with their lines, by key, also those that an alias or a merge brings."""
-        return {
-            name: (self.pairs[name][0].line, self.pairs[name][1])
-            if name in self.pairs
-            else (self.line, Node("alias", self.line, self.start, self.end, value))
-            for name, value in (self.value or {}).items()
-        }
+        found = {}
+        for name, value in (self.value or {}).items():
+            if name in self.pairs:
+                key, node = self.pairs[name]
+                found[name] = (key.line, node)
+            else:
+                found[name] = (self.line, Node("alias", self.line, self.start, self.end, value))
+        return found
 
 
 def key_name(key: str) -> str:
@@ -50,9 +53,7 @@ def key_name(key: str) -> str:
 
 def looks_like_yaml(text: str) -> bool:
     """Returns whether the text begins as YAML does. Inventories and etcd configs need have no suffix."""
-    return bool(
-        re.match(r"""(?:\s|[#;].*+)*+(?:---|%YAML|\{|["']?[\w.-]+["']? *:(\s|$))""", unix_lines(text))
-    )
+    return bool(_YAML_START.match(unix_lines(text)))
 
 
 def resolve(text: str) -> object:
@@ -132,14 +133,17 @@ class _Builder:
         node = Node("scalar", event.start_mark.line + 1, event.start_mark.index, event.end_mark.index)
         if isinstance(event, events.AliasEvent):
             target = self._anchors[event.anchor]
-            node.kind, node.value, node.text = "alias", target.value, target.text
+            node.kind = "alias"
+            node.value = target.value
+            node.text = target.text
             return node
         if event.anchor:
             self._anchors[event.anchor] = node
         if event.tag and event.tag not in _TAGS:
             raise BadFile(self._source, node.line, "YAML tags (words that start with !) are not supported")
         if isinstance(event, events.ScalarEvent):
-            node.text, node.style = event.value, event.style or None
+            node.text = event.value
+            node.style = event.style or None
             is_text = event.tag.endswith(":str") if event.tag else node.style
             node.value = node.text if is_text else self._scalar(node.text)
         else:
@@ -152,9 +156,12 @@ class _Builder:
             children.append(self._node(event))
         node.style = "flow" if opening.flow_style else None
         if isinstance(opening, events.SequenceStartEvent):
-            node.kind, node.items, node.value = "list", children, [child.value for child in children]
+            node.kind = "list"
+            node.items = children
+            node.value = [child.value for child in children]
         else:
-            node.kind, node.value = "map", {}
+            node.kind = "map"
+            node.value = {}
             for key, value in zip(children[::2], children[1::2], strict=True):
                 self._add_pair(node, key, value)
         node.end = event.end_mark.index if opening.flow_style else children[-1].end
@@ -171,7 +178,9 @@ class _Builder:
             raise BadFile(self._source, key.line, f"the key{name} is also on line {first}: keep one")
         if value.kind == "scalar" and value.start == value.end:
             # The parser puts an empty value at the next token, which may be lines away.
-            value.line, value.start, value.end = key.line, key.end, key.end
+            value.line = key.line
+            value.start = key.end
+            value.end = key.end
         node.pairs[key.text] = (key, value)
         if key.text != "<<" or key.style:
             node.value[key.text] = value.value
