@@ -32,10 +32,10 @@ def choose(
         # A renewal of expired certificates begins a journal before etcd can be asked for its id.
         if not journal.cluster_ids and journal.runs and journal.runs[0].policy.tolerates_closed_api:
             journal.cluster_ids = sorted(live_ids)
-    ours = [(w, j) for w, j in intact.items() if not live_ids or set(live_ids) & set(j.cluster_ids)]
+    matching = {w: j for w, j in intact.items() if not live_ids or set(live_ids) & set(j.cluster_ids)}
     # A journal that `backup` made holds only an identity, and etcd may have been set up anew since.
     with_history = {where: j for where, j in intact.items() if j.runs or not j.identity}
-    if not ours and with_history:
+    if not matching and with_history:
         where, other = next(iter(with_history.items()))
         raise Refused(
             f"the journal {where} belongs to cluster {', '.join(other.cluster_ids) or 'unknown'}, "
@@ -44,15 +44,15 @@ def choose(
             f"rename each {_NAME} of it",
         )
     damaged = [where for where in copies if where not in intact]
-    if damaged and not ours:
+    if damaged and not matching:
         raise Refused(
             f"every copy of the journal is damaged: {', '.join(damaged)}",
             advice=f"bring back an intact {_NAME} from a machine that ran etcdlift on this cluster",
         )
-    if not ours:
+    if not matching:
         return None, list(intact)
-    votes = Counter(j.id for where, j in ours if where in on_hosts) or Counter(j.id for _, j in ours)
-    journal_id = votes.most_common(1)[0][0]
+    voters = [j for where, j in matching.items() if where in on_hosts] or list(matching.values())
+    journal_id = Counter(j.id for j in voters).most_common(1)[0][0]
     newest = max((j for j in intact.values() if j.id == journal_id), key=lambda j: (j.sequence, j.saved))
     return newest, damaged + [where for where, j in intact.items() if j.id != journal_id]
 
@@ -77,8 +77,10 @@ def drop_identity_if_moved(journal: Journal, fingerprints: Collection[str]) -> N
 
 
 class JournalCopies:
+    """Loads and saves the journal, on a majority of the etcd hosts and on the control machine."""
+
     def __init__(self, hosts: Sequence[Host], local_dir: Path) -> None:
-        self.distrusted: list[str] = []
+        self.distrusted: list[str] = []  # the places whose copies the next save sets aside
         # Whether nothing ties the journal to these hosts: only this machine has it, and it names no hosts.
         self.unconfirmed = False
         self._hosts = hosts
@@ -123,14 +125,16 @@ class JournalCopies:
 
     def save(self, journal: Journal) -> None:
         journal.identity = journal.identity or secrets.token_hex(8)
-        journal.hosts, self.unconfirmed = self.fingerprints, False
+        self.unconfirmed = False
+        journal.hosts = self.fingerprints
         journal.members = [host.name for host in self._hosts]
         journal.sequence += 1
         journal.saved = time.time()
         content = journal.to_bytes()
         # A host that is down would cost its connection timeout at every change.
         hosts = [host for host in self._hosts if self._failed_at.get(host, 0) < time.time() - 60]
-        hosts = hosts if len(hosts) >= self._majority else list(self._hosts)
+        if len(hosts) < self._majority:
+            hosts = list(self._hosts)
         results = attempt_each(lambda host: self._write(host, content), hosts)
         self._failed_at |= {host: time.time() for host, error in zip(hosts, results, strict=True) if error}
         self._require_majority("write", results)
@@ -164,7 +168,8 @@ class JournalCopies:
 
     def _write_local(self, content: bytes, identity: str) -> None:
         """Clusters with one name share this folder, and the first of them keeps the usual file."""
-        folder, target = self._local.parent, self._local
+        target = self._local
+        folder = target.parent
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         own = folder / f"journal-{identity}.json"
         if own.exists() or (target.exists() and of_other_hosts(target.read_bytes(), self.fingerprints)):

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from etcdlift.base import Refused
 
 M = TypeVar("M", bound=BaseModel)
+Body = dict[str, Any]  # a document as JSON
+Migrate = Callable[[Body, int], Body]  # given a body and its format number, returns it in the newest format
 FORMAT = 1
 
 
@@ -21,8 +24,10 @@ def encode(document: BaseModel, number: int = FORMAT) -> bytes:
     return json.dumps({"format": number, "sha256": _checksum(body), "body": body}).encode() + b"\n"
 
 
-def decode(model: type[M], content: bytes, where: str, newest: int = FORMAT) -> M:
-    """Returns the document, which may have any format up to `newest`."""
+def decode(
+    model: type[M], content: bytes, where: str, newest: int = FORMAT, migrate: Migrate | None = None
+) -> M:
+    """Returns the document, which may have any format up to `newest`. An older one goes through `migrate`."""
     try:
         envelope = json.loads(content)
         if envelope["format"] > newest:
@@ -32,8 +37,10 @@ def decode(model: type[M], content: bytes, where: str, newest: int = FORMAT) -> 
             )
         if envelope["format"] < FORMAT or envelope["sha256"] != _checksum(envelope["body"]):
             raise Damaged(where)
+        if migrate and envelope["format"] < newest:
+            return model.model_validate(migrate(envelope["body"], envelope["format"]))
         return model.model_validate(envelope["body"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Damaged(where) from None
 
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
 from etcdlift.cluster.state.envelope import decode, encode
+from etcdlift.cluster.state.older_formats import migrate_journal, migrate_wave
 from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.etcd.access import Access
-from etcdlift.names import covers
 from etcdlift.path_set import EVERYTHING, Entry, PathSet
 
 FORMAT = 2
@@ -50,14 +50,15 @@ class JournalEntry(BaseModel, extra="allow", populate_by_name=True):
         self.kind = self.kind or self.KIND
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.kind, self.key, self.host and f"on {self.host}")))
+        name = f"{self.kind} {self.key}".strip()
+        return f"{name} on {self.host}" if self.host else name
 
     @property
     def changes_cluster(self) -> bool:
         return self.kind != "backup"
 
     def complete_from(self, repeat: Self) -> None:
-        """Takes from a repeat of this change the fields, and entries of fields, that this one lacks."""
+        """Adds what a later attempt at this change has recorded. Values from the first attempt win."""
         for name in repeat.model_fields_set - JournalEntry.model_fields.keys():
             new = getattr(repeat, name)
             setattr(self, name, _merged(new, getattr(self, name)) if name in self.model_fields_set else new)
@@ -130,6 +131,7 @@ class RunRecord(BaseModel):
 
     @property
     def standing(self) -> list[JournalEntry]:
+        """The changes that have not been undone."""
         return [change for change in self.changes if change.state != "undone"]
 
     @property
@@ -165,6 +167,7 @@ class RunRecord(BaseModel):
         return [change for change in self.standing if isinstance(change, kind)]
 
     def find(self, kind: type[E], host: str | None = None, key: str = "") -> E | None:
+        """Returns the change of that class, host and key, unless there is none or it was undone."""
         return next((c for c in self.all_of(kind) if (c.host, c.key) == (host, key)), None)
 
 
@@ -205,13 +208,7 @@ class Migration(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, stored: Any) -> Any:
-        """Adds `on_v2` to a wave from a journal or a backup of format 1, which may have only `left`."""
-        if not isinstance(stored, dict) or stored.get("on_v2") is not None:
-            return stored
-        left = stored.get("left", [])
-        roots = [root for root in stored.get("roots", []) if root != "/"]
-        moved = [(root, False) for root in roots if any(covers(prefix, root) for prefix in left)]
-        return stored | {"on_v2": [*moved, *((prefix, True) for prefix in left)]}
+        return migrate_wave(stored) if isinstance(stored, dict) else stored
 
     @property
     def waves(self) -> "list[Migration]":
@@ -244,7 +241,8 @@ class Migration(BaseModel):
     def divide(self, left: PathSet, skipped: PathSet) -> None:
         """Records which of the offered paths stay on v2, and which get no copy."""
         remaining = self.offered & left
-        self.on_v2, self.left = remaining.entries, remaining.prefixes
+        self.on_v2 = remaining.entries
+        self.left = remaining.prefixes
         self.skipped = (self.offered & skipped).entries
 
 
@@ -257,6 +255,8 @@ class OwnLeases(BaseModel):
 
 
 class Journal(BaseModel):
+    """One cluster's identity, its waves and its recent runs."""
+
     id: str = Field(default_factory=new_id)
     sequence: int = 0
     saved: float = 0
@@ -276,7 +276,7 @@ class Journal(BaseModel):
     @classmethod
     def from_bytes(cls, content: bytes, where: str) -> Self:
         """Reads a journal of any format. Raises Damaged if it is cut short or altered."""
-        return decode(cls, content, where, FORMAT)
+        return decode(cls, content, where, FORMAT, migrate_journal)
 
     @property
     def cut_over(self) -> bool:
@@ -300,7 +300,8 @@ class Journal(BaseModel):
         cut_overs = [job for job in jobs if any(change.kind == "cut-over" for change in job.standing)]
         since_open = dropwhile(lambda other: other not in self.open_runs, others)
         kept = [*others[-_RUNS_KEPT:], *self.open_runs, *jobs[-1:], *(r for r in since_open if r in jobs)]
-        kept += cut_overs[-len(self.moved_waves) :] if self.moved_waves else []
+        if self.moved_waves:
+            kept += cut_overs[-len(self.moved_waves) :]
         self.runs = [other for other in others if other in kept] + [record]
 
     def run_of(self, change: JournalEntry) -> RunRecord:

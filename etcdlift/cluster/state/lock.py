@@ -87,6 +87,7 @@ class Locked(Refused):
 
 
 def live_holder(host: Host) -> Holder | None:
+    """Returns the run that holds the lock on this host, unless it has died or its lock has lapsed."""
     return _look(host)[0]
 
 
@@ -111,7 +112,7 @@ class ClusterLock:
         self._hosts = sorted(hosts, key=lambda host: host.name)
         self._majority = len(hosts) // 2 + 1
         self._holder = holder
-        self._is_ours = f"grep -qsF {holder.token} lock"
+        self._names_this_run = f"grep -qsF {holder.token} lock"
         self._confirmed: dict[Host, float] = {}  # when each host last named this run
         self._lost: set[Host] = set()
         self._released = threading.Event()
@@ -138,7 +139,7 @@ class ClusterLock:
             threading.Thread(target=self._keep_renewing, args=[host], daemon=True).start()
 
     def check(self) -> None:
-        """Raises unless the lock is certain to be ours for a while yet."""
+        """Raises unless the lock is certain to be this run's for a while yet."""
         if not self._recently_renewed():
             attempt_each(self._renew, [host for host in self._hosts if host in self._confirmed])
         outvoted = len(self._hosts) - len(self._lost) < self._majority
@@ -154,7 +155,7 @@ class ClusterLock:
     def fence(self, host: Host, script: str) -> str:
         """Returns the script, wrapped so that it runs only while the host's lock file names this run."""
         self.check()
-        if host not in self._confirmed:  # not an etcd host, or it was down; the majority gives us the right
+        if host not in self._confirmed:  # not an etcd host, or it was down; holding a majority is enough
             self._take(host, "true")
         folder = quote(host.spec.state_dir)
         guarded = f"grep -qsF {self._holder.token} {folder}/lock || exit {FENCED_OUT}\n{script}"
@@ -164,7 +165,8 @@ class ClusterLock:
         self._released.set()
 
         def remove(host: Host) -> None:
-            script = f"cd {quote(host.spec.state_dir)} && flock -s guard sh -c '{self._is_ours} && rm lock'"
+            folder = quote(host.spec.state_dir)
+            script = f"cd {folder} && flock -s guard sh -c '{self._names_this_run} && rm lock'"
             host.run(script, "release the lock", check=False, timeout=10)
 
         attempt_each(remove, list(self._confirmed))
@@ -182,7 +184,8 @@ class ClusterLock:
         raise Transient("the lock keeps changing hands", host=host.name)
 
     def _take(self, host: Host, condition: str) -> bool:
-        folder, began = quote(host.spec.state_dir), time.time()
+        began = time.time()
+        folder = quote(host.spec.state_dir)
         write = f"{{ {condition}; }} || exit {_TAKEN}; umask 077; cat > lock.new && mv lock.new lock"
         script = (
             f"mkdir -p -m 700 {folder} && cd {folder} || exit 1; {{ {condition}; }} || exit {_TAKEN}; "
@@ -220,7 +223,7 @@ class ClusterLock:
 
     def _renew(self, host: Host) -> None:
         began = time.time()
-        renew = f"{self._is_ours} || exit {_TAKEN}; touch -c lock"
+        renew = f"{self._names_this_run} || exit {_TAKEN}; touch -c lock"
         script = f"cd {quote(host.spec.state_dir)} && exec flock -s guard sh -c {quote(renew)}"
         result = host.run(script, "renew the lock", check=False, timeout=30)
         if result.ok:
