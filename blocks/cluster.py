@@ -58,7 +58,8 @@ class EtcdCluster(Block, ClusterSpec):
 
     @classmethod
     def _from_block_document(cls, block_document: BlockDocument) -> Self:
-        schema, data = block_document.block_schema, block_document.data
+        schema = block_document.block_schema
+        data = block_document.data
         is_from_this_form = schema and "definitions" not in schema.fields and "overrides" in data
         if is_from_this_form and (lost := [name for name in form.SECTIONS if name not in data]):
             raise Refused(
@@ -89,6 +90,7 @@ def _shared_fields(spec: ClusterSpec) -> dict[str, Any]:
 
 
 def resolve_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
+    """Loads a cluster from a file or a block, with the secrets in the blocks that it refers to."""
     spec = load_cluster_block(cluster) if is_block_name(cluster) else load_cluster(Path(cluster))
     credentials = Credentials()
     credentials.ssh_by_block = {name: _load(SshCredentials, name) for name in sorted(ssh_blocks(spec))}
@@ -96,7 +98,8 @@ def resolve_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
         credentials.etcd = _load(EtcdCredentials, spec.etcd.credentials)
     if spec.backup.store:
         store = _load(BackupStore, spec.backup.store)
-        credentials.backup_url, credentials.backup_options = store.url, store.options.get_secret_value()
+        credentials.backup_url = store.url
+        credentials.backup_options = store.options.get_secret_value()
         credentials.backup_identity = store.identity
     return spec, credentials
 

@@ -25,11 +25,11 @@ class SshCredentials(Block, SshSecrets):
         if not match:
             return key
         first, middle, last = match.groups()
-        headers = re.match(r"\s*(Proc-Type: \S+)\s+(DEK-Info: \S+)", middle)
-        body = middle[headers.end() :] if headers else middle
-        return SecretStr(
-            "\n".join([first, *([*headers.groups(), ""] if headers else []), *body.split(), last, ""])
-        )
+        lines = [first]
+        if headers := re.match(r"\s*(Proc-Type: \S+)\s+(DEK-Info: \S+)", middle):
+            lines += [*headers.groups(), ""]
+            middle = middle[headers.end() :]
+        return SecretStr("\n".join([*lines, *middle.split(), last, ""]))
 
 
 class EtcdCredentials(Block, EtcdSecrets):

@@ -42,7 +42,7 @@ def flattened(schema: dict[str, Any]) -> dict[str, Any]:
         if name in _SECTIONS:
             title, example = _SECTIONS[name]
             own = ClusterSpec.model_fields[name].description
-            about = f"{own}{_SERVED * (name == 'schedules')} For example: {example}"
+            about = f"{own}{_SERVED if name == 'schedules' else ''} For example: {example}"
             place = field["position"]
             field = {"title": title, "description": about, "default": empty(name), "position": place}
         schema["properties"][name] = {k: v for k, v in field.items() if k != "anyOf"} | _OTHERS.get(name, {})

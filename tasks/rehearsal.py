@@ -26,6 +26,7 @@ class CopyOperator(Operator):
     def __init__(self, job: Job, copy: PrivateCopy) -> None:
         self.copy = copy
         self.plan: Outcome | None = None
+        self.job: Job[Result] | None = None  # of the flow that runs on the copy
         self._job = job
 
     def begin(self, title: str) -> None:
@@ -76,7 +77,7 @@ def find_programs(job: Job, result: Rehearsal, backup: Fetched, to: str | None, 
 def load_copy(job: Job, copy: PrivateCopy) -> None:
     """Restores the backup on every member of the copy, and compares them with its manifest."""
     copy.load(CopyOperator(job, copy))
-    job.note(f"{counted(len(copy.hosts), 'member')} of etcd {copy.release}")
+    job.note(f"{counted(len(copy.hosts), 'member')} of etcd {copy.programs.used}")
 
 
 @step("Compare the copy with how it began")

@@ -56,13 +56,13 @@ def later_minors(version: str) -> list[str]:
 
 
 def release_in(folder: Path) -> Release:
+    """Runs the folder's etcd to ask for its version. Raises Refused if it does not run here."""
+    advice = "give --etcd a folder with an etcd that runs on this machine, or a version"
     try:
         printed = subprocess.run([folder / "etcd", "--version"], capture_output=True, env={}, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
-        advice = "give --etcd a folder with an etcd that runs on this machine, or a version"
         raise Refused(f"{folder / 'etcd'} does not run: {error}", advice=advice) from None
     if not (found := re.search(rb"etcd Version: (\S+)", printed.stdout)):
-        advice = "give --etcd a folder with an etcd that runs on this machine, or a version"
         raise Refused(f"{folder / 'etcd'} does not print an etcd version", advice=advice)
     return Release.parse(found[1].decode())
 

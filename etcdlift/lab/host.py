@@ -21,8 +21,10 @@ Role = Literal["member", "spare", "embedded", "external"]  # external: where an 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class LabHost:
+    """A folder that stands for a host's /, with three ports in a row: SSH, client and peer."""
+
     name: str
     root: Path
     role: Role
@@ -30,62 +32,23 @@ class LabHost:
     ssh_port: int
     master_services: tuple[str, ...] = ()  # in starting order; the first one writes
 
-    @property
-    def client_port(self) -> int:
-        return self.ssh_port + 1
-
-    @property
-    def peer_port(self) -> int:
-        return self.ssh_port + 2
-
-    @property
-    def client_url(self) -> str:
-        return f"{self.scheme}://{ADDRESS}:{self.client_port}"
-
-    @property
-    def peer_url(self) -> str:
-        return f"{self.scheme}://{ADDRESS}:{self.peer_port}"
-
-    @property
-    def binary(self) -> Path:
-        return self.root / "bin/etcd"
-
-    @property
-    def supervisorctl(self) -> Path:
-        return self.root / "bin/supervisorctl"
-
-    @property
-    def etcd_config(self) -> Path:
-        return self.root / "etc/etcd/etcd.conf"
-
-    @property
-    def data_dir(self) -> Path:
-        return self.root / "var/lib" / ("origin/openshift.local.etcd" if self.role == "embedded" else "etcd")
-
-    @property
-    def state_dir(self) -> Path:
-        return self.root / "var/lib/etcdlift"
-
-    @property
-    def master_config(self) -> Path:
-        return self.root / "etc/origin/master/master-config.yaml"
-
-    @property
-    def node_config(self) -> Path:
-        return self.root / "etc/origin/node/node-config.yaml"
-
-    @property
-    def sysconfig_dir(self) -> Path:
-        return self.root / "etc/sysconfig"
-
-    @property
-    def write_log(self) -> Path:
-        """Where the stand-in master logs each write that etcd acknowledged."""
-        return self.root / "var/log/acknowledged.jsonl"
-
-    @property
-    def etcd_service(self) -> str:
-        return self.master_services[0] if self.role == "embedded" else "etcd"
+    def __post_init__(self) -> None:
+        embedded = self.role == "embedded"
+        self.client_port = self.ssh_port + 1
+        self.peer_port = self.ssh_port + 2
+        self.client_url = f"{self.scheme}://{ADDRESS}:{self.client_port}"
+        self.peer_url = f"{self.scheme}://{ADDRESS}:{self.peer_port}"
+        self.etcd_service = self.master_services[0] if embedded else "etcd"
+        self.binary = self.root / "bin/etcd"
+        self.supervisorctl = self.root / "bin/supervisorctl"
+        self.etcd_config = self.root / "etc/etcd/etcd.conf"
+        self.data_dir = self.root / "var/lib" / ("origin/openshift.local.etcd" if embedded else "etcd")
+        self.state_dir = self.root / "var/lib/etcdlift"
+        self.master_config = self.root / "etc/origin/master/master-config.yaml"
+        self.node_config = self.root / "etc/origin/node/node-config.yaml"
+        self.sysconfig_dir = self.root / "etc/sysconfig"
+        self.write_log = self.root / "var/log/acknowledged.jsonl"  # the stand-in master's acknowledged writes
+        self._pid_file = self.root / "run/init.pid"
 
     def launcher(self, service: str) -> Path:
         """Returns the path of the shell script that supervisord runs for a service."""
@@ -108,6 +71,7 @@ class LabHost:
         return int(words[3].rstrip(",")) if words[1] == "RUNNING" else None
 
     def boot(self, port_guard: int) -> None:
+        """Starts the host's first process. It keeps the socket `port_guard` open, to reserve the ports."""
         with open(self._pid_file, "w") as pid_file, open(self.root / "var/log/init.log", "ab") as log:
             fcntl.flock(pid_file, fcntl.LOCK_EX)  # inherited, and so held for as long as the host is up
             held = [pid_file.fileno(), port_guard]
@@ -136,10 +100,6 @@ class LabHost:
         except FileNotFoundError:
             pass
         return False
-
-    @property
-    def _pid_file(self) -> Path:
-        return self.root / "run/init.pid"
 
     def send_signal(self, number: int) -> bool:
         """Signals the host's first process, host_init.py. Returns False if the host is down."""

@@ -11,7 +11,7 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -34,6 +34,8 @@ _BLOCK = 1 + MAX_HOSTS * PORTS_PER_HOST
 
 
 class Lab:
+    """A real etcd cluster on loopback. Make one with `Lab.up`, or find a running one with `Lab.open`."""
+
     def __init__(self, folder: Path, options: LabOptions, first_port: int) -> None:
         self.folder = folder
         self.options = options
@@ -49,7 +51,8 @@ class Lab:
         """Returns once every member is healthy and holds the keys. A failure leaves no process."""
         if sys.platform != "linux":
             raise Refused("the lab runs on Linux only", advice="run it in a Linux machine or container")
-        folder, options = Path(folder).resolve(), options or LabOptions()
+        folder = Path(folder).resolve()
+        options = options or LabOptions()
         try:
             binaries = etcd_folder(options.etcd)
             _clear(folder)
@@ -156,6 +159,7 @@ class Lab:
         return None
 
     def summary(self) -> dict[str, Any]:
+        """Returns the content of lab.json."""
         return {
             "cluster_file": str(self.cluster_file),
             "etcdctl": str(self.folder / "bin/etcdctl"),
@@ -185,7 +189,7 @@ class Lab:
             provision.write(self.folder / "tls/ca.crt", site.authority.pair.cert)
             provision.write_certificate(self.folder / "tls/client", site.authority, "lab-client")
         document = describe.cluster_document(self.folder, self.options.profile, self.all_hosts)
-        if release_in(etcd_folder(self.options.etcd)) < (3, 3):  # the lab's 3.2 and 3.3 are such targets
+        if site.release < (3, 3):  # the lab's 3.2 and 3.3 are such targets
             document["waive"] = [TARGET_CORRUPTS]
         yaml = YAML()
         yaml.width = 1 << 16
@@ -201,10 +205,7 @@ class Lab:
             return host.write_log.exists() and host.write_log.stat().st_size > 0
 
         try:
-            for host in self.all_hosts:
-                host.boot(guard.fileno())
-            for host in self.all_hosts:
-                await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
+            boot_hosts(self.all_hosts, guard)
             for host in self.hosts:
                 await_service(host, host.etcd_service, serves_v3)
             if self.options.keys:
@@ -240,7 +241,17 @@ def reserve_block() -> socket.socket:
     raise Refused(f"there is no block of {_BLOCK} free ports on {ADDRESS}", advice=advice)
 
 
+def boot_hosts(hosts: Sequence[LabHost], port_guard: socket.socket) -> None:
+    """Boots the hosts, and waits until each one's sshd listens."""
+    for host in hosts:
+        host.boot(port_guard.fileno())
+    for host in hosts:
+        await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
+
+
 def await_service(host: LabHost, service: str, ready: Callable[[LabHost], object]) -> None:
+    """Waits until `ready` is true. Raises LiftError, with the service's log, if the service ends first."""
+
     def ready_or_dead() -> object:
         if not host.booted or f"exited: {service} " in host.log("supervisord"):
             raise _ended(host, service)
@@ -260,9 +271,10 @@ def _lay_out(folder: Path, options: LabOptions, first_port: int) -> list[LabHost
     if options.embedded or options.members == 1:
         masters = ("origin-master",)
     scheme = "https" if options.tls else "http"
+    first_number = 0 if options.embedded else 1
     hosts = []
     for index, role in enumerate(roles + ["spare"] * options.spare):
-        name = "master1" if role == "embedded" else f"etcd{index if options.embedded else index + 1}"
+        name = "master1" if role == "embedded" else f"etcd{first_number + index}"
         services = masters if options.openshift and role in ("member", "embedded") else ()
         port = first_port + index * PORTS_PER_HOST
         hosts.append(LabHost(name, folder / "hosts" / name, role, scheme, port, services))
@@ -281,4 +293,7 @@ def _clear(folder: Path) -> None:
     elif any(host.booted for host in Lab.open(folder).all_hosts):
         raise Refused(f"a lab is already up in {folder}", advice="end it with `etcdlift lab down`")
     for path in taken:
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
 HOUR = 3600
@@ -35,7 +36,8 @@ def _generic(number: int, filler: str, ttl: int | None) -> Entry:
 
 
 def _kubernetes(number: int, filler: str, ttl: int | None, root: str = "/registry") -> Entry:
-    namespace, name = f"project-{number // 1000}", f"item-{number}"
+    namespace = f"project-{number // 1000}"
+    name = f"item-{number}"
     if ttl:
         event = _object("Event", name, namespace, message=filler)
         return Entry(f"{root}/events/{namespace}/{name}", event, ttl)
@@ -71,9 +73,9 @@ def _patroni(number: int, filler: str, ttl: int | None) -> Entry:
 
 
 def _flannel(number: int, filler: str, ttl: int | None) -> Entry:
-    first, second, third = (number >> 16) + 10, number >> 8 & 255, number & 255
+    subnet = IPv4Address("10.0.0.0") + number * 256
     lease = _json(PublicIP=f"192.0.2.{number % 250 + 1}", BackendType="vxlan", BackendData={"Note": filler})
-    return Entry(f"/coreos.com/network/subnets/{first}.{second}.{third}.0-24", lease, ttl and ttl + 22 * HOUR)
+    return Entry(f"/coreos.com/network/subnets/{subnet}-24", lease, ttl + 22 * HOUR if ttl else None)
 
 
 def _ciphertext(text: str) -> str:
@@ -154,5 +156,6 @@ def entries(profile: str, keys: int, value_size: int, ttl_share: float) -> Itera
     for entry in itertools.chain(layout.fixed, map(numbered, itertools.count())):
         if not keys:
             return
-        keys -= entry.value is not None
+        if entry.value is not None:
+            keys -= 1
         yield entry

@@ -19,7 +19,9 @@ _BATCH_TIMEOUT = 60  # seconds for one batch, across elections
 
 
 def load(port: int, tls: ssl.SSLContext | None, entries: Iterator[Entry], count: int) -> None:
-    lock, finished = threading.Lock(), threading.Event()
+    """Writes the entries through this client port. `count`, their rough number, sets how many at once."""
+    lock = threading.Lock()
+    finished = threading.Event()
 
     def take() -> list[Entry]:
         with lock:
@@ -33,7 +35,8 @@ def load(port: int, tls: ssl.SSLContext | None, entries: Iterator[Entry], count:
                 with _connect(port, tls) as connection:
                     while batch:
                         _put(connection, batch)
-                        batch, deadline = take(), time.monotonic() + _BATCH_TIMEOUT
+                        batch = take()
+                        deadline = time.monotonic() + _BATCH_TIMEOUT
             except (OSError, http.client.HTTPException) as error:
                 if finished.wait(0.2) or time.monotonic() > deadline:
                     raise LiftError(f"the lab's etcd did not take its keys: {error}") from None
@@ -57,7 +60,8 @@ def _put(connection: socket.socket, batch: list[Entry]) -> None:
     connection.sendall(b"".join(map(_request, batch)))
     with connection.makefile("rb") as replies:
         for entry in batch:
-            status, length = replies.readline(), 0
+            status = replies.readline()
+            length = 0
             while header := replies.readline().strip().lower():
                 if header.startswith(b"content-length:"):
                     length = int(header[15:])

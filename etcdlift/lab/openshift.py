@@ -51,8 +51,8 @@ def _ca_name(host: LabHost) -> str:
 
 
 def _master_config(site: Site, host: LabHost) -> str:
-    lease, lease_ttl = "", site.options.controller_lease_ttl
-    if lease_ttl is not None:
+    lease = ""
+    if (lease_ttl := site.options.controller_lease_ttl) is not None:
         comment = "# Leader election is off on this cluster.\n" if lease_ttl <= 0 else ""
         lease = f"{comment}controllerLeaseTTL: {lease_ttl}\n"
     tls = f"  ca: {_ca_name(host)}\n  certFile: master.etcd-client.crt\n  keyFile: master.etcd-client.key\n"

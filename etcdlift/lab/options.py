@@ -40,9 +40,8 @@ class LabOptions:
                 advice = "give a number in that range"
                 raise Refused(f"{name} must be from {least} to {most}, not {value}", advice=advice)
         if self.profile not in LAYOUTS:
-            raise Refused(
-                f"the lab has no profile {self.profile!r}", advice=f"choose from {', '.join(LAYOUTS)}"
-            )
+            advice = f"choose from {', '.join(LAYOUTS)}"
+            raise Refused(f"the lab has no profile {self.profile!r}", advice=advice)
         if self.embedded and not self.openshift:
             raise Refused("only an OpenShift master embeds etcd", advice="add --profile openshift")
 

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,6 +83,14 @@ def write_certificate(stem: Path, authority: Authority, name: str) -> None:
     write(Path(f"{stem}.key"), pair.key, 0o600)
 
 
+def install_certificates(host: LabHost, authority: Authority, name: str) -> None:
+    """Writes the files that `tls_settings` refers to."""
+    folder = host.etcd_config.parent
+    write(folder / "ca.crt", authority.pair.cert)
+    write_certificate(folder / "server", authority, name)
+    write_certificate(folder / "peer", authority, name)
+
+
 def install_programs(source: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("etcd", "etcdctl", "etcdutl"):
@@ -100,17 +108,15 @@ def install_etcd(site: Site, host: LabHost) -> dict[str, str]:
     if host.role == "member":
         write(host.etcd_config, _etcd_config(site, host))
         if site.options.tls:
-            folder, ca = host.etcd_config.parent, site.authority.pair
-            write(folder / "ca.crt", ca.cert)
-            write_certificate(folder / "server", site.authority, host.name)
-            write_certificate(folder / "peer", site.authority, host.name)
+            install_certificates(host, site.authority, host.name)
             if host == site.hosts[0]:  # where OpenShift's installer keeps the CA
-                write(folder / "ca/ca.crt", ca.cert)
-                write(folder / "ca/ca.key", ca.key, 0o600)
+                write(host.etcd_config.parent / "ca/ca.crt", site.authority.pair.cert)
+                write(host.etcd_config.parent / "ca/ca.key", site.authority.pair.key, 0o600)
     return etcd_service(host)
 
 
 def etcd_service(host: LabHost) -> dict[str, str]:
+    """Returns the script that starts etcd, by the service's name."""
     return {"etcd": f"set -a\n. {shlex.quote(str(host.etcd_config))}\nexec {shlex.quote(str(host.binary))}"}
 
 
@@ -123,9 +129,8 @@ def install_supervisor(host: LabHost, services: dict[str, str], *, start_etcd: b
     config = _SUPERVISORD
     for name, script in services.items():
         write(host.launcher(name), script + "\n")
-        config += _PROGRAM.format(
-            name=name, autostart=name != "etcd" or (start_etcd and host.role == "member")
-        )
+        autostart = name != "etcd" or (start_etcd and host.role == "member")
+        config += _PROGRAM.format(name=name, autostart=autostart)
     write(host.root / "etc/supervisord.conf", config)
     client = Path(__file__).with_name("supervisorctl.py")
     command = [sys.executable, "-IS", str(client), str(Path(package.origin).parents[1])]
@@ -134,6 +139,7 @@ def install_supervisor(host: LabHost, services: dict[str, str], *, start_etcd: b
 
 
 def _etcd_config(site: Site, host: LabHost) -> str:
+    old_ca_files = ("ca-file", "peer-ca-file") if site.release < (3, 4) else ()
     sections = {
         "member": {
             "name": host.name,
@@ -148,7 +154,7 @@ def _etcd_config(site: Site, host: LabHost) -> str:
             "initial-cluster-token": site.token,
             "advertise-client-urls": host.client_url,
         },
-        "security": _security(host, site.release) if site.options.tls else {},
+        "security": tls_settings(host, old_ca_files) if site.options.tls else {},
     }
     for flag, value in site.tuning.items():
         section = next((settings for settings in sections.values() if flag in settings), sections["member"])
@@ -162,10 +168,15 @@ def _etcd_config(site: Site, host: LabHost) -> str:
     )
 
 
-def _security(host: LabHost, release: Release) -> dict[str, str]:
-    folder, settings = host.etcd_config.parent, {}
+def tls_settings(host: LabHost, old_ca_files: Collection[str]) -> dict[str, str]:
+    """Returns settings by which both ports demand a certificate.
+
+    A port uses the deprecated `ca-file` or `peer-ca-file` for that if `old_ca_files` has it.
+    """
+    folder = host.etcd_config.parent
+    settings = {}
     for side, stem in (("", "server"), ("peer-", "peer")):
-        if release < (3, 4):
+        if f"{side}ca-file" in old_ca_files:
             settings[f"{side}ca-file"] = f"{folder}/ca.crt"
         else:
             settings[f"{side}trusted-ca-file"] = f"{folder}/ca.crt"

@@ -99,7 +99,8 @@ def install_launcher(host: LabHost) -> str:
 
     Raises Refused if this user cannot run an sshd here.
     """
-    account, program = own_account(), openssh_program("sshd")
+    account = own_account()
+    program = openssh_program("sshd")
     command = [str(program), "-D", "-e", "-f", "etc/ssh/sshd_config"]
     if _release(program) >= (9, 8):  # every client is 127.0.0.1, so one failed login would shut out all
         command += ["-o", "PerSourcePenalties=no"]

@@ -92,7 +92,8 @@ def embedded_flags(config: dict[str, Any], folder: Path) -> list[str]:
 def write_steadily(config: dict[str, Any], folder: Path, log: int, name: str, rate: float) -> None:
     arguments = config["kubernetesMasterConfig"].get("apiServerArguments") or {}
     api = 3 if arguments.get("storage-backend") == ["etcd3"] else 2
-    client, prefix = config["etcdClientInfo"], config["etcdStorageConfig"]["kubernetesStoragePrefix"]
+    client = config["etcdClientInfo"]
+    prefix = config["etcdStorageConfig"]["kubernetesStoragePrefix"]
     print(f"{name} writes through v{api} to {', '.join(client['urls'])}", flush=True)
     while not rate:
         signal.pause()
@@ -101,7 +102,8 @@ def write_steadily(config: dict[str, Any], folder: Path, log: int, name: str, ra
         try:
             put = (connect_v3 if api == 3 else connect_v2)(url.netloc, tls)
             while True:
-                began, item = time.monotonic(), f"{name}-{time.time_ns()}"
+                began = time.monotonic()
+                item = f"{name}-{time.time_ns()}"
                 key = f"/{prefix}/configmaps/stand-in/{item}"
                 value = json.dumps({"kind": "ConfigMap", "apiVersion": "v1", "metadata": {"name": item}})
                 put(key, value)

@@ -17,7 +17,9 @@ from etcdlift.etcd import snap
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.hosts import files
+from etcdlift.hosts.host import LINK_ERRORS
 from etcdlift.hosts.runtime.interface import without_secrets
+from etcdlift.hosts.transport import wait_for_exit
 from etcdlift.spec.formats.certificates import Authority
 from etcdlift.spec.formats.etcd_log import LINES_TO_READ, cause_or_tail
 
@@ -52,7 +54,8 @@ def scratch_etcd(
     member: Member, data: Path, settings: Mapping[str, str] | None = None, *, prepare: str = ""
 ) -> Iterator[Scratch]:
     """Starts on a copy of the local data directory `data`. The script `prepare` runs first, beside ./data."""
-    host, parent = member.host, f"{member.spec.state_dir}/scratch"
+    host = member.host
+    parent = f"{member.spec.state_dir}/scratch"
     folder = f"{parent}/{secrets.token_hex(4)}"
     # What a killed run left behind is no longer locked.
     sweep = 'for d in */; do flock -n "$d" true && rm -rf "./$d"; done 2>/dev/null'
@@ -64,13 +67,11 @@ def scratch_etcd(
             twin = f"{member.snap_dir}/{file.name}" if file.suffix == ".snap" else None
             files.write(host, f"{folder}/data/{file.relative_to(data)}", file, twin=twin)
         if not (prepare or (data / WAL).exists()):
-            prepare = (
-                f"mv data/{DB} db; rm -r data; {restore_tool(member)} snapshot restore db --data-dir data"
-            )
+            restore = f"{restore_tool(member)} snapshot restore db --data-dir data"
+            prepare = f"mv data/{DB} db; rm -r data; {restore}"
         if prepare:
-            host.change(
-                f"set -e; cd {quote(folder)}; {prepare}", "prepare a scratch etcd", timeout=_START_LIMIT
-            )
+            script = f"set -e; cd {quote(folder)}; {prepare}"
+            host.change(script, "prepare a scratch etcd", timeout=_START_LIMIT)
         tls = _issue_certificates(member, folder)
         port = _free_port_pair(member)
         api = Api(Route(host, f"https://127.0.0.1:{port}", tls, member.secrets))
@@ -86,7 +87,8 @@ def scratch_etcd(
 
 def _issue_certificates(member: Member, folder: str) -> TlsFiles:
     authority = Authority.create("etcdlift scratch")
-    server, client = authority.issue("scratch", ["127.0.0.1"]), authority.issue("root")
+    server = authority.issue("scratch", ["127.0.0.1"])
+    client = authority.issue("root")
     ca = authority.pair.cert
     script = f"cd {quote(folder)} && umask 077 && head -c {len(ca)} > ca.pem && cat > server.pem"
     member.host.change(script, "write scratch certificates", stdin=ca + server.cert + server.key)
@@ -101,7 +103,8 @@ def _free_port_pair(member: Member) -> int:
 
 
 def _command(member: Member, port: int, settings: Mapping[str, str]) -> str:
-    client, peer = f"https://127.0.0.1:{port}", f"https://127.0.0.1:{port + 1}"
+    client = f"https://127.0.0.1:{port}"
+    peer = f"https://127.0.0.1:{port + 1}"
     flags = {
         "data-dir": "data",
         "force-new-cluster": "true",
@@ -119,13 +122,12 @@ def _command(member: Member, port: int, settings: Mapping[str, str]) -> str:
     if (3, 4) <= member.launch.installed < (3, 6):
         flags["enable-v2"] = "true"
     words = (f"--{flag}={value}" for flag, value in (flags | dict(settings)).items())
-    return (
-        f"env -i ETCD_UNSUPPORTED_ARCH=$(uname -m | sed s/aarch/arm/) {join([member.launch.binary, *words])}"
-    )
+    command = join([member.launch.binary, *words])
+    return f"env -i ETCD_UNSUPPORTED_ARCH=$(uname -m | sed s/aarch/arm/) {command}"
 
 
 def _watchdog(folder: str, command: str) -> str:
-    """Returns a script that runs etcd until our heartbeat on stdin stops, and prints its log if it ends."""
+    """Returns a script that runs etcd until the heartbeat on stdin stops, and prints its log if it ends."""
     return f"""cd {quote(folder)} || exit 1; exec 8<.; flock -s 8
 chmod 700 data data/member data/member/* 2>/dev/null  # some releases insist on it
 ({command} </dev/null >log 2>&1 & echo $! >pid; wait; : >pid
@@ -153,16 +155,16 @@ def _require_ready(member: Member, api: Api, channel: paramiko.Channel) -> None:
 
 
 def _keep_alive(channel: paramiko.Channel, ended: threading.Event) -> None:
-    with suppress(OSError, EOFError, paramiko.SSHException):
+    with suppress(*LINK_ERRORS):
         while not ended.wait(_SILENCE_LIMIT / 6):
             channel.send(b".")
 
 
 def _end(channel: paramiko.Channel, ended: threading.Event) -> None:
     ended.set()
-    with suppress(OSError, EOFError, paramiko.SSHException):
+    with suppress(*LINK_ERRORS):
         channel.shutdown_write()
-        channel.status_event.wait(15)
+        wait_for_exit(channel, 15)
 
 
 def _remove(member: Member, folder: str) -> None:

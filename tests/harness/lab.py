@@ -1,5 +1,6 @@
 """The lab, with what only tests and benchmarks do to it: plain etcdctl, power cuts, the masters' writes."""
 
+import dataclasses
 import json
 import os
 import signal
@@ -49,7 +50,7 @@ class Lab(etcdlift.lab.Lab):
     def __init__(self, *args) -> None:
         super().__init__(*args)
         for hosts in (self.all_hosts, self.hosts, self.spares):
-            hosts[:] = [LabHost(**vars(host)) for host in hosts]
+            hosts[:] = [LabHost(*dataclasses.astuple(host)) for host in hosts]
 
     def writes(self) -> list[Write]:
         """Returns the writes that etcd has acknowledged to the stand-in masters, oldest first."""

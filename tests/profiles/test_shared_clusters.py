@@ -9,7 +9,7 @@ from etcdlift.base import Release
 from etcdlift.cluster import Findings
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.profiles import load_profile
-from etcdlift.cluster.profiles._overrides import elsewhere
+from etcdlift.cluster.profiles.kubernetes import elsewhere
 from etcdlift.cluster.profiles.patroni.checks import check_releases, older_than
 from etcdlift.cluster.profiles.patroni.scope import Entry, State
 from etcdlift.etcd.gates import wants_login_for_leases

@@ -13,6 +13,8 @@ from etcdlift.spec.migration import TtlRule
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting of a client's config. Its methods raise BadFile, with the line, for a wrong value."""
+
     name: str
     value: object = None  # None where the config is silent
     source: str | None = None  # None where there is no config
@@ -72,7 +74,8 @@ class Setting:
             why = f"is not set in {self.source}" if self.source else "has no config to be read from"
             source = f"defaulted: {self.name} {why}"
         else:
-            ttl, source = configured or zero, f"read: {self.name} in {self.source}"
+            ttl = configured or zero
+            source = f"read: {self.name} in {self.source}"
             if ttl != configured:
                 source += f", where 0 stands for {format_duration(ttl)}"
         return Rule(TtlRule(prefix=prefix, ttl=ttl, must_expire=must_expire), source, configured)
@@ -88,7 +91,8 @@ class YamlConfig:
             raise BadFile(self._source or "", None, "the file must be a mapping of keys to values")
 
     def get(self, *path: str) -> Setting:
-        node, value = self._root, self._root.value
+        node = self._root
+        value = node.value
         for depth, name in enumerate(path):
             if value is not None and not isinstance(value, dict):
                 parent = Setting(".".join(path[:depth]), value, self._source, node.line)

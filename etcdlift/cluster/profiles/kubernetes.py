@@ -1,15 +1,16 @@
 """kube-apiserver, whose flags are in an environment file, a unit, a script or a manifest."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from etcdlift.base import BadFile
+from etcdlift.base import BadFile, some
+from etcdlift.cluster import Client, Findings, pick
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths, json_of, unless_success
 from etcdlift.cluster.client import PROTOBUF, ConfigFile, Layout, Rule
-from etcdlift.cluster.profile import Profile
+from etcdlift.cluster.profile import ClusterView, Profile
 from etcdlift.cluster.profiles._config import Setting, blanked
-from etcdlift.cluster.profiles._overrides import check_overrides
 from etcdlift.hosts.web import Reply
 from etcdlift.spec.formats.text_file import check_size, line_at
 from etcdlift.spec.migration import PrefixPolicy, TtlRule
@@ -19,6 +20,9 @@ _COMMENT = re.compile(_QUOTED + r"|(?<![^\s\ufeff])#[^\r\n]*|(?<![^\r\n]);[^\r\n
 _FLOW_LIST = re.compile(r"""\b(command|args)"?:\s*\[""")
 JSON = "application/json"
 _ON_V2 = {"storage-backend": "etcd2", "storage-media-type": JSON}
+_OVERRIDES = "etcd-overrides"
+# Returns the values of --etcd-servers-overrides, and the URLs that are used for all other resources.
+ReadOverrides = Callable[[ConfigFile], tuple[list[str], list[str]]]
 
 
 def expiring(prefix: str, event_ttl: Setting) -> tuple[Rule, ...]:
@@ -62,7 +66,9 @@ def _layout(config: ConfigFile | None) -> Layout:
 
 
 def _with_flag(flag: str, value: str, config: ConfigFile) -> str:
-    text, word = config.text, f"--{flag}={value}"
+    """Returns the config's text with the flag set. A new flag goes in front of --etcd-servers."""
+    text = config.text
+    word = f"--{flag}={value}"
     if _flag(config, flag).value:
         for use in reversed(_uses(config, flag)):
             text = f"{text[: use.start(1)]}{value}{text[use.end(1) :]}"
@@ -96,11 +102,42 @@ def _overrides(config: ConfigFile) -> tuple[list[str], list[str]]:
     return [use[1] for use in _uses(config, "etcd-servers-overrides")], servers
 
 
+def check_overrides(read: ReadOverrides, cluster: ClusterView, findings: Findings) -> None:
+    """Fails if --etcd-servers-overrides keeps resources in another etcd, whose keys nobody copies to v3."""
+    for client, config in findings.attempt_each(_OVERRIDES, Client.config, cluster.clients).items():
+        overrides, servers = read(config) if config else ([], [])
+        if not overrides:
+            continue
+        members = pick(cluster.members, leader=True).api.v3.members()
+        if other := elsewhere(overrides, [*servers, *(url for m in members for url in m.clientURLs)]):
+            what = f"etcd-servers-overrides keeps {some(other)}, which is not an address of this cluster"
+            what += "; after the cut-over the API server would look for them in that etcd's v3 store"
+            advice = "waive this if that data can be lost, as events can, or you move it in the same downtime"
+            findings.fail(_OVERRIDES, what, client.name, advice=advice, waivable=True)
+
+
+def elsewhere(overrides: Iterable[str], members: Iterable[str]) -> list[str]:
+    """Returns "RESOURCE in SERVERS" for each override, written like /events#URL;URL, to another etcd."""
+    known = set(map(_endpoint, members))
+    found = []
+    for override in filter(None, ",".join(overrides).split(",")):
+        resource, _, urls = override.partition("#")
+        servers = {_endpoint(url) for url in urls.split(";") if url}
+        if not servers or servers - known:
+            others = " and ".join(sorted(servers - known)) or "a server not written out"
+            found.append(f"{resource} in {others}")
+    return found
+
+
+def _endpoint(url: str) -> str:
+    """Returns the host and port, without any password."""
+    return re.sub(r"^\w+://", "", url.strip()).rpartition("@")[2].rstrip("/").lower()
+
+
 def _endpoints(config: ConfigFile) -> list[Endpoints]:
     tls = TlsPaths(*(_flag(config, f"etcd-{name}file").file() for name in ("ca", "cert", "key")))
-    servers = [
-        _written_out(config, "etcd-servers", use) for use in _uses(config, "etcd-servers")
-    ]  # they add up
+    # Repeated uses of the flag add up.
+    servers = [_written_out(config, "etcd-servers", use) for use in _uses(config, "etcd-servers")]
     urls = [url for setting in servers for url in setting.urls("https" if tls.ca else "http", 2379)]
     return [Endpoints("--etcd-servers", tuple(urls), tls)]
 
@@ -113,9 +150,9 @@ def api_probes(url: str, reader: TlsPaths) -> list[Probe]:
 def _unless_namespace(reply: Reply) -> str | None:
     if reply.status in (401, 403):
         return f"it answers with HTTP {reply.status}, and wants a reader's `ready.cert` and `ready.key`"
-    return unless_success(reply) or (
-        None if json_of(reply).get("kind") == "Namespace" else "it is no API server"
-    )
+    if problem := unless_success(reply):
+        return problem
+    return None if json_of(reply).get("kind") == "Namespace" else "it is no API server"
 
 
 def _probes(config: ConfigFile) -> list[Probe]:

@@ -7,8 +7,7 @@ from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths
 from etcdlift.cluster.client import PROTOBUF, ConfigFile, Layout
 from etcdlift.cluster.profile import Profile
 from etcdlift.cluster.profiles._config import Setting, YamlConfig
-from etcdlift.cluster.profiles._overrides import check_overrides
-from etcdlift.cluster.profiles.kubernetes import JSON, api_probes, expiring
+from etcdlift.cluster.profiles.kubernetes import JSON, api_probes, check_overrides, expiring
 from etcdlift.spec.formats.yaml_edit import KeyPath, set_values
 from etcdlift.spec.migration import PrefixPolicy
 

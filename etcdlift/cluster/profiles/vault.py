@@ -61,9 +61,10 @@ def _to_v3(config: ConfigFile) -> str:
         entry = '"etcd_api": "v3"' if in_json else 'etcd_api = "v3"'
         if in_json and fields:
             entry += ","
-        at, body = block.start(1), block[1]
-        if line := re.match(r"[ \t]*+(\r\n|\n|\r)\s*?([ \t]*+)(?!\s)", body):
-            at, entry = at + line.start(1), line[1] + line[2] + entry
+        at = block.start(1)
+        if line := re.match(r"[ \t]*+(\r\n|\n|\r)\s*?([ \t]*+)(?!\s)", block[1]):
+            at += line.start(1)
+            entry = line[1] + line[2] + entry
         else:
             entry = f" {entry} "
         text = text[:at] + entry + text[at:]
@@ -73,12 +74,9 @@ def _to_v3(config: ConfigFile) -> str:
 def _endpoints(config: ConfigFile) -> list[Endpoints]:
     groups = []
     for _, fields in _blocks(config):
-        tls = TlsPaths(
-            *(_setting(config, fields, f"tls_{name}_file").file() for name in ("ca", "cert", "key"))
-        )
-        groups.append(
-            Endpoints("etcd `address`", _setting(config, fields, "address").urls("http", 2379), tls)
-        )
+        files = [_setting(config, fields, f"tls_{name}_file").file() for name in ("ca", "cert", "key")]
+        urls = _setting(config, fields, "address").urls("http", 2379)
+        groups.append(Endpoints("etcd `address`", urls, TlsPaths(*files)))
     return groups
 
 

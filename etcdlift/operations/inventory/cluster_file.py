@@ -45,8 +45,11 @@ _JUMP = re.compile(
 
 
 class ClusterFile:
+    """The cluster file for an inventory. `notes` tells the operator what was not taken over."""
+
     def __init__(self, inventory: Inventory, source: str, name: str, profile: str | None) -> None:
-        self._inventory, self._source = inventory, source
+        self._inventory = inventory
+        self._source = source
         self.notes: list[str] = []
         likely = _likely_profile(inventory)
         groups = _ETCD_GROUPS | _PROFILE_GROUPS.get(likely, {})
@@ -68,7 +71,8 @@ class ClusterFile:
 
     @property
     def text(self) -> str:
-        yaml, text = YAML(), io.StringIO()
+        yaml = YAML()
+        text = io.StringIO()
         yaml.indent(mapping=2, sequence=4, offset=2)
         yaml.dump(self._document, text)
         return text.getvalue()

@@ -23,8 +23,10 @@ _IPV6 = re.compile(r"\[[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]:\d+")
 def prepare_ini(text: str, source: str) -> str:
     """Returns the text for Ansible, with an empty section for each child group that is never defined."""
     lines = [line.strip() for line in unix_lines(text).split("\n")]
-    kind, defined = "hosts", {"all", "ungrouped"}
-    children, patterns = [], []
+    kind = "hosts"
+    defined = {"all", "ungrouped"}
+    children = []
+    patterns = []
     for number, line in enumerate(lines, 1):
         if not line or line.startswith(("#", ";")):
             continue
@@ -58,6 +60,7 @@ def _host_pattern(line: str, source: str, number: int) -> str:
 
 
 def prepare_yaml(text: str, source: str) -> str:
+    """Returns the text for Ansible. Raises BadFile for a misplaced key, or a bad or huge range of hosts."""
     text = unix_lines(text)
     root = parse_tree(re.sub(r"(?<=\s)!(vault|unsafe)(?=\s)", "", text), source)
     _check_patterns(list(_yaml_patterns(root, source)), source)

@@ -40,7 +40,8 @@ class Inventory:
 
 
 def read_inventory(path: Path) -> Inventory:
-    source, text = str(path), read_text(path)
+    source = str(path)
+    text = read_text(path)
     if text.startswith(("#!", "$ANSIBLE_VAULT")):
         advice = "save it with `ansible-inventory -i FILE --list --yaml`, and give that file"
         raise BadFile(source, 1, "scripts and encrypted inventories are not read", advice=advice)
@@ -71,12 +72,9 @@ def _list(copy: Path, plugin: str, original: Path) -> dict[str, Any]:
     try:
         done = subprocess.run(command, input=b"", capture_output=True, env=environment, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise BadFile(
-            str(original),
-            None,
-            f"Ansible did not read it within {_TIMEOUT} s",
-            advice="give an inventory with only this cluster's hosts, or write the cluster file yourself",
-        ) from None
+        cause = f"Ansible did not read it within {_TIMEOUT} s"
+        advice = "give an inventory with only this cluster's hosts, or write the cluster file yourself"
+        raise BadFile(str(original), None, cause, advice=advice) from None
     if done.returncode:
         raise _failure(done, copy, str(original))
     listing: dict[str, Any] = json.loads(done.stdout, object_hook=lambda o: o.get("__ansible_unsafe", o))
@@ -90,7 +88,7 @@ def _failure(done: subprocess.CompletedProcess[bytes], copy: Path, source: str) 
     cause = re.sub(r"""(alias|tag|handle|character|entry:|base \d+:|float:) ['"].*""", r"\1", cause)
     cause = cause.rstrip(":")
     # Ansible names no line of an INI file, so this looks for the only one that has what it quotes.
-    quoted = found and (found["got"] or found["section"])
+    quoted = (found["got"] or found["section"]) if found else None
     lines = enumerate(copy.read_text(encoding="utf-8").split("\n"), 1)
     matching = [number for number, line in lines if quoted and quoted in (line, *line.split())]
     if len(matching) == 1:

@@ -15,7 +15,7 @@ from etcdlift.lab.binaries import NEEDS_EXTRA
 from etcdlift.spec.cluster import ClusterSpec
 
 _CLEANING = 20  # seconds that the cleaner of a killed rehearsal may still need
-# Its stdin closes when we end, by a kill too. A host's pid file is locked until its last process has ended.
+# Its stdin closes when this process ends, even by a kill. A host's pid file is locked while the host is up.
 _CLEANER = """trap '' HUP INT TERM; read -r _
 for pid_file in "$1"/hosts/*/run/init.pid; do test ! -e "$pid_file" || flock -s -w 60 "$pid_file" true; done
 rm -rf -- "$1\""""

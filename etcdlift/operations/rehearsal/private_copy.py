@@ -16,7 +16,7 @@ from etcdlift.etcd import gates
 from etcdlift.etcd.config.env_render import render_env
 from etcdlift.lab import describe, provision
 from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost
-from etcdlift.lab.lab import await_service, reserve_block
+from etcdlift.lab.lab import boot_hosts, reserve_block
 from etcdlift.lab.options import MAX_HOSTS
 from etcdlift.lab.ssh import install_launcher, install_ssh
 from etcdlift.operations.backup.member_settings import MemberSettings, read_settings
@@ -36,9 +36,13 @@ from etcdlift.spec.formats.certificates import Authority
 
 
 class PrivateCopy:
+    """One lab host for each member of the real cluster, and a stand-in for each of its clients."""
+
     def __init__(self, real: Cluster, backup: Fetched, programs: Programs, place: Path, port: int) -> None:
-        self.backup, self.release, self.place = backup, programs.used, place
-        self._real, self._programs = real, programs
+        self.backup = backup
+        self.programs = programs
+        self.place = place
+        self._real = real
         self.hosts = {
             member.name: LabHost(
                 f"copy{n}", place / f"hosts/{n}", "member", "https", port + n * PORTS_PER_HOST
@@ -65,28 +69,28 @@ class PrivateCopy:
             self.spec = self.spec.model_copy(update={"waive": [*self.spec.waive, gates.TARGET_CORRUPTS]})
 
     def install(self) -> None:
+        """Writes each host's programs, keys and config."""
         authority = Authority.create("etcdlift rehearsal")  # its key is never saved
         install_ssh(self.place / "ssh", list(self.hosts.values()))
         for name, host in self.hosts.items():
-            folder = host.etcd_config.parent
-            provision.write(folder / "ca.crt", authority.pair.cert)
-            for stem in ("server", "peer"):
-                provision.write_certificate(folder / stem, authority, "root")
-            provision.install_programs(self._programs.folder, host.binary.parent)
+            provision.install_certificates(host, authority, "root")
+            provision.install_programs(self.programs.folder, host.binary.parent)
             services = provision.etcd_service(host) | {"sshd": install_launcher(host)}
             provision.install_supervisor(host, services, start_etcd=False)
             self._configure(host, self.settings[name].running | {"force-new-cluster": ""})
 
     def load(self, observer: Observer) -> None:
         """Restores the backup on every member, as it is: with its revision, and with its alarms."""
-        manifest, data = self.backup.manifest, self.backup.folder / "data"
+        manifest = self.backup.manifest
+        data = self.backup.folder / "data"
         owner = f"{os.getuid()}:{os.getgid()}"
         records = {
             name: stage_data.MemberRecord(peer_urls=[host.peer_url], owner=owner)
             for name, host in self.hosts.items()
         }
         with self.open(observer) as cluster:
-            run, members = Run(cluster), cluster.members
+            run = Run(cluster)
+            members = cluster.members
             run.begin("restore")
             stage_data.stage(run, members, manifest.id, data / DB, records)
             if manifest.raft_index:
@@ -120,11 +124,12 @@ class PrivateCopy:
             return any(record.find(PurgeV2) for record in cluster.journal.runs)
 
     def _configure(self, host: LabHost, real: dict[str, str]) -> None:
-        settings = settings_of_copy(real, self.release, host, list(self.hosts.values()))
+        settings = settings_of_copy(real, self.programs.used, host, list(self.hosts.values()))
         provision.write(host.etcd_config, render_env(settings, "shell"), 0o600)
 
     def _describe(self) -> ClusterSpec:
-        real, hosts = self._real.spec, list(self.hosts.values())
+        real = self._real.spec
+        hosts = list(self.hosts.values())
         document = describe.cluster_document(self.place, real.profile, hosts)
         for entry, name in zip(document["etcd"]["hosts"], self.hosts, strict=True):
             entry["name"] = name
@@ -158,15 +163,12 @@ def require_copyable(real: Cluster) -> None:
 
 @contextmanager
 def running_hosts(real: Cluster, backup: Fetched, programs: Programs, place: Path) -> Iterator[PrivateCopy]:
-    """Yields the copy with its hosts up and its members empty. Its processes end with ours at the latest."""
+    """Yields the copy with its hosts up and its members empty. They end with this process at the latest."""
     with reserve_block() as guard:
         copy = PrivateCopy(real, backup, programs, place, guard.getsockname()[1] + 1)
         copy.install()
         try:
-            for host in copy.hosts.values():
-                host.boot(guard.fileno())
-            for host in copy.hosts.values():
-                await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
+            boot_hosts(list(copy.hosts.values()), guard)
             yield copy
         finally:
             for host in copy.hosts.values():

@@ -47,7 +47,8 @@ def find_backup(cluster: Cluster, name: str) -> tuple[BackupStore, Manifest]:
 def open_backup(cluster: Cluster, store: BackupStore, manifest: Manifest, place: Path) -> Fetched:
     """Puts the backup's files under `place`, checked and decrypted, with no real peer URL in its data."""
     _require_room(place, manifest.size, len(cluster.members))
-    folder, download = place / "backup", place / "download"
+    folder = place / "backup"
+    download = place / "download"
     if manifest.recipients:
         identity = find_identity(cluster.credentials, manifest.recipients, f"the backup {manifest.id}")
         BackupStore.require_apart(cluster)
@@ -79,7 +80,8 @@ def disconnect(data: Path) -> None:
         path.write_bytes(snap.join(replace(membership) + rest, metadata))
     if not (data / WAL).exists():
         return
-    decoder, new = Decoder(), (data / WAL).with_suffix(".new")
+    decoder = Decoder()
+    new = (data / WAL).with_suffix(".new")
     with create(new) as file:
         log = WalWriter(file)
         for record in (record for piece in pieces(data / WAL) for record in decoder.feed(piece)):

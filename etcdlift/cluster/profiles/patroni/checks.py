@@ -21,6 +21,8 @@ V3ALPHA_GONE = (3, 4)
 
 
 def check(cluster: ClusterView, findings: Findings) -> None:
+    """Runs every check for the Patroni clusters that are still on v2."""
+
     def check_scope(scope: Scope) -> None:
         state = scope.read(pick(cluster.members, leader=True).api)
         for problem, advice in objections(state, set(scope.clients)):
@@ -32,9 +34,7 @@ def check(cluster: ClusterView, findings: Findings) -> None:
         _check_units(cluster, findings)
         leaving = [client for scope in moving for client in scope.clients.values()]
         findings.attempt_each("patroni-settings", lambda c: _check_settings(cluster, c, findings), leaving)
-        findings.attempt_each(
-            "patroni-gateway", lambda member: _check_gateway(member, findings), cluster.members
-        )
+        findings.attempt_each("patroni-gateway", lambda m: _check_gateway(m, findings), cluster.members)
         check_releases(cluster, [member.api.v3.status().release for member in cluster.members], findings)
 
 
@@ -154,6 +154,7 @@ def _check_units(cluster: ClusterView, findings: Findings) -> None:
 
 
 def check_unit(client: Client, findings: Findings) -> None:
+    """Fails if stopping Patroni's service would end PostgreSQL too."""
     for service in client.services:
         if mode := service.kills_children():
             findings.fail(

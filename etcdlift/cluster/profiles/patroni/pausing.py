@@ -1,7 +1,7 @@
 """Pausing Patroni around its restart.
 
 The pause is a field of the dynamic config, so it is copied to v3 with it. A second field marks a pause as
-ours. Both are written at once: any later run, on either API, can tell our pause from the operator's.
+etcdlift's. Both are written at once, so a later run on either API can tell it from the operator's pause.
 """
 
 from collections.abc import Callable
@@ -19,14 +19,16 @@ _LEADING_ROLES = ("primary", "master")
 
 
 def pause(cluster: ClusterView) -> None:
+    """Pauses each Patroni cluster, and waits until its running members have noticed."""
     each(lambda scope: _pause(pick(cluster.members, leader=True).api, scope), scopes_of(cluster.clients))
 
 
 def resume(cluster: ClusterView) -> None:
+    """Waits until the members and the leader are back, and then ends a pause that etcdlift began."""
     each(lambda scope: _resume(pick(cluster.members, leader=True).api, scope), scopes_of(cluster.clients))
 
 
-def carry_pause_over(cluster: ClusterView, paused: bool) -> None:
+def set_pause_after_restore(cluster: ClusterView, paused: bool) -> None:
     """Makes replaced data say whether the stopped members are paused, since they read that as they start.
 
     Its leader key goes, since it may name a member that has become a replica since.
@@ -86,9 +88,8 @@ def _resume(api: Api, scope: Scope) -> None:
 
     def not_back(state: State) -> str | None:
         fresh = {key for key, entry in state.entries.items() if entry.version > stale}
-        if absent := [
-            n for n, client in scope.clients.items() if f"members/{n}" not in fresh and _is_running(client)
-        ]:
+        silent = [name for name in scope.clients if f"members/{name}" not in fresh]
+        if absent := [name for name in silent if _is_running(scope.clients[name])]:
             return f"{some(absent)} did not come back as members"
         # A paused standby cluster takes no leader key, since none of its members is a primary.
         if not state.paused_by_us or state.config.get("standby_cluster"):

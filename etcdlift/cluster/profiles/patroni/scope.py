@@ -22,6 +22,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
+    """A Patroni cluster's keys at one moment."""
+
     path: str
     entries: dict[str, Entry] = field(repr=False)  # by their paths within the scope
 
@@ -66,6 +68,8 @@ class State:
 
 @dataclass(eq=False)
 class Scope:
+    """Where one Patroni cluster keeps its keys, and which of the listed clients are its members."""
+
     path: str
     on_v3: bool
     clients: dict[str, Client] = field(default_factory=dict)  # by member name
@@ -79,7 +83,8 @@ class Scope:
             config = seen.config | {"pause": True, _MARK: True}
         else:
             config = {name: value for name, value in seen.config.items() if name not in ("pause", _MARK)}
-        key, version = f"{self.path}/config", seen.entries["config"].version
+        key = f"{self.path}/config"
+        version = seen.entries["config"].version
         value = json.dumps(config, separators=(",", ":"))
         if self.on_v3:
             same = rpc.Compare(key=key.encode(), target=rpc.Compare.MOD, mod_revision=version)
@@ -112,9 +117,9 @@ class Scope:
                 yield kv.key.decode(errors="replace"), entry
         else:
             api.v2.index()  # so that this member has applied the last write
-            yield from (
-                (n.path, Entry(n.value, n.modified)) for n in api.v2.walk(path) if n.value is not None
-            )
+            for node in api.v2.walk(path):
+                if node.value is not None:
+                    yield node.path, Entry(node.value, node.modified)
 
 
 def scopes_of(clients: list[Client]) -> list[Scope]:
