@@ -24,7 +24,7 @@ def stage_backup(job: Job, backup: Fetched) -> None:
 @step("Replace the data")
 def replace_data(job: Job, backup: Fetched) -> None:
     """Stops the clients and all members, sets the data aside, and starts the members on the backup."""
-    restore.replace_data(job.run, backup)
+    restore.put_backup_in(job.run, backup)
     job.outcome.parts.append(
         Lines("Old data", swap_data.old_data_paths(job.run, backup.manifest.id), verbatim=True)
     )

@@ -56,10 +56,6 @@ class ClientsDown(Change):
     passed: Passed = Field(default_factory=dict)  # the readiness checks that passed before
 
 
-def stop_clients(clients: Sequence[Client]) -> None:
-    each(lambda client: stop_services(client.services), clients)
-
-
 def check_stop(cluster: Cluster, clients: Sequence[Client], findings: Findings) -> None:
     """Asks the profile of each of these clients that runs whether its application can stop without harm."""
     for application in cluster.applications:
@@ -141,13 +137,20 @@ class Downtime:
         each(lambda a: a.profile.after_start and a.profile.after_start(a), self.applications)
 
     def stop(self) -> None:
-        stop_clients(self.clients)
+        each(lambda client: stop_services(client.services), self.clients)
         served.note_before_going_back(self._run)
 
-    def start(self, *, api_changed: bool = False, first: Callable[[Client], None] = lambda _: None) -> bool:
+    def start(
+        self,
+        *,
+        api_changed: bool = False,
+        watch: bool = False,
+        first: Callable[[Client], None] = lambda _: None,
+    ) -> bool:
         """Starts the services, and returns whether that was all of them.
 
         With `api_changed`, a client that etcdlift cannot move to the other API stays stopped.
+        With `watch`, it raises if a service ends soon after its start.
         `first` runs on each host by itself, so that one that is out of reach keeps no other waiting.
         """
         run = self._run
@@ -157,7 +160,7 @@ class Downtime:
         def start_one(client: Client) -> None:
             first(client)
             wanted = () if client in held else self.services.get(client.name, ())
-            start_services(service for service in client.services if service.name in wanted)
+            start_services([service for service in client.services if service.name in wanted], watch=watch)
 
         served.catch_up(run)
         run.expected_services |= self.services

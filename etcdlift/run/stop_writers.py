@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from etcdlift.base import LiftError, Refused, Stopped, counted, each
-from etcdlift.cluster import Cluster, has_quorum, pick
-from etcdlift.cluster.clients import Services
+from etcdlift.cluster import Client, Cluster, has_quorum, pick
+from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count, LoggedWrites, Unknown, count_logged, most, to_json
 from etcdlift.run import all_members
@@ -74,6 +74,29 @@ class Undo(Change):
     WORDS = "a step of the rollback"
 
     running: Services | None = None  # the clients' services before this undo stopped them, if it did
+    clients: Services | None = None
+
+    def note_clients(self, clients: Sequence[Client]) -> None:
+        """Records which clients this undo stops, and what of them ran before its first attempt."""
+        self.clients = all_services(clients)
+        if self.running is None:
+            self.running = running_services(clients)
+
+    def stop_writers(
+        self,
+        run: Run,
+        count: Callable[[], Count],
+        members_key: str | None,
+        save: Callable[[Run, Count], None],
+    ) -> None:
+        clients = [client for client in run.clients if client.is_among(self.clients or {})]
+        downtime = Downtime(run, (self.running or {}) if can_give_up(run) else {}, clients)
+        stop_writers(run, downtime, count, members_key, lambda writes: save(run, writes))
+
+
+def can_give_up(run: Run) -> bool:
+    """Once an undo has stopped the clients, their configs and data may no longer go together."""
+    return not any(own.running is not None and own.state == "done" for own in run.record.all_of(Undo))
 
 
 def stop_writers(

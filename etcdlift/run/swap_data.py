@@ -105,16 +105,25 @@ class SwapData(Change):
         require_all([*attempt_each(rename_back, followers), *attempt_each(rename_back, [leader])])
 
 
-def replace_data(run: Run, key: str, migration: Migration | None) -> None:
-    """Starts the stopped members on their staged data. It goes on where an earlier attempt ended."""
-    swapped = run.record.find(SwapData, key=key)
-    if not (swapped and swapped.state == "done"):
-        swap(run, key, migration)
+def is_swapping(run: Run, key: str) -> bool:
+    """Returns whether the swap has begun. Staging again would then discard what clients wrote since."""
+    return run.record.find(SwapData, key=key) is not None
+
+
+def start_on_staged(run: Run, key: str, migration: Migration | None) -> None:
+    """Stops all members, and starts them on a staged backup. It goes on where an earlier attempt ended."""
+    if not is_swapping(run, key):
+        all_members.stop(run, key)
+    replace_data(run, key, migration)
     all_members.start(run, key)
+    all_members.clear_stale_alarms(run.members)
 
 
-def swap(run: Run, key: str, migration: Migration | None) -> None:
-    """Puts the stopped members' staged data in place. `migration` describes the new data."""
+def replace_data(run: Run, key: str, migration: Migration | None) -> None:
+    """Sets the stopped members' data aside, and puts their staged data in its place, unless that is done.
+
+    `migration` describes the new data.
+    """
 
     def swap_member(member: Member) -> None:
         script = data_moves.swap(change.folders_of(member), change.suffix)
@@ -123,6 +132,8 @@ def swap(run: Run, key: str, migration: Migration | None) -> None:
 
     new = SwapData(key=key, migration=deepcopy(run.journal.migration))
     repeated = run.record.find(SwapData, key=key)
+    if repeated and repeated.state == "done":
+        return
     if not repeated:
         _look_before_swap(run.members, new)
         each(require_stopped, run.members)  # one that runs may have writes that the staged data lacks
@@ -133,6 +144,9 @@ def swap(run: Run, key: str, migration: Migration | None) -> None:
             _take_over(run, change, earlier)
         each(swap_member, run.members)
         run.journal.migration = migration
+
+
+swap = replace_data
 
 
 def _look_before_swap(members: Sequence[Member], swap: SwapData) -> None:

@@ -143,7 +143,7 @@ def test_a_swap_that_failed_in_the_earlier_release_is_finished_or_undone(
             host.etcd_config.write_text(host.etcd_config.read_text().replace("STATE=new", "STATE=existing"))
         back_up_and_write(lab, lift)
         with monkeypatch.context() as patch:
-            patch.setattr(swap_data, "swap", swap_of_the_earlier_release)
+            patch.setattr(swap_data, "replace_data", swap_of_the_earlier_release)
             lift("restore", lab.cluster_file, "latest", "--yes", expect=1)
         if fault == "etcd is stopped":
             host.stop()

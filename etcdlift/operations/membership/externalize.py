@@ -10,9 +10,7 @@ from pathlib import Path
 from shlex import quote
 from urllib.parse import urlsplit
 
-from pydantic import Field
-
-from etcdlift.base import BadFile, LiftError, Refused, Stopped, keep_trying, lazy
+from etcdlift.base import BadFile, LiftError, Refused, keep_trying, lazy
 from etcdlift.cluster import Client, Cluster, FileEdit
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.cluster.readiness import passing
@@ -29,9 +27,11 @@ from etcdlift.operations.membership.template import Template, host_of, is_loopba
 from etcdlift.operations.membership.transfer import copy_data, require_renamable, require_room
 from etcdlift.operations.versions import sources
 from etcdlift.run.client_restart import client_named, start_client
-from etcdlift.run.downtime import start_services, stop_clients
+from etcdlift.run.downtime import start_services
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
 from etcdlift.run.members import start_member
+from etcdlift.run.outage import Outage
+from etcdlift.run.outage_rule import Cause, Facts
 from etcdlift.run.run import Run
 from etcdlift.run.still_stopped import require_stopped, still_stopped
 from etcdlift.run.swap_data import set_member_aside
@@ -48,12 +48,17 @@ def _embeds_etcd(master: Client) -> bool:
 
 
 class EmbeddedEtcd:
+    """The etcd that runs inside an OpenShift master, as the master's config describes it."""
+
     def __init__(self, cluster: Cluster, master: Client) -> None:
         config = master.config()
         assert config
-        self.master, self.config, self._cluster = master, config, cluster
+        self.master = master
+        self.config = config
+        self._cluster = cluster
         self._section = master_section(config, _SECTION)
-        urls, folder = master_section(config, URLS[0]).get(URLS[1]), self._section.get("storageDirectory")
+        urls = master_section(config, URLS[0]).get(URLS[1])
+        folder = self._section.get("storageDirectory")
         if not (isinstance(urls, list) and urls and folder):
             raise BadFile(config.source, None, "it needs etcdClientInfo.urls and etcdConfig.storageDirectory")
         host = EtcdHost(**master.spec.model_dump(include=set(HostSpec.model_fields)))
@@ -68,7 +73,9 @@ class EmbeddedEtcd:
         return self.member.api
 
     def template(self) -> Template:
-        release, address = self.api.v3.status().release, urlsplit(self.url).hostname or ""
+        """Returns what the etcd host's installation must be like, to take over from this etcd."""
+        release = self.api.v3.status().release
+        address = urlsplit(self.url).hostname or ""
         settings = {"enable-v2": "true"} if release >= V2_OFF_BY_DEFAULT else {}
         for side, part, flag, port in (
             ("", "servingInfo", "advertise-client-urls", 2379),
@@ -98,45 +105,60 @@ class EmbeddedEtcd:
         return Template(self.master.host, release, settings, [], programs)
 
 
-class MoveEtcd(EditsFiles):
+class MoveEtcd(Outage, EditsFiles):
+    """Its commit is the edit of the master's config. Until then the master's own data counts."""
+
     KIND = "move-etcd"
     WORDS = "the move of the embedded etcd"
+    state_if_stuck = "THE MASTER MAY BE STOPPED; putting things back failed too"
 
     data_dir: str  # on the master
     peer_urls: list[str]  # of the embedded etcd
     series: list[int]  # its major and minor version
-    passed: list[str] = Field(default_factory=list)  # the master's readiness checks that passed before
 
-    def end_downtime(self, run: Run, master: Client) -> None:
-        """Starts the master, and waits until it is ready."""
-        start_client(run, master, [service.name for service in master.services], self.passed)
+    def go_forward(self, run: Run) -> None:
+        # With a file in place of its folder, a master on an old config fails rather than start on no data.
+        master = client_named(run.cluster, self.host)
+        folder = f"{self.data_dir}/member"
+        old = quote(folder)
+        aside = quote(aside_path(folder, self))
+        note = quote("etcdlift externalize has moved this etcd to its own host.")
+        script = f"set -e; test ! -d {old} || mv -T --backup=numbered -- {old} {aside}; echo {note} > {old}"
+        master.host.change(script, "set the embedded data aside")
+        self._start(run, master)
+
+    def go_back(self, run: Run) -> None:
+        self.undo(run)
+        run.mark_undone(self)
+
+    def look(self, run: Run, cause: Cause) -> Facts:
+        return Facts(undo_keeps_writes=True)
 
     def settle(self, run: Run) -> None:
-        """Leaves the master running, on whichever etcd its config names."""
-        master = client_named(run.cluster, self.host)
-        if _embeds_etcd(master):
-            self.undo(run)
-            run.mark_undone(self)
-            return
-        start_member(run.members[0], 1, run.spec.health.nodeStartupTimeout)
-        _run_on_external(run, master, self)
-        run.mark_done(self)
+        """The master's config shows the phase, since the journal learns of its edit only later."""
+        if _embeds_etcd(client_named(run.cluster, self.host)):
+            self.enter("stopped")
+        else:
+            self.enter("committed")
+            start_member(run.members[0], 1, run.spec.health.nodeStartupTimeout)
+        super().settle(run)
 
     def undo(self, run: Run) -> None:
-        """Carries the present data back, so that no write is lost."""
-        master, member = client_named(run.cluster, self.host), run.members[0]
+        """Copies the present data back, so that no write is lost."""
+        master = client_named(run.cluster, self.host)
+        member = run.members[0]
         if not _embeds_etcd(master):
             if len(run.members) > 1 or list(member.launch.installed.series) != self.series:
                 raise Refused(
                     "the cluster has grown or been upgraded since, so the master cannot embed it again",
                     advice="keep etcd on its own hosts; for earlier data there, use `etcdlift restore`",
                 )
-            launch, back = member.launch, self.data_dir
-            require_room(member.host, launch.data_dir, master.host, back, launch.wal_dir)
-            stop_clients(run.clients)
+            launch = member.launch
+            require_room(member.host, launch.data_dir, master.host, self.data_dir, launch.wal_dir)
+            self.downtime(run).stop()
             member.service.stop()
             with still_stopped(member):
-                copy_data(member.host, launch.data_dir, master.host, back, launch.wal_dir)
+                copy_data(member.host, launch.data_dir, master.host, self.data_dir, launch.wal_dir)
             revert_edits(master.host, self)
         start_services(master.services, watch=True)  # first, since the etcd host may be what failed
         v3 = EmbeddedEtcd(run.cluster, master).api.v3
@@ -144,7 +166,11 @@ class MoveEtcd(EditsFiles):
         member.service.stop()
         member.service.set_enabled(False)
         set_member_aside(member)
-        self.end_downtime(run, master)
+        self._start(run, master)
+
+    def _start(self, run: Run, master: Client) -> None:
+        services = [service.name for service in master.services]
+        start_client(run, master, services, self.passed.get(master.name, ()))
 
 
 @dataclass(frozen=True)
@@ -166,7 +192,8 @@ def plan_externalize(cluster: Cluster) -> ExternalizePlan | None:
             f"{len(cluster.clients)} and {len(cluster.members)}",
             advice="list further etcd hosts under `etcd.new_hosts`, and run `etcdlift scale-up` afterwards",
         )
-    master, member = cluster.clients[0], cluster.members[0]
+    master = cluster.clients[0]
+    member = cluster.members[0]
     embedded = EmbeddedEtcd(cluster, master)
     if alarms := keep_trying(embedded.api.v3.alarms, ELECTION_WAIT):
         advice = "compact and defragment the master's etcd with etcdctl, then run `etcdctl alarm disarm`"
@@ -196,18 +223,22 @@ def plan_externalize(cluster: Cluster) -> ExternalizePlan | None:
 
 
 def prepare(run: Run, plan: ExternalizePlan) -> None:
-    place, master = plan.install.place, plan.embedded.master
+    """Installs etcd on its new host, and tests that the master can reach it."""
+    place = plan.install.place
     install(run, plan.install, f"{place.name}={place.peer_url}")
     # For the backup. The master has no etcd program to ask, so its etcd is described by the new host's.
-    data, launch = plan.embedded.data_dir, plan.install.member.launch
+    data = plan.embedded.data_dir
+    launch = plan.install.member.launch
     plan.embedded.member.launch = replace(launch, data_dir=data, wal_dir=f"{data}/member/wal")
     with trial_etcd(plan.install.member, serve_clients=True):
-        client_urls.require_reaches(master, [place.client_url])
+        client_urls.require_reaches(plan.embedded.master, [place.client_url])
 
 
 def move_etcd(run: Run, plan: ExternalizePlan) -> None:
-    """Moves the data, and points the master at it. Until its config is written, its own data counts."""
-    embedded, master, member = plan.embedded, plan.embedded.master, plan.install.member
+    """Moves the data, and points the master at it."""
+    embedded = plan.embedded
+    master = embedded.master
+    member = plan.install.member
     before = embedded.api.v3.status()
     new = MoveEtcd(
         host=master.name,
@@ -215,11 +246,11 @@ def move_etcd(run: Run, plan: ExternalizePlan) -> None:
         data_dir=embedded.data_dir,
         peer_urls=list(member_list.read(embedded.api.v3)[0].peer_urls),
         series=list(before.release.series),
-        passed=list(passing(run.cluster, [master]).get(master.name, ())),
+        passed=passing(run.cluster, [master]),
     )
-    with run.change(new) as change, run.uninterrupted():
-        try:
-            stop_clients(run.clients)
+    try:
+        with run.change(new) as outage, run.uninterrupted(), outage.guarded(run):
+            outage.stop_clients(run)
             copy_data(master.host, embedded.data_dir, member.host, member.launch.data_dir)
             require_stopped(member)
             start_member(member, 1, run.spec.health.nodeStartupTimeout)
@@ -230,19 +261,13 @@ def move_etcd(run: Run, plan: ExternalizePlan) -> None:
             client_urls.require_reaches(master, [plan.install.place.client_url])
             member.service.set_enabled(True)
             _require_still_stopped(master)
-            apply_edit(plan.edit, change)
-            _run_on_external(run, master, change)
-        except Stopped:
-            raise
-        except LiftError as error:
-            try:
-                change.undo(run)
-            except LiftError as second:
-                error.state = f"THE MASTER MAY BE STOPPED; putting things back failed too: {second.headline}"
-            else:
-                run.mark_undone(change)
-                error.state = f"{master.name} runs on its embedded etcd again"
-            raise
+            outage.enter("committed")
+            apply_edit(plan.edit, outage)
+            outage.finish(run)
+    except LiftError as error:
+        if new.state == "undone":
+            error.state = f"{master.name} runs on its embedded etcd again"
+        raise
 
 
 def _require_still_stopped(master: Client) -> None:
@@ -253,16 +278,6 @@ def _require_still_stopped(master: Client) -> None:
             host=master.name,
             advice="stop what starts it, such as a node's unit that wants it, and run this again",
         )
-
-
-def _run_on_external(run: Run, master: Client, change: MoveEtcd) -> None:
-    # With a file in place of its folder, a master on an old config fails rather than start on no data.
-    folder = f"{change.data_dir}/member"
-    old, aside = quote(folder), quote(aside_path(folder, change))
-    note = quote("etcdlift externalize has moved this etcd to its own host.")
-    script = f"set -e; test ! -d {old} || mv -T --backup=numbered -- {old} {aside}; echo {note} > {old}"
-    master.host.change(script, "set the embedded data aside")
-    change.end_downtime(run, master)
 
 
 def _set_peer_urls(v3: V3, urls: Sequence[str]) -> None:

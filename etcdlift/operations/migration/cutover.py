@@ -1,4 +1,4 @@
-"""The clients' downtime in a migration: how it ends on v3, and how it ends back on v2."""
+"""The outage of a migration. Its commit is the cut-over: before that it ends on v2, and after it on v3."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Stopped, Transient, each, to_text
+from etcdlift.base import LiftError, Transient, each, to_text
 from etcdlift.cluster import Client, Cluster, FileEdit, has_quorum, write_counts
 from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.readiness import passing
@@ -20,14 +20,17 @@ from etcdlift.operations.migration.source import QuietPeriod
 from etcdlift.run import all_members
 from etcdlift.run.all_members import MinorityMissing, StartEtcd, StopEtcd
 from etcdlift.run.client_api import ClientConfig, point_back, point_clients
-from etcdlift.run.downtime import ClientsDown, Downtime
+from etcdlift.run.downtime import Downtime
 from etcdlift.run.members import stop_all
+from etcdlift.run.outage import Outage
+from etcdlift.run.outage_rule import Cause, Facts
 from etcdlift.run.run import Change, Run
 from etcdlift.run.served import history_begins
 from etcdlift.run.stage_data import StageData
 from etcdlift.run.swap_data import SwapData
+from etcdlift.run.undo import undo_all
 
-_WAY_BACK = (
+_HOW_TO_ROLL_BACK = (
     "the cut-over is done, and the way back to v2 is `etcdlift rollback`, "
     "with --keep-writes or --discard-writes if a client has written to v3"
 )
@@ -38,9 +41,11 @@ def moving_clients(run: Run) -> list[Client]:
     return clients_of(run.journal.migration, run.clients)
 
 
-class MigrationDowntime(ClientsDown):
+class MigrationDowntime(Outage):
     KIND = "downtime"
     WORDS = "the clients' stop"
+    can_be_cancelled = True
+    state_if_stuck = "the clients could not be brought back"
 
     stopped_at: float | None = Field(None, validation_alias="from", serialization_alias="from")
     restarted_at: float | None = None  # on v3, once every client has been started and is ready
@@ -53,8 +58,75 @@ class MigrationDowntime(ClientsDown):
         clients = [client for client in run.clients if client in moving or client.is_among(self.running)]
         return Downtime(run, self.running, clients, passed=self.passed)
 
-    def keeps_clients_down(self, record: RunRecord) -> bool:
-        return self.state == "started"
+    def commit(self, run: Run) -> None:
+        assert run.journal.migration
+        with run.change(CutOver()):  # if its first save fails, the clients can still go back to v2
+            run.journal.migration.cut_over_at = time.time()
+            self.enter("committed")
+
+    def go_forward(self, run: Run) -> None:
+        """Starts the clients on v3, waits until they are ready, and records when that was."""
+        downtime = self.downtime(run)
+        try:
+            all_started = downtime.start(api_changed=True)
+        finally:
+            with suppress(Rejected, Transient):  # the clients come first, and the last step tries again
+                marks.put_marks(run.cluster)
+        try:
+            self.unasked = downtime.wait_until_ready(all_given=True)
+        except LiftError as error:
+            error.state = error.state or _HOW_TO_ROLL_BACK
+            raise
+        if all_started:
+            self.restarted_at = time.time()
+
+    def go_back(self, run: Run) -> None:
+        """Puts back the data and configs, and starts the clients. Raises at the end if a member is down."""
+        record = run.record
+        configs = record.find(ClientConfig)
+        if configs:
+            self.stop_again(run)
+        parts = [record.find(kind, key=rebuild.KEY) for kind in (StartEtcd, SwapData, StopEtcd, StageData)]
+        missed = undo_all(run, [*parts, record.find(CutOver)], tolerated=_TOLERATED)
+        if run.journal.migration:
+            run.journal.migration.seal = None
+        downtime = self.downtime(run)
+        downtime.start(first=lambda client: point_back(client, configs) if configs else None)
+        downtime.wait_until_ready()
+        with suppress(Transient):  # the clients are back, which is what counts; the next run would repeat it
+            if configs:
+                run.mark_undone(configs)
+            if not missed:
+                run.mark_undone(self)
+        if missed:
+            raise missed[0]
+
+    def settle(self, run: Run) -> None:
+        if not self.is_committed and (rebuild.is_swapped_in(run.record) or run.record.find(ClientConfig)):
+            self.stop_again(run)
+        super().settle(run)
+
+    def look(self, run: Run, cause: Cause) -> Facts:
+        """Once the data or a config is on v3, a client may be using it."""
+        if self.is_committed:
+            return Facts()
+        rebuilt = rebuild.is_swapped_in(run.record)
+        if cause != "kill":
+            return Facts(new_has_writes=rebuilt and _rebuilt_data_is_in_use(run.cluster))
+        if not rebuilt and run.record.find(ClientConfig):
+            return Facts(work_is_complete=_v2_is_as_verified(run.cluster, self.quiet_since))
+        return Facts(work_is_complete=rebuilt)
+
+    def complete_work(self, run: Run, cause: Cause) -> None:
+        if cause != "kill":  # the rebuilt data is in use, so a majority must do
+            with suppress(MinorityMissing):
+                all_members.start_all(run)
+            rebuild.require_all_keys(run.cluster)
+        elif rebuild.is_swapped_in(run.record):
+            rebuild.start(run)
+        configs = run.record.find(ClientConfig)
+        if not (configs and configs.state == "done"):
+            rewrite_configs(run)
 
     def discards(self, run: Run) -> write_counts.Count:
         record = run.journal.run_of(self)
@@ -63,24 +135,6 @@ class MigrationDowntime(ClientsDown):
         if record.find(SwapData, key=rebuild.KEY) and not has_quorum(run.members):
             return 0  # the swap counts them, from the logs
         return _writes_since(run, record)
-
-    def settle(self, run: Run) -> None:
-        """Ends the downtime after a kill: forward once data or configs are on v3, which may be in use."""
-        rebuilt = rebuild.is_swapped_in(run.record)
-        if not run.journal.cut_over and (rebuilt or run.record.find(ClientConfig)):
-            with suppress(Transient):
-                self.downtime(run).stop()
-            try:
-                if rebuilt:
-                    rebuild.start(run)
-                if rebuilt or _v2_is_as_verified(run.cluster, self.quiet_since):
-                    _finish_cut_over(run)
-            except Stopped:
-                raise
-            except LiftError:
-                bring_clients_back(run, self)
-                raise
-        bring_clients_back(run, self)
 
     def undo(self, run: Run) -> None:
         later = run.journal.run_of(self).changes[self.number :]
@@ -104,41 +158,42 @@ class CutOver(Change):
             wave.cut_over_at = None
 
 
+# The errors of each undo in spite of which the clients are started on v2.
+_TOLERATED: dict[type[Change], type[LiftError]] = {
+    StartEtcd: LiftError,
+    SwapData: MinorityMissing,
+    StopEtcd: LiftError,
+    StageData: LiftError,
+    CutOver: LiftError,
+}
+
+
 @contextmanager
 def clients_down(
     run: Run, on_success: Callable[[MigrationDowntime], None], on_failure: Callable[[MigrationDowntime], None]
 ) -> Iterator[MigrationDowntime]:
-    """Journals the downtime, and ends it with one of the two functions, which no signal interrupts."""
+    """Journals the outage. `on_success` must call its `finish`, and `on_failure` its `recover`."""
     run.require_window("the clients' downtime")
     clients = moving_clients(run)
     passed = passing(run.cluster, clients)
-    with run.change(MigrationDowntime(running=running_services(clients), passed=passed)) as change:
-        try:
-            yield change
-        except Exception as error:
-            try:
-                with run.uninterrupted():
-                    on_failure(change)
-            except LiftError as second:
-                if not isinstance(error, LiftError):
-                    raise
-                error.state = f"the clients could not be brought back: {second.headline}"
-            raise
+    with run.change(MigrationDowntime(running=running_services(clients), passed=passed)) as outage:
+        with outage.guarded(run, lambda _: on_failure(outage)):
+            yield outage
         with run.uninterrupted():
-            on_success(change)
+            on_success(outage)
 
 
-def stop_on_v2(run: Run, change: MigrationDowntime, quiet: QuietPeriod) -> None:
+def stop_on_v2(run: Run, outage: MigrationDowntime, quiet: QuietPeriod) -> None:
     """Stops the clients, and begins the quiet period."""
-    downtime = change.downtime(run)
-    downtime.pause()
-    change.stopped_at = change.stopped_at or time.time()
-    downtime.stop()
-    change.quiet_since = quiet.begin()
-    change.v2_reads = quiet.readers.totals
+    outage.downtime(run).pause()
+    outage.stopped_at = outage.stopped_at or time.time()
+    outage.stop_clients(run)
+    outage.quiet_since = quiet.begin()
+    outage.v2_reads = quiet.readers.totals
 
 
 def rewrite_configs(run: Run) -> list[FileEdit]:
+    """Points the moving clients at v3, and returns the edits that this took."""
     clients = moving_clients(run)
     edits = [edit for found in each(lambda client: client.v3_edits(), clients) for edit in found]
     point_clients(run, clients, "v3", edits)
@@ -146,42 +201,18 @@ def rewrite_configs(run: Run) -> list[FileEdit]:
 
 
 def cut_over(run: Run) -> None:
-    assert run.journal.migration
-    with run.change(CutOver()):  # if its first save fails, the clients can still go back to v2
-        run.journal.migration.cut_over_at = time.time()
+    """Commits this run's outage: v3 is the live store from now on."""
+    outage = run.record.find(MigrationDowntime)
+    assert outage
+    outage.commit(run)
 
 
 def start_on_v3(run: Run, change: MigrationDowntime) -> None:
-    """Starts the clients after the cut-over, waits until they are ready, and records when that was."""
-    downtime = change.downtime(run)
-    try:
-        all_started = downtime.start(api_changed=True)
-    finally:
-        with suppress(Rejected, Transient):  # the clients come first, and the run's last step tries again
-            marks.put_marks(run.cluster)
-    try:
-        change.unasked = downtime.wait_until_ready(all_given=True)
-    except LiftError as error:
-        error.state = error.state or _WAY_BACK
-        raise
-    if all_started:
-        change.restarted_at = time.time()
+    change.finish(run)
 
 
 def bring_clients_back(run: Run, change: MigrationDowntime) -> None:
-    """Ends the downtime after a failure: on v2, unless going back would lose writes."""
-    half_way = not run.journal.cut_over and rebuild.is_swapped_in(run.record)
-    if half_way and _rebuilt_data_is_in_use(run.cluster):
-        with suppress(MinorityMissing):
-            all_members.start_all(run)
-        rebuild.require_all_keys(run.cluster)
-        _finish_cut_over(run)
-    if run.journal.cut_over:
-        run.save()  # a majority must know of the cut-over, even if the attempt to record it failed
-        start_on_v3(run, change)
-        run.mark_done(change)
-    else:
-        _return_to_v2(run, change)
+    change.recover(run)
 
 
 def _rebuilt_data_is_in_use(cluster: Cluster) -> bool:
@@ -194,56 +225,15 @@ def _rebuilt_data_is_in_use(cluster: Cluster) -> bool:
     return bool(write_counts.count_logged(logs))
 
 
-def _finish_cut_over(run: Run) -> None:
-    configs = run.record.find(ClientConfig)
-    if not (configs and configs.state == "done"):
-        rewrite_configs(run)
-    cut_over(run)
-
-
-def _return_to_v2(run: Run, change: MigrationDowntime) -> None:
-    """Puts back the data and configs, and starts the clients. Raises at the end if a member stays down."""
-    record, downtime = run.record, change.downtime(run)
-    if configs := record.find(ClientConfig):  # a reboot may have started a client on its new config
-        with suppress(Transient):
-            downtime.stop()
-    missed: list[LiftError] = []
-    for done, tolerated in (
-        (record.find(StartEtcd, key=rebuild.KEY), LiftError),
-        (record.find(SwapData, key=rebuild.KEY), MinorityMissing),
-        (record.find(StopEtcd, key=rebuild.KEY), LiftError),
-        (record.find(StageData, key=rebuild.KEY), LiftError),
-        (record.find(CutOver), LiftError),
-    ):
-        if done:
-            try:
-                done.undo(run)
-                if not missed:
-                    run.mark_undone(done)
-            except Stopped:
-                raise
-            except tolerated as error:
-                missed.append(error)
-    if run.journal.migration:
-        run.journal.migration.seal = None
-    downtime.start(first=lambda client: point_back(client, configs) if configs else None)
-    downtime.wait_until_ready()
-    with suppress(Transient):  # the clients are back, which is what counts; the next run would do it again
-        if configs:
-            run.mark_undone(configs)
-        if not missed:
-            run.mark_undone(change)
-    if missed:
-        raise missed[0]
-
-
 def _v2_is_as_verified(cluster: Cluster, quiet_since: int | None) -> bool:
     """Returns whether the copy was verified, and no migrating key has been written in v2 since."""
     migration = cluster.journal.migration
     if not (migration and migration.seal) or quiet_since is None:
         return False
-    scope, index = migration.scope, migration.v2_index
-    return not write_counts.v2_writes_since(cluster, quiet_since, index, lambda path: to_text(path) in scope)
+    scope = migration.scope
+    return not write_counts.v2_writes_since(
+        cluster, quiet_since, migration.v2_index, lambda path: to_text(path) in scope
+    )
 
 
 def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
@@ -252,9 +242,8 @@ def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
     if not migration or record.flow != "upgrade":
         return 0
     if not migration.seal:
-        return (
-            write_counts.Unknown("the journal lacks the cut-over's revision") if migration.cut_over_at else 0
-        )
+        unknown = write_counts.Unknown("the journal lacks the cut-over's revision")
+        return unknown if migration.cut_over_at else 0
     # Undoing a hop has counted the earlier writes, and has forgotten their history.
     since = max(migration.seal.revision, history_begins(run, record))
     if migration.strategy == "online":

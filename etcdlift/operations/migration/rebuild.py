@@ -151,7 +151,7 @@ class Rebuild(Move):
         fences = [(root, FENCE) for root in sorted(source.mirror.roots)]
         stage_data.graft_v2(run.members, new_v2)
         rebuilt = {"seal": self.verifier.digest, "v2_removed": True, "fenced": bool(fences)}
-        swap_data.swap(run, KEY, self.migration.model_copy(update=rebuilt))
+        swap_data.replace_data(run, KEY, self.migration.model_copy(update=rebuilt))
 
 
 def start(run: Run) -> None:

@@ -12,38 +12,55 @@ from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.backup.catalogue import Owner, read_catalogue
 from etcdlift.operations.backup.checks import check_marks
 from etcdlift.operations.backup.manifest import Manifest
-from etcdlift.operations.backup.restore import Fetched, fetch, is_swapping, member_record, swap_in
+from etcdlift.operations.backup.restore import Fetched, fetch, member_record
 from etcdlift.operations.backup.take import config_name
 from etcdlift.operations.restore import access as restore_access
 from etcdlift.run import served
 from etcdlift.run.client_api import ApiName, ClientConfig, point_clients
-from etcdlift.run.downtime import ClientsDown, Downtime, check_stop_for_repair
+from etcdlift.run.downtime import check_stop_for_repair
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import Undo
+from etcdlift.run.swap_data import is_swapping, start_on_staged
 
 
-class StopForRestore(ClientsDown):
+class StopForRestore(Outage):
+    """The outage of a restore. Its entry is done once the clients have stopped, and its phase goes on."""
+
     KIND = "stop-clients"
     WORDS = "the clients' stop for a restore"
+    is_resumed_by_its_flow = True  # the present data may be broken, so it never goes back unasked
 
     api_changed: bool = False
     switched: Services | None = None  # the clients whose API changes; an older journal means all
     paused: bool = False
 
-    def end(self, run: Run, services: Services, *, paused: bool) -> None:
-        downtime = Downtime(run, services, passed=self.passed)
-        downtime.switching = [c for c in run.clients if self.switched is None or c.is_among(self.switched)]
-        downtime.end_on_other_data(paused=paused, api_changed=self.api_changed)
+    def commit(self, run: Run) -> None:
+        """No other open run can be resumed from now on. The journal learns that as the members stop."""
+        for record in run.journal.open_runs:
+            if record is not run.record:
+                record.state = "superseded"
+        self.enter("committed")
 
-    def keeps_clients_down(self, record: RunRecord) -> bool:
-        started = record.find(StartAfterRestore)
-        return not (started and started.state == "done")
+    def go_forward(self, run: Run) -> None:
+        """Starts every listed service, since after an outage those that had given up are wanted too."""
+        self._start(run, all_services(run.clients), paused=self.paused)
 
     def undo(self, run: Run) -> None:
         # The clients are paused if the restore paused them, or if this rollback found them running.
         undos = (own for own in run.record.changes if isinstance(own, Undo))
         paused = self.paused or any(any(own.running.values()) for own in undos if own.running)
-        self.end(run, self.running, paused=paused)
+        self._start(run, self.running, paused=paused)
+
+    def keeps_clients_down(self, record: RunRecord) -> bool:
+        started = record.find(StartAfterRestore)
+        return not (started and started.state == "done")
+
+    def _start(self, run: Run, services: Services, *, paused: bool) -> None:
+        downtime = self.downtime(run)
+        downtime.services = services
+        downtime.switching = [c for c in run.clients if self.switched is None or c.is_among(self.switched)]
+        downtime.end_on_other_data(paused=paused, api_changed=self.api_changed)
 
 
 class StartAfterRestore(Change):
@@ -63,7 +80,8 @@ class RestorePlan:
 
 def plan(run: Run, name: str) -> RestorePlan:
     """Fetches the backup `name` and ties the run to it. Raises unless every host can take it."""
-    cluster, findings = run.cluster, Findings(run.spec.waive)
+    cluster = run.cluster
+    findings = Findings(run.spec.waive)
     # `latest` must not come to mean another backup half-way.
     resumed = run.record.restoring if name == "latest" and run.record.standing else None
     backup = fetch(cluster, resumed or name, any_owner=True)
@@ -72,13 +90,13 @@ def plan(run: Run, name: str) -> RestorePlan:
     if owner == "this" and not run.journal.identity:  # the hosts have lost their journal
         manifest.give_identity_to(run.journal)
     _tie_run_to(run, manifest.id)
-    if not is_swapping(run, manifest.id):
+    half_done = is_swapping(run, manifest.id)
+    if not half_done:
         check_marks(manifest, findings)
     findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
     findings.attempt_each("clients", lambda client: client.services, run.clients)
     check_stop_for_repair(cluster, run.clients, findings)
     findings.require_none()
-    half_done = is_swapping(run, manifest.id)
     if half_done and resumed and (newest := read_catalogue(cluster).latest()) != manifest.id:
         raise Refused(
             f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
@@ -106,7 +124,8 @@ def _tie_run_to(run: Run, backup: str) -> None:
 
 def apis_to_return_to(cluster: Cluster, manifest: Manifest) -> dict[Client, ApiName]:
     """Returns the API that goes with the backup's data, for each client that may not be on it already."""
-    then, now = manifest.migration, cluster.journal.migration
+    then = manifest.migration
+    now = cluster.journal.migration
     unended = (record for record in cluster.journal.runs if record.state not in ("done", "rolled-back"))
     unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
     apis: dict[Client, ApiName] = {}
@@ -123,7 +142,8 @@ def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiNam
     for client, api in apis.items():
         if not client.profile.to_v3:
             continue
-        config, path = client.config(), client.config_path
+        config = client.config()
+        path = client.config_path
         saved = backup.folder / config_name(client.name, path or "/")
         if not saved.is_file() and [other.name for other in cluster.clients].count(client.name) == 1:
             then = backup.manifest.client_configs.get(client.name, "/")  # the config may have moved since
@@ -157,40 +177,39 @@ def _parts_of_then(client: Client, backup: Fetched) -> list[FileEdit]:
     return edits
 
 
-def replace_data(run: Run, backup: Fetched) -> None:
+def put_backup_in(run: Run, backup: Fetched) -> None:
+    """Stops the clients and all members, and starts the members on the staged backup."""
     if not is_swapping(run, backup.manifest.id):
         _stop_clients(run, backup)
-    swap_in(run, backup.manifest)
+    start_on_staged(run, backup.manifest.id, backup.manifest.migration)
 
 
 def _stop_clients(run: Run, backup: Fetched) -> None:
-    """Stops the clients, and points them at the API that goes with the backup."""
+    """Stops the clients, points them at the API that goes with the backup, and commits."""
     apis = apis_to_return_to(run.cluster, backup.manifest)
     moves = {api: [client for client in apis if apis[client] == api] for api in sorted(set(apis.values()))}
     edits = {api: client_edits(run.cluster, backup, dict.fromkeys(own, api)) for api, own in moves.items()}
-    running, switched = running_services(run.clients), all_services(list(apis))
-    passed = passing(run.cluster, run.clients)
-    stop = StopForRestore(running=running, passed=passed, api_changed=bool(apis), switched=switched)
-    is_first_attempt = not run.record.find(StopForRestore)
-    with run.change(stop) as change:
-        downtime = Downtime(run, change.running)
+    new = StopForRestore(
+        running=running_services(run.clients),
+        switched=all_services(list(apis)),
+        passed=passing(run.cluster, run.clients),
+        api_changed=bool(apis),
+    )
+    with run.change(new) as outage:
         try:
-            change.paused = downtime.pause_for_repair() or change.paused
+            outage.paused = outage.downtime(run).pause_for_repair() or outage.paused
         except Refused:
-            if is_first_attempt:  # nothing has stopped, so no other command need wait for this one
-                run.mark_undone(change)
+            if outage is new:  # nothing has stopped, so no other command need wait for this one
+                run.mark_undone(outage)
             raise
         run.save()
-        downtime.stop()
+        outage.stop_clients(run)
     for api, clients in moves.items():
         point_clients(run, clients, api, edits[api], key=api if len(moves) > 1 else "")
-    for record in run.journal.open_runs:
-        if record is not run.record:
-            record.state = "superseded"
+    outage.commit(run)
 
 
 def start_clients(run: Run) -> None:
-    """Starts every listed service, since after an outage those that had given up are wanted too."""
-    everything, stop = all_services(run.clients), run.record.find(StopForRestore) or StopForRestore()
+    outage = run.record.find(StopForRestore) or StopForRestore()
     with run.change(StartAfterRestore()):
-        stop.end(run, everything, paused=stop.paused)
+        outage.finish(run)

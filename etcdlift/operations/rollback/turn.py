@@ -1,16 +1,13 @@
-"""The clients' downtime on the way back: how it ends on v2, and how it ends on v3 again.
-
-The turn is to this what the cut-over is to a migration: the journalled moment from which v2 is live.
-"""
+"""The outage of a return to v2. Its commit is the journalled moment from which v2 is the live store again."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Transient, each, to_text
+from etcdlift.base import Transient, each, to_text
 from etcdlift.cluster import Client, Cluster
 from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.readiness import passing
@@ -22,12 +19,13 @@ from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback.carry import Carry
 from etcdlift.path_set import PathSet
 from etcdlift.run.client_api import ClientConfig, point_back, point_clients
-from etcdlift.run.downtime import ClientsDown, Downtime
+from etcdlift.run.outage import Outage
+from etcdlift.run.outage_rule import Cause, Facts
 from etcdlift.run.run import Change, Run
 
 
 class Turn(Change):
-    """It takes the wave out of the journal. As for the others here, its key names the run that is undone."""
+    """The commit, which takes the wave out of the journal. Each key here is the id of the run to undo."""
 
     KIND = "turn-back"
     WORDS = "the turn back to v2"
@@ -46,81 +44,107 @@ class Turn(Change):
 
 
 class PointBack(Change):
+    """Puts the clients' v2 configs back."""
+
     KIND = "point-back"
     WORDS = "the return of the clients' configs to v2"
 
 
-class ReturnDowntime(ClientsDown):
+class ReturnDowntime(Outage):
     KIND = "return-downtime"
     WORDS = "the clients' stop for the way back"
+    can_be_cancelled = True
+    state_if_stuck = "the clients could not be brought back"
 
-    clients: Services = Field(default_factory=dict)  # the wave's, whether or not they ran
     stopped_at: float | None = None
     restarted_at: float | None = None  # on v2, once every client has been started and is ready
 
-    def downtime(self, run: Run) -> Downtime:
-        clients = [client for client in run.clients if client.is_among(self.clients)]
-        return Downtime(run, self.running, clients, passed=self.passed)
+    def go_forward(self, run: Run) -> None:
+        """Takes the fences down, puts the old configs back, and starts the clients on v2."""
+        downtime = self.downtime(run)
+        record = undone_run(run, self)
+        fences.take_down(run, record)
+        configs = record.find(ClientConfig)
+        if configs and not self._configs_are_back(run):
+            try:
+                with run.change(PointBack(key=self.key)):
+                    each(lambda client: point_back(client, configs), downtime.clients)
+            except Transient:  # a host is out of reach, which must not keep the others stopped
+                downtime.start(api_changed=True, first=lambda client: point_back(client, configs))
+                raise
+        all_started = downtime.start(api_changed=True)
+        downtime.wait_until_ready()
+        self.restarted_at = time.time() if all_started else None
 
-    def keeps_clients_down(self, record: RunRecord) -> bool:
-        return self.state == "started"
+    def go_back(self, run: Run) -> None:
+        """Starts the clients on v3 again."""
+        downtime = self.downtime(run)
+        turn = run.record.find(Turn, key=self.key)
+        if turn and self.is_committed:
+            if pointed := run.record.find(PointBack, key=self.key):
+                edits = [edit for client in downtime.clients for edit in client.v3_edits()]
+                point_clients(run, downtime.clients, "v3", edits, key=f"again {turn.number}")
+                pointed.state = "undone"
+            run.journal.migration = deepcopy(turn.before)
+            self.enter("stopped")
+            run.mark_undone(turn)
+        elif turn:
+            turn.state = "undone"
+        downtime.start()
+        if not _unfinished_migration(undone_run(run, self)):
+            downtime.wait_until_ready()
+        run.mark_undone(self)
 
     def settle(self, run: Run) -> None:
-        """Ends the downtime after a kill: on v2 after the turn, unless only v3 has been used since."""
-        turn, pointed = run.record.find(Turn, key=self.key), run.record.find(PointBack, key=self.key)
-        if turn and not (pointed and pointed.state == "done"):
-            downtime = self.downtime(run)
-            with suppress(Transient):
-                downtime.stop()  # a reboot may have started a client on either config
-            if turn.state != "done" or _only_v3_was_written(run, turn):
-                if pointed:
-                    edits = [edit for client in downtime.clients for edit in client.v3_edits()]
-                    point_clients(run, downtime.clients, "v3", edits, key=f"again {turn.number}")
-                    pointed.state = "undone"
-                run.journal.migration = deepcopy(turn.before)
-                run.mark_undone(turn)
-        end_downtime(run, self)
+        if run.record.find(Turn, key=self.key) and not self._configs_are_back(run):
+            self.stop_again(run)
+        super().settle(run)
+
+    def look(self, run: Run, cause: Cause) -> Facts:
+        """Until its config is back, a client whose host reboots starts on v3."""
+        turn = run.record.find(Turn, key=self.key)
+        if cause == "kill" and turn and self.is_committed and not self._configs_are_back(run):
+            return Facts(only_old_has_writes=_only_v3_was_written(run, turn))
+        return Facts()
+
+    def _configs_are_back(self, run: Run) -> bool:
+        pointed = run.record.find(PointBack, key=self.key)
+        return bool(pointed and pointed.state == "done")
 
 
 def undone_run(run: Run, change: Change) -> RunRecord:
+    """Returns the run that this change of a rollback undoes."""
     return next(record for record in run.journal.runs if record.id == change.key)
 
 
 @contextmanager
 def clients_down(carry: Carry, record: RunRecord) -> Iterator[ReturnDowntime]:
-    """Stops the clients. After a failure they start again on v3; otherwise call `end_downtime`."""
-    run, clients = carry.run, carry.clients
-    running = {host: list(names) for host, names in running_services(clients).items()}
-    passed = passing(run.cluster, clients)
-    if (forward := record.find(MigrationDowntime)) and forward.state == "started":
+    """Stops the clients. After a failure they start again on v3. Call `turn_back`, and then `finish`."""
+    run = carry.run
+    running = dict(running_services(carry.clients))
+    passed = passing(run.cluster, carry.clients)
+    if forward := _unfinished_migration(record):
         # They never became ready on v3, so what counts is how they were on v2.
         running |= {host: list({*running.get(host, ()), *names}) for host, names in forward.running.items()}
         passed = forward.passed
-    new = ReturnDowntime(key=carry.key, running=running, passed=passed, clients=all_services(clients))
-    with run.change(new) as change:
-        try:
-            downtime = change.downtime(run)
-            downtime.pause()
-            change.stopped_at = time.time()
-            downtime.stop()
-            carry.begin_quiet_period()
-            yield change
-        except Exception as error:
-            if not _has_turned(run, carry.key):
-                try:
-                    with run.uninterrupted():
-                        end_downtime(run, change)
-                except LiftError as second:
-                    if not isinstance(error, LiftError):
-                        raise
-                    error.state = f"the clients could not be brought back: {second.headline}"
-            raise
+    new = ReturnDowntime(key=carry.key, running=running, passed=passed, clients=all_services(carry.clients))
+    with run.change(new) as outage, outage.guarded(run):
+        outage.downtime(run).pause()
+        outage.stopped_at = time.time()
+        outage.stop_clients(run)
+        carry.begin_quiet_period()
+        yield outage
 
 
 def turn_back(carry: Carry, record: RunRecord) -> None:
-    run, latest = carry.run, carry.run.journal.migration
-    if _has_turned(run, carry.key):
-        return  # the step is being tried again
+    """Commits this run's outage: v2 is the live store from now on."""
+    run = carry.run
+    outage = run.record.find(ReturnDowntime, key=carry.key)
+    assert outage
+    if outage.is_committed:  # the step is being tried again
+        run.save()  # a majority must know of the commit, even if the attempt to record it failed
+        return
+    latest = run.journal.migration
     assert latest
     new = Turn(
         key=carry.key,
@@ -132,63 +156,48 @@ def turn_back(carry: Carry, record: RunRecord) -> None:
     with run.change(new):
         record.state = "rolling-back"
         run.journal.migration = without_wave(latest, new.wave_number)
+        outage.enter("committed")
 
 
 def end_downtime(run: Run, change: ReturnDowntime) -> None:
-    """Starts the clients, on v2 if the turn is recorded, and waits until they are ready."""
-    downtime, record = change.downtime(run), undone_run(run, change)
-    if not _has_turned(run, change.key):
-        if begun := run.record.find(Turn, key=change.key):
-            begun.state = "undone"
-        downtime.start()
-        if not ((forward := record.find(MigrationDowntime)) and forward.state == "started"):
-            downtime.wait_until_ready()
-        run.mark_undone(change)
-        return
-    run.save()  # a majority must know of the turn, even if the attempt to record it failed
-    fences.take_down(run, record)
-    configs, pointed = record.find(ClientConfig), run.record.find(PointBack, key=change.key)
-    if configs and not (pointed and pointed.state == "done"):
-        try:
-            with run.change(PointBack(key=change.key)):
-                each(lambda client: point_back(client, configs), downtime.clients)
-        except Transient:  # a host is out of reach, which must not keep the others stopped
-            downtime.start(api_changed=True, first=lambda client: point_back(client, configs))
-            raise
-    all_started = downtime.start(api_changed=True)
-    downtime.wait_until_ready()
-    change.restarted_at = time.time() if all_started else None
-    run.mark_done(change)
+    change.finish(run)
 
 
 def without_wave(latest: Migration, number: int) -> Migration | None:
     """Returns the waves as they would be if this one had left its paths on v2."""
     waves = deepcopy(latest).waves
-    gone, skipped = waves[number - 1], [PathSet(wave.skipped) for wave in waves]
-    on_v2 = [~(~wave.remaining & ~gone.scope) for wave in waves]
+    gone = waves[number - 1]
+    returned = gone.scope
     previous = gone.previous
-    for wave, remaining, own_skipped in list(zip(waves, on_v2, skipped, strict=True))[number:]:
-        wave.previous, previous = previous, wave
-        wave.divide(remaining, own_skipped)
+    for wave in waves[number:]:
+        still_moved = ~wave.remaining & ~returned
+        wave.previous = previous
+        wave.divide(~still_moved, PathSet(wave.skipped))
+        previous = wave
     return previous
 
 
 def renumber_waves(run: Run, turn: Turn) -> None:
     """Keeps each later wave's run tied to it. Call it once, with the save that ends the rollback."""
-    for copy in (copy for record in run.journal.runs for copy in record.all_of(Copy)):
-        copy.wave -= copy.wave > turn.wave_number
+    for record in run.journal.runs:
+        for copy in record.all_of(Copy):
+            if copy.wave > turn.wave_number:
+                copy.wave -= 1
 
 
-def _has_turned(run: Run, key: str) -> bool:
-    return any(turn.key == key and turn.state == "done" for turn in run.record.all_of(Turn))
+def _unfinished_migration(record: RunRecord) -> MigrationDowntime | None:
+    """Returns that run's own outage, if its clients never became ready on v3."""
+    outage = record.find(MigrationDowntime)
+    return outage if outage and outage.state == "started" else None
 
 
 def _only_v3_was_written(run: Run, turn: Turn) -> bool:
-    cluster, wave, scope = run.cluster, turn.wave, turn.wave.scope
-    ours = fences.paths_in(undone_run(run, turn))
+    wave = turn.wave
+    scope = wave.scope
+    fenced = fences.paths_in(undone_run(run, turn))
 
     def is_in_wave(key: bytes) -> bool:
-        return key.startswith(b"/") and to_text(key) in scope and to_text(key) not in ours
+        return key.startswith(b"/") and to_text(key) in scope and to_text(key) not in fenced
 
-    in_v3 = v3_writes_since(cluster, turn.revision, is_in_wave)
-    return bool(in_v3) and not v2_writes_since(cluster, wave.raft_index, wave.v2_index, is_in_wave)
+    in_v3 = v3_writes_since(run.cluster, turn.revision, is_in_wave)
+    return bool(in_v3) and not v2_writes_since(run.cluster, wave.raft_index, wave.v2_index, is_in_wave)

@@ -29,6 +29,7 @@ from etcdlift.run.run import Run
 from etcdlift.run.stage_data import StageData
 from etcdlift.run.still_stopped import require_stopped
 from etcdlift.run.stop_writers import WouldHarm, note_gone
+from etcdlift.run.swap_data import start_on_staged
 
 
 class UpgradeEtcd(Restart, ReplacesPrograms):
@@ -159,7 +160,7 @@ def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
             each(Member.refresh, run.members)
             restore.stage_on_members(run, run.members, backup, keep_peer_urls=True)
         each(require_stopped, run.members)
-        restore.swap_in(run, backup.manifest)
+        start_on_staged(run, key, backup.manifest.migration)
         restore.require_restored(run.cluster, backup.manifest)
         downtime.end_on_other_data(paused=first.paused)
         for change in changes:
