@@ -1,9 +1,19 @@
 from collections.abc import Sequence
 
 from etcdlift.cluster import FileEdit, Member
-from etcdlift.operations.membership import client_urls, cluster_file, externalize, join, replace, scale_up
+from etcdlift.operations.drift.words import add_edits, changed_note
+from etcdlift.operations.membership import (
+    client_urls,
+    cluster_file,
+    endpoints,
+    externalize,
+    join,
+    removal,
+    replace,
+    scale_up,
+)
 from etcdlift.operations.membership.odd_member import clear_corrupt_alarm
-from etcdlift.operations.membership.words import members_outcome, urls_to_add_by_hand
+from etcdlift.operations.membership.words import members_outcome, removal_outcome, urls_to_add_by_hand
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.job import Job, engine_step, step
 
@@ -58,3 +68,19 @@ def conclude(job: Job, summary: str) -> Outcome:
     job.outcome.absorb(members_outcome(join.read_member_list(job.cluster.members), job.run.changed))
     job.outcome.summary = summary
     return job.outcome  # type: ignore[no-any-return]  # TEMPORARY
+
+
+plan_removal = engine_step("Preflight", removal.plan_removal)
+
+
+@step("Take its URLs from the clients")
+def drop_client_urls(job: Job, plan: removal.RemovalPlan) -> None:
+    """Restarts the clients one at a time, so that the others go on serving."""
+    edits = [p.edit for p in plan.url_edits if endpoints.drop_urls(job.run, p, plan.takes_no_writes)]
+    add_edits(job.outcome, edits)
+    job.note(changed_note([edit.host.name for edit in edits]))
+
+
+@step("Remove {plan.name}")
+def remove_for_good(job: Job, plan: removal.RemovalPlan, cluster_file: str) -> None:
+    job.outcome.absorb(removal_outcome(plan, removal.remove(job.run, plan, cluster_file)))

@@ -3,13 +3,16 @@
 import posixpath
 from collections.abc import Sequence
 
+from etcdlift.cluster.topology import VALID_COUNTS
 from etcdlift.etcd.gates import name_of
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.drift.words import diff_of
 from etcdlift.operations.membership.externalize import ExternalizePlan
 from etcdlift.operations.membership.install import InstallPlan
+from etcdlift.operations.membership.removal import RemovalPlan
 from etcdlift.operations.membership.replace import ReplacementPlan
 from etcdlift.operations.membership.scale_up import ScaleUpPlan
+from etcdlift.operations.upkeep.restart import warnings_of
 from etcdlift.report.outcome import Lines, Outcome, Table
 
 
@@ -80,3 +83,46 @@ def members_outcome(listed: Sequence[ListedMember], changed: bool) -> Outcome:
     rows = [(m.name, f"{m.id:x}", ", ".join(m.peer_urls), ", ".join(m.client_urls)) for m in members]
     table = Table("Members", ("Name", "ID", "Peer URLs", "Client URLs"), rows)
     return Outcome(data={"members": entries, "changed": changed}, parts=[table])
+
+
+def removal_proposal(plan: RemovalPlan) -> Outcome:
+    changed = [planned for planned in plan.url_edits if planned.edit.new != planned.edit.old]
+    steps = ["take a backup"]
+    for planned in changed:
+        restart = "and restart" if planned.restarts(plan.takes_no_writes) else "for its next start"
+        steps.append(f"{planned.client.name}: take the member's URL out of {planned.edit.path}, {restart}")
+    if entry := plan.entry:
+        steps.append(f"remove the member {entry.id:x} at {', '.join(entry.peer_urls)}; this cannot be undone")
+    if plan.can_be_stopped:
+        steps.append(f"stop and disable etcd on {plan.name}; its data stays there")
+    if plan.host:
+        steps.append(f"take {plan.name} out of `etcd.hosts` in the cluster file")
+    spare = plan.size - len(plan.down) - (plan.size // 2 + 1)
+    summary = f"Remove {plan.name}. That leaves a cluster of {plan.size}, of which {spare} more may fail."
+    diffs = [diff_of(planned.edit) for planned in changed]
+    return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *warnings_of(plan.findings), *diffs])
+
+
+def removal_outcome(plan: RemovalPlan, unlisted: bool) -> Outcome:
+    todo = [] if unlisted else [f"take {plan.name} out of `etcd.hosts`, which could not be edited"]
+    if plan.by_hand or not plan.url_edits:
+        urls = ", ".join(plan.entry.client_urls if plan.entry else ()) or plan.name
+        todo.append(f"take {urls} out of the etcd endpoints of {', '.join(plan.by_hand) or 'its clients'}")
+    todo += [f"{found.host}: {found.advice}" for found in plan.findings.all if found.check == "clients"]
+    if plan.host and not plan.can_be_stopped:
+        todo.append(f"if {plan.name} comes back, disable its etcd")
+    todo += [
+        f"{name} is down too: bring it back, or run `etcdlift remove-member CLUSTER {name}`"
+        for name in plan.down
+    ]
+    if plan.size not in VALID_COUNTS and not plan.down:
+        todo.append(
+            "for an odd number of members, list a host under `etcd.new_hosts` and run `etcdlift scale-up`"
+        )
+    outcome = _left_to_you(todo)
+    outcome.data |= plan.findings.to_json()
+    return outcome
+
+
+def _left_to_you(todo: list[str]) -> Outcome:
+    return Outcome(data={"left_to_you": todo}, parts=[Lines("Left to you", todo, "lead")] if todo else [])
