@@ -23,6 +23,8 @@ STRICTEST_GO = 24  # no rule that we know is newer than Go 1.24
 
 @dataclass(frozen=True)
 class Build:
+    """An etcd release, with the Go that compiled it."""
+
     release: Release
     go: int  # N of Go 1.N
     godebug: Mapping[str, str] = field(default_factory=dict)  # the switches that bring back old behaviour

@@ -36,6 +36,7 @@ _DEFECTS = (
 
 
 def name_of(series: Series) -> str:
+    """Returns a minor version as text, such as "3.4"."""
     return f"{series[0]}.{series[1]}"
 
 

@@ -16,6 +16,8 @@ _SECONDS_LEFT = re.compile(rb'","ttl":-?\d+')  # it follows the expiration, and 
 
 
 class Node(NamedTuple):
+    """A v2 key or directory."""
+
     path: str
     value: str | None  # None for a directory
     expires: float | None  # its own expiry by the server's clock, not its parents'

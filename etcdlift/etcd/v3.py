@@ -57,6 +57,8 @@ def next_page_keys(keys: int, size: int, last_size: int) -> int:
 
 
 class V3(Channel):
+    """The v3 API of one member."""
+
     def status(self) -> Status:
         reply = self.call("Status", rpc.StatusRequest(), timeout=5)
         return Status(

@@ -43,6 +43,8 @@ class EtcdSecrets(BaseModel):
 
 
 class Credentials(BaseModel):
+    """All the secrets that one run may need."""
+
     ssh: SshSecrets = Field(default_factory=SshSecrets.from_environment)
     ssh_by_block: dict[str, SshSecrets] = Field(default_factory=dict)
     etcd: EtcdSecrets = Field(default_factory=EtcdSecrets.from_environment)

@@ -31,6 +31,7 @@ SETTINGS = {
 
 
 def kind_of(flag: str) -> str:
+    """Returns "switch", "number" or "list". It is empty for text, and for an unknown setting."""
     return SETTINGS[flag].kind if flag in SETTINGS else ""
 
 

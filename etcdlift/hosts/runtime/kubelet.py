@@ -75,6 +75,7 @@ def kubelet_on(host: Host) -> Kubelet | None:
 
 
 def is_running(host: Host) -> bool:
+    """Returns whether a kubelet runs on the host."""
     return host.run(f'{_FIND}test -n "$pid"', "look for the kubelet", check=False).ok
 
 

@@ -53,6 +53,7 @@ def parse_env(text: str, source: str, reader: Reader) -> EnvFile:
 
 
 def quote_value(name: str, value: str, reader: Reader) -> str:
+    """Returns the value written so that `reader` reads it back unchanged."""
     if reader == "docker" and "\n" in value:
         advice = "write that value on one line"
         raise Refused(f"{name} holds a line break, which docker's environment files cannot", advice=advice)

@@ -21,6 +21,8 @@ _LISTS = ("command", "args")
 
 @dataclass(frozen=True)
 class EtcdCall:
+    """The command with which a pod's container runs etcd."""
+
     program: str
     arguments: tuple[str, ...]
     line: Line | None = None  # where a shell in the container runs it

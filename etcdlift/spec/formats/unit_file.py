@@ -34,6 +34,8 @@ class Unit:
 
 @dataclass(frozen=True)
 class Command:
+    """The command with which a service runs etcd."""
+
     program: str  # etcd's path or name; in a container, as the container sees it
     head: tuple[str, ...]  # what comes before etcd's arguments, as ExecStart takes it
     arguments: tuple[str, ...]

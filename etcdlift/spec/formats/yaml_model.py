@@ -46,6 +46,7 @@ def read_tree(path: Path) -> Node:
 
 
 def validate_tree(model: type[M], root: Node, source: str) -> M:
+    """Returns the model. Raises one BadFile that lists the faults, each with its line."""
     if not isinstance(root.value, dict):
         cause = "the file is empty" if root.value is None else "expected lines of the form `key: value`"
         raise BadFile(source, root.line, cause)
