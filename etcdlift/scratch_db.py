@@ -1,13 +1,18 @@
 """Working tables that are too large for memory."""
 
 import sqlite3
+from collections.abc import Iterator
 from typing import Any
 
 from etcdlift.errors import LiftError
 from etcdlift.names import to_bytes
 
 
-class _Scratch(sqlite3.Connection):
+class ScratchDb(sqlite3.Connection):
+    def column(self, query: str, *values: object) -> Iterator[Any]:
+        """Runs a query that selects one column, and yields its values."""
+        return (value for (value,) in self.execute(query, values))
+
     def executemany(self, sql: str, rows: Any, /) -> sqlite3.Cursor:
         try:
             return super().executemany(sql, rows)
@@ -18,9 +23,9 @@ class _Scratch(sqlite3.Connection):
             ) from None
 
 
-def open_scratch_db(schema: str) -> sqlite3.Connection:
+def open_scratch_db(schema: str) -> ScratchDb:
     """Returns a temporary database. SQLite unlinks its file at once, so nothing outlives the process."""
-    db = sqlite3.connect("", check_same_thread=False, factory=_Scratch)
+    db = sqlite3.connect("", check_same_thread=False, factory=ScratchDb)
     db.executescript(f"PRAGMA page_size=16384; PRAGMA cache_size=-16384; PRAGMA journal_mode=OFF; {schema}")
     return db
 

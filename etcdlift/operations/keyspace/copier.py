@@ -15,13 +15,17 @@ from etcdlift.operations.keyspace.v3_writer import V3Writer
 
 CONFLICT_ADVICE = "delete them from v3 if v2 is right, or give their prefix the policy `skip` if v3 is"
 _ROUNDS = 8
-_CHUNK_WRITES, _CHUNK_BYTES = 32_000, 16 << 20
+_CHUNK_WRITES = 32_000
+_CHUNK_BYTES = 16 << 20
 
 
 class Copier:
     def __init__(self, mirror: Mirror, ledger: Ledger, limits: Limits, tick: Callable[[int], None]) -> None:
-        self.generation = 0
-        self._mirror, self._ledger, self._limits, self._tick = mirror, ledger, limits, tick
+        self.generation = 0  # of the leases; 0 until the first pass
+        self._mirror = mirror
+        self._ledger = ledger
+        self._limits = limits
+        self._tick = tick
         self._book = LeaseBook()
         self._done = 0
 
@@ -66,15 +70,15 @@ class Copier:
             return self._book.by_rule(ttl, clock.now(), self.generation)
 
         def writes() -> Iterator[Write]:
-            for pair in read_pairs(self._mirror, v3, self._mirror.touched, self._limits.txn_ops):
-                if permanent_only and pair[0] and pair[0].expires:
+            for row, kv in read_pairs(self._mirror, v3, self._mirror.touched, self._limits.txn_ops):
+                if permanent_only and row and row.expires:
                     continue
-                write = decide(pair, clock.now(), self.generation, self._ledger.owns, by_rule)
+                write = decide((row, kv), clock.now(), self.generation, self._ledger.owns, by_rule)
                 if isinstance(write, Write):
-                    stays = pair[1] is not None and pair[1].lease == write.lease
+                    stays = kv is not None and kv.lease == write.lease
                     yield write if stays else write._replace(lease=self._book.place(write.lease))
-                elif write and pair[0]:
-                    conflicts.append(pair[0].key)
+                elif write == "conflict" and row:
+                    conflicts.append(row.key)
 
         writer = V3Writer(
             v3, clock, self._book, self._limits, _CHUNK_WRITES, _CHUNK_BYTES, rate, self._ledger.transaction

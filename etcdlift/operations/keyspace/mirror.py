@@ -1,13 +1,13 @@
 """The v2 store in the form that it should have in v3, kept in step by reading again what was written."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from etcdlift.base import Refused, some, to_bytes, to_text
 from etcdlift.etcd.v2 import Node
 from etcdlift.names import REPLACEMENT, ancestors, is_utf8, outermost, spelled_out
 from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.operations.keyspace.policy import Fate, Policies, clamp
 from etcdlift.scratch_db import open_scratch_db, subtree
 
@@ -23,6 +23,8 @@ Encoding = Literal["raw name", "raw value", "U+FFFD"]  # raw: not UTF-8
 
 
 class Row(NamedTuple):
+    """A key that moves, with its v3 name and value."""
+
     key: bytes
     value: bytes
     expires: float | None  # the earliest of its own expiry and its parents'
@@ -33,7 +35,7 @@ class Row(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A node of any fate."""
+    """A v2 key or directory, whether or not it moves."""
 
     path: str
     fate: Fate
@@ -46,8 +48,10 @@ class Mirror:
     def __init__(self, record: ChangeRecord, policies: Policies, tick: Callable[[], None]) -> None:
         self.mark = 0  # it holds every write up to this raft index
         self.touched: set[bytes] | None = None  # the v3 keys to look at again; None for all
-        self.roots: set[str] = set()
-        self._record, self._policies, self._tick = record, policies, tick
+        self.roots: set[str] = set()  # the outermost directories in which everything moves
+        self._record = record
+        self._policies = policies
+        self._tick = tick
         self._db = open_scratch_db(
             "CREATE TABLE nodes (path UNIQUE, fate, key, size, "
             "expires, rule_ttl, created, modified, encoding, lost, dir, value);"
@@ -77,7 +81,8 @@ class Mirror:
         stale = {"/"}
         if written is not None and len(written) <= _WORTH_A_FULL_READ:
             stale = outermost(set(map(self._path_to_reread, written)))
-        self.touched = None if "/" in stale else self.touched
+        if "/" in stale:
+            self.touched = None
         hidden = {path for path in self._record.hidden if not stale.isdisjoint(ancestors(path))}
         for path in stale:
             self._touch(path)
@@ -93,16 +98,17 @@ class Mirror:
 
     def row(self, key: bytes) -> Row | None:
         found = self._db.execute(f"{_ROW} WHERE key = ?", [key]).fetchone()
-        return found and _row(found)
+        return _row(found) if found else None
 
     def sizes(self) -> Iterator[tuple[bytes, int]]:
         return self._db.execute("SELECT key, size FROM nodes WHERE key IS NOT NULL ORDER BY key")
 
     def expiring(self, by: float) -> set[bytes]:
-        return set(self._column("SELECT key FROM nodes WHERE expires <= ? AND key IS NOT NULL", by))
+        """Returns the v3 keys that expire by that time."""
+        return set(self._db.column("SELECT key FROM nodes WHERE expires <= ? AND key IS NOT NULL", by))
 
     def with_rule_ttl(self, ttl: int) -> set[bytes]:
-        return set(self._column("SELECT key FROM nodes WHERE expires IS NULL AND rule_ttl = ?", ttl))
+        return set(self._db.column("SELECT key FROM nodes WHERE expires IS NULL AND rule_ttl = ?", ttl))
 
     def paths(self, fate: Fate) -> Iterator[str]:
         return self._paths("SELECT path FROM nodes WHERE fate = ? ORDER BY path", fate)
@@ -140,8 +146,8 @@ class Mirror:
         return ((to_text(path), expiring) for path, expiring in self._db.execute(query))
 
     def empty_directories(self) -> list[str]:
-        low, high = "CAST(d.path || '/' AS BLOB)", "CAST(d.path || '0' AS BLOB)"
-        under = f"SELECT 1 FROM nodes c WHERE c.path >= +{low} AND c.path < +{high}"
+        bounds = "c.path >= +CAST(d.path || '/' AS BLOB) AND c.path < +CAST(d.path || '0' AS BLOB)"
+        under = f"SELECT 1 FROM nodes c WHERE {bounds}"
         query = f"SELECT path FROM nodes d WHERE fate = 'directory' AND NOT EXISTS ({under}) ORDER BY path"
         return list(self._paths(query))
 
@@ -150,11 +156,8 @@ class Mirror:
         query = "SELECT fate, count(*), sum(size) FROM nodes GROUP BY fate"
         return {fate: (count, size) for fate, count, size in self._db.execute(query)}
 
-    def _column(self, query: str, *values: object) -> Iterator[Any]:
-        return (value for (value,) in self._db.execute(query, values))
-
     def _paths(self, query: str, *values: object) -> Iterator[str]:
-        return map(to_text, self._column(query, *values))
+        return map(to_text, self._db.column(query, *values))
 
     def _path_to_reread(self, path: str) -> str:
         """Returns the path, or a parent that the write may have made: a new one, or one with a TTL."""
@@ -167,12 +170,11 @@ class Mirror:
     def _touch(self, path: str) -> None:
         if self.touched is not None:
             query = f"SELECT key FROM nodes WHERE {_UNDER} AND +key IS NOT NULL"
-            self.touched.update(self._column(query, *subtree(path)))
+            self.touched.update(self._db.column(query, *subtree(path)))
 
     def _store(self, path: str, nodes: Iterable[Node]) -> None:
-        expiries = [(path, next(self._column(_EXPIRES, to_bytes(path.rpartition("/")[0])), None))]
-        remaining = iter(nodes)
-        while batch := list(islice(remaining, 500)):
+        expiries = [(path, next(self._db.column(_EXPIRES, to_bytes(path.rpartition("/")[0])), None))]
+        for batch in in_batches(nodes, 500):
             self._db.executemany(
                 "REPLACE INTO nodes VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", map(self._columns, batch)
             )
@@ -186,9 +188,11 @@ class Mirror:
 
     def _columns(self, node: Node) -> tuple[object, ...]:
         fate, key, value = self._policies.form(node.path, node.value)
-        rule_ttl, size = None, len(node.path) + len(node.value or "")
+        rule_ttl = None
+        size = len(node.path) + len(node.value or "")
         if key is not None and value is not None:
-            rule, size = self._policies.rule(node.path), len(key) + len(value)
+            rule = self._policies.rule(node.path)
+            size = len(key) + len(value)
             rule_ttl = clamp(rule.spec) if rule and rule.spec.must_expire else None
             if root := self._policies.root_of(node.path):
                 self.roots.add(root)

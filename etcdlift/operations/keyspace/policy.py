@@ -1,7 +1,6 @@
 """What becomes of each v2 key: its policy, its v3 form, and the TTL rule that covers it."""
 
 import base64
-import binascii
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -76,7 +75,8 @@ def _only_within(
 class Policies:
     def __init__(self, layout: Layout, spec: MigrationSpec, scope: PathSet | None = None) -> None:
         """With a wave's `scope`, every path outside it has the policy `leave`."""
-        self._layout, self._spec = layout, spec
+        self._layout = layout
+        self._spec = spec
         # What the user keeps out of the move stays out, whatever the profile says of paths inside it.
         kept_out = _FirstMatch([(p.prefix, p) for p in spec.prefixes if p.policy in ("skip", "leave")])
         entries = _longest_first([(p.prefix, p) for p in spec.prefixes if kept_out.of(p.prefix)])
@@ -123,6 +123,7 @@ class Policies:
         return self.as_named_by(wave).within(not_skipped, "skip").within(wave.scope)
 
     def with_policy(self, policy: Policy) -> PathSet:
+        """Returns the paths that have this policy."""
         return PathSet((entry.prefix, entry.policy == policy) for entry in self.prefixes)
 
     def policy(self, path: str) -> PrefixPolicy:
@@ -132,6 +133,7 @@ class Policies:
         return self._rules.of(path)
 
     def form(self, path: str, value: str | None) -> Form:
+        """Returns what becomes of a v2 node, with its v3 key and value if it moves. None is a directory."""
         entry = self.policy(path)
         if entry.policy == "skip" or entry.policy == "leave":
             return Form(entry.policy)
@@ -162,7 +164,7 @@ def _vault(path: str, value: str) -> Form:
         return Form("skip" if folder.rpartition("/")[2].startswith("_") else "unfit")
     try:
         return Form("move", to_bytes(f"{folder}/{name[1:]}"), base64.b64decode(value, validate=True))
-    except (binascii.Error, ValueError):
+    except ValueError:
         return Form("unfit")
 
 
@@ -181,9 +183,8 @@ def first_layout(applications: Iterable[Application]) -> Layout:
 def read_policies(cluster: Cluster) -> Policies:
     """Returns the policies of the cluster file and the clients' configs. Raises Refused if those disagree."""
     spec = cluster.spec.migration
-    return Policies(
-        _joined([_agreed_layout(application, spec) for application in cluster.applications]), spec
-    )
+    layouts = [_agreed_layout(application, spec) for application in cluster.applications]
+    return Policies(_joined(layouts), spec)
 
 
 def policies_after(cluster: Cluster, wave: Migration) -> Policies:

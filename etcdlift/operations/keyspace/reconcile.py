@@ -14,7 +14,8 @@ Pair = tuple[Row | None, Any | None]  # what v2 has, and v3's key-value
 
 def paired(rows: Iterator[Row], kvs: Iterator[Any]) -> Iterator[Pair]:
     """Joins rows and key-values by key. Both must be in key order."""
-    row, kv = next(rows, None), next(kvs, None)
+    row = next(rows, None)
+    kv = next(kvs, None)
     while row or kv is not None:
         if kv is None or (row and row.key < kv.key):
             yield row, None
@@ -24,7 +25,8 @@ def paired(rows: Iterator[Row], kvs: Iterator[Any]) -> Iterator[Pair]:
             kv = next(kvs, None)
         else:
             yield row, kv
-            row, kv = next(rows, None), next(kvs, None)
+            row = next(rows, None)
+            kv = next(kvs, None)
 
 
 def read_pairs(
@@ -51,6 +53,7 @@ class Write(NamedTuple):
 def decide(
     pair: Pair, now: float, generation: int, owns: Callable[[int], bool], by_rule: Callable[[int], int]
 ) -> Write | Literal["conflict"] | None:
+    """Chooses the write for one key. `owns` tells the copy's revisions; `by_rule` gives a TTL's lease."""
     row, kv = pair
     if row is None or (row.expires is not None and row.expires <= now):
         return Write(kv.key, None, 0, kv.mod_revision) if kv is not None and owns(kv.mod_revision) else None
@@ -76,7 +79,8 @@ def batched(writes: Iterable[Write], most: int, most_bytes: int) -> Iterator[lis
     for write in writes:
         if batch and (len(batch) >= most or size + write.size > most_bytes):
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(write)
         size += write.size
     if batch:

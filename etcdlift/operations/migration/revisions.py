@@ -33,21 +33,24 @@ class Raising:
 
 
 def choose(gap: int, asked: RaiseBy | None, *, can_jump: bool, shared: bool) -> RaiseBy:
-    """`shared` means that v3 has other clients' keys, whose puts a jump would refuse."""
+    """Chooses how to raise the revision. `shared` means that a jump would refuse other v3 clients' puts."""
     if not (gap and can_jump):
         return "writes"
     return asked or ("jump" if gap > _FEW and not shared else "writes")
 
 
 def plan_raising(source: Source, findings: Findings, copied: int) -> Raising:
-    """`copied` counts the v3 keys that an earlier attempt wrote."""
+    """Chooses a method, and warns of its costs. `copied` counts the v3 keys that an earlier attempt wrote."""
     findings.checked.append(_CHECK)
-    members, spec = source.cluster.members, source.cluster.spec.migration
-    gap, asked = max(0, source.api.v2.index() - source.api.v3.revision()), spec.raise_revision
+    members = source.cluster.members
+    spec = source.cluster.spec.migration
+    gap = max(0, source.api.v2.index() - source.api.v3.revision())
+    asked = spec.raise_revision
     has_jumped = any(record.all_of(RevisionJump) for record in source.cluster.journal.open_runs)
     if has_jumped or source.migration.revisions:  # v2 has only moved on a little since
         asked = asked if gap > _FEW else "writes"
-    shared, obstacle = count_lasting_keys(source.api.v3) > copied, None
+    shared = count_lasting_keys(source.api.v3) > copied
+    obstacle = None
     if choose(gap, asked, can_jump=True, shared=False) == "jump":
         errors = attempt_each(partial(require_can_jump, cluster_size=len(members)), members)
         obstacle = next(filter(None, errors), None)
@@ -84,12 +87,14 @@ class RaisingMove(Move):
         super().record_digest()
 
     def _raise_revision(self, v3: V3, *, last: bool) -> None:
-        due, rate = self.source.api.v2.index() + 2, None if last else self.run.spec.migration.rate_limit
+        due = self.source.api.v2.index() + 2
+        rate = self._rate(last=last)
         kept_from = 0
         while (revision := v3.revision()) < due:
             kept_from = kept_from or revision
             if revision - kept_from >= _FEW:  # or the writes' history would fill the quota
-                v3.compact(kept_from := revision)
+                v3.compact(revision)
+                kept_from = revision
             self._ledger.raise_revision(v3, min(due, revision + (rate or _AT_ONCE)) - 1)
             time.sleep(1 if rate else 0)
             self.run.checkpoint()

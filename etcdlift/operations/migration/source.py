@@ -3,7 +3,7 @@
 import time
 from copy import copy
 
-from etcdlift.base import LiftError, Refused, some
+from etcdlift.base import LiftError
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.journal import Migration
 from etcdlift.concurrency import together
@@ -11,9 +11,9 @@ from etcdlift.etcd.api import Api
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.migration.passes import sleep_until, start_quiet_period, still_written
 from etcdlift.operations.migration.readers import Readers
 
-_IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
 _HELD = 2  # seconds in which the last copy and its check need no newer mark; a retry comes later
 
 
@@ -23,7 +23,8 @@ class Source:
     def __init__(self, cluster: Cluster, policies: Policies, migration: Migration | None = None) -> None:
         """`migration` is the wave in question, by default the journal's latest."""
         self._migration = migration
-        self.cluster, self.policies = cluster, policies
+        self.cluster = cluster
+        self.policies = policies
         self.limits = cluster.limits
         self.record = ChangeRecord(cluster.members)
         self.mirror = Mirror(self.record, policies, cluster.tick)
@@ -61,15 +62,15 @@ class QuietPeriod:
 
     def begin(self) -> int:
         """Returns the raft index after which v2 must stay unwritten."""
-        self._ends = time.monotonic() + self._source.cluster.spec.migration.quiet_period
-        time.sleep(_IN_FLIGHT)
+        self._ends = start_quiet_period(self._source.cluster)
         self._raft_index = self._source.record.mark()
         self.readers.begin(self._raft_index)
         self._source.record.hold_mark(_HELD)
         return self._raft_index
 
     def wait_out(self) -> None:
-        time.sleep(max(0, self._ends - time.monotonic()))
+        """Waits until the period ends. Raises Refused if v2 was written, read or watched in it."""
+        sleep_until(self._ends)
         together(self.require_no_writes, self.readers.count)
         self.readers.require_none()
 
@@ -78,20 +79,18 @@ class QuietPeriod:
         if written is None:
             raise LiftError("etcd's log has a gap, so it cannot show that v2 went unwritten")
         if written:
-            error = Refused(
-                f"v2 is still being written, although the listed clients are stopped: {some(written)}",
-                advice="stop that client too, or give its prefix the policy `leave`, and run this again",
-            )
-            error.details["keys"] = sorted(written)[:100]
-            raise error
+            raise still_written("v2", written, "give its prefix the policy `leave`")
 
     def writes(self, *, etcd_stopped: bool = False) -> set[str] | None:
         """Returns the migrating paths that were written since `begin`, or None if the log has a gap."""
-        record, policies = self._source.record, self._source.policies
+        record = self._source.record
+        policies = self._source.policies
         record.hold_mark(0)
         if etcd_stopped:
             record.read_all_logs()
         else:
             record.mark()
         written = record.since(self._raft_index)
-        return written and {path for path in written if policies.policy(path).policy not in ("leave", "skip")}
+        if written is None:
+            return None
+        return {path for path in written if policies.policy(path).policy not in ("leave", "skip")}

@@ -1,20 +1,17 @@
-"""One attempt at carrying a wave's writes back to v2: in passes, as in the copy, and verified."""
+"""One attempt at copying a wave's writes back to v2, in passes, and at verifying that."""
 
-import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Refused, Transient, printable, some, to_bytes, to_text
+from etcdlift.base import Refused, Transient, printable, some, to_bytes, to_text
 from etcdlift.cluster import Client, Cluster, pick
-from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.waves import clients_moved_by
 from etcdlift.etcd.v3 import FIRST, PAST, Compacted
 from etcdlift.names import covers
-from etcdlift.operations.keyspace.back.carrier import Carrier
-from etcdlift.operations.keyspace.back.difference import Comparison, Difference
+from etcdlift.operations.keyspace.back.difference import BackCopier, Difference
 from etcdlift.operations.keyspace.back.v2_form import PROTOBUF
 from etcdlift.operations.keyspace.back.v3_view import V3View
 from etcdlift.operations.keyspace.change_record import ChangeRecord
@@ -23,6 +20,7 @@ from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.ownership import CARRIED, Claims
 from etcdlift.operations.keyspace.policy import read_policies, taken_out_of
 from etcdlift.operations.migration import fences
+from etcdlift.operations.migration.passes import CopyInPasses, sleep_until, start_quiet_period, still_written
 from etcdlift.operations.rollback.v3_watchers import require_no_v3_watchers
 from etcdlift.operations.verification.back import BackVerifier
 from etcdlift.operations.verification.expected import Expectations
@@ -33,8 +31,6 @@ from etcdlift.run.served import SLACK
 
 V2_WRITTEN = "v2-written"  # a check that can be waived
 _ROUNDS = 8
-_SHORT_ROUND = 2  # seconds
-_IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
 _OR_LEAVE = "if the wave moved no key under its prefix, give that the policy `leave`, which keeps it in v3"
 _TO_JSON = (
     "for Kubernetes objects, set --storage-media-type=application/json, restart the API servers, and write "
@@ -53,13 +49,14 @@ class CarryBack(Change):
     strays: list[int] = Field(default_factory=list)  # the v2 indexes of others' writes that were refused
 
     def settle(self, run: Run) -> None:
-        """Takes all that v2 has got since the pass began for ours, since a kill leaves no way to tell."""
+        """After a kill, assumes that etcdlift made every v2 write since the pass began."""
         if run.journal.migration:
             _note_v2(run.cluster, run.journal.migration.waves[self.wave - 1])
         run.mark_done(self)
 
 
 def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claims:
+    """Returns the rules for which v3 keys go back to v2 with this wave and its clients."""
     prefixes = {prefix for client in clients for prefix in client.owned_prefixes()}
     for application in cluster.applications:
         if not application.clients:
@@ -69,7 +66,7 @@ def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claim
 
 
 def _kept_out(cluster: Cluster, wave: Migration, in_use: Collection[str]) -> list[str]:
-    """Returns the prefixes that `leave` keeps out of the way back: those with nothing that the wave moved."""
+    """Returns the prefixes that `leave` keeps out of the rollback: those with nothing that the wave moved."""
     moved = [*wave.roots, *wave.scope.prefixes, *in_use]
     left = (entry.prefix for entry in taken_out_of(cluster, wave) if entry.policy == "leave")
     inside = (prefix for prefix in left if not any(covers(prefix, path) for path in moved))
@@ -96,7 +93,7 @@ def _has_copied_keys(cluster: Cluster, wave: Migration, prefix: str) -> bool:
         return any_at(0)
 
 
-def require_fit(unfit: Mapping[bytes, str]) -> None:
+def _require_fit(unfit: Mapping[bytes, str]) -> None:
     if unfit:
         lines = [printable(f"{printable(key)} {unfit[key]}") for key in sorted(unfit)[:20]]
         lines += [f"and {len(unfit) - 20} more"] if len(unfit) > 20 else []
@@ -109,50 +106,64 @@ def require_fit(unfit: Mapping[bytes, str]) -> None:
         raise error
 
 
-class Carry:
+class Carry(CopyInPasses[BackVerifier]):
+    """Copies one wave back. Nothing is read until `look`, and nothing is changed until `copy`."""
+
+    SHORT_ROUND = 2
+    MISMATCH_ADVICE = "find out what else writes these keys"
+
     def __init__(self, run: Run, moved_by: RunRecord, wave: Migration) -> None:
-        """Nothing is read until `look`, and nothing is changed until `carry`."""
+        super().__init__(run)
         cluster = run.cluster
-        self.run, self.key, self.wave = run, moved_by.id, wave
+        self.key = moved_by.id
+        self.wave = wave
         self.clients = clients_moved_by(wave, cluster)
         self.claims = claims = claims_of(cluster, wave, self.clients)
         self.view = V3View(claims, cluster.tick)
         self.put = self.deleted = 0  # keys, in all passes
         self.raises_index = False
         record = ChangeRecord(cluster.members)
-        self._comparison = Comparison(self.view, Mirror(record, claims.policies, cluster.tick))
-        self._carrier = Carrier(self._comparison, cluster.tick)
+        self._copier = BackCopier(self.view, Mirror(record, claims.policies, cluster.tick), cluster.tick)
         in_v2 = Expectations(record, claims.policies.prefixes, cluster.tick)
         self.verifier = BackVerifier(in_v2, self._goes_back, claims.is_untouched, cluster.limits.txn_ops)
-        self._copied_to = wave.v2_index  # any later v2 write is ours, or a stray one
-        self._online_fences = fences.paths_in(moved_by)  # they stay up until the turn
-        self._quiet = (0, 0.0)  # the revision at which the quiet period began, and the time when it ends
+        self._copied_to = wave.v2_index  # any later v2 write is this copy's, or a stray one
+        self._online_fences = fences.paths_in(moved_by)  # they stay up until the return to v2
+        self._quiet_since = 0  # a v3 revision
+        self._quiet_ends = 0.0
 
     def look(self, *, v2: bool = True) -> Difference:
         """Returns what is due. Raises Refused if a key has no v2 form, or a v2 client's write is at risk."""
-        leader = pick(self.run.members, leader=True)
-        if not v2:
+        leader = self._leader()
+        if v2:
+            due = self._copier.look(leader.api.v3, self._clock_of(leader))
+        else:
             self.view.catch_up(leader.api.v3)
-        due = self._comparison.look(leader.api.v3, ServerClock(leader.host)) if v2 else Difference()
-        require_fit(self.view.unfit() | due.blocked)
+            due = Difference()
+        _require_fit(self.view.unfit() | due.blocked)
         self._require_no_strays(due)
         return due
 
-    def carry(self, *, last: bool = False) -> int:
-        """Makes one pass, and returns how many keys it wrote or deleted. `last` is one in the downtime."""
-        run, wave, before = self.run, self.wave, self.put + self.deleted
-        rate = None if last else run.spec.migration.rate_limit
+    def carry(self, *, last: bool = False) -> int:  # TEMPORARY
+        return self.copy(last=last)
+
+    def copy(self, *, last: bool = False) -> int:
+        run = self.run
+        before = self.put + self.deleted
+        rate = self._rate(last=last)
         if failed := run.unfinished(CarryBack, key=self.key):  # some of its puts may have had no answer
             failed.settle(run)
-            self._copied_to = wave.v2_index
+            self._copied_to = self.wave.v2_index
         due = self.look()
-        wave.v2_overwritten, wave.fenced = True, False
-        with run.change(CarryBack(key=self.key, wave=wave.number)):
-            leader = pick(run.members, leader=True)
-            v2, clock = leader.api.v2, ServerClock(leader.host)
+        self.wave.v2_overwritten = True
+        self.wave.fenced = False
+        with run.change(CarryBack(key=self.key, wave=self.wave.number)):
+            leader = self._leader()
+            v2 = leader.api.v2
+            clock = self._clock_of(leader)
             for _ in range(_ROUNDS):
-                self._carrier.write(v2, clock, due, rate)
-                self.put, self.deleted = self.put + len(due.puts), self.deleted + len(due.deletes)
+                self._copier.write(v2, clock, due, rate)
+                self.put += len(due.puts)
+                self.deleted += len(due.deletes)
                 if not (due.puts or due.deletes) or not (last or due.expiring):
                     break
                 due = self.look()
@@ -160,69 +171,59 @@ class Carry:
                 self.require_quiet()
                 raise Transient(f"these keys keep changing: {some([*due.puts, *due.deletes])}")
             if last:
-                self._carrier.remove_fences(v2, self._online_fences)
+                self._copier.remove_fences(v2, self._online_fences)
             if self.raises_index:
                 raise_by_writes.raise_index(v2, leader.api.v3.revision() + SLACK, run.cluster.tick, rate)
-            _note_v2(run.cluster, wave)
+            _note_v2(run.cluster, self.wave)
         return self.put + self.deleted - before
 
-    def verify_ahead(self) -> int:
-        """Verifies every key while the clients run, and returns how many. Excuses those that are due."""
-        self._check()
-        checked = self.verifier.checked
-        for _ in range(3):
-            began = time.monotonic()
-            self.carry()
-            found = self._check()
-            if time.monotonic() - began < _SHORT_ROUND:  # so the next, in the downtime, will be short too
-                break
-        # A client may have written a key and written it back, so only one that fails twice counts.
-        carried_to, due = self.view.revision, self.look()
-        excused = {*due.puts, *due.deletes, *self.view.written_after(carried_to)}
-        if suspects := {mismatch.key for mismatch in found} - excused:
-            _require_none([m for m in self._check() if m.key in suspects and not self._expires(m.key)])
-        return checked
+    def check(self) -> list[Mismatch]:
+        leader = self._leader()
+        return self.verifier.check(leader.api.v3, self._clock_of(leader))
 
     def begin_quiet_period(self) -> None:
-        ends = time.monotonic() + self.run.spec.migration.quiet_period
-        time.sleep(_IN_FLIGHT)
-        self._quiet = pick(self.run.members, leader=True).api.v3.revision(), ends
+        """Call this once the clients have stopped. From then on, v3 must stay unwritten."""
+        self._quiet_ends = start_quiet_period(self.run.cluster)
+        self._quiet_since = self._leader().api.v3.revision()
 
     def verify_rest(self) -> int:
-        """Waits out the quiet period, and verifies what has changed. Returns how many keys that was."""
-        self._check()
+        """Also waits out the quiet period, and verifies again after it."""
+        self.check()
         checked = self.verifier.checked
         require_no_v3_watchers(self.run.cluster, self.clients)
-        time.sleep(max(0, self._quiet[1] - time.monotonic()))
-        found = self._check()
+        sleep_until(self._quiet_ends)
+        found = self.check()
         if found:  # a lease that was revoked, or that an election has started again
             self.require_quiet()
-            self.carry(last=True)
-            found = self._check()
+            self.copy(last=True)
+            found = self.check()
         self.require_quiet()
-        _require_none(found)
+        self._require_none(found)
         return checked
 
     def require_quiet(self) -> None:
         """Raises Refused if a key that goes back has been put since the clients stopped."""
-        self.view.catch_up(pick(self.run.members, leader=True).api.v3)
-        if self._quiet[0] and (written := self.view.written_after(self._quiet[0])):
-            error = Refused(
-                f"v3 is still being written, although the listed clients are stopped: {some(written)}",
-                advice=f"stop that client too, or {_OR_LEAVE}, and run this again",
-            )
-            error.details["keys"] = [printable(key) for key in sorted(written)[:100]]
-            raise error
+        self.view.catch_up(self._leader().api.v3)
+        if self._quiet_since and (written := self.view.written_after(self._quiet_since)):
+            raise still_written("v3", list(map(printable, written)), _OR_LEAVE)
+
+    def _unexcused(self, found: list[Mismatch]) -> list[Mismatch]:
+        copied_to = self.view.revision
+        due = self.look()
+        excused = {*due.puts, *due.deletes, *self.view.written_after(copied_to)}
+        suspects = {mismatch.key for mismatch in found} - excused
+        # A client may have written a key and written it back, so only one that fails twice counts.
+        again = self.check() if suspects else []
+        return [
+            mismatch for mismatch in again if mismatch.key in suspects and not self._expires(mismatch.key)
+        ]
 
     def _goes_back(self, kv: Any) -> bool:
         return self.claims.of(kv) in CARRIED
 
     def _expires(self, key: bytes) -> bool:
-        return bool((held := self.view.held(key)) is None or held.lease)
-
-    def _check(self) -> list[Mismatch]:
-        leader = pick(self.run.members, leader=True)
-        return self.verifier.check(leader.api.v3, ServerClock(leader.host))
+        held = self.view.held(key)
+        return held is None or bool(held.lease)
 
     def _require_no_strays(self, due: Difference) -> None:
         passes = [change for record in self.run.journal.runs for change in record.all_of(CarryBack)]
@@ -230,11 +231,11 @@ class Carry:
         strays = {
             index: path
             for index, path in due.overwritten.items()
-            if index in known or (index > self._copied_to and index not in self._carrier.indexes)
+            if index in known or (index > self._copied_to and index not in self._copier.indexes)
         }
         if strays and V2_WRITTEN not in self.run.spec.waive:
             if own := self.run.record.find(CarryBack, key=self.key):
-                own.strays = sorted(strays)[:1000]  # the next attempt would take them for ours
+                own.strays = sorted(strays)[:1000]  # the next attempt would take them for its own
                 self.run.save()
             error = Refused(
                 f"a client has written these keys to v2 since the cut-over: {some(list(strays.values()))}",
@@ -246,16 +247,9 @@ class Carry:
 
 
 def _note_v2(cluster: Cluster, wave: Migration) -> None:
-    """Moves the point past which a v2 write is a stray one, so that `verify` does not report ours."""
+    """Moves the point past which a v2 write is a stray one, so that `verify` does not report this copy's."""
     api = pick(cluster.members, leader=True).api
-    wave.v2_index, status = api.v2.index(), api.v3.status()
-    wave.cluster_id, wave.raft_index = status.cluster_id, status.raft_index
-
-
-def _require_none(found: list[Mismatch]) -> None:
-    if found:
-        error = LiftError(
-            f"verification failed: {some(found)}", advice="find out what else writes these keys"
-        )
-        error.details["mismatches"] = [mismatch.to_json() for mismatch in found[:100]]
-        raise error
+    wave.v2_index = api.v2.index()
+    status = api.v3.status()
+    wave.cluster_id = status.cluster_id
+    wave.raft_index = status.raft_index

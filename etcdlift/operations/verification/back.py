@@ -1,4 +1,4 @@
-"""Compares v2 with the v3 keys that were carried back to it: all at first, then whatever changed."""
+"""Compares v2 with the v3 keys that were copied back to it: all at first, then whatever changed."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +10,8 @@ from etcdlift.operations.verification.expected import Expectations, Expected, Le
 from etcdlift.operations.verification.verifier import Mismatch, read_leases
 
 _Pair = tuple[bytes, Expected | None, Any]  # a v3 key, what v2 has for it, and its key-value
-_EARLY, _LATE = 2, 4  # seconds; a lease's life is read, and a TTL is given, in whole ones
+_EARLY = 2  # seconds; a lease's life is read, and a TTL is given, in whole ones
+_LATE = 4
 _FAR = 9e9  # v2 has no expiry past 2262
 
 
@@ -44,15 +45,21 @@ class BackVerifier:
         """
         self.checked = 0  # keys, in the last call
         self.revision = 0  # at which that call began
-        self._in_v2, self._goes_back, self._untouched, self._at_once = in_v2, goes_back, untouched, at_once
+        self._in_v2 = in_v2
+        self._goes_back = goes_back
+        self._untouched = untouched
+        self._at_once = at_once
         self._recheck: set[bytes] | None = None  # None for all
         self._leased: dict[int, dict[bytes, tuple[float | None, bool]]] = {}  # the arguments of judge_expiry
         self._lease_of: dict[bytes, int] = {}
 
     def check(self, v3: V3, clock: ServerClock) -> list[Mismatch]:
         """Returns the mismatches. Concurrent v3 writes show as such too."""
-        changed, recheck, self._recheck = self._in_v2.read_v2(), self._recheck, None
-        revision, pairs = v3.revision(), None
+        changed = self._in_v2.read_v2()
+        recheck = self._recheck
+        self._recheck = None
+        revision = v3.revision()
+        pairs = None
         if changed is not None and recheck is not None:
             with suppress(Compacted):
                 written = {event.kv.key for event in v3.history(self.revision, revision)}
@@ -66,33 +73,25 @@ class BackVerifier:
             for key, (expires, copied) in self._leased[lease].items():
                 if problem := judge_expiry(expires, reading, now, copied=copied):
                     found.append(Mismatch(key, problem))
-        self.revision, self._recheck = revision, {mismatch.key for mismatch in found}
+        self.revision = revision
+        self._recheck = {mismatch.key for mismatch in found}
         return found
 
     def _all_pairs(self, v3: V3) -> Iterator[_Pair]:
-        self._leased, self._lease_of = {}, {}
-        stored = self._in_v2.in_order()
-        node = next(stored, None)
-        for kv in v3.scan(FIRST, PAST, 0, cuts=cuts_between(self._in_v2.sizes())):
-            while node and node.key < kv.key:
-                yield node.key, node, None
-                node = next(stored, None)
-            if node and node.key == kv.key:
-                yield kv.key, node, kv
-                node = next(stored, None)
-            else:
-                yield kv.key, None, kv
-        while node:
-            yield node.key, node, None
-            node = next(stored, None)
+        self._leased = {}
+        self._lease_of = {}
+        kvs = v3.scan(FIRST, PAST, 0, cuts=cuts_between(self._in_v2.sizes()))
+        return self._in_v2.beside((kv.key, kv) for kv in kvs)
 
     def _compare(self, pairs: Iterable[_Pair], clock: ServerClock) -> list[Mismatch]:
-        found, self.checked = [], 0
+        found = []
+        self.checked = 0
         for key, node, kv in pairs:
             if lease := self._lease_of.pop(key, 0):
                 del self._leased[lease][key]
             if kv is None or self._goes_back(kv):
-                self.checked += kv is not None
+                if kv is not None:
+                    self.checked += 1
                 if problem := self._judge(node, kv, clock.now()):
                     found.append(Mismatch(key, problem))
         return found

@@ -4,16 +4,17 @@ import base64
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from etcdlift.base import to_bytes, to_text
 from etcdlift.etcd.v2 import Node
 from etcdlift.names import covers
 from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.scratch_db import open_scratch_db, subtree
 from etcdlift.spec.migration import FENCES, PrefixPolicy
 
+T = TypeVar("T")
 _WHERE = "WHERE path = ? OR path >= ? AND path < ?"
 
 
@@ -31,10 +32,14 @@ def digest_of(value: bytes) -> bytes:
 
 
 class Expectations:
+    """The v2 keys that move, each under its v3 name and with the digest of its v3 value."""
+
     def __init__(
         self, record: ChangeRecord, prefixes: Sequence[PrefixPolicy], tick: Callable[[], None]
     ) -> None:
-        self._record, self._prefixes, self._tick = record, prefixes, tick
+        self._record = record
+        self._prefixes = prefixes
+        self._tick = tick
         self._mark = 0
         self._expiring_folders: dict[str, float] = {}
         self._changed: set[bytes] | None = None
@@ -49,7 +54,8 @@ class Expectations:
         tops = {"/"}
         if written is not None and len(written) <= 20_000:
             tops = set(map(self._outermost_expiring, written))
-        self._changed = None if "/" in tops else self._changed
+        if "/" in tops:
+            self._changed = None
         hidden = {path for path in self._record.hidden if "/" in tops or tops.intersection(lineage(path))}
         for path in tops:
             self._note_changed(path)
@@ -63,15 +69,34 @@ class Expectations:
             folders |= self._insert(nodes)
             self._note_changed(path)
         self._expiring_folders = folders
-        changed, self._changed, self._mark = self._changed, set(), mark
+        changed = self._changed
+        self._changed = set()
+        self._mark = mark
         return changed
 
     def in_order(self) -> Iterator[Expected]:
         return map(self._with_parents, self._db.execute("SELECT * FROM keys ORDER BY key"))
 
+    def beside(self, in_v3: Iterable[tuple[bytes, T]]) -> Iterator[tuple[bytes, Expected | None, T | None]]:
+        """Yields each key of either store, with what v2 and v3 have for it. `in_v3` must be in key order."""
+        wanted = self.in_order()
+        want = next(wanted, None)
+        for key, found in in_v3:
+            while want and want.key < key:
+                yield want.key, want, None
+                want = next(wanted, None)
+            if want and want.key == key:
+                yield key, want, found
+                want = next(wanted, None)
+            else:
+                yield key, None, found
+        while want:
+            yield want.key, want, None
+            want = next(wanted, None)
+
     def of(self, key: bytes) -> Expected | None:
         found = self._db.execute("SELECT * FROM keys WHERE key = ?", [key]).fetchone()
-        return found and self._with_parents(found)
+        return self._with_parents(found) if found else None
 
     def sizes(self) -> Iterator[tuple[bytes, int]]:
         return self._db.execute("SELECT key, size FROM keys ORDER BY key")
@@ -89,19 +114,15 @@ class Expectations:
 
     def _note_changed(self, path: str) -> None:
         if self._changed is not None:
-            self._changed.update(
-                row[0] for row in self._db.execute(f"SELECT key FROM keys {_WHERE}", subtree(path))
-            )
+            self._changed.update(self._db.column(f"SELECT key FROM keys {_WHERE}", *subtree(path)))
 
     def _insert(self, nodes: Iterable[Node]) -> dict[str, float]:
         """Returns the directories among them that expire."""
         folders: dict[str, float] = {}
-        rows = iter(nodes)
-        while batch := list(islice(rows, 500)):
+        for batch in in_batches(nodes, 500):
             folders |= {node.path: node.expires for node in batch if node.value is None and node.expires}
-            self._db.executemany(
-                "REPLACE INTO keys VALUES (?,?,?,?,?,?,?)", filter(None, map(self._row, batch))
-            )
+            rows = filter(None, map(self._row, batch))
+            self._db.executemany("REPLACE INTO keys VALUES (?,?,?,?,?,?,?)", rows)
             self._tick()
         return folders
 
@@ -109,7 +130,8 @@ class Expectations:
         entry = next((entry for entry in self._prefixes if covers(entry.prefix, node.path)), None)
         if node.value is None or node.value in FENCES or (entry and entry.policy in ("skip", "leave")):
             return None
-        key, value = node.path, to_bytes(node.value)
+        key = node.path
+        value = to_bytes(node.value)
         if entry and entry.transform == "vault":
             dot = key.rindex("/") + 1
             if key[dot] != ".":

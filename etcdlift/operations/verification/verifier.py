@@ -16,18 +16,12 @@ from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.side_by_side import SideBySide, hash_alike
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted, cuts_between
 from etcdlift.names import REPLACEMENT, as_in_json, covers, is_utf8
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.operations.verification import expected
-from etcdlift.operations.verification.expected import (
-    Expectations,
-    Expected,
-    LeaseReading,
-    Moment,
-    digest_of,
-    lineage,
-)
+from etcdlift.operations.verification.expected import Expectations, Expected, LeaseReading, Moment
 from etcdlift.spec.migration import TtlRule
 
-_Row = tuple[Any, ...]  # a key, what is expected of it, and each member's key-value
+_Row = tuple[bytes, Expected | None, list[Any] | None]  # a key, what is expected, each member's key-value
 
 
 class Mismatch(NamedTuple):
@@ -72,7 +66,10 @@ class Verifier:
         tick: Callable[[], None],
     ) -> None:
         self.checked = 0  # keys, in the last call
-        self._expected, self._limits, self._migration, self._tick = wanted, limits, migration, tick
+        self._expected = wanted
+        self._limits = limits
+        self._migration = migration
+        self._tick = tick
         self._rules = sorted(
             rules, key=lambda rule: (-rule.prefix.rstrip("/").count("/"), "*" in rule.prefix)
         )
@@ -115,7 +112,8 @@ class Verifier:
                 found = self._compare(self._rows_of(reading.stores, revision, keys), hosts, reading, clock)
         if found is None:
             if by_hash and len(hosts) > 1 and hash_alike(reading.stores, revision):
-                hosts, reading.stores = hosts[:1], [first]
+                hosts = hosts[:1]
+                reading.stores = [first]
             found = self._compare(self._all_rows(reading), hosts, reading, clock)
         self._revision = revision
         if reading.revision == revision:
@@ -132,49 +130,42 @@ class Verifier:
         return counts
 
     def _all_rows(self, reading: SideBySide) -> Iterator[_Row]:
-        self._running, self._leased = RunningDigest(), set()
-        wanted, absent = self._expected.in_order(), [None] * len(reading.stores)
-        want = next(wanted, None)
-        for key, kvs in reading.rows(FIRST, PAST, cuts_between(self._expected.sizes())):
-            while want and want.key < key:
-                yield (want.key, want, *absent)
-                want = next(wanted, None)
-            if want and want.key == key:
-                yield (key, want, *kvs)
-                want = next(wanted, None)
-            else:
-                yield (key, None, *kvs)
-        while want:
-            yield (want.key, want, *absent)
-            want = next(wanted, None)
+        self._running = RunningDigest()
+        self._leased = set()
+        return self._expected.beside(reading.rows(FIRST, PAST, cuts_between(self._expected.sizes())))
 
     def _rows_of(self, stores: Sequence[V3], revision: int, keys: set[bytes]) -> Iterable[_Row]:
-        chosen, most = sorted(key for key in keys if FIRST <= key < PAST), self._limits.txn_ops
+        most = self._limits.txn_ops
         self._leased -= keys
         sources = [(stores[0], self._revision), *((v3, revision) for v3 in stores)]
 
         def read(some: list[bytes]) -> list[list[Any]]:
             return each(lambda source: list(source[0].get_each(some, source[1], most)), sources)
 
-        for at in range(0, len(chosen), 8 * most):
-            before, *readings = read(some := chosen[at : at + 8 * most])
+        for batch in in_batches(sorted(key for key in keys if FIRST <= key < PAST), 8 * most):
+            before, *readings = read(batch)
             for old in before:
                 self._running.add(old, -1)
-            yield from zip(some, map(self._expected.of, some), *readings, strict=True)
+            for key, *kvs in zip(batch, *readings, strict=True):
+                yield key, self._expected.of(key), kvs
 
     def _compare(
         self, rows: Iterable[_Row], hosts: Sequence[str], reading: SideBySide, clock: ServerClock
     ) -> list[Mismatch]:
         found: list[Mismatch] = []
         on_lease: dict[int, list[tuple[bytes, float | None, int | None, int]]] = defaultdict(list)
-        v3, read_at = reading.stores[0], reading.revision
+        v3 = reading.stores[0]
+        read_at = reading.revision
         moment = self._moment(v3, clock)
         self.checked = 0
-        for key, want, kv, *others in rows:
+        for key, want, kvs in rows:
+            kv, *others = kvs or [None] * len(hosts)
             if reading.revision != read_at:  # more keys may have expired by this one
-                moment, read_at = self._moment(v3, clock), reading.revision
+                moment = self._moment(v3, clock)
+                read_at = reading.revision
             self._running.add(kv)
-            self.checked += want is not None
+            if want:
+                self.checked += 1
             if self.checked % 1000 == 0:
                 self._tick()
             for host, other in zip(hosts[1:], others, strict=True):
@@ -184,7 +175,7 @@ class Verifier:
                 if kv is not None and to_text(key) in self._offered:  # another v3 client's
                     self.foreign.add("/" + to_text(key).split("/")[1])
                 continue
-            rule_ttl = want and self._rule_ttl(want.path)
+            rule_ttl = self._rule_ttl(want.path) if want else None
             if want:
                 problem = expected.judge_key(self._with_copied_bytes(want, kv), kv, rule_ttl, moment)
             else:
@@ -194,7 +185,7 @@ class Verifier:
             elif kv is None:
                 self._leased.add(key)  # its time ran out
             elif kv.lease:
-                on_lease[kv.lease].append((key, want and want.expires, rule_ttl, kv.mod_revision))
+                on_lease[kv.lease].append((key, want.expires if want else None, rule_ttl, kv.mod_revision))
         readings = dict(zip(on_lease, read_leases(v3, list(on_lease), clock), strict=True))
         moment = self._moment(v3, clock)
         for lease, keys in on_lease.items():
@@ -210,15 +201,14 @@ class Verifier:
         if kv is None or not self._migration.cut_over_at or want.modified > self._migration.v2_index:
             return want
         value = to_text(kv.value)
-        if is_utf8(value) or digest_of(to_bytes(as_in_json(value))) != want.digest:
+        if is_utf8(value) or expected.digest_of(to_bytes(as_in_json(value))) != want.digest:
             return want
-        return want._replace(digest=digest_of(kv.value), lost=False)
+        return want._replace(digest=expected.digest_of(kv.value), lost=False)
 
     def _moment(self, v3: V3, clock: ServerClock) -> Moment:
         restarted = v3.status().term != self._migration.term
-        return Moment(
-            clock.now() + clock.error, self._migration.copied_at, self._limits.shortest_lease, restarted
-        )
+        now = clock.now() + clock.error
+        return Moment(now, self._migration.copied_at, self._limits.shortest_lease, restarted)
 
     def _copied(self, revision: int) -> bool:
         return any(low <= revision <= high for low, high in self._migration.revisions)
@@ -246,14 +236,15 @@ def without_respelled(found: list[Mismatch], copied_to: int) -> list[Mismatch]:
     For after the cut-over, when a restart of etcd or the purging of its log may have cost v2 the bytes.
     """
     raw = {m.path for m in found if m.revision and not m.modified and not is_utf8(m.path)}
-    respelled = {part for path in raw for part in lineage(as_in_json(path)) if REPLACEMENT in part}
+    respelled = {part for path in raw for part in expected.lineage(as_in_json(path)) if REPLACEMENT in part}
     return [m for m in found if not (m.path in raw or (m.path in respelled and m.modified <= copied_to))]
 
 
 def read_leases(v3: V3, leases: list[int], clock: ServerClock) -> Iterator[LeaseReading | None]:
-    for at in range(0, len(leases), 32):
+    """Yields when each lease ends, or None if it has ended."""
+    for batch in in_batches(leases, 32):
         before = clock.now()
-        replies = list(v3.leases_left(leases[at : at + 32]))
+        replies = list(v3.leases_left(batch))
         after = clock.now() + clock.error
         for reply in replies:
-            yield reply and LeaseReading(reply.grantedTTL, before + reply.TTL, after + reply.TTL + 1)
+            yield LeaseReading(reply.grantedTTL, before + reply.TTL, after + reply.TTL + 1) if reply else None

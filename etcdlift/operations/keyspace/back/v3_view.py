@@ -5,7 +5,6 @@ Where that history has been compacted, it reads every key again.
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple
 
 from etcdlift.base import to_bytes, to_text
@@ -13,6 +12,7 @@ from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted
 from etcdlift.names import ancestors
 from etcdlift.operations.keyspace.back.v2_form import v2_form, why_unfit
 from etcdlift.operations.keyspace.ownership import CARRIED, Claim, Claims
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.scratch_db import open_scratch_db, subtree
 
 _HELD = "SELECT key, path, value, lease, revision FROM keys"
@@ -20,6 +20,8 @@ _PAGE_KEYS = 2000
 
 
 class Held(NamedTuple):
+    """A v3 key, with the path and value that it should have in v2."""
+
     key: bytes
     path: bytes | None  # None for a key that does not go back
     value: bytes
@@ -48,7 +50,9 @@ class V3View:
             with suppress(Compacted):
                 self._follow(v3)
                 return
-        began, self.revision, self.touched = v3.revision(), 0, None
+        began = v3.revision()
+        self.revision = 0
+        self.touched = None
         self._db.execute("DELETE FROM keys")
         self._store(v3.scan(FIRST, PAST, 0, page_keys=_PAGE_KEYS))
         self.revision = began
@@ -60,7 +64,7 @@ class V3View:
 
     def held(self, key: bytes) -> Held | None:
         found = self._db.execute(f"{_HELD} WHERE key = ?", [key]).fetchone()
-        return found and Held._make(found)
+        return Held._make(found) if found else None
 
     def leases(self) -> list[int]:
         return self._column("SELECT DISTINCT lease FROM keys WHERE lease AND path IS NOT NULL")
@@ -86,7 +90,7 @@ class V3View:
     def first_under(self, path: str) -> bytes | None:
         """Returns a key that goes into this v2 directory, if there is one."""
         query = "SELECT key FROM keys WHERE path >= ? AND path < ? LIMIT 1"
-        return next(iter(self._column(query, *subtree(path)[1:])), None)
+        return next(self._db.column(query, *subtree(path)[1:]), None)
 
     def has_path_beginning(self, start: str) -> bool:
         """Returns whether the v2 path of a key that goes back begins with this text."""
@@ -96,7 +100,8 @@ class V3View:
     def _follow(self, v3: V3) -> None:
         now = v3.revision()
         events = (event for event in v3.history(self.revision, now) if FIRST <= event.kv.key < PAST)
-        while last := {event.kv.key: event for event in islice(events, _PAGE_KEYS)}:
+        for batch in in_batches(events, _PAGE_KEYS):
+            last = {event.kv.key: event for event in batch}
             if self.touched is not None:
                 self.touched.update(last)
             self._db.executemany("DELETE FROM keys WHERE key = ?", ([key] for key in last))
@@ -104,8 +109,7 @@ class V3View:
         self.revision = now
 
     def _store(self, kvs: Iterable[Any]) -> None:
-        remaining = iter(kvs)
-        while batch := list(islice(remaining, 500)):
+        for batch in in_batches(kvs, 500):
             new: set[str] = set()  # directories
             rows = [self._columns(kv, new) for kv in batch]
             self._db.executemany("REPLACE INTO keys VALUES (?,?,?,?,?,?,?)", rows)
@@ -127,4 +131,4 @@ class V3View:
         return kv.key, to_bytes(path), claim, problem, kv.lease, kv.mod_revision, value
 
     def _column(self, query: str, *values: object) -> list[Any]:
-        return [value for (value,) in self._db.execute(query, values)]
+        return list(self._db.column(query, *values))
