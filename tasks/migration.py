@@ -78,13 +78,13 @@ def _stop_clients(job: Job, move: Move, change: MigrationDowntime) -> None:
 
 @step("Start the clients on v3")
 def _start_clients(job: Job, change: MigrationDowntime) -> None:
-    cutover.start_on_v3(job.run, change)
+    change.finish(job.run)
     job.note(add_downtime(job.result, change))
 
 
 @step("Bring the clients back")
 def _bring_clients_back(job: Job, change: MigrationDowntime) -> None:
-    cutover.bring_clients_back(job.run, change)
+    change.recover(job.run)
     add_downtime(job.result, change)
     job.note("on v3" if job.cluster.journal.cut_over else "on v2")
 
