@@ -1,9 +1,15 @@
 from etcdlift.base import some
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.repair import protobuf
-from etcdlift.operations.repair.commands import PurgeV2Operation
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.words import protobuf_outcome, purge_outcome, undo_outcome
+from etcdlift.operations.repair.purge_command import (
+    Purged,
+    PurgeResult,
+    PurgeUndo,
+    PurgeV2Operation,
+    plan_words,
+    purge_parts,
+)
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members
 from etcdlift.tasks.job import Job
@@ -12,33 +18,33 @@ from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(PurgeV2Operation)
-def purge_v2(job: Job, operation: PurgeV2Operation) -> None:
+def purge_v2(job: Job[PurgeResult], operation: PurgeV2Operation) -> None:
     resume_interrupted(job)
     check_members(job, any_count=True)
-    purge = plan_purge(job)
-    deletes = purge.plan.due or job.run.unfinished(PurgeV2)
+    purge = plan_purge(job, operation)
+    deletes = bool(purge.plan.due or job.run.unfinished(PurgeV2))
     edits = protobuf.due_edits(job.cluster, purge.plan.waves)
-    planned = purge_outcome(purge.plan)
     if not (deletes or edits):
-        job.outcome = planned
+        parts = purge_parts(purge.plan)
+        job.result = PurgeResult(summary="Nothing to purge.", purge=Purged.of(purge.plan), parts=parts)
         return
-    if edits:
-        planned.absorb(protobuf_outcome(edits))
-        planned.summary = planned.summary if deletes else "Have the API servers store protobuf."
-    job.approve(planned)
+    job.approve(plan_words(purge.plan, edits, deletes=deletes))
+    result = job.result
+    back_up(job, reuse=not deletes)
     if deletes:
-        back_up(job)
-        purge_keys(job, purge)
+        result.purge = purge_keys(job, purge)
     else:
-        back_up(job, reuse=True)
-        job.outcome.absorb(purge_outcome(purge.plan))
+        result.purge = Purged.of(purge.plan)
+        result.parts += purge_parts(purge.plan)
     for client, edit in protobuf.due_edits(job.cluster, purge.plan.waves).items():
         store_protobuf(job, client, edit)
-    job.outcome.summary = "v2 has nothing to purge."
+    result.summary = "v2 has nothing to purge."
     if job.run.record.find(PurgeV2):
-        backup, only = job.run.record.backups[0], job.run.record.target.get("wave")
-        job.outcome.absorb(undo_outcome(operation.cluster, backup, purge.plan))
-        what = f"wave {only} from v2" if only else "v2"
-        job.outcome.summary = f"Purged {what}. The backup {backup} holds what was there."
+        backup = job.run.record.backups[0]
+        result.undo = PurgeUndo.of(operation.cluster, backup, purge.plan)
+        result.parts.append(result.undo.words)
+        wave = job.run.record.target.get("wave")
+        what = f"wave {wave} from v2" if wave else "v2"
+        result.summary = f"Purged {what}. The backup {backup} holds what was there."
     if edits:
-        job.outcome.summary += f" The API servers on {some([c.name for c in edits])} store protobuf."
+        result.summary += f" The API servers on {some([client.name for client in edits])} store protobuf."

@@ -1,8 +1,7 @@
 from etcdlift.base import counted
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.repair.commands import ReattachTtlsOperation
 from etcdlift.operations.repair.reattach import ReattachTtls
-from etcdlift.operations.repair.words import reattach_outcome
+from etcdlift.operations.repair.reattach_command import ReattachResult, ReattachTtlsOperation, plan_words
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members
@@ -12,20 +11,19 @@ from etcdlift.tasks.repair import attach_leases, find_unleased
 
 
 @cluster_flow(ReattachTtlsOperation)
-def reattach_ttls(job: Job, operation: ReattachTtlsOperation) -> None:
+def reattach_ttls(job: Job[ReattachResult], operation: ReattachTtlsOperation) -> None:
     check_members(job, any_count=True)
-    repair = find_unleased(job)
+    repair = find_unleased(job, operation)
+    summary = "Nothing to do: no key lacks a lease."
     if repair.counts.due or job.run.unfinished(ReattachTtls):
-        job.approve(reattach_outcome(repair, done=False))
+        job.approve(plan_words(repair))
         back_up(job, reuse=True)
         attach_leases(job, repair)
+        if repair.counts.due:
+            summary = f"Leased {counted(repair.leased, 'key')}."
     elif keys := count_late_keys(job):
-        question = f"Give {counted(keys, 'key')} the deadlines back that an election has moved."
-        job.approve(Outcome(question))
+        job.approve(Outcome(f"Give {counted(keys, 'key')} the deadlines back that an election has moved."))
         renew_late_leases(job)
-        job.outcome.absorb(reattach_outcome(repair, done=True))
-        job.outcome.summary = "No key lacks a lease. The late leases were renewed."
-        return
-    result = reattach_outcome(repair, done=True)
-    job.outcome.absorb(result)
-    job.outcome.summary = result.summary
+        summary = "No key lacks a lease. The late leases were renewed."
+    job.result.add_repair(repair)
+    job.result.summary = summary

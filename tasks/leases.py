@@ -6,6 +6,7 @@ from etcdlift.base import LiftError, Stopped, Transient, counted, keep_trying
 from etcdlift.cluster import has_quorum
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.operations.keyspace import own_leases
+from etcdlift.operations.result import RenewedLeases
 from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.job import Job, step
 
@@ -42,23 +43,23 @@ def renew_late_leases(job: Job) -> None:
     """Renews the late leases. It shows a step only if there are any, or if it could not tell."""
     if not own_leases.may_exist(job.run.journal):
         return
-    job.outcome.data.setdefault("renewed_leases", {"keys": 0, "expired": 0})
+    counts = job.result.renewed_leases or RenewedLeases()
+    job.result.renewed_leases = counts
     with suppress(Transient):  # the step tries again
         if not late_leases.are_due(job.run):
             return
-    _renew(job)
+    _renew(job, counts)
 
 
 @step("Give migrated keys their deadlines back")
-def _renew(job: Job) -> None:
+def _renew(job: Job, counts: RenewedLeases) -> None:
     """Moves them off the leases that elections have started again. A client's write wins."""
     done = late_leases.renew(job.run)
     job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
-    counts = job.outcome.data["renewed_leases"]
-    counts["keys"] += done.keys
-    counts["expired"] += done.expired
+    counts.keys += done.keys
+    counts.expired += done.expired
     if done.without_room:
-        counts["without_room"] = done.without_room
+        counts.without_room = done.without_room
         job.operator.say(
             f"Warning: etcd is too full to give {counted(done.without_room, 'key')} a new lease. "
             "The `etcdlift defrag` that makes room also does that."

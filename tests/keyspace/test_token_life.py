@@ -29,7 +29,7 @@ def token(created, **fields):
     ],
 )
 def test_a_token_tells_its_own_expiry(value, expiry):
-    from etcdlift.operations.repair.token_life import token_expiry
+    from etcdlift.operations.repair.reattach import token_expiry
 
     assert token_expiry(value.encode()) == expiry
 

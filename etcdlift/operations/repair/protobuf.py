@@ -1,8 +1,8 @@
-"""Has the API servers store protobuf once v2 is purged. Until then they store JSON, for the way back."""
+"""Has the API servers store protobuf once v2 is purged. Until then they store JSON, for a rollback."""
 
 from collections.abc import Sequence
 
-from etcdlift.base import each
+from etcdlift.base import each, some
 from etcdlift.cluster import Client, Cluster, FileEdit
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.state.journal import Migration
@@ -39,11 +39,11 @@ def may_switch(cluster: Cluster, clients: Sequence[Client]) -> list[Client]:
 def due_edits(cluster: Cluster, waves: Sequence[Migration]) -> dict[Client, FileEdit]:
     """Returns an edit for each API server that etcdlift moved in these waves, and that still stores JSON."""
     latest = cluster.journal.migration
-    ours = [wave.number for wave in waves if wave.strategy != "other tool"]
+    numbers = [wave.number for wave in waves if wave.strategy != "other tool"]
 
     def edit_of(client: Client) -> FileEdit | None:
         wave = wave_of(client, latest) if latest else None
-        if not wave or wave.number not in ours or client.v3_edits():
+        if not wave or wave.number not in numbers or client.v3_edits():
             return None
         config = client.config()
         if not (config and client.config_path and client.profile.to_protobuf):
@@ -53,6 +53,14 @@ def due_edits(cluster: Cluster, waves: Sequence[Migration]) -> dict[Client, File
 
     clients = may_switch(cluster, cluster.clients)
     return {client: edit for client, edit in zip(clients, each(edit_of, clients), strict=True) if edit}
+
+
+def protobuf_restarts(hosts: Sequence[str]) -> str:
+    """Returns the plan's sentence on the restarts."""
+    return (
+        f"After the purge, the API servers on {some(hosts)} restart one at a time, to store protobuf. "
+        "v2 cannot hold that, so set `migration.keep_json: true` if you may yet go back."
+    )
 
 
 def switch(run: Run, client: Client, edit: FileEdit) -> None:

@@ -13,6 +13,7 @@ from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.names import outermost
 from etcdlift.operations.keyspace.deletion import V2Deletion
+from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.policy import Fate, Policies, read_policies
 from etcdlift.operations.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
@@ -25,7 +26,7 @@ from etcdlift.path_set import PathSet
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.migration import FENCE
 
-_FATES: tuple[Fate, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
+_KINDS: tuple[Fate, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
 _KEEP_OR_DROP = "give them the policy `leave` to keep them, or `skip` to have them deleted"
 _MOVE_KEEP_OR_DROP = f"run `etcdlift upgrade` to move them, or purge one wave with --wave; or {_KEEP_OR_DROP}"
 _V3_BACKUP = "see `etcdlift restore` for a backup of v3"
@@ -61,15 +62,17 @@ def plan_deletes(nodes: Mapping[Fate, list[str]], policies: Policies, fences: se
     existing = fences.intersection(nodes["fence"])
     unwanted = {
         path
-        for fate, paths in nodes.items()
+        for kind, paths in nodes.items()
         for path in paths
-        if path not in existing and not (fate in ("directory", "skip") and policies.holds_left(path))
+        if path not in existing and not (kind in ("directory", "skip") and policies.holds_left(path))
     }
-    delete, fence = sorted(outermost(unwanted)), sorted(fences - existing)
-    return PurgePlan(delete, fence, policies.left, len(nodes["move"]))
+    return PurgePlan(
+        sorted(outermost(unwanted)), sorted(fences - existing), policies.left, len(nodes["move"])
+    )
 
 
 def moved_wave(journal: Journal, number: int) -> Migration:
+    """Returns the wave with that number. Raises Refused unless it has been cut over."""
     waves = journal.moved_waves
     if not 1 <= number <= len(waves):
         advice = "`etcdlift status` shows each prefix's wave"
@@ -78,9 +81,13 @@ def moved_wave(journal: Journal, number: int) -> Migration:
 
 
 class Purge:
+    """One purge of v2. Call `check`, which fills in `plan`, and then `run`."""
+
     def __init__(self, run: Run, *, fence: bool, users: bool, wave: int | None = None) -> None:
         """With `wave`, all that another wave has moved, or that is still to move, stays as it is."""
-        self._run, self._fence, self._users = run, fence, users
+        self._run = run
+        self._fence = fence
+        self._users = users
         self._only = None if wave is None else moved_wave(run.journal, wave)
         policies = read_policies(run.cluster)
         self._left = policies.left
@@ -138,17 +145,19 @@ class Purge:
             self._check_without_cut_over(findings)
             return
         self._check_all_moved(findings)
-        ours = [w for w in self._waves if w.strategy != "other tool"]  # another's copy cannot be verified
-        if ours and not findings.errors and (failure := audit(run.cluster, ours).failure):
+        verifiable = [wave for wave in self._waves if wave.strategy != "other tool"]
+        if verifiable and not findings.errors and (failure := audit(run.cluster, verifiable).failure):
             advice = "`etcdlift verify` names the keys"
             findings.fail("verify", failure, advice=advice, waivable=True)
 
-    def run(self, on_deleted: Callable[[PurgePlan], None]) -> None:
-        """Purges v2. After `on_deleted`, raises LiftError if a client wrote to v2 meanwhile."""
-        run, journal = self._run, self._run.journal
+    def run(self, on_deleted: Callable[[PurgePlan], None]) -> PurgePlan:
+        """Purges v2, and returns what it did. After `on_deleted`, raises if a client wrote to v2 meanwhile."""
+        run = self._run
+        journal = run.journal
         # This looks again, since the approval and the backup took time.
         deletion = V2Deletion(self._source.mirror, self._at_risk)
-        v2, planned = pick(run.members, leader=True).api.v2, self.plan
+        v2 = pick(run.members, leader=True).api.v2
+        planned = self.plan
         if not journal.migration and self.plan.keys:
             roots = self._source.mirror.roots
             journal.migration = Migration(
@@ -158,7 +167,8 @@ class Purge:
             journal.migration.divide(policies.with_policy("leave"), policies.with_policy("skip"))
         for migration in self._waves:
             # Saved before the first delete: from then on, v3 can no longer be verified against v2.
-            migration.v2_removed, migration.fenced = True, migration.fenced or bool(planned.fence)
+            migration.v2_removed = True
+            migration.fenced = migration.fenced or bool(planned.fence)
 
         def fence(path: str) -> None:
             if not any(True for _ in v2.walk(to_bytes(path))):
@@ -178,6 +188,7 @@ class Purge:
                 )
             for migration in self._waves:
                 migration.fenced = "fence" in self._source.mirror.tally()
+        return planned
 
     def _edits_if_affected(self, client: Client) -> list[FileEdit]:
         """A client whose keys all stay may go on using v2."""
@@ -197,33 +208,33 @@ class Purge:
         mirror = self._source.mirror
         mirror.refresh()
         fences = {*mirror.roots, *mirror.paths("fence"), *(root for w in self._waves for root in w.roots)}
-        nodes = {fate: list(mirror.paths(fate)) for fate in _FATES}
+        nodes = {kind: list(mirror.paths(kind)) for kind in _KINDS}
         self.plan = plan_deletes(nodes, self._source.policies, fences if self._fence else set())
         self.plan.auth = read_v2_auth(self._source.api.v2)
-        self.plan.removes_users, self.plan.left, self.plan.waves = self._users, self._left, self._waves
+        self.plan.removes_users = self._users
+        self.plan.left = self._left
+        self.plan.waves = self._waves
 
     def _check_all_moved(self, findings: Findings) -> None:
-        mirror, waves = self._source.mirror, self._waves
+        mirror = self._source.mirror
+        waves = self._waves
 
         def keys_in(*sets: PathSet) -> list[str]:
-            keys = (path for fate in ("move", "unfit") if any(sets) for path in mirror.paths(fate))
+            keys = (path for kind in ("move", "unfit") if any(sets) for path in mirror.paths(kind))
             return [path for path in keys if any(path in paths for paths in sets)]
 
         copied_to = [(wave.scope, wave.v2_index) for wave in waves]
+
+        def is_newer(row: Row) -> bool:
+            return any(row.modified > index and row.path in scope for scope, index in copied_to)
+
         if uncopied := keys_in(self._source.migration.remaining):
             what = f"these keys were left on v2 by the migration, and have no copy: {some(uncopied)}"
             findings.fail("left-on-v2", what, advice=_MOVE_KEEP_OR_DROP)
         elif skipped := keys_in(*(PathSet(wave.skipped) for wave in waves)):
             what = f"these keys were skipped by the migration, and have no copy: {some(skipped)}"
             findings.fail("left-on-v2", what, advice=_KEEP_OR_DROP)
-        elif newer := [
-            *(
-                r.path
-                for r in mirror.rows()
-                if any(r.modified > to and r.path in own for own, to in copied_to)
-            ),
-            *mirror.paths("unfit"),
-        ]:
+        elif newer := [row.path for row in mirror.rows() if is_newer(row)] + list(mirror.paths("unfit")):
             what = f"these keys were written to v2 after the cut-over: {some(newer)}"
             findings.fail("verify", what, advice="move their client to v3", waivable=True)
         elif self.plan.keys and not self._source.api.v3.count(FIRST, PAST):
@@ -235,7 +246,8 @@ class Purge:
         self._check_idle(findings)
 
     def _is_gone_from_v3(self, wave: Migration) -> bool:
-        scope, rows = wave.scope, self._source.mirror.rows()
+        scope = wave.scope
+        rows = self._source.mirror.rows()
         keys = [row.key for row in rows if not (row.expires or row.rule_ttl) and row.path in scope]
         found = self._source.api.v3.get_each(keys, 0, self._source.limits.txn_ops)
         return bool(keys) and all(kv is None for kv in found)

@@ -1,9 +1,10 @@
 """Gives leases to v3 keys that should expire and have none, as `etcdctl migrate` leaves them."""
 
+import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from etcdlift.base import Refused, Transient, some, to_text
@@ -17,10 +18,10 @@ from etcdlift.operations.keyspace.own_leases import Reading, record_writes
 from etcdlift.operations.keyspace.policy import clamp, read_policies
 from etcdlift.operations.keyspace.reconcile import Pair, Write, read_pairs
 from etcdlift.operations.keyspace.v3_writer import V3Writer
-from etcdlift.operations.repair.token_life import token_expiry
 from etcdlift.run.run import Change
 
 _ROUNDS = 8
+_TOKEN_KINDS = ("OAuthAccessToken", "OAuthAuthorizeToken")
 
 
 class ReattachTtls(Change):
@@ -60,34 +61,66 @@ def life_of(
     return UNKNOWN
 
 
+def token_expiry(value: bytes) -> float | None:
+    """Returns an OpenShift OAuth token's expiry, infinite for a permanent one. None if it is no such JSON.
+
+    A token whose dates cannot be read counts as permanent.
+    """
+    try:
+        token = json.loads(value)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(token, dict) or token.get("kind") not in _TOKEN_KINDS:
+        return None
+    try:
+        life = float(token["expiresIn"])
+        created = datetime.fromisoformat(token["metadata"]["creationTimestamp"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return math.inf
+    return created.timestamp() + life if life > 0 and created.tzinfo else math.inf
+
+
+@dataclass
+class RuleLeases:
+    """The keys that one TTL rule covers, or with no prefix those that none covers. TTLs are in seconds."""
+
+    prefix: str | None = None
+    configured: float | None = None
+    source: str | None = None
+    clamped: int | None = None
+    granted: int | None = None
+    matched: int = 0
+    had_lease: int = 0
+    by_v2: int = 0  # keys that get the life that they have left in v2
+    by_rule: int = 0
+
+
 @dataclass
 class LeaseCounts:
-    """Counts are by rule prefix, with "" for the keys that no rule covers."""
-
-    matched: Counter[str] = field(default_factory=Counter)
-    had_lease: Counter[str] = field(default_factory=Counter)
-    by_v2: Counter[str] = field(default_factory=Counter)
-    by_rule: Counter[str] = field(default_factory=Counter)
+    rules: dict[str, RuleLeases] = field(default_factory=dict)  # by prefix, with "" for no rule
     gone_from_v2: list[bytes] = field(default_factory=list)  # migrated, and under no rule
     dropped: list[bytes] = field(default_factory=list)  # hidden in v2, and absent from v3
     unknown_life: list[bytes] = field(default_factory=list)  # under a rule, but perhaps permanent
 
     @property
     def due(self) -> int:
-        return self.by_v2.total() + self.by_rule.total()
+        return sum(rule.by_v2 + rule.by_rule for rule in self.rules.values())
 
 
 class Repair:
+    """Counts the keys that lack a lease as it is made. Only `attach` changes anything."""
+
     def __init__(self, cluster: Cluster) -> None:
         migration = cluster.journal.migration
         if migration and not migration.cut_over_at:
             advice = "finish it with `etcdlift upgrade`, or undo it with `etcdlift rollback`"
             raise Refused("a migration has begun, and is not cut over", advice=advice)
         self.leased = 0
-        self._cluster, self.policies = cluster, read_policies(cluster)
+        self._cluster = cluster
+        self._policies = read_policies(cluster)
         self._by_other_tool = migration is None or migration.waves[0].strategy == "other tool"
-        self.limits = cluster.limits
-        self._mirror = Mirror(ChangeRecord(cluster.members), self.policies, cluster.tick)
+        self._limits = cluster.limits
+        self._mirror = Mirror(ChangeRecord(cluster.members), self._policies, cluster.tick)
         self.v2_served = all(map(serves_v2, cluster.members))
         self._last_v2_index: int | None = None  # a key created past this revision was never in v2
         if self.v2_served:
@@ -102,14 +135,14 @@ class Repair:
         v3 = leader.api.v3
         clock = ServerClock(leader.host)
         book = LeaseBook()
-        writer = V3Writer(v3, clock, book, self.limits, after_chunk=book.retire_aged)
+        writer = V3Writer(v3, clock, book, self._limits, after_chunk=book.retire_aged)
         Reading(self._cluster).begin_writing()
         journal = self._cluster.journal
         pairs = read_pairs(self._mirror, v3)
         for attempt in range(_ROUNDS):
             again: set[bytes] = set()
             writes = self._writes(pairs, clock, generation_of(v3.status()), book)
-            for batch, revision in writer.write(writes, 1 if attempt else self.limits.txn_ops):
+            for batch, revision in writer.write(writes, 1 if attempt else self._limits.txn_ops):
                 if revision:
                     self.leased += len(batch)
                     record_writes(journal, [(0, revision)])
@@ -120,11 +153,11 @@ class Repair:
             if not again:
                 journal.leases.writing_after = None
                 return
-            pairs = read_pairs(self._mirror, v3, again, self.limits.txn_ops)
+            pairs = read_pairs(self._mirror, v3, again, self._limits.txn_ops)
         raise Transient(f"these keys keep being written without a lease: {some(sorted(again))}")
 
     def _rule_and_life(self, row: Row | None, kv: Any) -> tuple[Rule | None, Life | None]:
-        rule = self.policies.rule(row.path if row else to_text(kv.key))
+        rule = self._policies.rule(row.path if row else to_text(kv.key))
         never_in_v2 = self._last_v2_index is not None and kv.create_revision > self._last_v2_index
         maybe_lost = self._by_other_tool and not never_in_v2
         v2_is_known = self._last_v2_index is not None
@@ -144,7 +177,15 @@ class Repair:
             yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
 
     def _count(self) -> LeaseCounts:
-        counts, only_in_v3, migrated_to = LeaseCounts(), [], 0
+        counts = LeaseCounts()
+        for known in self._policies.rules:
+            ttl = clamp(known.spec)
+            granted = max(ttl, self._limits.shortest_lease)
+            prefix = known.spec.prefix
+            counts.rules[prefix] = RuleLeases(prefix, known.configured, known.source, ttl, granted)
+        counts.rules[""] = RuleLeases()
+        only_in_v3 = []
+        migrated_to = 0
         for row, kv in read_pairs(self._mirror, pick(self._cluster.members, leader=False).api.v3):
             self._cluster.tick()
             if kv is None:
@@ -152,14 +193,17 @@ class Repair:
                     counts.dropped.append(row.key)
                 continue
             rule, life = self._rule_and_life(row, kv)
-            prefix = rule.spec.prefix if rule else ""
-            counts.matched[prefix] += 1
-            counts.had_lease[prefix] += bool(kv.lease)
-            if life == UNKNOWN:
+            own = counts.rules[rule.spec.prefix if rule else ""]
+            own.matched += 1
+            if kv.lease:
+                own.had_lease += 1
+            elif life == UNKNOWN:
                 counts.unknown_life.append(kv.key)
+            elif life and life.expires and not life.by_token:
+                own.by_v2 += 1
             elif life:
-                (counts.by_v2 if life.expires and not life.by_token else counts.by_rule)[prefix] += 1
-            elif not (row or kv.lease) and kv.mod_revision <= (self._last_v2_index or 0):
+                own.by_rule += 1
+            elif not row and kv.mod_revision <= (self._last_v2_index or 0):
                 only_in_v3.append((kv.mod_revision, kv.key))
             if row and kv.create_revision == row.created:
                 migrated_to = max(migrated_to, row.modified)
