@@ -151,7 +151,7 @@ class Purge:
             findings.fail("verify", failure, advice=advice, waivable=True)
 
     def run(self, on_deleted: Callable[[PurgePlan], None]) -> PurgePlan:
-        """Purges v2, and returns what it did. After `on_deleted`, raises if a client wrote to v2 meanwhile."""
+        """Returns what it has purged. After `on_deleted`, raises if a client wrote to v2 meanwhile."""
         run = self._run
         journal = run.journal
         # This looks again, since the approval and the backup took time.
