@@ -1,19 +1,19 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.drift.commands import ConfigOperation
-from etcdlift.operations.drift.words import drift_proposal
+from etcdlift.operations.drift.commands import ConfigOperation, ConfigResult
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.config import converge_etcd, converge_nodes, plan_config
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.config import converge_etcd, converge_nodes
+from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(ConfigOperation)
-def config(job: Job, operation: ConfigOperation) -> None:
+def config(job: Job[ConfigResult], operation: ConfigOperation) -> None:
     resume_interrupted(job)
-    drift = plan_config(job)
-    if drift.edits:
-        job.approve(drift_proposal(drift, len(job.cluster.members)))
+    plan = preflight(job, operation.plan)
+    job.result.add_findings(plan.findings)
+    if plan.drift.edits:
+        job.approve(plan.words)
         back_up(job, reuse=True)
     converge_etcd(job)
     converge_nodes(job)
-    job.outcome.summary = "The configs are converged." if job.run.changed else "No drift."
+    job.result.summary = "The configs are converged." if job.run.changed else "No drift."

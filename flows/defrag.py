@@ -1,24 +1,24 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.upkeep.commands import DefragOperation
-from etcdlift.operations.upkeep.restart import leader_last
-from etcdlift.operations.upkeep.words import defrag_proposal
+from etcdlift.operations.upkeep.commands import DefragOperation, DefragResult
+from etcdlift.run.members import leader_last
 from etcdlift.tasks import upkeep
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(DefragOperation)
-def defrag(job: Job, operation: DefragOperation) -> None:
+def defrag(job: Job[DefragResult], operation: DefragOperation) -> None:
     resume_interrupted(job)
-    plan = upkeep.plan_defrag(job, operation.above)
+    plan = preflight(job, operation.plan)
     if plan.members or plan.quota_edits:
-        job.approve(defrag_proposal(plan))
+        job.approve(plan.words)
         back_up(job, reuse=True)
     if plan.compact:
-        upkeep.compact(job)
+        job.result.compacted_to = upkeep.compact(job)
     for member in leader_last(plan.members):
         upkeep.defragment(job, member, plan)
-    for member in leader_last(list(plan.quota_edits)):
+    for member in leader_last(plan.quota_edits):
         upkeep.raise_quota(job, member, plan)
-    job.outcome = upkeep.reopen(job, plan)
+        job.result.add_edits(plan.quota_edits[member])
+    upkeep.reopen(job, plan)

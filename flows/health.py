@@ -4,10 +4,9 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.flows.replace_member import carry_out
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.health.commands import HealthOperation
-from etcdlift.operations.health.manifest import apply_policy
 from etcdlift.operations.health.policy import choose
 from etcdlift.operations.health.remediate import lock_for_remediation
-from etcdlift.operations.health.words import remediation_proposal
+from etcdlift.operations.health.words import HealthResult, remediation_proposal
 from etcdlift.tasks.health import report, restart, run_pass
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.leases import note_leases, renew_late_leases
@@ -15,18 +14,18 @@ from etcdlift.tasks.membership import clear_alarm, plan_replacement
 
 
 @cluster_flow(HealthOperation, takes_lock=False)
-def health(job: Job, operation: HealthOperation) -> None:
-    apply_policy(job.cluster, operation.policy)
+def health(job: Job[HealthResult], operation: HealthOperation) -> None:
+    operation.apply_policy(job.cluster)
     seen = run_pass(job)
     if not choose(seen.verdicts):
-        job.outcome = report(job, seen, [])
+        job.result = report(job, seen)
         return
     if held := lock_for_remediation(job.run):
-        job.outcome = report(job, seen, [], held)
+        job.result = report(job, seen, held=held)
         return
     seen = run_pass(job)  # another run may have acted before we had the lock
     if not (verdict := choose(seen.verdicts)):
-        job.outcome = report(job, seen, [])
+        job.result = report(job, seen)
         return
     job.approve(remediation_proposal(verdict))
     target = verdict.observation
@@ -36,7 +35,7 @@ def health(job: Job, operation: HealthOperation) -> None:
         said += f"; {_replace(job, target.name)}"
     if target.group == "member" and has_quorum(job.cluster.members):
         renew_late_leases(job)
-    job.outcome = report(job, run_pass(job), [f"{target.group} {target.name}: {said}"])
+    job.result = report(job, run_pass(job), [f"{target.group} {target.name}: {said}"])
 
 
 def _replace(job: Job, host: str) -> str:

@@ -1,5 +1,6 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.upkeep.restart import RestartOperation, RestartResult, leader_last
+from etcdlift.operations.upkeep.restart import RestartOperation, RestartResult
+from etcdlift.run.members import leader_last
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted

@@ -1,8 +1,9 @@
+from collections.abc import Sequence
+
 from etcdlift.operations.health import health_pass, remediate
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.policy import Verdict
-from etcdlift.operations.health.words import health_outcome
-from etcdlift.report.outcome import Outcome
+from etcdlift.operations.health.words import HealthResult, health_result
 from etcdlift.tasks.job import Job, step
 
 
@@ -19,6 +20,7 @@ def restart(job: Job, seen: health_pass.HealthPass, verdict: Verdict) -> tuple[r
 
 
 @step("Read alarms, lag, hashes, quota and certificates")
-def report(job: Job, seen: health_pass.HealthPass, actions: list[str], held: str = "") -> Outcome:
-    job.outcome = health_outcome(diagnose(job.cluster, seen), actions, held)
-    return job.outcome  # type: ignore[no-any-return]  # TEMPORARY
+def report(
+    job: Job, seen: health_pass.HealthPass, actions: Sequence[str] = (), held: str = ""
+) -> HealthResult:
+    return health_result(diagnose(job.cluster, seen), actions, held)

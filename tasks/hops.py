@@ -1,17 +1,17 @@
 from collections.abc import Sequence
 
 from etcdlift.base import some
-from etcdlift.cluster import Member
-from etcdlift.cluster.quorum import followers_first
 from etcdlift.operations.versions import hop as engine
 from etcdlift.operations.versions import restart_before_hop
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.programs import stage
+from etcdlift.run.members import leader_last
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.job import Job, engine_step, step
 
 hold_running_program = engine_step("Keep {member.name} on its running release", engine.hold_running_program)
+_upgrade = engine_step("Upgrade {member.name} to {hop.release}", engine.upgrade_member)
 
 
 @step("Stage binaries")
@@ -21,18 +21,18 @@ def stage_binaries(job: Job, hops: Sequence[Hop]) -> None:
     job.note(", ".join(str(hop.release) for hop in hops))
 
 
-def take_hop(job: Job, hop: Hop) -> None:
+def take_hop(job: Job, hop: Hop) -> engine.HopDone:
+    """Upgrades the hop's members one at a time, and confirms that they hold the same data afterwards."""
     if hop.hosts:
         _prepare(job, hop)
         if restart_before_hop.is_due(job.run, hop):
             _restart_clients(job, hop)
         if not upgrades_in(job.run.record, hop.minor):
             back_up(job, f"before {hop}")
-    waiting = [job.cluster.member(name) for name in hop.hosts]
-    while waiting:  # asked anew each time, since leadership may move meanwhile
-        member, *waiting = followers_first(waiting)
+    for member in leader_last(map(job.cluster.member, hop.hosts)):
         _upgrade(job, member, hop)
     _confirm(job, hop)
+    return engine.HopDone(source=str(hop.source), release=str(hop.release))
 
 
 @step("Prepare for {hop.release}")
@@ -46,12 +46,6 @@ def _restart_clients(job: Job, hop: Hop) -> None:
     restarted = restart_before_hop.restart_clients(job.run, hop)
     hosts = [host for host, services in restarted.items() if services]
     job.note(f"on {some(hosts)}" if hosts else "none of them runs")
-
-
-@step("Upgrade {member.name} to {hop.release}")
-def _upgrade(job: Job, member: Member, hop: Hop) -> None:
-    """The member returns on the new release and catches up, or gets its old binary and config back."""
-    engine.upgrade_member(job.run, member, hop)
 
 
 @step("Confirm {hop.release}")

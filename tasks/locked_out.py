@@ -8,9 +8,12 @@ from etcdlift.tasks.job import Job, step
 
 def locking_conversions(job: Job) -> list[ConfigureEtcd]:
     """Returns those that lock us out, if this run may take them back. Raises Refused if only another may."""
-    record, flow = run_to_undo(job.cluster.journal), job.run.record.flow
-    found = locked_out.locking_conversions(job.cluster, record) if record and flow != "restore" else []
-    if record and found and flow != "rollback" and record is not job.run.record:
+    record = run_to_undo(job.cluster.journal)
+    policy = job.run.record.policy
+    if not record or policy.restores_backup:
+        return []
+    found = locked_out.locking_conversions(job.cluster, record)
+    if found and not policy.undoes_runs and record is not job.run.record:
         advice = "take that back with `etcdlift rollback`"
         if record.state == "open":
             advice = f"resume it with `etcdlift {record.flow}`, which lets them in again"

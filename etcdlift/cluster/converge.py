@@ -42,7 +42,8 @@ def etcd_edits(
                 result.notes += tidying_notes(main.content, main.reader)
         if image and launch.image:
             new = with_image(launch.startup, new, image)
-            result.notes += [f"the image becomes {image}"] if image != launch.image else []
+            if image != launch.image:
+                result.notes.append(f"the image becomes {image}")
         old = {**launch.startup.texts, **old}
     except BadSetting as error:
         where = launch.sources.get(error.flag) or launch.config
@@ -60,7 +61,8 @@ def etcd_edits(
 
 def changes_only_layout(member: Member, edits: list[FileEdit]) -> bool:
     """Returns whether the edits change no setting. They then need no restart, which would renew leases."""
-    launch, release = member.launch, running_release(member)
+    launch = member.launch
+    release = running_release(member)
     if launch.config_format == "yaml" or [edit.path for edit in edits] != [launch.config]:
         return False
     target = Target(release, member.profile.etcd_defaults, False, {}, release)
@@ -102,7 +104,9 @@ def require_same_identity(launch: Launch) -> None:
 
 def _require_safe_restart(launch: Launch, result: Converged, release: Release) -> None:
     require_same_identity(launch)
-    for flag in launch.settings.keys() - launch.configured.keys() if not _is_all_known(launch) else ():
+    if _is_all_known(launch):
+        return
+    for flag in launch.settings.keys() - launch.configured.keys():
         setting = SETTINGS.get(flag)
         successor = setting.successor.split(":")[0] if setting and setting.is_gone_on(release) else ""
         if successor and successor not in result.settings:

@@ -16,12 +16,14 @@ from etcdlift.spec.hosts import NodeHost
 class ProgramVersion:
     host: str
     program: str
-    version: Release
+    version: str
     source: str  # the file, image or URL that gave it
 
 
 @dataclass
 class Drift:
+    """The edits that would remove the drift, and the versions by which they were chosen."""
+
     etcd: dict[Member, list[FileEdit]] = field(default_factory=dict)  # only members that differ
     tidied: set[Member] = field(default_factory=set)  # those of them whose settings stay the same
     nodes: list[NodeEdit] = field(default_factory=list)
@@ -31,6 +33,22 @@ class Drift:
     def edits(self) -> list[FileEdit]:
         return [edit for edits in self.etcd.values() for edit in edits] + [node.edit for node in self.nodes]
 
+    @property
+    def restarted(self) -> list[Member]:
+        """The members whose edits need a restart."""
+        return [member for member in self.etcd if member not in self.tidied]
+
+    @property
+    def actions(self) -> list[str]:
+        """A sentence for each kind of change that removes the drift."""
+        tidied = [member.name for member in self.etcd if member in self.tidied]
+        hosts_by_action = {
+            "Lay out etcd's config as on a fresh host, with no restart": tidied,
+            "Rewrite etcd's config and restart it, one at a time": [m.name for m in self.restarted],
+            "Rewrite the node config and restart the node": [node.edit.host.name for node in self.nodes],
+        }
+        return [f"{action}: {some(hosts)}" for action, hosts in hosts_by_action.items() if hosts]
+
 
 def find_drift(cluster: Cluster, findings: Findings) -> Drift:
     """Returns the drift of etcd's and the nodes' configs. What cannot be read becomes a finding."""
@@ -38,8 +56,11 @@ def find_drift(cluster: Cluster, findings: Findings) -> Drift:
 
 
 def look_at_etcd(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
+    """Adds the members' drift to `drift`, and returns that."""
+
     def look(member: Member) -> tuple[Release, list[FileEdit]]:
-        launch, running = member.launch, running_release(member)
+        launch = member.launch
+        running = running_release(member)
         if waiting := awaiting_restart(launch):
             what = f"these differ from the files until a restart: {some(waiting)}"
             findings.warn("config", what, member.name)
@@ -52,9 +73,11 @@ def look_at_etcd(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
     for member, (running, edits) in findings.attempt_each("config", look, cluster.members).items():
         launch = member.launch
         if launch.pid:
-            drift.versions.append(ProgramVersion(member.name, "etcd, running", running, launch.client_url))
+            drift.versions.append(
+                ProgramVersion(member.name, "etcd, running", str(running), launch.client_url)
+            )
         source = launch.image or launch.binary
-        drift.versions.append(ProgramVersion(member.name, "etcd, installed", launch.installed, source))
+        drift.versions.append(ProgramVersion(member.name, "etcd, installed", str(launch.installed), source))
         if edits:
             drift.etcd[member] = edits
             if changes_only_layout(member, edits):
@@ -74,6 +97,7 @@ def hold_back_replaced(drift: Drift) -> dict[str, str]:
 
 
 def look_at_nodes(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
+    """Adds the nodes' drift to `drift`, and returns that."""
     nodes = list({node.name: node for node in cluster.spec.node_hosts}.values())
     hosts = {node.name: cluster.host(node) for node in nodes}
 
@@ -88,20 +112,9 @@ def look_at_nodes(cluster: Cluster, findings: Findings, drift: Drift) -> Drift:
             findings.fail("nodes", seen.what, node.name, advice=seen.advice)
             continue
         facts, edit = seen
-        drift.versions.append(ProgramVersion(node.name, "openshift", facts.version, facts.source))
+        drift.versions.append(ProgramVersion(node.name, "openshift", str(facts.version), facts.source))
         if edit:
             drift.nodes.append(edit)
         elif left := left_to_sync_pod(hosts[node.name], node, facts):
             findings.warn("nodes", left[0], node.name, left[1])
     return drift
-
-
-def inspect_configs(cluster: Cluster) -> tuple[Drift, Findings]:
-    """Returns the drift, of stopped members too. Raises Refused if a config cannot be read."""
-    if not (cluster.members or cluster.spec.nodes.hosts):
-        advice = "list them under `etcd.hosts` or `nodes.hosts`"
-        raise Refused("the cluster file lists no etcd hosts and no nodes", advice=advice)
-    findings = Findings(cluster.spec.waive)
-    drift = find_drift(cluster, findings)
-    findings.require_none()
-    return drift, findings

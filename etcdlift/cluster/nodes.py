@@ -62,7 +62,8 @@ def read_node(host: Host, spec: NodeHost) -> NodeFacts:
     services += [f"{p}-master{part}" for part in ("-controllers", "-api", "") for p in _PREFIXES]
     sysconfigs = [f"{spec.sysconfig_dir}/{service}" for service in services]
     script = "".join(f"file {quote(path)}\n" for path in (spec.config, *sysconfigs))
-    script += _ask_version(first) if first else ""
+    if first:
+        script += _ask_version(first)
     answer = Answer(host, script, "read the node's config and version")
     if spec.config not in answer.files:
         raise Refused(f"there is no file {spec.config}", host=host.name, advice="set the node's `config`")
@@ -110,6 +111,7 @@ def node_config(text: str, source: str, version: Release) -> str:
 
 
 def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
+    """Returns the edit that removes the node's drift, unless it has none or the sync pod owns its config."""
     new = node_config(facts.config, f"{host.name}:{spec.config}", facts.version)
     if new == facts.config or facts.is_synced:
         return None
@@ -118,10 +120,8 @@ def node_edit(host: Host, spec: NodeHost, facts: NodeFacts) -> NodeEdit | None:
 
 def left_to_sync_pod(host: Host, spec: NodeHost, facts: NodeFacts) -> tuple[str, str] | None:
     """Returns what is left undone and its remedy, if the config lacks what only its ConfigMap can give."""
-    if (
-        not facts.is_synced
-        or node_config(facts.config, f"{host.name}:{spec.config}", facts.version) == facts.config
-    ):
+    source = f"{host.name}:{spec.config}"
+    if not facts.is_synced or node_config(facts.config, source, facts.version) == facts.config:
         return None
     named = f"the ConfigMap {facts.config_map}" if facts.config_map else "its node group's ConfigMap"
     return (

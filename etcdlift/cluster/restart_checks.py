@@ -1,6 +1,6 @@
 """Checks what a member's restart would do to others: whom it lets in afterwards, and what stops with it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from etcdlift.base import Release, some
 from etcdlift.cluster.access import read_access
@@ -47,6 +47,7 @@ def check_restart(member: Member, findings: Findings, releases: Sequence[Release
 
 
 def check_bound_units(member: Member, findings: Findings) -> None:
+    """Fails if systemd would stop other units together with etcd."""
     if bound := member.service.stopped_along():
         what = f"{some(bound)} would stop with etcd, and be down until it is back"
         advice = "change their BindsTo= to Requires=, and run `systemctl daemon-reload`"
@@ -55,7 +56,8 @@ def check_bound_units(member: Member, findings: Findings) -> None:
 
 def check_admission(member: Member, findings: Findings, releases: Sequence[Release] = ()) -> None:
     """Fails if a restart would change who is let in. Its config is converted for each of `releases`."""
-    launch, running = member.launch, running_release(member)
+    launch = member.launch
+    running = running_release(member)
     before = admission(launch.settings, running)
     for release in releases or [launch.installed]:
         after = next_admission(member, release, converted=bool(releases))
@@ -115,9 +117,8 @@ def _is_set_to_end_v2(member: Member) -> bool:
 
 
 def _changes(member: Member, before: Admission, after: Admission) -> list[tuple[str, str]]:
-    return list(admission_changes(before, after, _auth_on(member))) if before != after else []
-
-
-def _auth_on(member: Member) -> Collection[str]:
+    if before == after:
+        return []
     access = read_access(member)
-    return [api for api, auth in (("v2", access.v2), ("v3", access.v3)) if auth and auth.enabled]
+    auth_on = [api for api, auth in (("v2", access.v2), ("v3", access.v3)) if auth and auth.enabled]
+    return list(admission_changes(before, after, auth_on))

@@ -59,7 +59,7 @@ class RestartsClient(EditsFiles):
             self._start(run)
 
     def _start(self, run: Run) -> None:
-        """A client that was unwell before stops no repair of etcd, so the end of the run answers for it."""
+        """A client that was unhealthy before blocks no repair of etcd. The closing reports it."""
         try:
             start_client(run, self.client(run), self.running, self.passed, was_unwell=self.was_unwell)
         except (Stopped, Transient):
@@ -110,7 +110,7 @@ def start_client(
     if not services:
         return
     downtime = Downtime(run, {client.name: services}, [client], passed={client.name: passed})
-    downtime.start()
+    downtime.start()  # all of them first, so that none waits while another is watched
     start_services((service for service in client.services if service.name in services), watch=True)
     downtime.wait_until_ready()
     if was_unwell:

@@ -35,7 +35,7 @@ def describe(edits: Sequence[FileEdit]) -> dict[str, dict[str, bool]]:
 
 
 def aside_path(path: str, change: Change) -> str:
-    # Hidden, since some programs read every other file in their config folder.
+    """Returns where a change keeps the old file. It is hidden, since some programs read all others there."""
     folder, name = posixpath.split(path)
     return f"{folder}/.{name}.etcdlift-{int(change.started)}-{change.number}"
 
@@ -55,13 +55,15 @@ def _present(host: Host, path: str) -> "FileVersion":
 
 def apply_edit(edit: FileEdit, change: EditsFiles) -> None:
     """Writes the file, and keeps the old one beside it."""
-    present, new = _present(edit.host, edit.path).content, edit.new.encode()
+    present = _present(edit.host, edit.path).content
+    new = edit.new.encode()
     if present == new:
         return
     expected = None if edit.old is None else edit.old.encode()
     risk = AtRisk("it was changed by someone else during this run", "run this again", edit.host.name)
     require_proof(f"write {edit.path}", lambda: [] if present == expected else [risk])
-    target, (aside, written) = open_for_edit(edit.host, edit.path), _copies(edit.host, edit.path, change)
+    target = open_for_edit(edit.host, edit.path)
+    aside, written = _copies(edit.host, edit.path, change)
     files.write(edit.host, written, new)
     files.copy(edit.host, written, target, mode=0o644, aside=aside)
     change.edited.append(f"{edit.host.name}:{edit.path}")
@@ -107,7 +109,8 @@ def _paths(host: Host, change: EditsFiles) -> dict[str, bool]:
 
 
 def _revert(host: Host, path: str, change: EditsFiles) -> None:
-    aside, present = _copies(host, path, change)[0], _present(host, path)
+    aside, _ = _copies(host, path, change)
+    present = _present(host, path)
     wanted = _before(host, path, change, present)
     require_proof(f"put back {path}", lambda: [wanted] if isinstance(wanted, AtRisk) else [])
     if not isinstance(wanted, FileVersion) or wanted.content == present.content:
@@ -123,7 +126,8 @@ def _revert(host: Host, path: str, change: EditsFiles) -> None:
 
 def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> FileVersion | AtRisk:
     """Returns the file as it would be without this change."""
-    (aside, copy), existed = _copies(host, path, change), change.files[host.name][path]
+    aside, copy = _copies(host, path, change)
+    existed = change.files[host.name][path]
     old = files.read_if_present(host, aside) if existed else None
     if existed and old is None:
         if f"{host.name}:{path}" not in change.edited:

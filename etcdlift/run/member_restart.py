@@ -1,24 +1,25 @@
 """Restarting one member with new files, and putting the old ones back if it does not return."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import ClassVar
 
-from etcdlift.base import LiftError, Release, Stopped, Transient, attempt_each, keep_trying
-from etcdlift.cluster import Cluster, FileEdit, Findings, Member, has_quorum, probe
+from etcdlift.base import LiftError, Refused, Release, Stopped, Transient, attempt_each, keep_trying
+from etcdlift.cluster import Cluster, FileEdit, Findings, Member, has_quorum, pick, probe
 from etcdlift.cluster.access import lets_us_in
+from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.converge import running_release
 from etcdlift.cluster.healthy import require_healthy, require_links
 from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_others_ready
 from etcdlift.cluster.restart_checks import check_admission, next_admission
 from etcdlift.etcd.config.admission import OPEN_PORT, admission
 from etcdlift.etcd.v3 import Rejected, Status
+from etcdlift.run.downtime import Downtime
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe, revert_edits
-from etcdlift.run.etcd_outage import paused_if_etcd_goes_down
 from etcdlift.run.members import require_startable, start_member, stop_member
-from etcdlift.run.run import Run
+from etcdlift.run.run import Change, Run
 from etcdlift.run.still_stopped import require_stopped, still_stopped
 
 
@@ -67,6 +68,7 @@ class Restart(EditsFiles):
             raise LiftError("its new config lets in clients that have no certificate", host=member.name)
 
     def require_login(self, member: Member) -> None:
+        """Raises if etcdlift's login worked before the restart, and no longer does."""
         if self.let_us_in and not keep_trying(partial(lets_us_in, member), ELECTION_WAIT):
             raise LiftError("our login worked before the restart, and is denied after it", host=member.name)
 
@@ -77,13 +79,15 @@ class Restart(EditsFiles):
         return "".join(restart_outage(len(run.members)))
 
     def restart_on_old_files(self, run: Run) -> None:
-        member, size = run.member(self.host), len(run.members)
+        """Puts the member's old files and programs back, and restarts it on those."""
+        member = run.member(self.host)
+        size = len(run.members)
         if has_quorum([member], 1):
             require_others_ready(run.members, member)
         self.revert_config(run)
         if member.service.is_running():
             require_startable(member, size)
-        with paused_if_etcd_goes_down(run):
+        with _paused_if_etcd_goes_down(run):
             stop_member(member, run.members)
             self.take_work_back(run, member)
             require_stopped(member)
@@ -124,7 +128,7 @@ def restart_member(
     _note_access(run, member, restart, [expect or member.launch.installed] if edits else [])
     if member.launch.forces_new_cluster and len(run.members) > 1:
         restart.had_force_new_cluster = True
-    with paused_if_etcd_goes_down(run), run.change(restart) as change:
+    with _paused_if_etcd_goes_down(run), run.change(restart) as change:
         back = f"{member.name} has its old files back and is healthy"
         if restart.is_for_edits:  # it has changed no file
             back = f"{member.name} runs again"
@@ -187,3 +191,46 @@ def _take_back(run: Run, change: Restart, error: LiftError) -> None:
             error.state += f"\nThe last backup is {run.record.backups[-1]}."
         error.advice = f"repair {change.host}, or use `etcdlift replace-member` or `etcdlift restore`"
         raise error from None
+
+
+class PauseClients(Change):
+    """Without this pause, Patroni demotes its primary once etcd has been away for its `retry_timeout`."""
+
+    KIND = "pause-clients"
+    WORDS = "the clients' pause while etcd restarts"
+
+    def settle(self, run: Run) -> None:
+        Downtime(run, {}).end_pause()
+        run.mark_done(self)
+
+
+@contextmanager
+def _paused_if_etcd_goes_down(run: Run) -> Iterator[None]:
+    """Runs a member's restart within a pause, if it takes etcd down and an application can be paused."""
+    is_paused = bool(run.unfinished(PauseClients))
+    if not (is_paused or _needs_pause(run)):
+        yield
+        return
+    with run.change(PauseClients()) as change:
+        try:
+            if not is_paused:
+                Downtime(run, running_services(run.clients)).pause_for_repair(stopping=False)
+        except Refused:
+            run.mark_undone(change)
+            raise
+        try:
+            yield
+        except Stopped:
+            raise
+        except LiftError:
+            with suppress(LiftError):  # then the next run ends the pause
+                change.settle(run)
+            raise
+        change.settle(run)
+
+
+def _needs_pause(run: Run) -> bool:
+    """A pause is written to etcd, which takes quorum and no alarm."""
+    if len(run.members) > 2 or not Downtime(run, {}).can_pause or not has_quorum(run.members):
+        return False
+    return not pick(run.members, leader=True).api.v3.alarms()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from shlex import quote
 
@@ -14,7 +14,7 @@ from etcdlift.etcd.v3 import Status, rpc
 from etcdlift.spec.formats.etcd_log import LINES_TO_READ, cause_or_tail
 
 _LOOK_AGAIN = 2.0  # seconds between looks at where a member that does not answer listens
-_LONG_WAIT = 20.0  # seconds between words on what we wait for
+_LONG_WAIT = 20.0  # seconds between messages that say what is waited for
 
 Ready = Callable[[Member, float], Status]  # given a timeout; raises Transient while the member is not ready
 
@@ -91,6 +91,14 @@ def stop_all(members: Sequence[Member]) -> None:
     *followers, leader = followers_first(members)
     each(lambda member: member.service.stop(), followers)
     leader.service.stop()
+
+
+def leader_last(members: Iterable[Member]) -> Iterator[Member]:
+    """Yields each member once. It asks who leads before each, since that may change on the way."""
+    left = list(members)
+    while left:
+        member, *left = followers_first(left)
+        yield member
 
 
 def _next_launch(member: Member) -> Launch:

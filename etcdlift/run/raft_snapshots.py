@@ -29,7 +29,8 @@ def force_snapshots(members: Sequence[Member], since: int = 0) -> list[Member]:
 
     etcd takes one every snapshot-count entries.
     """
-    v3, count = pick(members, leader=True).api.v3, snapshot_count(members)
+    v3 = pick(members, leader=True).api.v3
+    count = snapshot_count(members)
     for _ in range(count // _BATCH + 10):
         if not without_snapshot(members, since):
             return []
@@ -63,9 +64,7 @@ def leave_v2_entries_behind(members: Sequence[Member]) -> bool:
     force_snapshots(members, probe(pick(members, leader=True)).raft_index)
     for member, replays in zip(members, each(replays_v2_requests, members), strict=True):
         if replays:
-            raise Refused(
-                "its log has entries from etcd 3.5 after its newest snapshot, and etcd 3.7 panics on those",
-                host=member.name,
-                advice="lower its snapshot-count, run `etcdlift restart`, and run this again",
-            )
+            what = "its log has entries from etcd 3.5 after its newest snapshot, and etcd 3.7 panics on those"
+            advice = "lower its snapshot-count, run `etcdlift restart`, and run this again"
+            raise Refused(what, host=member.name, advice=advice)
     return True

@@ -3,7 +3,6 @@
 import re
 import socket
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -16,8 +15,7 @@ from etcdlift.cli.main import main
 from etcdlift.cli.metrics_server import MetricsServer, parse_interval, parse_listen
 from etcdlift.cli.parser import build_parser
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.health.metrics import GAUGES, publish
-from etcdlift.operations.health.readings import SOURCES, Readings
+from etcdlift.operations.health.metrics import EXPIRY, GAUGES, SOURCES, Readings, publish
 from etcdlift.spec.formats.yaml_text import read_yaml
 from tests.harness.cluster_file import configure
 from tests.harness.stores import V2
@@ -69,7 +67,8 @@ def test_what_was_not_read_has_no_sample():
 
 
 def test_a_path_stays_one_label():
-    readings = Readings("prod", certificates={"a": {'/x"} 1\ny\udcfc': datetime.fromtimestamp(5, UTC)}})
+    readings = Readings("prod")
+    readings.set(EXPIRY, 5, "a", '/x"} 1\ny\udcfc')
     found = samples(publish(readings, None).stdout)
     assert found["certificate_expiry_timestamp_seconds", "a", '/x"} 1\\ny\\udcfc'] == 5
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from etcdlift.cluster import Cluster, FileEdit, Findings
-from etcdlift.cluster.checks import check_cluster
+from etcdlift.cluster import FileEdit, Findings
 from etcdlift.cluster.converge import running_release
-from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced, look_at_etcd, look_at_nodes
+from etcdlift.cluster.drift import Drift, hold_back_replaced, look_at_etcd, look_at_nodes
 from etcdlift.cluster.quorum import followers_first
-from etcdlift.cluster.restart_checks import check_restart
 from etcdlift.run import node_restart
 from etcdlift.run.edit_files import apply_edit, describe
 from etcdlift.run.member_restart import ConfigureEtcd, TidyConfig, restart_member
@@ -15,20 +13,6 @@ from etcdlift.run.node_restart import ConfigureNodes
 from etcdlift.run.run import Run
 
 Done = Callable[[list[FileEdit]], None]  # told of edits once they are made, since a later one may fail
-
-
-def plan(cluster: Cluster) -> tuple[Drift, Findings]:
-    """Returns the drift. Raises Refused unless all members are healthy and all configs can be read."""
-    findings = Findings(cluster.spec.waive)
-    check_cluster(cluster, findings)
-    findings.require_none()
-    drift = find_drift(cluster, findings)
-    for host, why in hold_back_replaced(drift).items():
-        findings.fail("config", why, host, advice="put the old program back, or use `etcdlift upgrade --to`")
-    for member in drift.etcd.keys() - drift.tidied:
-        check_restart(member, findings, [running_release(member)])
-    findings.require_none()
-    return drift, findings
 
 
 def converge_members(run: Run, done: Done) -> list[str]:
@@ -59,9 +43,11 @@ def converge_nodes(run: Run, done: Done) -> list[str]:
         if change.state == "started":
             node_restart.finish_batch(run, change)
     findings = Findings()
-    nodes, size = look_at_nodes(run.cluster, findings, Drift()).nodes, run.spec.nodes.batch_size
+    nodes = look_at_nodes(run.cluster, findings, Drift()).nodes
     findings.require_none()
-    for batch in (nodes[start : start + size] for start in range(0, len(nodes), size)):
+    size = run.spec.nodes.batch_size
+    for start in range(0, len(nodes), size):
+        batch = nodes[start : start + size]
         node_restart.configure_batch(run, batch)
         done([node.edit for node in batch])
     return [node.edit.host.name for node in nodes]

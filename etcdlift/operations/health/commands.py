@@ -4,22 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from etcdlift.base import Refused
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.health.diagnosis import diagnose
 from etcdlift.operations.health.health_pass import run_pass
-from etcdlift.operations.health.manifest import apply_policy, policy_from
-from etcdlift.operations.health.metrics import publish, text_file
-from etcdlift.operations.health.readings import take_readings
-from etcdlift.operations.health.words import health_outcome
+from etcdlift.operations.health.manifest import policy_from
+from etcdlift.operations.health.metrics import MetricsResult, publish, take_readings
+from etcdlift.operations.health.words import HealthResult, health_result
 from etcdlift.operations.operation import Approved, Operation, Option
-from etcdlift.operations.result import RunResult
-from etcdlift.report.result import Result
 from etcdlift.spec.health import HealthPolicy
 
 
 @dataclass(frozen=True)
-class HealthOperation(Operation[RunResult]):
+class HealthOperation(Operation[HealthResult]):
     """One pass over members, masters and nodes. With `remediate`, it mends at most one of them."""
 
     NAME = "health"
@@ -47,13 +45,19 @@ class HealthOperation(Operation[RunResult]):
         if self.policy:
             policy_from(Path(self.policy), HealthPolicy())
 
-    def look(self, cluster: Cluster) -> RunResult:
-        apply_policy(cluster, self.policy)
-        return RunResult.of(health_outcome(diagnose(cluster, run_pass(cluster))))
+    def apply_policy(self, cluster: Cluster) -> None:
+        """Replaces the cluster's thresholds with those of the manifest, if one is given."""
+        if self.policy:
+            health = policy_from(Path(self.policy), cluster.spec.health, cluster.observer.say)
+            cluster.spec = cluster.spec.model_copy(update={"health": health})
+
+    def look(self, cluster: Cluster) -> HealthResult:
+        self.apply_policy(cluster)
+        return health_result(diagnose(cluster, run_pass(cluster)))
 
 
 @dataclass(frozen=True)
-class MetricsOperation(Operation[Result]):
+class MetricsOperation(Operation[MetricsResult]):
     """Reads health, backups, certificates, quota, drift and v2 writes, as Prometheus metrics."""
 
     NAME = "metrics"
@@ -70,7 +74,9 @@ class MetricsOperation(Operation[Result]):
     ] = None
 
     def check(self) -> None:
-        text_file(self.output)
+        if self.output and not self.output.endswith(".prom"):  # node_exporter reads no other
+            raise Refused(f"{self.output} does not end in .prom", advice="give a file such as etcdlift.prom")
 
-    def look(self, cluster: Cluster) -> Result:
-        return Result.of(publish(take_readings(cluster), text_file(self.output)))
+    def look(self, cluster: Cluster) -> MetricsResult:
+        file = Path(self.output).expanduser().absolute() if self.output else None
+        return publish(take_readings(cluster), file)

@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from etcdlift.base import LiftError, Unreachable, attempt_each, some
 from etcdlift.cluster import Cluster, Member, serves_v2
 from etcdlift.cluster.agreement import compare_members
-from etcdlift.cluster.checks import certificate_expiries
+from etcdlift.cluster.checks import EXPIRING, certificate_expiries
 from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump
 from etcdlift.cluster.peer_links import broken_links
 from etcdlift.cluster.state.journal import Migration
@@ -23,11 +23,12 @@ from etcdlift.spec.health import HealthPolicy
 DEFAULT_QUOTA = 2 << 30
 _FULL = 0.8  # of the quota
 _FAR_BEHIND = 5000  # entries: past this a follower needs a whole snapshot
-_EXPIRING = timedelta(days=30)
 
 
 @dataclass(frozen=True)
 class Metrics:
+    """What is measured of a member that answers."""
+
     name: str
     cluster_id: str
     leader: bool
@@ -37,7 +38,7 @@ class Metrics:
     certificates: dict[str, datetime] = field(default_factory=dict)
 
 
-def read_metrics(member: Member) -> Metrics:
+def _read_metrics(member: Member) -> Metrics:
     status = member.api.v3.status()
     quota = int(member.launch.settings.get("quota-backend-bytes", "0"), 0) or DEFAULT_QUOTA
     facts = (status.cluster_id, status.leads, status.raft_index, status.db_size)
@@ -60,7 +61,7 @@ def metric_problems(everyone: Sequence[Metrics], now: datetime) -> list[str]:
             what = f"its database fills {one.db_size / one.quota:.0%} of the quota"
             found.append(f"{one.name}: {what} (`etcdlift defrag CLUSTER --compact` makes room)")
         for path, expiry in one.certificates.items():
-            if expiry - now < _EXPIRING:
+            if expiry - now < EXPIRING:
                 tense = "expires" if expiry > now else "expired"
                 when = f"{expiry:%Y-%m-%d %H:%M} UTC"
                 found.append(f"{one.name}: {path} {tense} at {when} (see `etcdlift renew-certs CLUSTER`)")
@@ -74,26 +75,32 @@ class Diagnosis:
     metrics: list[Metrics]  # of the members that answer
     problems: list[str]  # those that are never remediated
 
+    @property
+    def is_healthy(self) -> bool:
+        return not self.problems and all(verdict.observation.is_ready for verdict in self.verdicts)
+
 
 def diagnose(cluster: Cluster, health_pass: HealthPass) -> Diagnosis:
     """Adds to a pass what only the members' own answers show: alarms, lag, hashes and v2 writes."""
     answering = [cluster.member(seen.name) for seen in health_pass.members if seen.answers]
     ready = [cluster.member(seen.name) for seen in health_pass.members if seen.is_ready]
-    results = attempt_each(read_metrics, answering)
+    results = attempt_each(_read_metrics, answering)
     metrics = [result for result in results if isinstance(result, Metrics)]
     problems = [] if ready else ["no member has quorum"]
     problems += [result.headline for result in results if isinstance(result, LiftError)]
     problems += metric_problems(metrics, datetime.now(UTC))
     try:
-        problems += [f"etcd has raised {alarm}" for member in ready[:1] for alarm in member.api.v3.alarms()]
-        problems += _data_problems(ready, len(cluster.members)) if ready else []
+        if ready:
+            problems += [f"etcd has raised {alarm}" for alarm in ready[0].api.v3.alarms()]
+            problems += _data_problems(ready, len(cluster.members))
         if "peer-links" not in cluster.spec.waive:
             problems += [error.headline for error in broken_links(ready, 2)]
     except LiftError as error:
         problems.append(f"alarms, hashes and peer links are not known: {error.headline}")
     if len(ready) == len(health_pass.members):
         problems += _v2_problems(cluster)
-    problems += _client_problems(cluster) if ready else []
+    if ready:  # a client that is out of reach is Unknown already
+        problems += [in_one_line(f) for f in api_faults(cluster) if not isinstance(f, Unreachable)]
     problems += health_pass.problems
     return Diagnosis(cluster.spec.health, health_pass.verdicts, metrics, list(dict.fromkeys(problems)))
 
@@ -106,11 +113,6 @@ def _data_problems(ready: Sequence[Member], size: int) -> list[str]:
     if not found.problems:
         return []
     return [*found.problems[:-1], f"{found.problems[-1]} ({found.advice})"]
-
-
-def _client_problems(cluster: Cluster) -> list[str]:
-    """Returns a problem for each client on the wrong API. A host that is out of reach is Unknown already."""
-    return [in_one_line(fault) for fault in api_faults(cluster) if not isinstance(fault, Unreachable)]
 
 
 def _v2_problems(cluster: Cluster) -> list[str]:

@@ -22,27 +22,22 @@ _ELECTION = 3.0  # seconds
 
 @dataclass(frozen=True)
 class Target:
+    """A member, a node, or a master with all the clients on its host."""
+
     group: Group
     name: str
     services: Callable[[], Sequence[Runtime]]  # in starting order; finding them may fail, so it is put off
     member: Member | None = None
     clients: Sequence[Client] = ()
-    is_asked: bool = False  # whether the clients must say themselves that they are ready
 
 
-def targets(cluster: Cluster) -> list[Target]:
+def _targets(cluster: Cluster) -> list[Target]:
     def of_member(member: Member) -> Target:
         return Target("member", member.name, lambda: [member.service], member)
 
     def of_clients_on(host: str) -> Target:
         clients = [client for client in cluster.clients if client.name == host]
-        return Target(
-            "master",
-            host,
-            lambda: [service for client in clients for service in client.services],
-            clients=clients,
-            is_asked=readiness.CHECK not in cluster.spec.waive,
-        )
+        return Target("master", host, lambda: [s for c in clients for s in c.services], clients=clients)
 
     def of_node(node: NodeHost) -> Target:
         return Target("node", node.name, lambda: [node_service(cluster.host(node), node)])
@@ -52,40 +47,40 @@ def targets(cluster: Cluster) -> list[Target]:
     return [*etcd_and_clients, *map(of_node, cluster.spec.node_hosts)]
 
 
-def observe_target(target: Target) -> Observation:
+def observe_target(cluster: Cluster, target: Target) -> Observation:
+    """Looks at the target once. If that is not possible, it is Unknown."""
     seen = partial(Observation, target.group, target.name)
     try:
-        services = target.services()
-        if down := [service.name for service in services if not service.is_running()]:
+        if down := [service.name for service in target.services() if not service.is_running()]:
             return seen("False", f"{' and '.join(down)} is not running")
-        if not (member := target.member):
-            return _ask_clients(target)
-        pid, api, answers = member.service.pid(), member.api, False
-        try:
-            answers = bool(api.v3.status())
-            keep_trying(lambda: probe(member, _ELECTION), _ELECTION)
-        except Refused:
-            raise
-        except LiftError as error:
-            member.host.run("true", "log in")  # a lost connection says nothing about etcd
-            return seen("False", error.what, running=True, answers=answers, pid=pid)
-        return seen("True", running=True, answers=True, pid=pid)
+        if target.member:
+            return _ask_member(target.member)
+        asked = () if readiness.CHECK in cluster.spec.waive else target.clients
+        problems = list(filter(None, map(readiness.problem_now, asked)))
     except LiftError as error:
         return seen("Unknown", error.what)
-
-
-def _ask_clients(target: Target) -> Observation:
-    """Judges a master or node whose services run."""
-    seen = partial(Observation, target.group, target.name)
-    problems = list(filter(None, map(readiness.problem_now, target.clients))) if target.is_asked else []
     for problem in problems:
         if problem.kind == "unready":
             return seen("False", problem.why, running=True, answers=True)
     if problems:
-        return seen(
-            "Unknown", f"it runs, but gives no answer to {problems[0].why} ({readiness.IF_CHECK_IS_WRONG})"
-        )
+        why = f"it runs, but gives no answer to {problems[0].why} ({readiness.IF_CHECK_IS_WRONG})"
+        return seen("Unknown", why)
     return seen("True", running=True, answers=True)
+
+
+def _ask_member(member: Member) -> Observation:
+    seen = partial(Observation, "member", member.name, running=True, pid=member.service.pid())
+    v3 = member.api.v3
+    answers = False
+    try:
+        answers = bool(v3.status())
+        keep_trying(lambda: probe(member, _ELECTION), _ELECTION)
+    except Refused:
+        raise
+    except LiftError as error:
+        member.host.run("true", "log in")  # a lost connection says nothing about etcd
+        return seen("False", error.what, answers=answers)
+    return seen("True", answers=True)
 
 
 @dataclass(frozen=True)
@@ -105,10 +100,11 @@ def run_pass(cluster: Cluster) -> HealthPass:
     """Observes every target, saves their histories, and judges them by the policy."""
     if not cluster.members:
         raise Refused("\n".join(size_problems(cluster.spec)), advice=DO_THAT)
-    everyone = targets(cluster)
-    observations, now = each(observe_target, everyone), time.time()
+    everyone = _targets(cluster)
+    observations = each(partial(observe_target, cluster), everyone)
+    now = time.time()
     running = (seen.name for seen in observations if seen.group == "member" and seen.running)
-    each(refuse_if_too_old, map(cluster.member, running))  # no restart or replacement would mend that
+    each(refuse_if_too_old, map(cluster.member, running))  # no restart or replacement would repair that
     members = {seen.name: seen.ready for seen in observations if seen.group == "member"}
     store = HistoryStore(cluster, [m.host for m in cluster.members if members[m.name] != "Unknown"])
     known = store.load()

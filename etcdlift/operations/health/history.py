@@ -24,6 +24,8 @@ _NAME = "health.json"
 
 @dataclass(frozen=True)
 class Observation:
+    """What one pass saw of a target."""
+
     group: Group
     name: str
     ready: Ready
@@ -42,7 +44,7 @@ class Observation:
 
 
 class History(BaseModel):
-    """Times are seconds since the epoch."""
+    """What earlier passes saw of a target. Times are seconds since the epoch."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -63,7 +65,7 @@ class History(BaseModel):
 def advance(old: History | None, observation: Observation, now: float) -> History:
     """Returns a target's history with this observation added."""
     old = old or History(ready=observation.ready, since=now, seen=now)
-    # A time ahead of ours was written by a machine with a faster clock.
+    # A time in the future was written by a machine with a faster clock.
     since = min(old.since, now) if old.ready == observation.ready else now
     if observation.ready == "Unknown":
         return old.model_copy(update={"ready": "Unknown", "since": since, "seen": now})

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etcdlift.base import BadFile
-from etcdlift.cluster import Cluster
 from etcdlift.spec.base import Duration, Section
 from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.health import Condition, HealthPolicy, MostUnhealthy, NotReady, Thresholds
@@ -58,7 +57,8 @@ class _Manifest(BaseModel):
 def policy_from(manifest: Path, own: HealthPolicy, say: Callable[[str], None] | None = None) -> HealthPolicy:
     """Returns `own` with all thresholds replaced by the manifest's. `say` is told what does not apply."""
     spec = validate_tree(_Manifest, read_tree(manifest), str(manifest)).spec
-    checks, trigger = spec.checks, spec.remediation.triggerIf
+    checks = spec.checks
+    trigger = spec.remediation.triggerIf
     if spec.unhealthyRange or trigger.unhealthyInRange:  # ignoring it would remediate where it forbids that
         advice = "give maxUnhealthy, or in v1beta2 unhealthyLessThanOrEqualTo, in its place"
         raise BadFile(str(manifest), None, "a range of unhealthy hosts is not supported", advice=advice)
@@ -83,9 +83,3 @@ def policy_from(manifest: Path, own: HealthPolicy, say: Callable[[str], None] | 
         if value and say:
             say(f"spec.{name} in {manifest} does not apply: {why}.")
     return own.model_copy(update={name: getattr(spec, name) for name in Thresholds.model_fields} | given)
-
-
-def apply_policy(cluster: Cluster, manifest: str | None) -> None:
-    if manifest:
-        health = policy_from(Path(manifest), cluster.spec.health, cluster.observer.say)
-        cluster.spec = cluster.spec.model_copy(update={"health": health})

@@ -13,6 +13,8 @@ _STARTUP = "nodeStartupTimeout"
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a target counts as unhealthy, and whether it may be remediated."""
+
     observation: Observation
     history: History
     rule: str = ""  # the setting that applies, if one does
@@ -35,7 +37,7 @@ def judge(
     quorum: bool,
     left_alone: Mapping[str, str] | None = None,
 ) -> list[Verdict]:
-    """`left_alone` gives, by an observation's key, a reason for which no policy may remediate it."""
+    """Returns a verdict on each target. `left_alone` has, by key, why no policy may remediate one."""
     verdicts = []
     for observation in observations:
         history = histories[observation.key]
@@ -62,6 +64,7 @@ def choose(verdicts: Sequence[Verdict]) -> Verdict | None:
 
 
 def most_unhealthy(policy: HealthPolicy, group: Group, size: int) -> int:
+    """Returns how many targets of a group may be not Ready before remediation stops."""
     limit = policy.maxUnhealthy
     if limit is None:
         return (size - 1) // 2 if group == "member" else size
@@ -85,7 +88,8 @@ def _timer(
 
 
 def _too_many(policy: HealthPolicy, group: Sequence[Observation], quorum: bool) -> str:
-    kind, count = group[0].group, sum(not each.is_ready for each in group)
+    kind = group[0].group
+    count = len([each for each in group if not each.is_ready])
     limit = most_unhealthy(policy, kind, len(group))
     if count <= limit:
         return ""

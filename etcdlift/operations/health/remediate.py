@@ -48,12 +48,15 @@ def lock_for_remediation(run: Run) -> str:
 
 def restart(run: Run, health_pass: HealthPass, verdict: Verdict) -> tuple[Result, str]:
     """Returns the result, and a sentence on it. The attempt is saved first, so a kill still counts it."""
-    key, target = verdict.observation.key, health_pass.targets[verdict.observation.key]
+    key = verdict.observation.key
+    target = health_pass.targets[key]
     health_pass.store.save(health_pass.histories | {key: verdict.history.attempted(time.time())})
     run.changed = True
     if target.clients:
         return _restart_clients(run, target, verdict.history.last_ready)
-    services, member, size = target.services(), target.member, len(run.members)
+    services = target.services()
+    member = target.member
+    size = len(run.members)
     if member and (refusal := _why_not_restart(run.cluster, member)):
         return refusal
     stop_services(services)
@@ -61,25 +64,22 @@ def restart(run: Run, health_pass: HealthPass, verdict: Verdict) -> tuple[Result
         if not member:
             start_services(services, watch=True)
             return "ready", "restarted"
-        running = sum(seen.running or seen.name == member.name for seen in health_pass.members)
-        if running * 2 <= size and not any(seen.is_ready for seen in health_pass.members):
+        running = [seen for seen in health_pass.members if seen.running or seen.name == member.name]
+        if len(running) * 2 <= size and not any(seen.is_ready for seen in health_pass.members):
             start_member(member, size, 0, ready=None)
             return "slow", "restarted; it waits for enough other members to make a quorum"
         start_member(member, size, run.spec.health.nodeStartupTimeout or _LONGEST_WAIT)
     except (Stopped, Unreachable):
         raise
     except LiftError as error:
-        return _after_failed_start(target, error)
+        return _after_failed_start(run.cluster, target, error)
     return "ready", "restarted"
 
 
 def _restart_clients(run: Run, target: Target, last_ready: float) -> tuple[Result, str]:
     """Restarts only those of the host's applications that are not Ready, and waits until they are."""
-    due = [
-        client
-        for client, held in clients_in_trouble(run.cluster, target.clients, last_ready).items()
-        if not held
-    ]
+    in_trouble = clients_in_trouble(run.cluster, target.clients, last_ready)
+    due = [client for client, held in in_trouble.items() if not held]
     if not due:
         return "slow", "not restarted, since its state has changed meanwhile"
     try:
@@ -106,8 +106,9 @@ def _why_not_restart(cluster: Cluster, member: Member) -> tuple[Result, str] | N
     return None
 
 
-def _after_failed_start(target: Target, error: LiftError) -> tuple[Result, str]:
-    after, said = observe_target(target), f"restarted, but {error.what.splitlines()[0]}"
+def _after_failed_start(cluster: Cluster, target: Target, error: LiftError) -> tuple[Result, str]:
+    after = observe_target(cluster, target)
+    said = f"restarted, but {error.what.splitlines()[0]}"
     if after.is_ready:
         return "ready", "restarted"
     if after.ready == "Unknown" or after.running:

@@ -1,39 +1,75 @@
 """The result of a health pass, and the remediation that it proposes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from etcdlift.operations.health.diagnosis import Diagnosis, Metrics, raft_lag
+from etcdlift.operations.health.history import Group, Ready
 from etcdlift.operations.health.policy import Verdict, utc_time
-from etcdlift.report.outcome import Lines, Outcome, Part, Table
+from etcdlift.operations.result import RunResult
+from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.report.result import Fields
 from etcdlift.spec.base import format_duration
+from etcdlift.spec.health import HealthPolicy
 
 
-def health_outcome(found: Diagnosis, actions: Sequence[str] = (), held: str = "") -> Outcome:
+class TargetHealth(Fields):
+    """The verdict on a member, a master or a node."""
+
+    group: Group
+    name: str
+    ready: Ready
+    reason: str
+    since: str
+    unhealthy: bool
+    unhealthy_at: str | None
+    rule: str
+    attempts: int
+    held: str
+
+
+class MemberHealth(Fields):
+    """What a member says of itself."""
+
+    name: str
+    leader: bool
+    raft_lag: int
+    db_size: int
+    quota: int | None
+    certificates_expire: str | None
+
+
+class HealthResult(RunResult):
+    targets: list[TargetHealth] | None = None
+    members: list[MemberHealth] | None = None
+    problems: list[str] | None = None
+    actions: list[str] | None = None
+    policy: HealthPolicy | None = None
+
+
+def health_result(found: Diagnosis, actions: Sequence[str] = (), held: str = "") -> HealthResult:
     """`actions` says what was remediated. `held` is a reason for which nothing at all may be."""
-    targets = [_target_json(verdict, held) for verdict in found.verdicts]
-    members = [_member_json(one, found.metrics) for one in found.metrics]
+    targets = [_target_health(verdict, held) for verdict in found.verdicts]
+    members = [_member_health(one, found.metrics) for one in found.metrics]
+    result = HealthResult(
+        ok=found.is_healthy,
+        targets=targets,
+        members=members,
+        problems=found.problems,
+        actions=list(actions),
+        policy=found.policy,
+    )
+    unready = [f"{one.group} {one.name}: {one.reason}" for one in targets if one.ready != "True"]
+    result.summary = f"{len(targets) - len(unready)} of {len(targets)} targets are Ready"
+    result.summary += ", and there are problems." if found.problems else "."
     columns = ("Host", "Group", "Ready", "Since", "Outlook")
-    parts: list[Part] = [Table("Targets", columns, [*map(_target_row, found.verdicts)])]
+    result.parts.append(Table("Targets", columns, [*map(_target_row, found.verdicts)]))
     if members:
         headings = ("Host", "Role", "Raft lag", "Quota used", "Certificates until")
-        parts.append(Table("Members", headings, [*map(_member_row, members)]))
-    left = [f"{each['group']} {each['name']}: {each['held']}" for each in targets if each["held"]]
-    seen = [verdict.observation for verdict in found.verdicts]
-    unready = [f"{one.group} {one.name}: {one.reason}" for one in seen if not one.is_ready]
+        result.parts.append(Table("Members", headings, [*map(_member_row, members)]))
+    left = [f"{one.group} {one.name}: {one.held}" for one in targets if one.held]
     listings = {"Not Ready": unready, "Problems": found.problems, "Remediated": actions, "Left alone": left}
-    parts += [Lines(title, lines, "lead") for title, lines in listings.items() if lines]
-    ready = len(seen) - len(unready)
-    summary = f"{ready} of {len(targets)} targets are Ready"
-    summary += ", and there are problems." if found.problems else "."
-    data = {
-        "targets": targets,
-        "members": members,
-        "problems": found.problems,
-        "actions": list(actions),
-        "policy": found.policy.model_dump(),
-    }
-    return Outcome(summary, ok=ready == len(targets) and not found.problems, data=data, parts=parts)
+    result.parts += [Lines(title, lines, "lead") for title, lines in listings.items() if lines]
+    return result
 
 
 def remediation_proposal(verdict: Verdict) -> Outcome:
@@ -58,35 +94,36 @@ def _target_row(verdict: Verdict) -> tuple[str, ...]:
     return seen.name, seen.group, seen.ready, utc_time(verdict.history.since), _outlook(verdict)
 
 
-def _target_json(verdict: Verdict, held: str) -> dict[str, Any]:
+def _target_health(verdict: Verdict, held: str) -> TargetHealth:
     seen = verdict.observation
-    return {
-        "group": seen.group,
-        "name": seen.name,
-        "ready": seen.ready,
-        "reason": seen.reason,
-        "since": utc_time(verdict.history.since),
-        "unhealthy": verdict.unhealthy,
-        "unhealthy_at": verdict.unhealthy_at and utc_time(verdict.unhealthy_at),
-        "rule": verdict.rule,
-        "attempts": len(verdict.history.attempts),
-        "held": verdict.held or (held if verdict.unhealthy else ""),
-    }
+    return TargetHealth(
+        group=seen.group,
+        name=seen.name,
+        ready=seen.ready,
+        reason=seen.reason,
+        since=utc_time(verdict.history.since),
+        unhealthy=verdict.unhealthy,
+        unhealthy_at=utc_time(verdict.unhealthy_at) if verdict.unhealthy_at else None,
+        rule=verdict.rule,
+        attempts=len(verdict.history.attempts),
+        held=(verdict.held or held) if verdict.unhealthy else "",
+    )
 
 
-def _member_json(one: Metrics, everyone: Sequence[Metrics]) -> dict[str, Any]:
-    return {
-        "name": one.name,
-        "leader": one.leader,
-        "raft_lag": raft_lag(one, everyone),
-        "db_size": one.db_size,
-        "quota": one.quota,
-        "certificates_expire": min((f"{at:%Y-%m-%d}" for at in one.certificates.values()), default=None),
-    }
+def _member_health(one: Metrics, everyone: Sequence[Metrics]) -> MemberHealth:
+    return MemberHealth(
+        name=one.name,
+        leader=one.leader,
+        raft_lag=raft_lag(one, everyone),
+        db_size=one.db_size,
+        quota=one.quota,
+        certificates_expire=min((f"{at:%Y-%m-%d}" for at in one.certificates.values()), default=None),
+    )
 
 
-def _member_row(member: dict[str, Any]) -> tuple[object, ...]:
-    size, quota = member["db_size"], member["quota"]
-    used = f"{size / quota:.0%} of {quota >> 20} MiB" if quota else f"{size >> 20} MiB, no quota"
-    role = "leader" if member["leader"] else "follower"
-    return member["name"], role, member["raft_lag"], used, member["certificates_expire"]
+def _member_row(member: MemberHealth) -> tuple[object, ...]:
+    used = f"{member.db_size >> 20} MiB, no quota"
+    if member.quota:
+        used = f"{member.db_size / member.quota:.0%} of {member.quota >> 20} MiB"
+    role = "leader" if member.leader else "follower"
+    return member.name, role, member.raft_lag, used, member.certificates_expire

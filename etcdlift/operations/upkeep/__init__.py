@@ -1,1 +1,1 @@
-"""Routine care of a cluster: defragmenting, restarting, removing a member, renewing certificates."""
+"""Routine care of a cluster: rolling restarts and defragmenting."""

@@ -1,4 +1,4 @@
-"""The preflight of upkeep. It lets pass what upkeep is there to mend, so that no remedy waits for another."""
+"""The preflight of upkeep. It accepts the faults that upkeep repairs, so that no remedy waits for another."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -49,7 +49,8 @@ def require_restartable(
         check_edited_admission(member, findings)
     else:
         check_restart(member, findings)
-    launch, running = member.launch, member.api.v3.status().release
+    launch = member.launch
+    running = member.api.v3.status().release
     require_same_identity(launch)
     if launch.installed != running:
         what = f"it runs etcd {running}, and would restart as {launch.installed}"

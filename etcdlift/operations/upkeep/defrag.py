@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from etcdlift.base import LiftError, Refused, each
 from etcdlift.cluster import FileEdit, Findings, Member, pick
@@ -18,14 +19,16 @@ from etcdlift.cluster.quorum import followers_first, require_ready
 from etcdlift.etcd.gates import defragments_safely
 from etcdlift.etcd.limits import ADVISED_QUOTA, format_size, roomy_quota
 from etcdlift.etcd.v3 import Compacted, rpc
+from etcdlift.operations.result import diff_of
 from etcdlift.operations.upkeep.checks import (
     check_for_upkeep,
     require_restartable,
     require_valid_certificates,
 )
-from etcdlift.operations.upkeep.defrag_member import Defragment, require_room
-from etcdlift.operations.upkeep.restart import not_done
+from etcdlift.operations.upkeep.defrag_member import Defragment, require_room_for_copy
+from etcdlift.operations.upkeep.restart import not_done, restart_costs, warnings_of
 from etcdlift.operations.upkeep.space import Space, measure, parse_size
+from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.run.all_members import clear_stale_alarms
 from etcdlift.run.database_file import LONGEST
 from etcdlift.run.member_restart import ConfigureEtcd, restart_member
@@ -53,6 +56,42 @@ class DefragPlan:
     quota: int = 0
     quota_edits: dict[Member, list[FileEdit]] = field(default_factory=dict)
 
+    def route(self, member: Member) -> Literal["offline", "online"] | None:
+        """Returns how the member is defragmented, or None if it is left alone."""
+        if member not in self.members:
+            return None
+        return "offline" if member in self.offline else "online"
+
+    @property
+    def words(self) -> Outcome:
+        steps = ["take a backup"]
+        if self.compact:
+            steps.append("discard v3's history: a client that watches from an old revision must list again")
+        steps += map(self._step_for, self.members)
+        for member in self.quota_edits:
+            steps.append(f"{member.name}: raise the quota to {format_size(self.quota)}, and restart")
+        if self.offline or self.quota_edits:
+            steps += restart_costs(len(self.spaces))
+        steps.append("clear the NOSPACE alarm if it is raised, and prove a write")
+        rows = []
+        for member, space in self.spaces.items():
+            free = "not known" if space.free is None else format_size(space.free)
+            rows.append((member.name, format_size(space.size), free, format_size(space.quota)))
+        table = Table("Databases", ("Host", "Size", "Free within", "Quota"), rows)
+        diffs = [diff_of(edit) for edits in self.quota_edits.values() for edit in edits]
+        summary = "Make room in the databases, one member at a time and the leader last."
+        return Outcome(
+            summary, parts=[table, Lines("Plan", steps, "lead"), *warnings_of(self.findings), *diffs]
+        )
+
+    def _step_for(self, member: Member) -> str:
+        if member in self.offline:
+            return f"{member.name}: stop it, defragment offline, and start it"
+        step = f"{member.name}: defragment while it runs; its clients wait meanwhile"
+        if why := self.not_offline.get(member):
+            step += f". Its release is safer offline, but {why}, so the known defects are guarded against"
+        return step
+
 
 def read_request(compact: bool, quota: str | None, above: int | None) -> int | None:
     """Returns the quota in bytes. Raises Refused for a request that makes no sense."""
@@ -69,9 +108,8 @@ def plan_defrag(run: Run, above: int | None) -> DefragPlan:
         _require_no_other_run(run)
     findings = check_for_upkeep(run)
     if is_held_for_jump(run.members[0].api.v3):
-        raise Refused(
-            "a revision jump holds v3's writes back, so making room would not help", advice=FINISH_JUMP
-        )
+        what = "a revision jump holds v3's writes back, so making room would not help"
+        raise Refused(what, advice=FINISH_JUMP)
     plan = DefragPlan(dict(zip(run.members, each(measure, run.members), strict=True)), findings)
     compacted = any(change.state == "done" for change in run.record.all_of(CompactHistory))
     plan.compact = bool(run.record.target.get("compact")) and not compacted
@@ -79,8 +117,9 @@ def plan_defrag(run: Run, above: int | None) -> DefragPlan:
     if above and not run.recorded:
         plan.members = [member for member in plan.members if _is_worth_it(member, plan, above)]
     elif _just_done(run, plan):
-        plan.compact, plan.members = False, []
-    findings.attempt_each("disk", require_room, plan.members)
+        plan.compact = False
+        plan.members = []
+    findings.attempt_each("disk", require_room_for_copy, plan.members)
     each(lambda member: _choose_route(run, member, plan), plan.members)
     if quota := run.record.target.get("quota"):
         _plan_quota(run, plan, quota)
@@ -147,7 +186,8 @@ def _plan_quota(run: Run, plan: DefragPlan, quota: int) -> None:
         return etcd_edits(member, member.launch.installed, False, {"quota-backend-bytes": str(quota)})
 
     due = [m for m in run.members if plan.spaces[m].quota != quota or run.unfinished(ConfigureEtcd, m.name)]
-    plan.quota, plan.quota_edits = quota, findings.attempt_each("quota", edits, due)
+    plan.quota = quota
+    plan.quota_edits = findings.attempt_each("quota", edits, due)
     findings.attempt_each("certificates", require_valid_certificates, run.members if due else [])
     if quota > ADVISED_QUOTA:
         findings.warn("quota", f"etcd's makers advise at most {format_size(ADVISED_QUOTA)}")
@@ -160,15 +200,15 @@ def compact(run: Run) -> int:
         for earlier in run.record.all_of(Defragment):  # they have more to give back now
             run.mark_undone(earlier)
         # A member answers, even with a refusal, only when it has carried the compaction out itself.
+        request = rpc.CompactionRequest(revision=change.revision, physical=True)
         for member in run.members:
             with suppress(Compacted):
-                member.api.v3.call(
-                    "Compact", rpc.CompactionRequest(revision=change.revision, physical=True), LONGEST
-                )
+                member.api.v3.call("Compact", request, LONGEST)
     return change.revision
 
 
 def raise_quota(run: Run, member: Member, plan: DefragPlan) -> None:
+    """Restarts the member with the plan's quota. Raises if it does not run with that afterwards."""
     restart_member(run, ConfigureEtcd(host=member.name), plan.quota_edits[member], member.launch.installed)
     if quota_of(member) != plan.quota:
         source = member.launch.sources.get("quota-backend-bytes", "whatever starts it")

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from etcdlift.base import AtRisk, Refused, Transient, require_proof
+from etcdlift.base import AtRisk, Transient, require_proof
 from etcdlift.cluster import Member, differences
 from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.healthy import require_healthy
@@ -10,10 +10,10 @@ from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.state.journal import StoreDigest
 from etcdlift.etcd.limits import format_size
 from etcdlift.etcd.v3 import Compacted, rpc
-from etcdlift.hosts import files
 from etcdlift.operations.upkeep.restart import RestartEtcd
 from etcdlift.operations.upkeep.space import measure
 from etcdlift.run.database_file import LONGEST, in_snap_dir, put_back
+from etcdlift.run.disk_room import require_room
 from etcdlift.run.member_restart import restart_member
 from etcdlift.run.members import start_member
 from etcdlift.run.run import Change, Run
@@ -62,23 +62,19 @@ class DefragmentOffline(RestartEtcd):
         put_back(member, _OLD)
 
 
-def require_room(member: Member) -> None:
+def require_room_for_copy(member: Member) -> None:
     """Raises Refused unless the disk can hold the new file beside the old one."""
-    needed, free = (
-        int(measure(member).in_use * 1.1) + _SPARE_ROOM,
-        files.free_bytes(member.host, member.snap_dir),
-    )
-    if free < needed:
-        raise Refused(
-            f"the disk of {member.snap_dir} has {format_size(free)} free, and needs {format_size(needed)}",
-            host=member.name,
-            advice="free some space there, or enlarge it",
-        )
+    needed = int(measure(member).in_use * 1.1) + _SPARE_ROOM
+
+    def describe(free: int) -> str:
+        return f"the disk of {member.snap_dir} has {format_size(free)} free, and needs {format_size(needed)}"
+
+    require_room(member.host, member.snap_dir, needed, describe)
 
 
 def defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
     require_ready(run.members)  # a member that is caught up is sent no snapshot meanwhile
-    require_room(member)
+    require_room_for_copy(member)
     if not run.unfinished(Defragment, member.name):
         in_snap_dir(member, f"rm -f {_OLD}", "delete what an abandoned run has left")
     with run.change(Defragment(host=member.name, before=member.api.v3.status().db_size)) as change:
@@ -88,7 +84,8 @@ def defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
             _defragment_online(run, member, change)
         in_snap_dir(member, f"rm -f {_OLD}", "delete the old database")
         status = member.api.v3.status()
-        change.after, change.revision = status.db_size, status.revision
+        change.after = status.db_size
+        change.revision = status.revision
     return change
 
 
@@ -101,7 +98,8 @@ def _defragment_online(run: Run, member: Member, change: Defragment) -> None:
     member.api.v3.call("Defragment", rpc.DefragmentRequest(), LONGEST)
     require_healthy(run.members, run.spec.waive, may_be_full=True)
     advice = f"give it the others' data with `etcdlift replace-member CLUSTER {member.name}`"
-    advice = advice if len(run.members) > 2 else "use `etcdlift restore` with this run's backup"
+    if len(run.members) <= 2:
+        advice = "use `etcdlift restore` with this run's backup"
     require_proof(
         f"delete {member.snap_dir}/{_OLD}",
         lambda: [AtRisk(what, advice, member.name) for what in _damage(run, member, change.digest)],
@@ -119,7 +117,8 @@ def _damage(run: Run, member: Member, before: StoreDigest | None) -> list[str]:
         with suppress(Compacted):
             same = _digest(member, before.revision) == before
             return [] if same else [f"its keys at revision {before.revision} are not what they were"]
-    return differences([*[other for other in run.members if other is not member][:1], member], v2=False)
+    others = [other for other in run.members if other is not member]
+    return differences([*others[:1], member], v2=False)
 
 
 def _digest(member: Member, revision: int) -> StoreDigest:

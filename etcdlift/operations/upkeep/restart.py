@@ -1,6 +1,5 @@
 """Restarts every member, one at a time and the leader last."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from etcdlift.cluster import Findings, Member
@@ -86,11 +85,3 @@ def not_done(run: Run, kind: type[Change]) -> list[Member]:
     """Returns the members on which this run has not finished a change of that kind."""
     done = {change.host for change in run.record.all_of(kind) if change.state == "done"}
     return [member for member in run.members if member.name not in done]
-
-
-def leader_last(members: Sequence[Member]) -> Iterator[Member]:
-    """Yields each member once. It asks who leads before each, since that may change on the way."""
-    left = list(members)
-    while left:
-        member, *left = followers_first(left)
-        yield member

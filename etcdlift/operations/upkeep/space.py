@@ -23,7 +23,7 @@ _FREE_LIST_FLAG, _LONG_LIST = 0x10, 0xFFFF
 
 @dataclass(frozen=True)
 class Space:
-    """In bytes."""
+    """The sizes of a member's database, in bytes."""
 
     size: int
     free: int | None  # within the file; None where the release does not tell
@@ -39,11 +39,13 @@ class Space:
 
     @property
     def is_full_of_waste(self) -> bool:
+        """Whether the file is nearly at its quota only because of the free space within it."""
         return self.in_use < NEARLY_FULL * self.quota <= self.size
 
 
 def measure(member: Member) -> Space:
-    size, free = member.api.v3.status().db_size, None
+    size = member.api.v3.status().db_size
+    free = None
     with suppress(Transient):  # /metrics may be closed
         if found := _IN_USE.search(member.api.v2.get_text("/metrics")):
             free = max(0, size - int(float(found[1])))

@@ -31,11 +31,12 @@ _LOCK_LISTS = (
     "/etc/dnf/versionlock.toml",
     "/etc/zypp/locks",
 )
-_OURS = "the certificate with which etcdlift logs in (`etcd.tls`, else the member's own)"
+_LOGIN = "the certificate with which etcdlift logs in (`etcd.tls`, else the member's own)"
 Rejection = tuple[Literal["peer", "client port", "gateway", "etcdctl"], Problem]  # where it is met, and what
 
 
 def check_hosts(members: Sequence[Member], hops: Sequence[Hop], findings: Findings) -> None:
+    """Checks that each release would start on each member's directories, data and settings."""
     if hops and len(hops[-1].hosts) == len(members):  # a hop that has begun is safer finished
         _check_target(hops[-1].release, findings)
     for hop in hops:
@@ -51,12 +52,9 @@ def check_hosts(members: Sequence[Member], hops: Sequence[Hop], findings: Findin
 
 def _check_target(release: Release, findings: Findings) -> None:
     if fixed := gates.first_without_corruption(release):
-        findings.fail(
-            gates.TARGET_CORRUPTS,
-            f"the cluster would stay on etcd {release}, which can corrupt its data in ordinary use",
-            advice=f"offer {fixed} or a later release under `binaries`, and go `--to` that",
-            waivable=True,
-        )
+        what = f"the cluster would stay on etcd {release}, which can corrupt its data in ordinary use"
+        advice = f"offer {fixed} or a later release under `binaries`, and go `--to` that"
+        findings.fail(gates.TARGET_CORRUPTS, what, advice=advice, waivable=True)
 
 
 def _check_modes(release: Release, member: Member) -> None:
@@ -79,11 +77,9 @@ done"""
     modes = [int(mode, 8) & 0o777 for mode in host.run(script, "read the data directory's mode").text.split()]
     if wrong := {path: mode for path, mode in zip(directories, modes, strict=True) if mode != 0o700}:
         listing = ", ".join(f"{path} has {mode:04o}" for path, mode in wrong.items())
-        raise Refused(
-            f"etcd {release} starts only on directories of mode 0700, and {listing}",
-            host=host.name,
-            advice=f"run `{join(['chmod', '700', *wrong])}` there, or use a later patch",
-        )
+        what = f"etcd {release} starts only on directories of mode 0700, and {listing}"
+        advice = f"run `{join(['chmod', '700', *wrong])}` there, or use a later patch"
+        raise Refused(what, host=host.name, advice=advice)
 
 
 def _require_no_v2_auth(release: Release, member: Member) -> None:
@@ -169,7 +165,8 @@ def _check_source(source: BinarySource, findings: Findings, member: Member) -> N
     images.require_fitting_source(source, member)
     if source.install or source.image:
         return
-    launch, advice = member.launch, "give `binaries.install`, a command that installs a release"
+    launch = member.launch
+    advice = "give `binaries.install`, a command that installs a release"
     binary = quote(launch.binary)
     script = f"""file=$(readlink -f {binary}); test -w "${{file%/*}}" || exit 1
 {{ rpm -qf "$file" >/dev/null && rpm -qf --qf '%{{NAME}}' "$file" ||
@@ -192,15 +189,11 @@ def _check_source(source: BinarySource, findings: Findings, member: Member) -> N
 
 def _is_held(host: Host, package: str) -> bool:
     """Returns whether apt, yum, dnf or zypper has been told to leave the package as it is."""
-    script = f"""dpkg-query -W -f '${{db:Status-Want}}\\n' {quote(package)} | grep -qx hold ||
-grep -qsE {quote(_locked(package))} {join(_LOCK_LISTS)}"""
-    return host.run(script, f"see whether {package} is held", check=False).ok
-
-
-def _locked(package: str) -> str:
-    """Returns a pattern for the package's line in one of `_LOCK_LISTS`."""
     name = package.replace(".", "[.]").replace("+", "[+]")
-    return f'^([0-9]+:)?{name}-[0-9*]|^name = "{name}"|^solvable_name: {name}$'
+    lock_line = f'^([0-9]+:)?{name}-[0-9*]|^name = "{name}"|^solvable_name: {name}$'
+    script = f"""dpkg-query -W -f '${{db:Status-Want}}\\n' {quote(package)} | grep -qx hold ||
+grep -qsE {quote(lock_line)} {join(_LOCK_LISTS)}"""
+    return host.run(script, f"see whether {package} is held", check=False).ok
 
 
 def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings) -> None:
@@ -212,20 +205,22 @@ def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings
     findings.checked.append(tls_rules.PEER_CERTIFICATES)
     try:
         facts = tls_facts.with_sources(members, tls_facts.read_members(members), hops[0].release)
-        ours = dict(zip((member.name for member in members), each(_our_certificate, members), strict=True))
+        logins = dict(zip((m.name for m in members), each(_login_certificate, members), strict=True))
+        has_patroni = any(application.spec.profile == "patroni" for application in cluster.applications)
         reported: list[Rejection] = []
         running = Build.upstream(hops[0].source)
         without_gateway = [fact.host for fact in facts if tls_rules.gateway_problems(fact, running)]
         for hop in hops:
-            judge = partial(_judge, facts, ours, hop.hosts)
-            lenient, strict = (judge(Build(hop.release, go)) for go in (OLDEST_GO, STRICTEST_GO))
+            judge = partial(_judge, facts, logins, hop.hosts)
+            lenient = judge(Build(hop.release, OLDEST_GO))
+            strict = judge(Build(hop.release, STRICTEST_GO))
             build = Build.upstream(hop.release)
             if lenient != strict:  # only then is the Go version worth a download
                 build = offered_build(cluster.spec.binaries, hop.release)
             new = [rejection for rejection in judge(build) if rejection not in reported]
             reported += new
             for rejection in new:
-                _report(findings, rejection, facts, _has_patroni(cluster), without_gateway)
+                _report(findings, rejection, facts, has_patroni, without_gateway)
             if build.assumed and hop is hops[-1]:
                 for where, problem in strict:
                     if where == "peer" and (where, problem) not in reported:
@@ -234,21 +229,25 @@ def check_certificates(cluster: Cluster, hops: Sequence[Hop], findings: Findings
         findings.fail(tls_rules.PEER_CERTIFICATES, error.what, error.host, advice=error.advice, waivable=True)
 
 
-def _our_certificate(member: Member) -> CertificateFile | None:
+def _login_certificate(member: Member) -> CertificateFile | None:
     if not member.launch.client_url.startswith("https"):
         return None
     pem = client_tls(member.host, member.launch, member.spec.tls).cert
-    return tls_facts.certificate_file(member.name, _OURS, pem) if pem else None
+    return tls_facts.certificate_file(member.name, _LOGIN, pem) if pem else None
 
 
 def _judge(
-    facts: Sequence[MemberTls], ours: dict[str, CertificateFile | None], hosts: Sequence[str], build: Build
+    facts: Sequence[MemberTls], logins: dict[str, CertificateFile | None], hosts: Sequence[str], build: Build
 ) -> list[Rejection]:
     """Returns what is rejected once `hosts` run this build."""
     moved = [fact for fact in facts if fact.host in hosts]
     return [
         *(("peer", p) for p in tls_rules.peer_problems(facts, dict.fromkeys(hosts, build))),
-        *(("client port", p) for m in moved for p in tls_rules.client_port_problems(m, ours[m.host], build)),
+        *(
+            ("client port", p)
+            for m in moved
+            for p in tls_rules.client_port_problems(m, logins[m.host], build)
+        ),
         *(("gateway", p) for m in moved for p in tls_rules.gateway_problems(m, build)),
         *(("etcdctl", p) for m in moved for p in tls_rules.etcdctl_problems(m, build)),
     ]
@@ -287,7 +286,3 @@ def _warn_of_newer_go(findings: Findings, risk: Problem, facts: Sequence[MemberT
         "for its Go, and one built with a newer Go may not"
     )
     findings.warn(tls_rules.PEER_CERTIFICATES, what, risk.host, tls_rules.peer_remedy(risk, facts))
-
-
-def _has_patroni(cluster: Cluster) -> bool:
-    return any(application.spec.profile == "patroni" for application in cluster.applications)

@@ -1,5 +1,7 @@
 """One hop on a live cluster: what comes before it, each member's turn, and the proof that it is complete."""
 
+from pydantic import Field
+
 from etcdlift.base import LiftError
 from etcdlift.cluster import Cluster, Member, differences, pick
 from etcdlift.cluster.cluster_version import wait_for_cluster_version
@@ -13,6 +15,7 @@ from etcdlift.operations.versions import images
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.programs import ReplacesPrograms
+from etcdlift.report.result import Fields
 from etcdlift.run.member_restart import ConfigureEtcd, restart_member
 from etcdlift.run.raft_snapshots import leave_v2_behind, leave_v2_entries_behind
 from etcdlift.run.run import Change, Run
@@ -34,6 +37,13 @@ class HoldEtcd(ReplacesPrograms):
     WORDS = "the return of the running etcd to the disk"
 
 
+class HopDone(Fields):
+    """A confirmed hop, as `--json` shows it."""
+
+    source: str = Field(serialization_alias="from")
+    release: str = Field(serialization_alias="to")
+
+
 def v2_may_go(cluster: Cluster, serving: Member) -> bool:
     """Returns whether it is harmless that only some members serve v2, as in the middle of a hop to 3.4."""
     return any(map(upgrades_in, cluster.journal.open_runs)) or not remaining_v2(serving).roots
@@ -41,7 +51,8 @@ def v2_may_go(cluster: Cluster, serving: Member) -> bool:
 
 def hold_running_program(run: Run, member: Member) -> None:
     """Puts the running etcd back on disk over another release, which any restart would otherwise start."""
-    source, launch = run.spec.binaries, member.launch
+    source = run.spec.binaries
+    launch = member.launch
     hold = HoldEtcd(host=member.name, old_release=str(member.api.v3.status().release))
     hold.keep_programs(source, member)
     aside = f"{member.spec.state_dir}/binaries/found-{launch.installed}/etcd"
@@ -70,12 +81,13 @@ def prepare(run: Run, hop: Hop) -> str:
         return "no member's snapshot or log holds v2 data"
     if hop.arrives_at((3, 7)):
         forced = leave_v2_entries_behind([run.member(name) for name in hop.hosts])
-        return "no member replays a log entry from 3.5" + (", after a forced snapshot" if forced else "")
+        said = "no member replays a log entry from 3.5"
+        return f"{said}, after a forced snapshot" if forced else said
     return "this release demands nothing of the data"
 
 
 def upgrade_member(run: Run, member: Member, hop: Hop) -> None:
-    """Restarts the member on the hop's release, unless it runs that already."""
+    """Restarts the member on the hop's release, unless it runs that. On failure it gets the old one."""
     member.refresh()
     if interrupted := run.unfinished(UpgradeEtcd, member.name, hop.minor):
         upgrade = interrupted.model_copy()  # the journal's own must keep the files of the first attempt

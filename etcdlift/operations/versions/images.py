@@ -67,12 +67,13 @@ def require_fitting_source(source: BinarySource, member: Member) -> None:
 def check_tag(member: Member, running: Release, findings: Findings) -> None:
     """Reports a member whose next start would use another image than it runs."""
     launch = member.launch
-    instance, engine, image = launch.startup.running, launch.startup.engine, launch.image
+    instance = launch.startup.running
+    engine = launch.startup.engine
+    image = launch.image
     if not (instance and engine and image) or instance.image_id == launch.image_id:
         return
-    advice = (
-        f"run `{engine.tag_command(instance.image_id, image)}` there, or put the running image's name back"
-    )
+    retag = engine.tag_command(instance.image_id, image)
+    advice = f"run `{retag}` there, or put the running image's name back"
     if not launch.image_id:
         what = f"the host no longer has {image}, so a restart must pull it"
         findings.fail("missing-image", what, member.name, advice=advice, waivable=True)
@@ -91,10 +92,8 @@ def check_probes(member: Member, hops: Sequence[Hop], findings: Findings) -> Non
     manifest = member.launch.startup.definition
     if not isinstance(manifest, Manifest) or not any(hop.arrives_at((3, 4)) for hop in hops):
         return
-    if any(
-        _V2_PROBE.search(" ".join(words)) and "ETCDCTL_API=2" not in str(words)
-        for words in manifest.pod.probes
-    ):
+    probes = [" ".join(words) for words in manifest.pod.probes]
+    if any(_V2_PROBE.search(probe) and "ETCDCTL_API=2" not in probe for probe in probes):
         findings.fail(
             "probes",
             f"a probe in {manifest.path} uses etcdctl's v2 commands, which it no longer takes from 3.4 on",
@@ -106,7 +105,8 @@ def check_probes(member: Member, hops: Sequence[Hop], findings: Findings) -> Non
 
 def get_image(source: BinarySource, release: Release, member: Member) -> None:
     """Pulls the image if the host lacks it. Raises Refused unless it is that release and suits the member."""
-    image, startup = image_for(source, release), member.launch.startup
+    image = image_for(source, release)
+    startup = member.launch.startup
     assert image
     advice = "list the patches that the registry has under `binaries.releases`, or load the image by hand"
     require_image(member, image, release, advice)
@@ -122,12 +122,13 @@ def get_image(source: BinarySource, release: Release, member: Member) -> None:
 
 
 def require_image(member: Member, image: str, release: Release, advice: str) -> None:
-    engine, command = _engine(member), member.launch.startup.command
+    """Pulls the image, and raises Refused unless its etcd is that release, runs here and has its tools."""
+    engine = _engine(member)
+    command = member.launch.startup.command
     assert command
     folder = copy_out(member.spec, engine, image, engine.pull(image, advice), command.program)
-    result = member.host.run(
-        f"cd {quote(folder)} && ./etcd --version && ls", "run etcd", check=False, timeout=60
-    )
+    script = f"cd {quote(folder)} && ./etcd --version && ls"
+    result = member.host.run(script, "run etcd", check=False, timeout=60)
     found = sources.reported_release(result.text)
     if found is None:
         raise Refused(
@@ -136,9 +137,8 @@ def require_image(member: Member, image: str, release: Release, advice: str) -> 
             advice="use an image with static programs, and a `state_dir` that is not mounted noexec",
         )
     if found != release:
-        raise Refused(
-            f"{image} is etcd {found}, not {release}", host=member.name, advice="tag the right image"
-        )
+        what = f"{image} is etcd {found}, not {release}"
+        raise Refused(what, host=member.name, advice="tag the right image")
     for tool in ("etcdctl", "etcdutl") if release >= (3, 6) else ("etcdctl",):
         if tool not in result.text.split():
             what = f"{image} has no {tool}, which backups and restores need"

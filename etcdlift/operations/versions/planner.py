@@ -12,6 +12,8 @@ from etcdlift.etcd.gates import Series, name_of
 
 @dataclass(frozen=True)
 class Target:
+    """What `--to` asks for: a minor, or an exact release."""
+
     series: Series
     exact: Release | None = None
 
@@ -19,9 +21,8 @@ class Target:
     def parse(cls, text: str) -> "Target":
         # Stricter than a version that etcd reports: "3.5.x" or "3.6.0-rc.1" must not pass for another.
         if not re.fullmatch(r"v?\d{1,4}\.\d{1,4}(\.\d{1,6})?", text.strip(), re.ASCII):
-            raise Refused(
-                f"{text!r} is not a target", advice="write a minor such as 3.4, or a release such as 3.4.16"
-            )
+            advice = "write a minor such as 3.4, or a release such as 3.4.16"
+            raise Refused(f"{text!r} is not a target", advice=advice)
         release = Release.parse(text)
         return cls(release.series, release if text.count(".") == 2 else None)
 
@@ -67,7 +68,8 @@ class Hop:
 def plan(situation: Situation, target: Target | None, available: Collection[Release]) -> list[Hop]:
     """Returns the hops to `target`. With none, only those that finish a cluster left between two minors."""
     running = dict(situation.running)
-    oldest, newest = min(running.values()), max(running.values())
+    oldest = min(running.values())
+    newest = max(running.values())
     _check_running(running)
     if target is None:
         if oldest.series == newest.series:
@@ -122,9 +124,8 @@ def _check_target(target: Target, newest: Release) -> None:
             advice += f": {gates.way_back(newest.series)}"
         raise Refused(f"{target} is older than {newest}, which already runs", advice=advice)
     if target.exact and (why := gates.corruption(target.exact)):
-        raise Refused(
-            f"etcd {target.exact} {why}", advice=f"choose a later patch, or `--to {name_of(target.series)}`"
-        )
+        advice = f"choose a later patch, or `--to {name_of(target.series)}`"
+        raise Refused(f"etcd {target.exact} {why}", advice=advice)
 
 
 def _check_v2(situation: Situation, target: Target, oldest: Release) -> None:
@@ -149,7 +150,8 @@ def _choose(
     series: Series, situation: Situation, target: Target, available: Collection[Release]
 ) -> tuple[Release, str] | None:
     """Returns the release of this minor to move to and why, or None if the members may stay as they are."""
-    oldest, last = min(situation.running.values()), series == target.series
+    oldest = min(situation.running.values())
+    last = series == target.series
     arriving = oldest.series < series
     present = max((now for now in situation.running.values() if now.series == series), default=None)
     if arriving and series == (3, 5) and situation.auth and not present:
@@ -164,12 +166,10 @@ def _choose(
         return None
 
     # A member ahead of the others is never moved back, and sets no floor for a patch that is only passed.
-    floor = max(needed[0] if needed else Release(*series), present if present and last else Release(*series))
-    fitting = [
-        release
-        for release in available
-        if release.series == series and release >= floor and not gates.corruption(release)
-    ]
+    floor = needed[0] if needed else Release(*series)
+    if present and last:
+        floor = max(floor, present)
+    fitting = [r for r in available if r.series == series and r >= floor and not gates.corruption(r)]
     if last and target.exact:
         if oldest == target.exact:
             return None
@@ -191,7 +191,9 @@ def _missing(
 ) -> Refused:
     series = floor.series
     wanted = str(exact or (f"{floor} or a later {name_of(series)}" if floor.patch else name_of(series)))
-    what = f"the way needs etcd {wanted}" + (f" ({needed[1]})" if needed else "")
+    what = f"the way needs etcd {wanted}"
+    if needed:
+        what += f" ({needed[1]})"
     offered = [
         f"{release} (refused: it {why})" if (why := gates.corruption(release)) else str(release)
         for release in sorted(available)

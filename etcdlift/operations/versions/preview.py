@@ -25,6 +25,7 @@ def plan_hops(
     v2_stored: bool,
     purges: bool = False,
 ) -> list[Hop]:
+    """Returns the hops to `to`, beginning with one that an interrupted run has not confirmed."""
     target = Target.parse(to) if to is not None else None
     if target is None and len({release.series for release in running.values()}) == 1:
         return _unconfirmed(cluster, running)
@@ -46,7 +47,8 @@ def _unconfirmed(cluster: Cluster, running: Mapping[str, Release]) -> list[Hop]:
     record = next((record for record in cluster.journal.open_runs if record.flow == "upgrade"), None)
     if not record:
         return []
-    changes, confirmed = upgrades_in(record, key), record.find(ConfirmHop, key=key)
+    changes = upgrades_in(record, key)
+    confirmed = record.find(ConfirmHop, key=key)
     if not changes or (confirmed and confirmed.state == "done") or len(set(running.values())) > 1:
         return []
     source = min(change.old for change in changes)
@@ -70,9 +72,8 @@ def preview_hops(cluster: Cluster, findings: Findings, hops: Sequence[Hop]) -> l
     """Returns each hop with its edits. A config that cannot be converted fails the check `hop-config`."""
     if not hops:
         return []
-    edits = findings.attempt_each(
-        "hop-config", partial(_edits_by_hop, cluster.spec.binaries, hops), cluster.members
-    )
+    look = partial(_edits_by_hop, cluster.spec.binaries, hops)
+    edits = findings.attempt_each("hop-config", look, cluster.members)
     return [
         HopPreview(hop, [edit for by_hop in edits.values() for edit in by_hop[number]])
         for number, hop in enumerate(hops)
@@ -89,10 +90,10 @@ def _edits_by_hop(source: BinarySource, hops: Sequence[Hop], member: Member) -> 
     shown = {note for edit in converged for note in edit.notes}
     by_hop = []
     for hop in hops:
-        own, image = [], images.image_for(source, hop.release)
-        for edit in (
-            etcd_edits(member, hop.release, hop.keep_v2, image=image) if member.name in hop.hosts else ()
-        ):
+        own = []
+        image = images.image_for(source, hop.release)
+        edits = etcd_edits(member, hop.release, hop.keep_v2, image=image) if member.name in hop.hosts else []
+        for edit in edits:
             old = texts.get(edit.path, edit.old)
             if old != edit.new:
                 notes = tuple(note for note in edit.notes if note not in shown)

@@ -18,6 +18,7 @@ from etcdlift.cluster import Member
 from etcdlift.hosts import files
 from etcdlift.operations.versions import images, sources
 from etcdlift.operations.versions.planner import Hop
+from etcdlift.run.disk_room import require_room
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.binaries import BinarySource
 
@@ -33,6 +34,7 @@ def _command_for(template: str, release: Release) -> str:
 
 
 def stage(run: Run, hops: Sequence[Hop]) -> None:
+    """Puts each hop's release on its hosts, and runs it there once, before any member stops."""
     source = run.spec.binaries
     for hop in hops:
         run.checkpoint()
@@ -53,16 +55,16 @@ def _stage_by_command(source: BinarySource, hop: Hop, member: Member) -> None:
         advice = "it runs now and is the way back; if it cannot be had, give a `binaries.revert` command"
         wanted[member.api.v3.status().release] = advice
     for release, advice in wanted.items():
-        result = member.host.change(
-            _command_for(source.stage or "", release), f"stage {release}", check=False
-        )
+        command = _command_for(source.stage or "", release)
+        result = member.host.change(command, f"stage {release}", check=False)
         if not result.ok:
             said = (result.stderr or result.text)[-2000:] or f"exit status {result.status}"
             raise Refused(f"`binaries.stage` failed for {release}: {said}", host=member.name, advice=advice)
 
 
 def _upload(programs: Mapping[str, Path], release: Release, member: Member) -> None:
-    host, folder = member.host, _staged_folder(member, release)
+    host = member.host
+    folder = _staged_folder(member, release)
     listing = host.run(f"cd {quote(folder)} && sha256sum -- *", "look at staged programs", check=False).text
     missing = {
         name: path
@@ -78,10 +80,11 @@ def _upload(programs: Mapping[str, Path], release: Release, member: Member) -> N
 
 
 def _require_room(member: Member, folder: str, size: int) -> None:
-    free, needed = files.free_bytes(member.host, folder), size + _SPARE_BYTES
-    if free < needed:
-        what = f"the programs need {needed >> 20} MiB free at {folder}, and it has {free >> 20} MiB"
-        raise Refused(what, host=member.name, advice="free some space there")
+    needed = size + _SPARE_BYTES
+    what = f"the programs need {needed >> 20} MiB free at {folder}, and it has"
+    require_room(
+        member.host, folder, needed, lambda free: f"{what} {free >> 20} MiB", "free some space there"
+    )
 
 
 def _require_release(member: Member, program: str, release: Release) -> None:
@@ -132,6 +135,7 @@ class ReplacesPrograms(Change):
         return folder
 
     def require_kept(self, member: Member) -> None:
+        """Raises Refused if the old image or the old programs are gone."""
         if self.old_image and member.host.fence:
             advice = f"load the image of etcd {self.old} there under that name"
             images.require_image(member, self.old_image, self.old, advice)
@@ -162,7 +166,8 @@ class ReplacesPrograms(Change):
             if files.exists(member.host, f"{folder}/{name}"):
                 files.copy(member.host, f"{folder}/{name}", self.programs[name], like=self.programs["etcd"])
             elif name == "etcdutl":  # another release's would write data that this one cannot read
-                path, aside = quote(self.programs[name]), quote(f"{folder}/unused-{name}")
+                path = quote(self.programs[name])
+                aside = quote(f"{folder}/unused-{name}")
                 member.host.change(f"test ! -e {path} || mv -f -- {path} {aside}", f"set {name} aside")
 
 
@@ -177,7 +182,8 @@ def _aside(member: Member, release: Release) -> str:
 
 
 def _copy_aside(member: Member, running: Release) -> None:
-    in_use, kept = program_paths(member), _aside(member, running)
+    in_use = program_paths(member)
+    kept = _aside(member, running)
     if member.launch.installed != running:  # the file has been replaced, and only the process has the old one
         in_use["etcd"] = f"/proc/{member.launch.pid}/exe"
     for name, path in in_use.items():

@@ -8,15 +8,15 @@ from etcdlift.cluster.clients import Services, running_services
 from etcdlift.cluster.cluster_version import wait_for_cluster_version
 from etcdlift.cluster.profiles.patroni.checks import V3ALPHA_GONE, check_other_scopes
 from etcdlift.cluster.readiness import passing
-from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.operations.versions.planner import Hop
-from etcdlift.run.downtime import ClientsDown, Downtime, check_stop
+from etcdlift.run.downtime import Downtime, check_stop
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Run
 
 
-class RestartClients(ClientsDown):
-    """Its key is the minor that the hop arrives at."""
+class RestartClients(Outage):
+    """An outage with no commit: after a kill the restart is due again. Its key is the hop's minor."""
 
     KIND = "restart-clients"
     WORDS = "the clients' restart before etcd {key}"
@@ -25,16 +25,8 @@ class RestartClients(ClientsDown):
         clients = [client for client in run.clients if client.is_among(self.running)]
         return Downtime(run, self.running, clients, passed=self.passed)
 
-    def keeps_clients_down(self, record: RunRecord) -> bool:
-        return self.state == "started"
-
-    def settle(self, run: Run) -> None:
-        """Starts the clients. Some may not have stopped yet, so the restart is still due."""
-        self.downtime(run).end()
-        run.mark_undone(self)
-
     def settle_before_undo(self, run: Run) -> None:
-        """Does the same, but a client that does not become ready is no reason to refuse a rollback."""
+        """Starts the clients. One that does not become ready is no reason to refuse a rollback."""
         downtime = self.downtime(run)
         downtime.start()
         try:
@@ -88,6 +80,6 @@ def restart_clients(run: Run, hop: Hop) -> Services:
         downtime = change.downtime(run)
         with run.undoing_on_failure(change, lambda _: downtime.end(), "the clients run, and no hop began"):
             downtime.pause()
-            downtime.stop()
+            change.stop_clients(run)
         downtime.end()
     return change.running

@@ -34,6 +34,7 @@ _OFFICIAL = "give `binaries` the release's own tarball, such as etcd-v3.5.16-lin
 
 
 def available(source: BinarySource) -> set[Release]:
+    """Returns the releases that a folder, a URL or an install command offers."""
     if source.image:
         return set()  # no programs can be had from it on the control machine
     if source.url or source.install:
@@ -55,7 +56,8 @@ def programs(source: BinarySource, release: Release, scratch: Path) -> dict[str,
     if found.is_dir():
         files = {name: found / name for name in PROGRAMS if (found / name).is_file()}
     else:
-        expected, actual = source.sha256.get(str(release)), sha256_of(found)
+        expected = source.sha256.get(str(release))
+        actual = sha256_of(found)
         if expected and expected != actual:
             raise Refused(
                 f"{origin} has SHA-256 {actual}, but the cluster file says {expected}",
@@ -144,9 +146,8 @@ def _download(url: str, path: Path) -> Path:
             while chunk := response.read(1 << 20):
                 file.write(chunk)
                 if file.tell() > MAX_BYTES:
-                    raise Refused(
-                        f"{shown} is larger than the limit of {MAX_BYTES >> 20} MiB", advice=_OFFICIAL
-                    )
+                    what = f"{shown} is larger than the limit of {MAX_BYTES >> 20} MiB"
+                    raise Refused(what, advice=_OFFICIAL)
             if response.length:
                 raise Transient(f"the download of {shown} was cut short")
     except (ValueError, http.client.InvalidURL) as error:
@@ -167,9 +168,8 @@ def _unpack(tarball: Path, origin: str, into: Path) -> dict[str, Path]:
         with tarfile.open(tarball) as archive:
             for entry in archive:
                 if entry.offset_data + entry.size > MAX_BYTES:
-                    raise Refused(
-                        f"{origin} unpacks to more than the limit of {MAX_BYTES >> 20} MiB", advice=_OFFICIAL
-                    )
+                    what = f"{origin} unpacks to more than the limit of {MAX_BYTES >> 20} MiB"
+                    raise Refused(what, advice=_OFFICIAL)
                 name = PurePosixPath(entry.name).name
                 if entry.isfile() and name in PROGRAMS and (content := archive.extractfile(entry)):
                     if name in files:
@@ -178,9 +178,8 @@ def _unpack(tarball: Path, origin: str, into: Path) -> dict[str, Path]:
                     with files[name].open("wb") as file:
                         shutil.copyfileobj(content, file)
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise Refused(
-            f"cannot unpack {origin}: {str(error).splitlines()[0].rstrip(':')}", advice=_OFFICIAL
-        ) from error
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise Refused(f"cannot unpack {origin}: {cause}", advice=_OFFICIAL) from error
     return files
 
 
