@@ -6,6 +6,7 @@ from urllib.parse import quote_plus
 
 from etcdlift.base import to_text
 from etcdlift.names import is_utf8
+from etcdlift.operations.keyspace.ownership import CARRIED, Claims  # noqa: F401  TEMPORARY
 from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.spec.migration import FENCES
 
