@@ -1,20 +1,22 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.restore.commands import RestoreOperation
-from etcdlift.operations.rollback.words import restore_proposal
+from etcdlift.operations.restore.restore import RestoreOperation, RestoreResult
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.restore import plan_restore, replace_data, restart_clients, stage_backup, verify_restore
 from etcdlift.tasks.resume import repair_earlier_swap
 
 
 @cluster_flow(RestoreOperation)
-def restore(job: Job, operation: RestoreOperation) -> None:
+def restore(job: Job[RestoreResult], operation: RestoreOperation) -> None:
     if job.run.record.standing:
         repair_earlier_swap(job)
-    plan = plan_restore(job, operation.backup)
-    job.approve(restore_proposal(plan))
+    plan = plan_restore(job, operation)
+    job.approve(plan.words)
     stage_backup(job, plan.backup)
     job.run.checkpoint()
     with job.run.uninterrupted():
         replace_data(job, plan.backup)
         verify_restore(job, plan.backup)
-        restart_clients(job, plan.backup)
+        restart_clients(job)
+    job.result.restored = plan.backup.manifest.id
+    job.result.revision_bumped = True
+    job.result.summary = f"Restored {plan.backup.manifest.id}."

@@ -1,21 +1,20 @@
-from etcdlift.operations.backup.restore import Fetched, is_swapping, require_restored, stage_on_members
+from etcdlift.operations.backup.restore import Fetched, require_restored, stage_on_members
 from etcdlift.operations.restore import restore
-from etcdlift.operations.rollback.words import restored
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
-from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.job import Job, engine_step, step
 
 
 @step("Check the backup and the hosts")
-def plan_restore(job: Job, name: str) -> restore.RestorePlan:
+def plan_restore(job: Job, operation: restore.RestoreOperation) -> restore.RestorePlan:
     """Reads every byte of the backup. The members need not be running, or have any data."""
-    return restore.plan(job.run, name)
+    return operation.plan(job.run)
 
 
 @step("Stage the backup on every member")
 def stage_backup(job: Job, backup: Fetched) -> None:
     """Starts the backup in a scratch etcd, and restores it beside each member's data."""
-    if is_swapping(job.run, backup.manifest.id):
+    if swap_data.is_swapping(job.run, backup.manifest.id):
         job.note("done before")
     else:
         stage_on_members(job.run, job.cluster.members, backup)
@@ -25,9 +24,8 @@ def stage_backup(job: Job, backup: Fetched) -> None:
 def replace_data(job: Job, backup: Fetched) -> None:
     """Stops the clients and all members, sets the data aside, and starts the members on the backup."""
     restore.put_backup_in(job.run, backup)
-    job.outcome.parts.append(
-        Lines("Old data", swap_data.old_data_paths(job.run, backup.manifest.id), verbatim=True)
-    )
+    paths = swap_data.old_data_paths(job.run, backup.manifest.id)
+    job.result.parts.append(Lines("Old data", paths, verbatim=True))
 
 
 @step("Verify")
@@ -36,9 +34,4 @@ def verify_restore(job: Job, backup: Fetched) -> None:
     require_restored(job.cluster, backup.manifest)
 
 
-@step("Start the clients")
-def restart_clients(job: Job, backup: Fetched) -> None:
-    restore.start_clients(job.run)
-    result = restored(backup.manifest.id)
-    job.outcome.absorb(result)
-    job.outcome.summary = result.summary
+restart_clients = engine_step("Start the clients", restore.start_clients)

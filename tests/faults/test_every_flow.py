@@ -44,6 +44,9 @@ SCENARIOS = {
     "scale-up": Scenario("scale-up", Site(members=1, spare=2, tls="ordinary", profile="openshift")),
     "upgrade": Scenario("upgrade --purge-v2 --to 3.3", ALONE),
 }
+ALL_SCENARIOS = SCENARIOS | {
+    "rollback-past-a-hop": Scenario("rollback --discard-writes", ALONE, "upgrade --to 3.3"),
+}
 
 
 def test_every_flow_that_changes_a_cluster_has_a_scenario():
@@ -69,9 +72,9 @@ def prepare(operator, before):
 
 @pytest.mark.faults
 @pytest.mark.timeout(7200)
-@pytest.mark.parametrize("flow", SCENARIOS)
+@pytest.mark.parametrize("flow", ALL_SCENARIOS)
 def test_a_killed_run_resumes(make_lab, killer, flow):
-    command, site, before = SCENARIOS[flow]
+    command, site, before = ALL_SCENARIOS[flow]
 
     def attempt(point):
         name = " ".join(map(str, [flow, *(point or ())]))

@@ -3,6 +3,9 @@
 A point is (change, occurrence, phase). "before" is once the journal says that the change begins, "during" is
 after its first command on a host, and "after" is once it is made but before the journal says so. A number
 stands for whichever point is reached as that one.
+
+An outage also has the points ("outage KIND", occurrence, phase), as it enters each of its phases. "committed"
+is just before the journal has the commit, and "saved" just after.
 """
 
 import itertools
@@ -90,10 +93,12 @@ class Killer:
 
 def _instrument(order, folder):
     from etcdlift.hosts import Host
+    from etcdlift.run.outage import Outage
     from etcdlift.run.run import Run
 
     seen, open_changes, real_change, real_command = Counter(), [], Run.change, Host.change
 
+    real_enter, real_save, unsaved_commits = Outage.enter, Run.save, []
     numbers = itertools.count(1)
 
     def reach(*point):
@@ -103,6 +108,21 @@ def _instrument(order, folder):
             (folder / "reached").touch()
             os.kill(os.getpid(), order["send"])
 
+    def reach_phase(outage, phase):
+        seen[outage.kind, phase] += 1
+        reach(f"outage {outage.kind}", seen[outage.kind, phase], phase)
+
+    def enter(self, phase):
+        real_enter(self, phase)
+        if phase == "committed":
+            unsaved_commits.append(self)
+        reach_phase(self, phase)
+
+    def save(self):
+        real_save(self)
+        while unsaved_commits:
+            reach_phase(unsaved_commits.pop(), "saved")
+
     @contextmanager
     def change(self, new):
         with real_change(self, new) as entry:
@@ -110,6 +130,8 @@ def _instrument(order, folder):
             seen[label] += 1
             name = [label, seen[label]]
             reach(*name, "before")
+            if isinstance(entry, Outage) and entry.phase == "stopping":
+                reach_phase(entry, "stopping")
             open_changes[:] = [name]
             yield entry
             open_changes.clear()
@@ -126,6 +148,7 @@ def _instrument(order, folder):
         return result
 
     Run.change, Host.change = change, command
+    Run.save, Outage.enter = save, enter
 
 
 def _child(order, folder):

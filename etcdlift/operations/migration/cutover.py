@@ -207,14 +207,6 @@ def cut_over(run: Run) -> None:
     outage.commit(run)
 
 
-def start_on_v3(run: Run, change: MigrationDowntime) -> None:
-    change.finish(run)
-
-
-def bring_clients_back(run: Run, change: MigrationDowntime) -> None:
-    change.recover(run)
-
-
 def _rebuilt_data_is_in_use(cluster: Cluster) -> bool:
     """Returns whether a client has written to the rebuilt cluster. If none has, the members are stopped."""
     logs = write_counts.LoggedWrites(cluster.members, 0)

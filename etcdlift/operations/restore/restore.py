@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
-from etcdlift.base import Refused
+from etcdlift.base import Refused, some
 from etcdlift.cluster import Client, Cluster, FileEdit, Findings
 from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.cluster.state.policy import Policy
 from etcdlift.cluster.waves import uses_v3
-from etcdlift.operations.backup.catalogue import Owner, read_catalogue
+from etcdlift.operations.backup.catalogue import OWNER_WORDS, Owner, read_catalogue
 from etcdlift.operations.backup.checks import check_marks
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.restore import Fetched, fetch, member_record
 from etcdlift.operations.backup.take import config_name
+from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.restore import access as restore_access
+from etcdlift.operations.result import RunResult, diff_of
+from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.run import served
 from etcdlift.run.client_api import ApiName, ClientConfig, point_clients
 from etcdlift.run.downtime import check_stop_for_repair
@@ -77,39 +82,82 @@ class RestorePlan:
     client_apis: Mapping[Client, ApiName] = field(default_factory=dict)  # for those that may have to change
     access_changes: list[str] = field(default_factory=list)
 
+    @property
+    def words(self) -> Outcome:
+        manifest = self.backup.manifest
+        if self.half_done:
+            return Outcome(f"Finish the restore of {manifest.id}. Its data is not put in a second time.")
+        effects = [
+            "the clients and all members stop at once",
+            "the present data is set aside, with every later write",
+            "the v2 index and the v3 revision move ahead, so that watchers list again",
+        ]
+        for api, verb in (("v2", "go back to v2"), ("v3", "go to v3")):
+            if names := sorted({client.name for client, own in self.client_apis.items() if own == api}):
+                effects.append(f"the clients on {some(names)} {verb}, where the backup has their keys")
+        if self.owner != "this":
+            effects += [
+                f"the backup is {OWNER_WORDS[self.owner]}: it was {manifest.origin}",
+                "these hosts get its data, but stay a cluster of their own, with their own backups",
+            ]
+        summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
+        parts: list[Part] = [Lines("What happens", effects, "lead")]
+        if self.access_changes:
+            parts.append(Lines("Who has access", self.access_changes, "lead"))
+        parts += map(diff_of, self.client_edits)
+        stakes = "The clients and etcd will stop, and later writes be lost."
+        return Outcome(summary, parts=parts, stakes=stakes)
 
-def plan(run: Run, name: str) -> RestorePlan:
-    """Fetches the backup `name` and ties the run to it. Raises unless every host can take it."""
-    cluster = run.cluster
-    findings = Findings(run.spec.waive)
-    # `latest` must not come to mean another backup half-way.
-    resumed = run.record.restoring if name == "latest" and run.record.standing else None
-    backup = fetch(cluster, resumed or name, any_owner=True)
-    manifest = backup.manifest
-    owner = read_catalogue(cluster, [manifest]).owner(manifest)
-    if owner == "this" and not run.journal.identity:  # the hosts have lost their journal
-        manifest.give_identity_to(run.journal)
-    _tie_run_to(run, manifest.id)
-    half_done = is_swapping(run, manifest.id)
-    if not half_done:
-        check_marks(manifest, findings)
-    findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
-    findings.attempt_each("clients", lambda client: client.services, run.clients)
-    check_stop_for_repair(cluster, run.clients, findings)
-    findings.require_none()
-    if half_done and resumed and (newest := read_catalogue(cluster).latest()) != manifest.id:
-        raise Refused(
-            f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
-            advice="name the first to finish that restore, or the second to go back to it",
-        )
-    if half_done:
-        return RestorePlan(backup, owner, half_done)
-    apis = apis_to_return_to(cluster, manifest)
-    edits = client_edits(cluster, backup, apis)
-    served.note_at_opening(run)  # the run may be a new one by now
-    changes = restore_access.check(run, backup, findings)
-    findings.require_none()
-    return RestorePlan(backup, owner, half_done, edits, apis, changes)
+
+class RestoreResult(RunResult):
+    restored: str | None = None  # the backup's id
+    revision_bumped: bool | None = None
+
+
+@dataclass(frozen=True)
+class RestoreOperation(Operation[RestoreResult]):
+    """Rebuilds every member from a backup, also when quorum or all data is gone. Run it again to resume."""
+
+    NAME = "restore"
+    POLICY = Policy(starts_beside_open_run=True, restores_backup=True, tolerates_odd_member=True)
+
+    backup: Annotated[
+        str, Option("The id of a backup, `latest`, or a backup's folder or URL.", "BACKUP", positional=True)
+    ] = "latest"
+    approved: Approved = False
+
+    def plan(self, run: Run) -> RestorePlan:
+        """Fetches the backup and ties the run to it. Raises unless every host can take it."""
+        cluster = run.cluster
+        findings = Findings(run.spec.waive)
+        # `latest` must not come to mean another backup half-way.
+        resumed = run.record.restoring if self.backup == "latest" and run.record.standing else None
+        backup = fetch(cluster, resumed or self.backup, any_owner=True)
+        manifest = backup.manifest
+        owner = read_catalogue(cluster, [manifest]).owner(manifest)
+        if owner == "this" and not run.journal.identity:  # the hosts have lost their journal
+            manifest.give_identity_to(run.journal)
+        _tie_run_to(run, manifest.id)
+        half_done = is_swapping(run, manifest.id)
+        if not half_done:
+            check_marks(manifest, findings)
+        findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
+        findings.attempt_each("clients", lambda client: client.services, run.clients)
+        check_stop_for_repair(cluster, run.clients, findings)
+        findings.require_none()
+        if half_done and resumed and (newest := read_catalogue(cluster).latest()) != manifest.id:
+            raise Refused(
+                f"the restore of {manifest.id} was never finished, and {newest} has been taken since",
+                advice="name the first to finish that restore, or the second to go back to it",
+            )
+        if half_done:
+            return RestorePlan(backup, owner, half_done)
+        apis = apis_to_return_to(cluster, manifest)
+        edits = client_edits(cluster, backup, apis)
+        served.note_at_opening(run)  # the run may be a new one by now
+        changes = restore_access.check(run, backup, findings)
+        findings.require_none()
+        return RestorePlan(backup, owner, half_done, edits, apis, changes)
 
 
 def _tie_run_to(run: Run, backup: str) -> None:
@@ -151,7 +199,8 @@ def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiNam
         if api == "v3":
             edits += client.v3_edits()
         elif client.config_parts:
-            edits += [] if client.v3_edits() else _parts_of_then(client, backup)
+            if not client.v3_edits():
+                edits += _parts_of_then(client, backup)
         elif config and path and not client.v3_edits():
             # A backup from an interrupted downtime may hold a config that names v3 already.
             text = saved.read_bytes().decode() if saved.is_file() else ""
