@@ -12,10 +12,11 @@ from itertools import chain, islice, zip_longest
 from shlex import quote
 from typing import TypeVar
 
-from etcdlift.base import each, to_text
+from etcdlift.base import each
 from etcdlift.cluster.difference import Difference, key_differences
 from etcdlift.cluster.member import Member
-from etcdlift.etcd.snap import newest_snap, stored_paths
+from etcdlift.cluster.stored_v2 import hidden_paths
+from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v2_listing import path_from_json
 from etcdlift.names import REPLACEMENT, readable_parent
 
@@ -88,5 +89,4 @@ def _hidden_paths(member: Member) -> set[str]:
     search = f"LC_ALL=C grep -qF /_ {quote(f'{snap.folder}/{snap.name}')}"
     if member.host.run(search, "look for hidden keys", check=False).status == 1:
         return set()
-    stored = (path for path in stored_paths(snap.read(member.host), b"/_") if path.startswith(b"/1/"))
-    return {to_text(path[2:]) for path in stored if path.rpartition(b"/")[2].startswith(b"_")}
+    return set(hidden_paths(member, snap))

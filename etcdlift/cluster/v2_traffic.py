@@ -36,6 +36,12 @@ class Counters:
     watches_begun: int
     watches: int | None  # open now; None where they cannot be told from v3's
 
+    def since(self, before: "Counters") -> "Counters":
+        """Returns the requests between the two readings, with the watches that are open now."""
+        reads = self.reads - before.reads
+        writes = self.writes - before.writes
+        return Counters(self.started, reads, writes, self.watches_begun - before.watches_begun, self.watches)
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -59,7 +65,8 @@ def read_counters(member: Member) -> Counters:
     def received(*methods: str) -> int:
         return int(sum(metrics.get(f'etcd_http_received_total{{method="{name}"}}', 0) for name in methods))
 
-    reads, watches = received("GET", "HEAD") - member.api.v2.reads, None
+    reads = received("GET", "HEAD") - member.api.v2.reads
+    watches = None
     if not emulates_v2(member):
         watches = open_watches(member)
     else:
@@ -73,7 +80,8 @@ def read_counters(member: Member) -> Counters:
 
 def callers(member: Member, spec: ClusterSpec) -> list[Caller]:
     """Returns who is connected to the member, apart from this run."""
-    pid, ports = member.launch.pid, client_ports(member.launch)
+    pid = member.launch.pid
+    ports = client_ports(member.launch)
     script = _SOCKETS.format(pid=pid or "none", ports="|".join(f"{port:04X}" for port in ports))
     found = accepted(member.host.run(script, "list etcd's connections").text, ports)
     if not found:

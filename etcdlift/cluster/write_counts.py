@@ -11,10 +11,11 @@ from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.member import Member, serves_v2
 from etcdlift.cluster.quorum import pick
+from etcdlift.cluster.stored_v2 import open_log
 from etcdlift.etcd import records
 from etcdlift.etcd.lease_ids import deadline_of, has_deadline, share_a_deadline
 from etcdlift.etcd.v3 import V3, Compacted
-from etcdlift.etcd.wal import WalReader
+from etcdlift.etcd.wal import WalReader, key_request, key_requests
 
 R = TypeVar("R")
 _CLOCK_ERROR = 2  # seconds
@@ -53,7 +54,7 @@ def v3_writes_since(
     """Counts the later revisions that wrote a key which `counts`, or all if the history is compacted.
 
     Revisions in which leases merely ran out, or in which we renewed them after restarts, are no loss.
-    Only the ids of our own leases show whether one was revoked instead. For others, see `ended_leases`.
+    Only the ids of etcdlift's leases show whether one was revoked instead. For others, see `ended_leases`.
     """
     leader = pick(cluster.members, leader=True)
     v3 = leader.api.v3
@@ -64,9 +65,9 @@ def v3_writes_since(
         written, ended = _read_history(v3, revision, now, counts)
     except Compacted:
         return now - revision
-    if ours := [lease for lease in ended if has_deadline(lease)]:
+    if with_deadline := [lease for lease in ended if has_deadline(lease)]:
         clock = ServerClock(leader.host).now()
-        for lease in ours:
+        for lease in with_deadline:
             if deadline_of(lease) > clock + _CLOCK_ERROR:  # so a client has revoked it
                 written |= ended[lease]
     return len(written)
@@ -91,10 +92,13 @@ def _read_history(
     written: set[int] = set()
     deleted: dict[int, set[int]] = {}  # revisions by the lease of the key that they deleted
     for event in v3.history(after, through, previous=True):
-        old, new = event.prev_kv, event.kv
+        old = event.prev_kv
+        new = event.kv
         if counts(new.key) and not (old.value == new.value and share_a_deadline(old.lease, new.lease)):
-            lease = event.prev_kv.lease if event.type == event.DELETE else 0
-            (deleted.setdefault(lease, set()) if lease else written).add(event.kv.mod_revision)
+            if event.type == event.DELETE and old.lease:
+                deleted.setdefault(old.lease, set()).add(new.mod_revision)
+            else:
+                written.add(new.mod_revision)
     ended = {}
     for (lease, revisions), left in zip(deleted.items(), v3.leases_left(deleted), strict=True):
         if left:
@@ -113,11 +117,7 @@ def v2_writes_since(
     """
 
     def count(entries: Iterable[Any]) -> int:
-        requests = filter(None, map(records.v2_request, entries))
-        paths = (
-            records.written_v2_path(request) for request in requests if not records.sets_a_fence(request)
-        )
-        return sum(1 for path in paths if path and counts(path))
+        return sum(1 for one in key_requests(entries) if one.is_clients_write and counts(one.path))
 
     sums = _from_logs(cluster, raft_index, count)
     if not isinstance(sums, LiftError):
@@ -130,7 +130,7 @@ def v2_writes_since(
 
 
 def access_writes_since(cluster: Cluster, raft_index: int) -> list[str] | Unknown:
-    """Names the user, role or auth switch of each change past `raft_index`, failed ones too."""
+    """Lists the user, role or auth switch of each change past `raft_index`, failed ones too."""
 
     def names(entries: Iterable[Any]) -> list[str]:
         return list(filter(None, map(records.changed_access, entries)))
@@ -146,7 +146,7 @@ def _from_logs(cluster: Cluster, after: int, read: Callable[[Iterable[Any]], R])
 
     def of_member(member: Member) -> R:
         # From one entry earlier, to tell a log with nothing new from one that does not reach that far.
-        log = WalReader(member.host, member.launch.wal_dir, max(0, after - 1))
+        log = open_log(member, after - 1)
         result = read(entry for entry in log.entries() if entry.index > after)
         if log.last_index < after:
             raise LiftError(f"etcd's log ends before entry {after}", host=member.name)
@@ -169,9 +169,8 @@ class _Log:
         for entry in self.reader.entries():
             if records.changed_access(entry):
                 self.v3.add(entry.index)  # it counts also where v2's keys do not
-            elif request := records.v2_request(entry):
-                if records.written_v2_path(request) and not records.sets_a_fence(request):
-                    self.v2.add(entry.index)
+            elif (request := key_request(entry)) and request.is_clients_write:
+                self.v2.add(entry.index)
             elif records.writes_v3_keys(entry):
                 self.v3.add(entry.index)
 
@@ -181,7 +180,7 @@ class LoggedWrites:
 
     def __init__(self, members: Sequence[Member], after: int) -> None:
         self.after = after
-        self._logs = [_Log(WalReader(member.host, member.launch.wal_dir, after)) for member in members]
+        self._logs = [_Log(open_log(member, after)) for member in members]
 
     @classmethod
     def from_now(cls, members: Sequence[Member]) -> "LoggedWrites":
@@ -200,6 +199,7 @@ class LoggedWrites:
 
 
 def count_logged(logs: LoggedWrites) -> Count:
+    """Returns the logs' count, or Unknown if too few of them can be read."""
     try:
         return logs.count()
     except Stopped:

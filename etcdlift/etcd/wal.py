@@ -1,17 +1,18 @@
-"""Reads a member's write-ahead log over SSH while it runs, and writes a log of our own."""
+"""Reads a member's write-ahead log over SSH while it runs, and writes a new log."""
 
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from shlex import quote
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, BinaryIO, Literal, NamedTuple, NoReturn
 
 import google_crc32c
 from google.protobuf.message import DecodeError
 
 from etcdlift.base import LiftError, Transient
 from etcdlift.etcd import records
+from etcdlift.etcd.v2 import ABSENT_KEY
 from etcdlift.hosts import Host
 
 _SEGMENT = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.wal")
@@ -21,6 +22,44 @@ _LENGTH_MASK = (1 << 56) - 1
 
 class LogGap(Transient):
     """The entries that were asked for are no longer, or never were, in this member's log."""
+
+
+class KeyRequest(NamedTuple):
+    """What a log entry asks of v2's keys. The request may have failed, which the log does not say."""
+
+    raft_index: int
+    kind: Literal["write", "refresh", "delete", "fence", "read", "sync"]
+    path: bytes = b""
+    time: float = 0  # only a sync has one, by the leader's clock
+
+    @property
+    def writes(self) -> bool:
+        return self.kind not in ("read", "sync")
+
+    @property
+    def is_clients_write(self) -> bool:
+        return self.writes and self.kind != "fence"
+
+
+def key_request(entry: Any) -> KeyRequest | None:
+    """Returns None for an entry that is not about v2's keys, and for etcdlift's own reads."""
+    request = records.v2_request(entry)
+    if request is None:
+        return None
+    if path := records.written_v2_path(request):
+        if request.method == b"DELETE":
+            return KeyRequest(entry.index, "delete", path)
+        if records.sets_a_fence(request):
+            return KeyRequest(entry.index, "fence", path)
+        return KeyRequest(entry.index, "refresh" if request.refresh else "write", path)
+    if request.method == b"SYNC":
+        return KeyRequest(entry.index, "sync", time=request.time / 1e9)
+    path = records.read_v2_path(request)
+    return KeyRequest(entry.index, "read", path) if path and path != ABSENT_KEY.encode() else None
+
+
+def key_requests(entries: Iterable[Any]) -> Iterator[KeyRequest]:
+    return filter(None, map(key_request, entries))
 
 
 class Decoder:

@@ -8,9 +8,9 @@ from etcdlift.cluster.client import Layout, Rule
 from etcdlift.names import ancestors
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.policy import Policies
-from etcdlift.operations.repair.polling import time_to_watch
 from etcdlift.operations.repair.purge import plan_deletes
 from etcdlift.operations.repair.reattach import Life, life_of
+from etcdlift.operations.usage.rules import time_to_watch
 from etcdlift.spec.migration import MigrationSpec, TtlRule
 
 MUST = Rule(TtlRule(prefix="/", ttl=-1), "", -1)

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
 from etcdlift.operations.migration.unowned import lines_to_paste
+from etcdlift.operations.usage.prefixes import Prefixes, telling_names
 from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.migration import PrefixPolicy
 

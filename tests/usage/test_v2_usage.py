@@ -3,8 +3,8 @@
 import pytest
 
 from etcdlift.base import Refused
+from etcdlift.operations.usage.commands import with_words
 from etcdlift.operations.usage.survey import survey_usage, watch_seconds
-from etcdlift.operations.usage.words import usage_outcome
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
@@ -14,7 +14,7 @@ from tests.harness.stores import V2
 
 def usage(lab, seconds=0):
     with open_cluster(lab.cluster_file) as cluster:
-        return usage_outcome(survey_usage(cluster, seconds)).to_json()
+        return with_words(survey_usage(cluster, seconds)).to_json()
 
 
 @pytest.mark.live

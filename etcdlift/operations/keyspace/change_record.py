@@ -15,12 +15,12 @@ from typing import Any
 from etcdlift.base import Transient, attempt_each, keep_trying, to_text
 from etcdlift.cluster import Member, pick
 from etcdlift.cluster.quorum import ELECTION_WAIT
+from etcdlift.cluster.stored_v2 import hidden_paths, open_log
 from etcdlift.concurrency import together
-from etcdlift.etcd import records
-from etcdlift.etcd.snap import newest_snap, stored_paths
-from etcdlift.etcd.v2 import ABSENT_KEY, Node
+from etcdlift.etcd.snap import newest_snap
+from etcdlift.etcd.v2 import Node
 from etcdlift.etcd.v3 import Status
-from etcdlift.etcd.wal import LogGap, WalReader
+from etcdlift.etcd.wal import LogGap, WalReader, key_requests
 from etcdlift.names import REPLACEMENT
 from etcdlift.operations.keyspace.exact_v2 import ExactV2
 
@@ -31,6 +31,8 @@ def hidden_roots(path: str) -> list[str]:
 
 
 class ChangeRecord:
+    """Follows the raft log, on another member if one fails. A mark is a raft index that it has read to."""
+
     def __init__(self, members: Sequence[Member]) -> None:
         self.hidden: set[str] = set()
         self.member = members[0]  # has applied everything up to the last mark
@@ -53,7 +55,7 @@ class ChangeRecord:
         return keep_trying(self._mark, ELECTION_WAIT)
 
     def hold_mark(self, seconds: float) -> None:
-        """Lets the last mark stand for that long. The caller must afterwards see that nothing was written."""
+        """Caches the last raft index for `seconds`. The caller must then check that nothing was written."""
         self._held_until = time.monotonic() + seconds
 
     def since(self, mark: int) -> set[str] | None:
@@ -64,7 +66,7 @@ class ChangeRecord:
 
     def read_since(self, mark: int) -> set[str]:
         """Returns the paths that others read with quorum=true after `mark`, as far as the log shows."""
-        return {path for path, index in self._read.items() if index > mark} - {ABSENT_KEY}
+        return {path for path, index in self._read.items() if index > mark}
 
     def walk_each(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
         """Yields each path with its v2 nodes, whose names and values are exact unless marked `lost`."""
@@ -104,7 +106,8 @@ class ChangeRecord:
             if isinstance(error, LogGap) or self._starting:
                 self._last_mark = 0
             raise
-        self._member_is_good, self._starting = True, False
+        self._member_is_good = True
+        self._starting = False
         self._last_mark = status.raft_index
         return status.raft_index
 
@@ -124,33 +127,29 @@ class ChangeRecord:
     def _start_from_snapshot(self, index: int) -> None:
         member = self.member
         snap = newest_snap(member.host, member.snap_dir, index)
-        after, inexact = snap.index if snap else 0, Counter[str]()
-        for stored in stored_paths(snap.read(member.host), b"/_") if snap else ():
-            path = to_text(stored[2:])
-            if stored.startswith(b"/1/") and path.rpartition("/")[2].startswith("_"):
-                if REPLACEMENT in path:
-                    inexact[path] += 1
-                else:
-                    self.hidden.add(path)
+        after = snap.index if snap else 0
+        inexact = Counter[str]()
+        for path in hidden_paths(member, snap):
+            if REPLACEMENT in path:
+                inexact[path] += 1
+            else:
+                self.hidden.add(path)
         self.hidden |= self._exact.hidden_names(member, inexact, after)
-        self._readers = {member: WalReader(member.host, member.launch.wal_dir, after)}
-        self._starting, self._complete_after = True, index
+        self._readers = {member: open_log(member, after)}
+        self._starting = True
+        self._complete_after = index
 
     def _reader(self, member: Member) -> WalReader:
         if member not in self._readers:
-            self._readers[member] = WalReader(member.host, member.launch.wal_dir, self._last_mark)
+            self._readers[member] = open_log(member, self._last_mark)
         return self._readers[member]
 
     def _note(self, entries: Iterable[Any]) -> None:
-        for entry in entries:
-            request = records.v2_request(entry)
-            if written := request and records.written_v2_path(request):
-                path = to_text(written)
-                if b"/_" in written:
-                    self.hidden.update(hidden_roots(path))
-                if entry.index > self._complete_after:
-                    with self._lock:
-                        self._written[path] = max(entry.index, self._written.get(path, 0))
-            elif (read := request and records.read_v2_path(request)) and entry.index > self._complete_after:
+        for request in key_requests(entries):
+            path = to_text(request.path)
+            if request.writes and "/_" in path:
+                self.hidden.update(hidden_roots(path))
+            if request.kind != "sync" and request.raft_index > self._complete_after:
+                last = self._written if request.writes else self._read
                 with self._lock:
-                    self._read[to_text(read)] = max(entry.index, self._read.get(to_text(read), 0))
+                    last[path] = max(request.raft_index, last.get(path, 0))

@@ -9,9 +9,9 @@ from itertools import chain, islice
 from etcdlift.base import to_bytes, to_text
 from etcdlift.cluster import Cluster, Member, pick, serves_v2
 from etcdlift.cluster.state.journal import Migration
-from etcdlift.etcd import records
+from etcdlift.cluster.stored_v2 import open_log
 from etcdlift.etcd.v3 import Status
-from etcdlift.etcd.wal import LogGap, WalReader
+from etcdlift.etcd.wal import LogGap, key_requests
 from etcdlift.names import ancestors
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.mirror import Mirror
@@ -43,7 +43,8 @@ def stray_writes(cluster: Cluster, migration: Migration) -> list[str]:
     member = pick(cluster.members, leader=False)
     if serves_v2(member):
         return read_stray_writes(cluster, member, migration).paths
-    policies, paths = policies_after(cluster, migration), dict[bytes, bytes]()
+    policies = policies_after(cluster, migration)
+    paths: Iterable[bytes] = ()
     if migration.v2_removed:
         paths = stored_keys(member, policies)
     elif member.api.v3.status().cluster_id == migration.cluster_id:
@@ -58,7 +59,8 @@ def read_stray_writes(
     """Reads nothing if v2 is as it was at `last`, else the log since, and only failing that all of v2."""
     if last is None or last.cut_over_at != migration.cut_over_at:
         last = Reading(migration.cut_over_at, migration.cluster_id, migration.raft_index, migration.v2_index)
-    v2_index, status = member.api.v2.index(), member.api.v3.settled_status()
+    v2_index = member.api.v2.index()
+    status = member.api.v3.settled_status()
     now = Reading(migration.cut_over_at, status.cluster_id, status.raft_index, v2_index)
     same_history = last.cluster_id == status.cluster_id and last.raft_index <= status.raft_index
     if same_history and v2_index == last.v2_index:
@@ -92,32 +94,33 @@ def _moves(policies: Policies, path: str) -> bool:
 
 def _written_since(member: Member, last: Reading, status: Status, policies: Policies) -> set[str] | None:
     """Returns the paths to look at, or None if the log has a gap or they are too many."""
-    paths, log = set(last.paths), WalReader(member.host, member.launch.wal_dir, last.raft_index)
+    paths = set(last.paths)
+    log = open_log(member, last.raft_index)
     try:
-        for entry in log.entries_through(status.raft_index, status.term):
-            request = records.v2_request(entry)
-            written = request and records.written_v2_path(request)
-            if written and _moves(policies, to_text(written)):
-                paths.add(to_text(written))
+        for request in key_requests(log.entries_through(status.raft_index, status.term)):
+            if request.writes and _moves(policies, to_text(request.path)):
+                paths.add(to_text(request.path))
             if len(paths) > _MOST:
                 return None
     except LogGap:
         return None
-    return paths
+    return paths if len(paths) <= _MOST else None
 
 
 def _stray_writes_at(member: Member, path: str, migration: Migration, policies: Policies) -> Iterable[str]:
     """Yields the writes at or under `path` that v2 confirms, since the log also has failed requests."""
-    name, v3, exists = to_bytes(path), member.api.v3, False
+    name = to_bytes(path)
+    v3 = member.api.v3
+    exists = False
     for node in member.api.v2.walk(name):
-        exists, newer = True, node.modified > migration.v2_index
+        exists = True
+        newer = node.modified > migration.v2_index
         if newer and node.value not in (None, *FENCES) and _moves(policies, node.path):
             yield node.path
     if exists or migration.v2_removed:
         return
     copied_to = migration.seal.revision if migration.seal else math.inf
     in_v3 = chain(v3.get_each([name], 0), v3.scan(name + b"/", name + b"0", 0, keys_only=True))
-    if any(kv is not None and kv.create_revision <= copied_to for kv in in_v3) and not settled(
-        member, [path]
-    ):
+    was_copied = any(kv is not None and kv.create_revision <= copied_to for kv in in_v3)
+    if was_copied and not settled(member, [path]):
         yield path  # it was deleted from v2, and v3 still has its copy

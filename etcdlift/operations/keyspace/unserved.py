@@ -7,9 +7,9 @@ from typing import Any
 
 from etcdlift.base import to_text
 from etcdlift.cluster import Member
+from etcdlift.cluster.stored_v2 import open_log, snapshot_and_log
 from etcdlift.etcd import records
-from etcdlift.etcd.snap import newest_snap, stored_nodes
-from etcdlift.etcd.wal import WalReader
+from etcdlift.etcd.snap import stored_nodes
 from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.spec.migration import FENCES
 
@@ -29,11 +29,12 @@ def stored_keys(member: Member, policies: Policies, after: int | None = None) ->
         return {}  # it does not start on any
     store = _Sample(policies)
     if after is None:
-        snap = newest_snap(member.host, member.snap_dir)
-        for path, is_fence in _permanent_keys(snap.read(member.host) if snap else ()):
+        snapshot, log = snapshot_and_log(member)
+        for path, is_fence in _permanent_keys(snapshot):
             store.put(path, is_fence=is_fence)
-        after = snap.index if snap else 0
-    for entry in WalReader(member.host, member.launch.wal_dir, after).entries():
+    else:
+        log = open_log(member, after)
+    for entry in log.entries():
         if request := records.v2_request(entry):
             store.apply(request)
     return store.keys
@@ -52,7 +53,9 @@ class _Sample:
 
     def __init__(self, policies: Policies) -> None:
         self.keys: dict[bytes, bytes] = {}
-        self._policies, self._fences, self._directories = policies, set[bytes](), set[bytes]()
+        self._policies = policies
+        self._fences: set[bytes] = set()
+        self._directories: set[bytes] = set()
 
     def apply(self, request: Any) -> None:
         path = records.written_v2_path(request)

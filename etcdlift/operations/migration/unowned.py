@@ -1,22 +1,22 @@
-"""Names the v2 prefixes that no listed client owns, and wants a decision on each."""
+"""Lists the v2 prefixes that no listed client owns, and wants a decision on each."""
 
 import json
 import math
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 
 from etcdlift.base import counted, each, printable
 from etcdlift.cluster import Client, Findings
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.names import covers, spelled_out
+from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import Fate
-from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
-from etcdlift.operations.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
 from etcdlift.operations.migration.source import Source
-from etcdlift.scratch_db import open_scratch_db
+from etcdlift.operations.usage.activity import LOOK_BACK, Activity
+from etcdlift.operations.usage.prefixes import Prefixes, telling_names
+from etcdlift.operations.usage.rules import HEARTBEAT, RENEWAL_WAIT, is_under
 
 CHECK = "unowned"
 _MOST_NAMED = 200  # in --json
@@ -38,37 +38,39 @@ class Unowned:
     written: bool  # while we watched, and the cluster file has no policy for that
 
     def __str__(self) -> str:
-        facts = [f"{self.keys} {'key' if self.keys == 1 else 'keys'}", self.policy]
+        facts = [counted(self.keys, "key"), self.policy]
         likely = [f"likely {self.application}"] if self.application else []
         return f"{printable(self.prefix)} ({', '.join(likely + facts)})"
 
 
 def check_unowned(source: Source, findings: Findings) -> None:
     """The mirror must have been filled once. Its listing of v2 counts as part of the watch."""
-    cluster, mirror = source.cluster, source.mirror
+    cluster = source.cluster
+    mirror = source.mirror
     findings.checked.append(CHECK)
     own = each(lambda client: _owned_by(client, source), cluster.clients)
     owned = {prefix for prefixes in own for prefix in prefixes}
     decided = {entry.prefix for entry in cluster.spec.migration.prefixes}
     decided |= {prefix for application in cluster.applications for prefix in application.spec.prefixes}
-    unowned = (path for path in mirror.all_paths() if not _under(owned, path))
+    unowned = (path for path in mirror.all_paths() if not is_under(owned, path))
     prefixes = Prefixes(telling_names(unowned), owned | decided)
 
     counts = Counter[str]()
     undecided: set[str] = set()
-    for path, fate in mirror.key_fates():
-        if _under(owned, path) or (fate == "leave" and not _under(decided, path)):
+    for path, kind in mirror.key_fates():
+        if is_under(owned, path) or (kind == "leave" and not is_under(decided, path)):
             continue
         prefix = prefixes.of(path)
-        if not _under(decided, path) and len(undecided) < _MOST_NAMED:
+        if not is_under(decided, path) and len(undecided) < _MOST_NAMED:
             undecided.add(prefix)
         counts[prefix if prefix in counts or len(counts) < _MOST_NAMED else ""] += 1
     further = counts.pop("", 0)
 
     # Where a listed client's keys may lie anywhere, or none is listed, a write shows no stranger.
     owners_are_known = bool(own) and all(own)
-    watch = _Watch(source, prefixes, owned | decided)
-    written = watch.written(wait=bool(undecided)) if owners_are_known else set()
+    written = set()
+    if owners_are_known:
+        written = _written_prefixes(source, prefixes, owned | decided, wait=bool(undecided))
     found = [
         Unowned(
             spelled_out(prefix),
@@ -98,18 +100,16 @@ def check_unowned(source: Source, findings: Findings) -> None:
 
 
 def _rolled_up(found: list[Unowned], further: int) -> str:
-    """Names the first prefixes, and counts the keys of the others with `further` more."""
+    """Lists the first prefixes, and counts the keys of the others with `further` more."""
     keys = further + sum(one.keys for one in found[_MOST_SHOWN:])
     names = ", ".join(map(str, found[:_MOST_SHOWN]))
     return f"{names}, and others with {counted(keys, 'key')}" if keys else names
 
 
 def lines_to_paste(prefix: str) -> str:
-    text = (
-        prefix
-        if re.fullmatch(r"[\w/.-]+", prefix)
-        else json.dumps(prefix, ensure_ascii=not prefix.isprintable())
-    )
+    """Returns the advice on a prefix, with a line of the cluster file for each choice."""
+    is_plain = re.fullmatch(r"[\w/.-]+", prefix)
+    text = prefix if is_plain else json.dumps(prefix, ensure_ascii=not prefix.isprintable())
     lines = [f"`- {{prefix: {text}, policy: {policy}}}` if {when}" for policy, when in _CHOICES.items()]
     return f"list its client, or add one line under `migration.prefixes`: {'; '.join(lines)}"
 
@@ -118,48 +118,41 @@ def _owned_by(client: Client, source: Source) -> list[str]:
     """Returns nothing if the prefixes are only the profile's guess, and v2 has no key there."""
     prefixes = client.owned_prefixes()
     guessed = not (client.config_path or client.application.prefixes)
-    return (
-        []
-        if guessed and not any(_under(prefixes, path) for path, _ in source.mirror.key_fates())
-        else prefixes
-    )
+    if guessed and not any(is_under(prefixes, path) for path, _ in source.mirror.key_fates()):
+        return []
+    return prefixes
 
 
-def _under(prefixes: Iterable[str], path: str) -> bool:
-    return any(covers(prefix, path) for prefix in prefixes)
+def _written_prefixes(source: Source, prefixes: Prefixes, known: set[str], *, wait: bool) -> set[str]:
+    """Watches the log for writes outside the `known` prefixes.
 
+    With `wait`, it watches for the quiet period, and longer for a prefix that has been renewed lately.
+    """
 
-class _Watch:
-    """Watches the log for writes outside the `known` prefixes."""
-
-    def __init__(self, source: Source, prefixes: Prefixes, known: set[str]) -> None:
-        self._source, self._prefixes, self._known = source, prefixes, known
-
-    def written(self, *, wait: bool) -> set[str]:
-        """With `wait`, watches for the quiet period, and longer for a prefix that has been renewed lately."""
-        source = self._source
-        suspects = self._suspects() if wait else set()
-        least = min(RENEWAL_WAIT, source.cluster.spec.migration.quiet_period) if wait else 0
-        while True:
-            watched = time.monotonic() - source.opened
-            source.record.mark()
-            written = self._strangers(source.record.since(source.mirror.mark) or ())
-            if watched >= (RENEWAL_WAIT if suspects - written else least):
-                return written
-            source.cluster.safe_points.sleep(0.25)
-
-    def _suspects(self) -> set[str]:
-        """Returns the prefixes with a key that was renewed in the last minute, or must be in the next."""
-        mirror, member = self._source.mirror, self._source.record.member
-        now, status = ServerClock(member.host).now(), member.api.v3.settled_status()
-        log = RequestLog(open_scratch_db(SCHEMA), member, status.raft_index - LOOK_BACK)
-        log.read_through(status)
-        nodes = (node for fate in _TAKEN for node in mirror.stored(fate, math.inf))
-        ending = (node.path for node in nodes if node.expires and node.expires < now + HEARTBEAT)
-        return self._strangers(ending) | self._strangers(log.renewed(log.index_at(now - HEARTBEAT)))
-
-    def _strangers(self, paths: Iterable[str]) -> set[str]:
-        policy = self._source.policies.policy
-        unknown = (p for p in paths if not _under(self._known, p) and policy(p).policy != "leave")
+    def unknown_prefixes(paths: Iterable[str]) -> set[str]:
+        policy = source.policies.policy
+        unknown = (path for path in paths if not is_under(known, path) and policy(path).policy != "leave")
         # A write to a directory above a known prefix, as when a client makes its namespace, is nobody's.
-        return {prefix for prefix in map(self._prefixes.of, unknown) if not self._prefixes.is_divided(prefix)}
+        return {prefix for prefix in map(prefixes.of, unknown) if not prefixes.is_divided(prefix)}
+
+    suspects = unknown_prefixes(_maybe_kept_alive(source)) if wait else set()
+    least = min(RENEWAL_WAIT, source.cluster.spec.migration.quiet_period) if wait else 0
+    while True:
+        watched = time.monotonic() - source.opened
+        source.record.mark()
+        written = unknown_prefixes(source.record.since(source.mirror.mark) or ())
+        if watched >= (RENEWAL_WAIT if suspects - written else least):
+            return written
+        source.cluster.safe_points.sleep(0.25)
+
+
+def _maybe_kept_alive(source: Source) -> Iterator[str]:
+    """Yields the paths that were renewed in the last minute, or must be in the next."""
+    member = source.record.member
+    now = ServerClock(member.host).now()
+    status = member.api.v3.settled_status()
+    activity = Activity(member, status.raft_index - LOOK_BACK)
+    activity.read_through(status)
+    nodes = (node for kind in _TAKEN for node in source.mirror.stored(kind, math.inf))
+    yield from (node.path for node in nodes if node.expires and node.expires < now + HEARTBEAT)
+    yield from activity.renewed(activity.index_at(now - HEARTBEAT))

@@ -19,8 +19,7 @@ from etcdlift.operations.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_removal, remove_v2_auth
 from etcdlift.operations.migration.source import Source
-from etcdlift.operations.repair.in_use import InUse
-from etcdlift.operations.repair.polling import Polling
+from etcdlift.operations.usage.in_use import InUse, Polling
 from etcdlift.operations.verification.audit import audit
 from etcdlift.path_set import PathSet
 from etcdlift.run.run import Change, Run

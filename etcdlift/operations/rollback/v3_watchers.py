@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Sequence
 
-from etcdlift.base import AtRisk, LiftError, Stopped, attempt_each, counted, require_proof, some
+from etcdlift.base import AtRisk, Stopped, counted, require_proof, some
 from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.v2_traffic import callers
+from etcdlift.operations.usage import rules
+from etcdlift.operations.usage.activity import ask_each
 
 CHECK = "v3-watchers"
 _OPEN_WATCHES = re.compile(r"^etcd_debugging_mvcc_watcher_total (\S+)$", re.MULTILINE)
@@ -36,30 +38,27 @@ def require_no_v3_watchers(cluster: Cluster, stopped: Sequence[Client]) -> None:
 
 def _unlisted_watchers(cluster: Cluster, known: Sequence[Client]) -> AtRisk | None:
     """etcd does not say who watches, so each address that is connected to a member with a watch may."""
-    waived = cluster.spec.waive
+    waived = rules.waived_addresses(CHECK, cluster.spec.waive)
     hosts = {client.name for client in known}
 
     def look(member: Member) -> tuple[int, list[str]]:
         sample = _OPEN_WATCHES.search(member.api.v2.get_text("/metrics"))
         watches = int(float(sample[1])) if sample else 0
         connected = callers(member, cluster.spec) if watches > 0 else []
-        unlisted = [caller.address for caller in connected if hosts.isdisjoint(caller.hosts)]
-        return watches, [address for address in unlisted if f"{CHECK}:{address}" not in waived]
+        return watches, [caller.address for caller in rules.strangers(connected, hosts, waived)]
 
-    total = 0
-    addresses: set[str] = set()
-    for found in attempt_each(look, cluster.members if CHECK not in waived else []):
-        if isinstance(found, Stopped):
-            raise found
-        if not isinstance(found, LiftError) and found[1]:  # a member that is down has no watchers
-            total += found[0]
-            addresses.update(found[1])
+    answers, errors = ask_each(look, [] if CHECK in cluster.spec.waive else cluster.members)
+    for error in errors:  # a member that is down has no watchers
+        if isinstance(error, Stopped):
+            raise error
+    total = sum(watches for watches, unlisted in answers.values() if unlisted)
+    addresses = {address for _, unlisted in answers.values() for address in unlisted}
     if not addresses:
         return None
     what = (
         f"v3 has {counted(total, 'open watch', 'open watches')}, and these addresses are connected without "
         f"being a listed client that keeps running: {some(addresses)}"
     )
-    waivers = ", ".join(f'"{CHECK}:{address}"' for address in sorted(addresses))
+    waivers = rules.waivers_for(CHECK, addresses)
     advice = f"stop or list that client; if it watches only keys that stay in v3, add {waivers} to `waive`"
     return AtRisk(what, advice)

@@ -4,20 +4,25 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from typing import Annotated
+
+from pydantic import Field
 
 from etcdlift.base import Transient, to_bytes, to_text
 from etcdlift.cluster import Cluster, Member
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.etcd.snap import newest_snap, stored_paths
+from etcdlift.cluster.stored_v2 import hidden_paths
+from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v2 import Node
-from etcdlift.names import covers
 from etcdlift.operations.keyspace.change_record import hidden_roots
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.operations.keyspace.policy import Policies
-from etcdlift.operations.keyspace.prefixes import Prefixes, telling_names
-from etcdlift.operations.keyspace.request_log import LOOK_BACK, SCHEMA, RequestLog
-from etcdlift.scratch_db import open_scratch_db, subtree
+from etcdlift.operations.usage.activity import LOOK_BACK, Activity
+from etcdlift.operations.usage.prefixes import Prefixes, telling_names
+from etcdlift.operations.usage.rules import is_under
+from etcdlift.scratch_db import subtree
 
+_Unshown = Annotated[int, Field(exclude=True)]  # not in --json
 _RECENT = 600  # seconds
 _TABLES = """
 CREATE TABLE nodes (path, state, size, expiring, newer, kept_alive DEFAULT 0);
@@ -53,22 +58,22 @@ class PrefixUse:
     expiring: int
     hidden: int
     left: int  # keys with the policy `leave`
-    unmoved: int  # keys that should have a copy in v3, and have none of ours
+    unmoved: int  # keys that should have a copy in v3, and have none
     newer: int  # keys written after the cut-over
     kept_alive: int  # expiring keys and directories that are being renewed
     logged_writes: int
     recent_writes: int
     watched_writes: int  # while we watched
     quorum_reads: int  # while we watched
-    recent_requests: int  # clients' writes and quorum reads that are recent, and later than any cut-over
-    last_write: int  # its raft index; 0 if the log has none
+    recent_requests: _Unshown  # clients' writes and quorum reads that are recent, and after any cut-over
+    last_write: _Unshown  # its raft index; 0 if the log has none
     last_write_age: tuple[float, float | None] | None = None  # at least and at most, in seconds
     application: str | None = None
     owners: list[str] | None = field(default_factory=list)  # None where that cannot be told
+    in_use: bool = False
 
-    @property
-    def in_use(self) -> bool:
-        return bool(self.recent_requests or self.kept_alive or self.newer)
+    def __post_init__(self) -> None:
+        self.in_use = bool(self.recent_requests or self.kept_alive or self.newer)
 
 
 class Census:
@@ -77,19 +82,23 @@ class Census:
     def __init__(self, cluster: Cluster, member: Member, policies: Policies) -> None:
         self.recent_seconds = 0.0  # how far back `recent_writes` goes
         self.entries = 0  # how many of the log's were read
-        self._cluster, self._member, self._policies = cluster, member, policies
+        self._cluster = cluster
+        self._member = member
+        self._policies = policies
         self._migration = cluster.journal.migration if cluster.journal.cut_over else None
-        self._db, self._clock = open_scratch_db(SCHEMA + _TABLES), ServerClock(member.host)
+        self._clock = ServerClock(member.host)
         status = member.api.v3.settled_status()
-        self._began, self._cut_over = (status.raft_index, self._clock.now()), 0
-        self._snap = newest_snap(member.host, member.snap_dir, status.raft_index)
-        self._snap_index = self._snap.index if self._snap else 0
-        self._log = RequestLog(self._db, member, min(self._snap_index, status.raft_index - LOOK_BACK))
+        self._began = (status.raft_index, self._clock.now())
+        self._cut_over = 0
+        snap = newest_snap(member.host, member.snap_dir, status.raft_index)
+        self._snap_index = snap.index if snap else 0
+        self._log = Activity(member, min(self._snap_index, status.raft_index - LOOK_BACK))
+        self._db = self._log.db
+        self._db.executescript(_TABLES)
         self._log.stamp(*self._began)
         if self._migration and self._migration.cluster_id == status.cluster_id:
             self._cut_over = self._migration.raft_index
-        stored = stored_paths(self._snap.read(member.host), b"/_") if self._snap else ()
-        self._note_hidden(path[2:] for path in stored if path.startswith(b"/1/"))
+        self._note_hidden(hidden_paths(member, snap))
         self._log.read_through(status)
 
     def watch(self, until: float) -> None:
@@ -106,10 +115,10 @@ class Census:
 
     def count(self) -> None:
         """Lists v2, with the hidden nodes that snapshot and log name, and reads the log to its end."""
-        db, api = self._db, self._member.api
-        self._note_hidden(
-            path for (path,) in db.execute("SELECT path FROM requests WHERE instr(path, x'2f5f')")
-        )
+        db = self._db
+        api = self._member.api
+        logged = db.execute("SELECT path FROM requests WHERE instr(path, x'2f5f')")
+        self._note_hidden(to_text(path) for (path,) in logged)
         self._store(api.v2.walk(b"/"))
         hidden = db.execute("SELECT path FROM hidden")
         while paths := [to_text(path) for (path,) in hidden.fetchmany(2000)]:
@@ -142,30 +151,30 @@ class Census:
 
     def age_of(self, index: int) -> tuple[float, float | None]:
         """Returns how many seconds ago a log entry was made, at least and at most."""
-        now, (earliest, latest) = self._clock.now(), self._log.time_of(index)
+        now = self._clock.now()
+        earliest, latest = self._log.time_of(index)
         latest = latest or now  # the log can be read past the last stamp
         return round(max(0, now - latest), 1), earliest and round(max(0, now - earliest), 1)
 
-    def _note_hidden(self, paths: Iterable[bytes]) -> None:
-        roots = ([to_bytes(root)] for path in paths for root in hidden_roots(to_text(path)))
+    def _note_hidden(self, paths: Iterable[str]) -> None:
+        roots = ([to_bytes(root)] for path in paths for root in hidden_roots(path))
         self._db.executemany("INSERT OR IGNORE INTO hidden VALUES (?)", roots)
 
     def _store(self, nodes: Iterator[Node]) -> None:
-        while batch := list(islice(nodes, 500)):
+        for batch in in_batches(nodes, 500):
             self._db.executemany("INSERT INTO nodes VALUES (?,?,?,?,?,0)", map(self._columns, batch))
             self._cluster.tick()
 
     def _columns(self, node: Node) -> tuple[object, ...]:
-        path, migration = to_bytes(node.path), self._migration
+        path = to_bytes(node.path)
+        migration = self._migration
         if node.value is None:
             return path, "directory", 0, node.expires is not None, False
         state: str = self._policies.form(node.path, node.value).fate
         if state == "fence":
             return path, state, 0, False, False
         newer = node.modified > (migration.v2_index if migration else math.inf)
-        if state in ("move", "unfit") and (
-            not migration or newer or any(covers(left, node.path) for left in migration.left)
-        ):
+        if state in ("move", "unfit") and (not migration or newer or is_under(migration.left, node.path)):
             state = "unmoved"
         size = len(path) + len(to_bytes(node.value))
         return path, state, size, node.expires is not None, newer and state != "leave"

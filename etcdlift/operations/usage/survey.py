@@ -3,17 +3,22 @@
 import heapq
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, TypeVar
+
+from pydantic import Field
 
 from etcdlift.base import LiftError, Refused, attempt_each
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.member import emulates_v2
 from etcdlift.cluster.v2_traffic import Caller, Counters, callers, read_counters
-from etcdlift.names import covers
+from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import Policies, first_layout
+from etcdlift.operations.usage.activity import ask_each
 from etcdlift.operations.usage.census import Census, PrefixUse
+from etcdlift.operations.usage.rules import is_under
+from etcdlift.report.result import Result
 from etcdlift.spec.base import parse_duration
 
 R = TypeVar("R")
@@ -32,6 +37,11 @@ class MemberUse:
     watches_begun: int = 0
     watches: int | None = 0  # the most that were open; None where they cannot be told from v3's
 
+    @property
+    def is_asked(self) -> bool:
+        # Where v2 is a real store, the log has the writes, and can tell etcdlift's from others'.
+        return bool(self.reads or self.watches or self.watches_begun or (self.v2 == "view" and self.writes))
+
 
 @dataclass
 class Totals:
@@ -48,7 +58,8 @@ class Totals:
     def adding(self, prefixes: Iterable[PrefixUse]) -> Iterator[PrefixUse]:
         for use in prefixes:
             self.prefixes += 1
-            self.in_use += use.in_use
+            if use.in_use:
+                self.in_use += 1
             self.keys += use.keys
             self.bytes += use.bytes
             self.left += use.left
@@ -57,33 +68,31 @@ class Totals:
             yield use
 
 
-@dataclass
-class Usage:
-    seconds: float = 0  # how long we watched
-    members: list[MemberUse] = field(default_factory=list)
-    callers: list[Caller] = field(default_factory=list)
-    prefixes: list[PrefixUse] = field(default_factory=list)  # those in use first, then the largest
-    totals: Totals = field(default_factory=Totals)
+class Usage(Result):
+    """Who uses v2. It is `ok` if v2 can be switched off."""
+
+    can_switch_off: bool = False
+    in_use: bool = False
+    watched_seconds: float = 0
+    recent_seconds: float = 0  # how far back each prefix's `recent_writes` goes
     log_entries: int = 0
-    recent_seconds: float = 0
-    unseen: list[str] = field(default_factory=list)  # why a member could not be watched
-    unread_clients: list[str] = field(default_factory=list)  # why a client's prefixes are not known
+    prefixes: list[PrefixUse] = Field(default_factory=list)  # those in use first, then the largest
+    totals: Totals = Field(default_factory=Totals)
+    members: list[MemberUse] = Field(default_factory=list)
+    connections: list[Caller] = Field(default_factory=list)
+    unseen: list[str] = Field(default_factory=list)  # why a member could not be watched
+    unread_clients: list[str] = Field(default_factory=list, exclude=True)  # why their prefixes are not known
 
-    @property
-    def in_use(self) -> bool:
-        # Where v2 is a real store, the log has the writes, and can tell ours from others'.
-        asked = (
-            m.reads or m.watches or m.watches_begun or (m.v2 == "view" and m.writes) for m in self.members
-        )
-        return bool(self.totals.in_use) or any(asked)
-
-    @property
-    def can_switch_off(self) -> bool:
+    def judge(self) -> None:
+        """Sets the verdict from what was seen."""
+        self.in_use = bool(self.totals.in_use) or any(member.is_asked for member in self.members)
         unknown = self.unseen or any(member.watches is None for member in self.members)
-        return not (self.in_use or unknown or self.totals.left or self.totals.unmoved)
+        self.can_switch_off = not (self.in_use or unknown or self.totals.left or self.totals.unmoved)
+        self.ok = self.can_switch_off
 
 
 def watch_seconds(watch: str | None) -> float:
+    """Parses --watch. Raises Refused if it is no duration."""
     try:
         seconds = parse_duration(watch or 0)
     except ValueError as error:
@@ -100,16 +109,14 @@ def survey_usage(cluster: Cluster, seconds: float) -> Usage:
     usage = Usage()
 
     def on_each(look: Callable[[Member], R], members: Iterable[Member]) -> dict[Member, R]:
-        asked = list(members)
-        answers = dict(zip(asked, attempt_each(look, asked), strict=True))
-        errors = [answer for answer in answers.values() if isinstance(answer, LiftError)]
+        answers, errors = ask_each(look, members)
         if errors and len(usage.unseen) + len(errors) == len(cluster.members):
             raise errors[0]
         usage.unseen += [error.headline for error in errors]
-        return {member: answer for member, answer in answers.items() if not isinstance(answer, LiftError)}
+        return answers
 
     connected = on_each(lambda member: callers(member, cluster.spec), cluster.members)
-    usage.callers = [caller for own in connected.values() for caller in own]
+    usage.connections = [caller for own in connected.values() for caller in own]
     apis = on_each(_api, connected)
     usage.members = [MemberUse(member.name, api) for member, api in apis.items() if api == "off"]
     before = on_each(read_counters, (member for member, api in apis.items() if api != "off"))
@@ -118,26 +125,30 @@ def survey_usage(cluster: Cluster, seconds: float) -> Usage:
         _count_prefixes(cluster, pick(serving, leader=False), began + seconds, usage)
     if before:
         cluster.safe_points.sleep(began + seconds - time.monotonic())
-    usage.seconds = time.monotonic() - began
+    usage.watched_seconds = round(time.monotonic() - began, 1)
     usage.members += on_each(lambda member: _since(member, apis[member], before[member]), before).values()
+    usage.judge()
     return usage
 
 
 def _api(member: Member) -> Api:
-    return "view" if emulates_v2(member) and member.api.v2.enabled() else "on" if serves_v2(member) else "off"
+    if emulates_v2(member) and member.api.v2.enabled():
+        return "view"
+    return "on" if serves_v2(member) else "off"
 
 
 def _since(member: Member, api: Api, before: Counters) -> MemberUse:
     now = read_counters(member)
-    reads, writes = now.reads - before.reads, now.writes - before.writes
-    if abs(now.started - before.started) > 1 or min(reads, writes) < 0:
+    traffic = now.since(before)
+    if abs(now.started - before.started) > 1 or min(traffic.reads, traffic.writes) < 0:
         raise LiftError("its counters began again, as after a restart", host=member.name)
     watches = None if now.watches is None or before.watches is None else max(now.watches, before.watches)
-    return MemberUse(member.name, api, reads, writes, now.watches_begun - before.watches_begun, watches)
+    return MemberUse(member.name, api, traffic.reads, traffic.writes, traffic.watches_begun, watches)
 
 
 def _count_prefixes(cluster: Cluster, member: Member, until: float, usage: Usage) -> None:
-    spec, clients = cluster.spec.migration, cluster.clients
+    spec = cluster.spec.migration
+    clients = cluster.clients
     census = Census(cluster, member, Policies(first_layout(cluster.applications), spec))
     owned: dict[Client, list[str]] = {}
     for client, own in zip(clients, attempt_each(Client.owned_prefixes, clients), strict=True):
@@ -151,10 +162,12 @@ def _count_prefixes(cluster: Cluster, member: Member, until: float, usage: Usage
     )
     sums = usage.totals.adding(census.sums(prefixes))
     usage.prefixes = heapq.nlargest(MOST_PREFIXES, sums, key=lambda use: (use.in_use, use.bytes))
-    usage.log_entries, usage.recent_seconds = census.entries, census.recent_seconds
+    usage.log_entries = census.entries
+    usage.recent_seconds = round(census.recent_seconds, 1)
     for use in usage.prefixes:
         use.application = prefixes.application(use.prefix)
-        owners = [client.name for client, own in owned.items() if any(covers(p, use.prefix) for p in own)]
+        owners = [client.name for client, own in owned.items() if is_under(own, use.prefix)]
         use.owners = owners if owners or all(owned.values()) else None
         if use.last_write:
             use.last_write_age = census.age_of(use.last_write)
+        use.prefix = spelled_out(use.prefix)

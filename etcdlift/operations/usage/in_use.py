@@ -1,22 +1,24 @@
-"""Whether anything that a purge would delete is still in use."""
+"""Whether a client still writes, renews, watches or polls what a purge would delete."""
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from etcdlift.base import each, some
-from etcdlift.cluster import Findings, Member
+from etcdlift.base import counted, each, some
+from etcdlift.cluster import Findings
 from etcdlift.cluster.v2_traffic import open_watches
 from etcdlift.cluster.waves import uses_v3
-from etcdlift.names import covers
 from etcdlift.operations.keyspace.mirror import Stored
 from etcdlift.operations.keyspace.policy import Fate
-from etcdlift.operations.keyspace.request_log import HEARTBEAT, LOOK_BACK, RENEWAL_WAIT, SCHEMA, RequestLog
-from etcdlift.operations.migration.readers import judge_unseen
+from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.readers import Readers, any_prefix_stays, judge_unseen
 from etcdlift.operations.migration.source import Source
+from etcdlift.operations.usage import rules
+from etcdlift.operations.usage.activity import LOOK_BACK, Activity
+from etcdlift.operations.usage.rules import HEARTBEAT, RENEWAL_WAIT
 from etcdlift.path_set import EVERYTHING, PathSet
-from etcdlift.scratch_db import open_scratch_db
 
 _DELETED: tuple[Fate, ...] = ("move", "skip", "directory")
 _LEAVE = "give that client's whole prefix the policy `leave`"
@@ -25,9 +27,10 @@ _LEAVE = "give that client's whole prefix the policy `leave`"
 class InUse:
     def __init__(self, source: Source, paths: PathSet = EVERYTHING) -> None:
         """Judges `paths` by the cut-over of the source's wave."""
-        self._source, self._paths = source, paths
+        self._source = source
+        self._paths = paths
         self._first_check: int | None = None  # the v2 index then
-        self._log: tuple[Member, RequestLog] | None = None
+        self._activity: Activity | None = None
 
     def check(self, findings: Findings) -> None:
         """Adds a finding for what is in use, or is not shown to be idle. The mirror must be fresh."""
@@ -36,23 +39,20 @@ class InUse:
         if self._first_check is None:
             self._first_check = source.api.v2.index()
             self._await_next_renewal()
-        index, began = source.api.v2.index(), self._first_check
-        busy, written, expiring = set[str](), [], list[Stored]()
-        for node in chain(*(source.mirror.stored(fate, min(began, cut_over)) for fate in _DELETED)):
-            if node.path not in self._paths:
-                continue
-            if node.modified > began or (node.expires and node.modified > cut_over):
-                busy.add(node.path)
-            elif node.expires and (node.fate == "skip" or node.is_directory):
-                expiring.append(node)
-            elif node.fate == "skip" and node.modified > cut_over and not node.is_directory:
-                written.append(node.path)
+        index = source.api.v2.index()
+        began = self._first_check
+        by_use = defaultdict[str, list[Stored]](list)
+        for node in chain(*(source.mirror.stored(kind, min(began, cut_over)) for kind in _DELETED)):
+            if node.path in self._paths and (use := rules.use_of(node, cut_over, began)):
+                by_use[use].append(node)
+        expiring = by_use["expiring"]
+        busy = {node.path for node in by_use["busy"]}
         if index > cut_over:
             busy |= self._refreshed({node.path for node in expiring if node.is_directory})
         if busy:
             what = f"a client still writes or refreshes these v2 keys: {some(busy)}"
             findings.fail("in-use", what, advice=f"{_LEAVE}; or stop it, and let them expire or delete them")
-        if written:
+        if written := [node.path for node in by_use["written"]]:
             what = f"these skipped keys have no copy, and were written after the cut-over: {some(written)}"
             advice = f"{_LEAVE}, or see with `etcdlift v2-usage --watch 10m` that it has gone"
             findings.fail("idle", what, advice=advice, waivable=True)
@@ -79,7 +79,7 @@ class InUse:
         latest = cluster.journal.migration
         moved = [client for client in cluster.clients if not latest or uses_v3(client, latest)]
         owned = {prefix for client in moved for prefix in client.owned_prefixes()}
-        return (path for path in paths if not any(covers(own, path) for own in owned))
+        return (path for path in paths if not rules.is_under(owned, path))
 
     def _refreshed(self, directories: set[str]) -> set[str]:
         """Returns the directories refreshed since the cut-over, which leaves their v2 index as it was."""
@@ -105,21 +105,51 @@ class InUse:
         if not (count := sum(each(open_watches, self._source.cluster.members))):
             return
         what = f"{count} v2 {'watch is' if count == 1 else 'watches are'} open, and etcd does not say on what"
-        if any(entry.policy == "leave" for entry in self._source.cluster.spec.migration.prefixes):
+        if any_prefix_stays(self._source.cluster):
             judge_unseen(self._source.cluster, findings, "watched", what)
         else:
             advice = f"find the client with `etcdlift v2-usage`, and move it to v3 or {_LEAVE}"
             findings.fail("watched", what, advice=advice, waivable=True)
 
-    def _read_log(self) -> RequestLog:
-        """Returns the log from a little before the cut-over. A later call reads only what is new."""
-        source = self._source
-        member, log = self._log or (source.record.member, None)
-        status, self._log = member.api.v3.settled_status(), None  # a failed read begins afresh
-        if log is None:
-            same_log = status.cluster_id == source.migration.cluster_id
-            since = source.migration.raft_index if same_log else status.raft_index
-            log = RequestLog(open_scratch_db(SCHEMA), member, since - LOOK_BACK)
-        log.read_through(status)
-        self._log = member, log
-        return log
+    def _read_log(self) -> Activity:
+        """Returns the activity from a little before the cut-over. A later call reads only what is new."""
+        wave = self._source.migration
+        activity = self._activity
+        member = activity.member if activity else self._source.record.member
+        status = member.api.v3.settled_status()
+        self._activity = None  # a failed read begins afresh
+        if activity is None:
+            since = wave.raft_index if status.cluster_id == wave.cluster_id else status.raft_index
+            activity = Activity(member, since - LOOK_BACK)
+        activity.read_through(status)
+        self._activity = activity
+        return activity
+
+
+class Polling:
+    """Looks for a client that has gone on polling v2 since the cut-over.
+
+    etcd's counts include the reads of etcdlift's earlier runs, so they only decide how long to watch.
+    """
+
+    def __init__(self, source: Source) -> None:
+        """Begins to watch, so that the purge's other checks count as part of that time."""
+        self._source = source
+        self._readers = Readers(source.cluster, source.record, source.policies)
+        self._readers.begin(source.record.mark())
+        self._began = time.monotonic()
+
+    def check(self, findings: Findings) -> None:
+        """Watches for the rest of the time, and adds a finding if someone else has read v2."""
+        cluster = self._source.cluster
+        downtimes = [change for record in cluster.journal.runs for change in record.all_of(MigrationDowntime)]
+        reads = rules.reads_since(downtimes[-1].v2_reads if downtimes else {}, self._readers.totals)
+        cut_over_at = self._source.migration.cut_over_at or time.time()
+        until = self._began + rules.time_to_watch(reads, time.time() - cut_over_at)
+        findings.checked.append("polled")
+        if "polled" not in cluster.spec.waive:
+            cluster.safe_points.sleep(max(0, until - time.monotonic()))
+        self._source.record.mark()
+        self._readers.count()
+        what = f"a client still reads v2, which has had {counted(reads, 'read')} since the cut-over"
+        self._readers.judge(findings, "polled", what, watches=False)

@@ -61,7 +61,8 @@ class Prefixes:
 
     def of(self, path: str) -> str:
         """Returns the innermost known root at or above the path, or else the outermost part that has none."""
-        root, end = None, 0
+        root = None
+        end = 0
         while end >= 0:
             end = path.find("/", end + 1)
             part = path if end < 0 else path[:end]
