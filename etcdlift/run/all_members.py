@@ -32,12 +32,14 @@ class StartEtcd(Change):
 
 
 def stop(run: Run, key: str, after: int = 0) -> StopEtcd:
+    """Stops all members, as a journalled change."""
     with run.change(StopEtcd(key=key, after=after)) as change:
         stop_all(run.members)
     return change
 
 
 def start(run: Run, key: str) -> None:
+    """Starts all members, as a journalled change."""
     with run.change(StartEtcd(key=key)) as change:
         start_all(run)
         change.revision = change.revision or run.members[0].api.v3.revision()
@@ -45,8 +47,8 @@ def start(run: Run, key: str) -> None:
 
 def start_all(run: Run) -> None:
     """Raises MinorityMissing if a majority of the members became healthy, but not all."""
-    size, timeout = len(run.members), run.spec.health.nodeStartupTimeout
-    require_all(attempt_each(lambda member: start_member(member, size, timeout), run.members))
+    timeout = run.spec.health.nodeStartupTimeout
+    require_all(attempt_each(lambda member: start_member(member, len(run.members), timeout), run.members))
 
 
 class MinorityMissing(Transient):
@@ -66,11 +68,12 @@ def clear_stale_alarms(members: Sequence[Member], share: float = 1) -> bool:
 
     It stays while the members' revisions differ, as in the middle of a revision jump.
     """
-    v3, kinds = members[0].api.v3, rpc.AlarmRequest
+    v3 = members[0].api.v3
     stale = [alarm for alarm in v3.raised_alarms() if alarm.alarm == rpc.NOSPACE]
     if not stale or over_quota(members, share) or revisions_differ(members):
         return False
     for alarm in stale:
         with suppress(Rejected):  # then `require_writes` reports it
-            v3.call("Alarm", kinds(action=kinds.DEACTIVATE, memberID=alarm.memberID, alarm=alarm.alarm))
+            action = rpc.AlarmRequest.DEACTIVATE
+            v3.call("Alarm", rpc.AlarmRequest(action=action, memberID=alarm.memberID, alarm=alarm.alarm))
     return True

@@ -29,8 +29,8 @@ class ClientConfig(EditsFiles):
         each(lambda client: point_back(client, self), run.clients)
 
     def outage(self, run: Run) -> str:
-        waves = run.journal.migration and run.journal.migration.previous
-        who = "The clients that this run moved" if waves else "The listed clients"
+        has_waves = run.journal.migration and run.journal.migration.previous
+        who = "The clients that this run moved" if has_waves else "The listed clients"
         return f"{who} stop, and start again on their old configs." if run.clients else ""
 
 

@@ -27,7 +27,9 @@ def spread(layout: DataLayout, member: str, owner: str, *, keep: bool = False) -
     script = TOOLS
     for folder in reversed(layout.folders):
         source = quote(member if folder.part == "member" else f"{member}/{folder.part}")
-        path, staged, part = quote(folder.path), quote(folder.staged), quote(f"{folder.staged}.part")
+        path = quote(folder.path)
+        staged = quote(folder.staged)
+        part = quote(f"{folder.staged}.part")
         script += make_directory(folder.home, owner)
         script += f"rm -rf -- {staged} {part}; {'cp -a' if keep else 'mv'} -T -- {source} {part}\n"
         if keep and folder.part == "member" and len(layout.folders) > 1:
@@ -72,7 +74,8 @@ def set_aside(layout: DataLayout, suffix: str) -> str:
     """Leaves no data, and leaves an empty folder wherever a link or a setting may lead."""
     script = TOOLS
     for folder in layout.folders:
-        path, aside = quote(folder.path), quote(folder.spare(suffix))
+        path = quote(folder.path)
+        aside = quote(folder.spare(suffix))
         script += f"if there {path}; then\n"
         if folder.in_place or (folder.part == "member" and not layout.member_is_link):
             script += _move_out(folder, folder.spare(suffix))
@@ -96,7 +99,8 @@ def find_old_data(folders: Sequence[Folder], suffix: str, *, unswapped: str) -> 
     script = TOOLS
     script += 'has() { what=$1; shift; for f; do if test -f "$f"; then echo "$what"; return; fi; done; }\n'
     for folder in folders:
-        path, aside = quote(folder.path), quote(folder.spare(suffix))
+        path = quote(folder.path)
+        aside = quote(folder.spare(suffix))
         # A folder that was renamed is in one place, whole. Files that were moved one by one may be in two.
         left = f"there {aside}.undone || " if folder.in_place else ""
         script += f"""set -- {aside} {aside}.part; new={quote(folder.staged)}
@@ -121,7 +125,9 @@ def _exchange(moves: Sequence[tuple[Folder, str, str]]) -> str:
 
 def _move_out(folder: Folder, target: str) -> str:
     """Moves the folder to `target`, which exists afterwards even if there was nothing to move."""
-    path, aside, home = quote(folder.path), quote(target), quote(folder.home)
+    path = quote(folder.path)
+    aside = quote(target)
+    home = quote(folder.home)
     if not folder.in_place:
         return f"""if ! there {path}; then there {aside} || mkdir -m 700 -- {aside}
 elif there {aside}; then move {path} {aside}.stray
@@ -140,7 +146,9 @@ fi
 
 
 def _move_in(folder: Folder, source: str) -> str:
-    path, source, home = quote(folder.path), quote(source), quote(folder.home)
+    path = quote(folder.path)
+    source = quote(source)
+    home = quote(folder.home)
     if not folder.in_place:
         return f"if test -d {source}; then move {source} {path}; sync -- {home}; fi\n"
     return f"""if test -d {source}; then

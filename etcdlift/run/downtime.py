@@ -1,4 +1,4 @@
-"""Stops and starts the services of clients and nodes. For etcd itself, see `members`."""
+"""The one place that stops and starts the services of clients and nodes. For etcd itself, see `members`."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -137,20 +137,14 @@ class Downtime:
         each(lambda a: a.profile.after_start and a.profile.after_start(a), self.applications)
 
     def stop(self) -> None:
+        """Stops the clients, and notes the numbers that their watchers may hold."""
         each(lambda client: stop_services(client.services), self.clients)
         served.note_before_going_back(self._run)
 
-    def start(
-        self,
-        *,
-        api_changed: bool = False,
-        watch: bool = False,
-        first: Callable[[Client], None] = lambda _: None,
-    ) -> bool:
+    def start(self, *, api_changed: bool = False, first: Callable[[Client], None] = lambda _: None) -> bool:
         """Starts the services, and returns whether that was all of them.
 
         With `api_changed`, a client that etcdlift cannot move to the other API stays stopped.
-        With `watch`, it raises if a service ends soon after its start.
         `first` runs on each host by itself, so that one that is out of reach keeps no other waiting.
         """
         run = self._run
@@ -160,7 +154,7 @@ class Downtime:
         def start_one(client: Client) -> None:
             first(client)
             wanted = () if client in held else self.services.get(client.name, ())
-            start_services([service for service in client.services if service.name in wanted], watch=watch)
+            start_services(service for service in client.services if service.name in wanted)
 
         served.catch_up(run)
         run.expected_services |= self.services
@@ -189,6 +183,7 @@ class Downtime:
         return wait_for_clients(self._cluster, self._started, self._passed, given_for=given_for)
 
     def end(self, *, api_changed: bool = False) -> None:
+        """Starts the clients, and waits until they are ready."""
         self.start(api_changed=api_changed)
         self.wait_until_ready()
 

@@ -13,7 +13,9 @@ _STAGING = "etcdlift-new"  # within the data directory
 
 
 def folders(member: Member) -> tuple[Folder, ...]:
-    own, wal = Folder("member", f"{member.launch.data_dir}/member"), Folder("wal", member.launch.wal_dir)
+    """Returns the folders that such a swap renamed."""
+    own = Folder("member", f"{member.launch.data_dir}/member")
+    wal = Folder("wal", member.launch.wal_dir)
     return (own,) if wal.path == f"{own.path}/wal" else (own, wal)
 
 
@@ -29,13 +31,15 @@ def stranded_wal(member: Member, suffix: str) -> str:
 
 
 def stage_again(member: Member, suffix: str) -> bool:
-    """Takes a stopped member's half-done swap back to its start, and stages its new data as we do now.
+    """Takes a stopped member's half-done swap back to its start, and stages its new data in today's way.
 
     Returns False, and leaves the member alone, if its swap is complete.
     """
     own, *apart = folders(member)
     staged = f"{member.launch.data_dir}/{_STAGING}/data/member"
-    new, path, aside = quote(staged), quote(own.path), quote(own.spare(suffix))
+    new = quote(staged)
+    path = quote(own.path)
+    aside = quote(own.spare(suffix))
     pending = [new, *(f"{quote(wal.staged)} {stranded_wal(member, suffix)}" for wal in apart)]
     script = f"""{data_moves.TOOLS}pending=
 for d in {" ".join(pending)}; do ! test -d "$d" || pending=yes; done
@@ -47,7 +51,8 @@ fi
 ! there {aside} || move {aside} {path}
 """
     for wal in apart:
-        copy, old = quote(wal.staged), quote(wal.spare(suffix))
+        copy = quote(wal.staged)
+        old = quote(wal.spare(suffix))
         script += f"""! there {old} || move {old} {quote(wal.path)}
 if test -z "$(ls -A {new}/wal)"; then
   rm -rf -- {new}/wal {new}.wal; cp -a -- {copy} {new}.wal; sync; move {new}.wal {new}/wal

@@ -105,8 +105,11 @@ def stage(
     shared = ["--initial-cluster", ",".join(peers), "--initial-cluster-token", f"etcdlift-{new_id()}"]
 
     def restore(member: Member) -> None:
-        record, layout = records[member.name], member.layout
-        work, data, owner = f"{layout.folders[0].staged}.work", quote(layout.data), quote(record.owner)
+        record = records[member.name]
+        layout = member.layout
+        work = f"{layout.folders[0].staged}.work"
+        data = quote(layout.data)
+        owner = quote(record.owner)
         room = db.stat().st_size * (1 if sent else 2)
         own = ["--name", member.launch.name, "--initial-advertise-peer-urls", ",".join(record.peer_urls)]
         script = f"""set -e
@@ -142,6 +145,7 @@ def send_ahead(run: Run, db: Path) -> None:
 
 
 def discard_sent(run: Run) -> None:
+    """Removes what `send_ahead` has uploaded."""
     attempt_each(lambda m: m.host.change(f"rm -f {quote(_sent(m))}", "remove a snapshot"), run.members)
 
 

@@ -33,7 +33,7 @@ class SwapData(Change):
     lacked_data: list[str] | None = None  # members without a whole old data directory
     # By member. An earlier release recorded none.
     folders: dict[str, tuple[Folder, ...]] = Field(default_factory=dict)
-    keep_own_wal: bool | None = None  # set while `recovery.stranded_wal` repairs such a swap
+    keep_own_wal: bool | None = None  # set while `restore.stranded_wal` repairs such a swap
 
     @property
     def suffix(self) -> str:
@@ -199,11 +199,12 @@ def has_old_data(member: Member, swap: SwapData) -> bool:
 def set_member_aside(member: Member) -> None:
     """Renames a stopped member's data, so that it starts empty. See `settings_for_new_wal` before that."""
     member.forget_layout()
-    layout, launch = member.layout, member.launch
+    layout = member.layout
+    user = member.launch.user
     script = data_moves.set_aside(layout, new_id())
     data = quote(layout.data)
     script += f"if there {data} && ! test -d {data}; then move {data} {data}.etcdlift-{new_id()}; fi\n"
-    script += data_moves.make_directory(layout.data, "" if launch.user == "root" else f"{launch.user}:")
+    script += data_moves.make_directory(layout.data, "" if user == "root" else f"{user}:")
     with still_stopped(member):
         member.host.change(script, "set the data aside")
 
@@ -214,7 +215,8 @@ def settings_for_new_wal(member: Member) -> dict[str, str | None]:
     etcd begins one by deleting the WAL directory and renaming another to its name. That fails on a mount
     point, and replaces a symbolic link. So the new WAL goes in a folder within.
     """
-    layout, launch = member.layout, member.launch
+    layout = member.layout
+    launch = member.launch
     if len(layout.folders) == 1:
         return {"wal-dir": None} if layout.wal_is_link else {}
     container = launch.startup.container

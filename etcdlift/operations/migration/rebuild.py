@@ -37,7 +37,7 @@ class Rebuild(Move):
     strategy = "rebuild"
 
     def __init__(self, run: Run, source: Source) -> None:
-        # In a scratch etcd every key is ours, which the journal must never say of the live cluster.
+        # In a scratch etcd every key is etcdlift's, which the journal must never say of the live cluster.
         super().__init__(run, source, Migration(strategy="rebuild", revisions=[(1, 1 << 62)]))
         self.closing = run.cluster.closing.enter_context(ExitStack())  # the scratch etcd and its snapshots
         self._started: V3 | None = None
@@ -51,10 +51,11 @@ class Rebuild(Move):
         return self._started
 
     def seed(self) -> None:
-        """Seeds a scratch etcd by `etcdctl migrate`, which keeps v2's indexes. The copy mends the rest."""
+        """Seeds a scratch etcd by `etcdctl migrate`, which keeps v2's indexes. The copy corrects the rest."""
         if self._started:
             return
-        cluster, member = self.run.cluster, pick(self.run.members, leader=False)
+        cluster = self.run.cluster
+        member = pick(self.run.members, leader=False)
         launch = member.launch
         # The members' timing, since it sets the shortest lease.
         settings = {"heartbeat-interval": "100", "election-timeout": "1000"}
@@ -126,12 +127,15 @@ class Rebuild(Move):
         self._ledger.clear_markers(self._scratch)
         with workspace(run.cluster) as folder:
             save_v3(self._scratch.snapshot(), folder / "db", run.cluster.tick)
-            sent, self._sent = self._sent, None  # an attempt uses it up
+            sent = self._sent
+            self._sent = None  # an attempt uses it up
             stage_data.stage(run, run.members, KEY, folder / "db", records, sent=sent)
 
     def swap(self, logs: LoggedWrites) -> None:
         """Stops the members and gives them the staged data. `logs` must date from before the call."""
-        run, source, policies = self.run, self.source, self.source.policies
+        run = self.run
+        source = self.source
+        policies = source.policies
         self.quiet.wait_out()
         index = source.api.v2.index()
         if keys := count_lasting_keys(source.api.v3):
@@ -155,6 +159,7 @@ class Rebuild(Move):
 
 
 def start(run: Run) -> None:
+    """Starts the members on the rebuilt data, and counts their keys."""
     all_members.start(run, KEY)
     require_all_keys(run.cluster)
 

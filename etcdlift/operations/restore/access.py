@@ -20,7 +20,7 @@ from etcdlift.run.served import Served
 from etcdlift.spec.formats.spelling import is_true
 
 OPENS = "auth-off"  # a check that can be waived
-_OUR_LOGIN = (
+_LOGIN_ADVICE = (
     "put a user that had the root role when the backup was taken into ETCDLIFT_ETCD_USER, and its password "
     "of then into ETCDLIFT_ETCD_PASSWORD, or both into the block that etcd.credentials names"
 )
@@ -56,9 +56,9 @@ def _access_in(backup: Fetched, member: Member) -> Access:
             access = read_access_at(scratch.api, with_v2=with_v2)
     except Denied:
         access = Access(v3=Auth(enabled=True, users=None, roles=None))
-    if api := locked_api(access, _our_user(member)):
+    if api := locked_api(access, _login_user(member)):
         what = f"{api} auth is on in the backup, and etcdlift could not log in after the restore"
-        raise Refused(what, advice=_OUR_LOGIN)
+        raise Refused(what, advice=_LOGIN_ADVICE)
     return access
 
 
@@ -100,7 +100,7 @@ def _has_auth(access: Access) -> bool:
     return access.v3.enabled or bool(access.v2 and access.v2.enabled)
 
 
-def _our_user(member: Member) -> str | None:
+def _login_user(member: Member) -> str | None:
     """Returns the user as whom the member takes our requests: that of the password or of the certificate."""
     launch = member.launch
     if member.secrets.password:

@@ -20,6 +20,8 @@ from etcdlift.run.swap_data import SwapData
 
 @dataclass(frozen=True)
 class Stranded:
+    """A swap whose new WAL is not in place."""
+
     swap: SwapData
     paths: dict[Member, str]  # where each member's new WAL was left
     on_own_wal: list[Member]  # those that began another
@@ -47,43 +49,44 @@ printf '%s\\n' "$d"; for f in {quote(member.launch.wal_dir)}/*.wal; do ! test -f
     return Stranded(swaps[-1], paths, [member for member, lines in found.items() if lines[1:]])
 
 
-def repair(run: Run, stranded: Stranded) -> None:
+def repair(run: Run, found: Stranded) -> None:
     """Leaves the members running, or for a restore that is being resumed, ready to be staged again."""
-    swap, record = stranded.swap, run.journal.run_of(stranded.swap)
+    swap = found.swap
+    record = run.journal.run_of(swap)
     run.changed = True
-    if record is run.record and record.flow == "restore" and not record.find(StartAfterRestore):
+    if record is run.record and record.policy.restores_backup and not record.find(StartAfterRestore):
         swap.undo(run)
         for change in filter(None, (record.find(StartEtcd, key=swap.key), swap)):
             run.mark_undone(change)
         return
     # Clients may have written to a majority that ran on WALs of their own, and to no minority.
     if swap.keep_own_wal is None:
-        swap.keep_own_wal = len(stranded.on_own_wal) * 2 > len(run.members)
+        swap.keep_own_wal = len(found.on_own_wal) * 2 > len(run.members)
     run.save()
     if swap.keep_own_wal:
-        each(lambda member: _keep_own_wal(member, stranded.paths[member]), stranded.paths)
+        each(lambda member: _keep_own_wal(member, found.paths[member]), found.paths)
         run.cluster.observer.say(
             "An earlier release's swap left this cluster's v2 store empty. "
             f"The v2 keys of before are in member.etcdlift-{swap.suffix}."
         )
     else:
-        each(lambda member: _move_in(member, stranded.paths[member]), stranded.paths)
+        each(lambda member: _move_in(member, found.paths[member]), found.paths)
     with suppress(MinorityMissing):  # the flow that follows names those members
         all_members.start_all(run)
     swap.keep_own_wal = None
     run.save()
 
 
-def _keep_own_wal(member: Member, stranded: str) -> None:
+def _keep_own_wal(member: Member, wal: str) -> None:
     """Moves away the snapshot that came with the new WAL. No other is from term 1, before any election."""
     script = f"""{data_moves.TOOLS}for file in {quote(member.snap_dir)}/{1:016x}-*.snap; do
-  ! there "$file" || move "$file" {quote(stranded)}/"${{file##*/}}"
-done; move {quote(stranded)} {quote(stranded)}.unused"""
+  ! there "$file" || move "$file" {quote(wal)}/"${{file##*/}}"
+done; move {quote(wal)} {quote(wal)}.unused"""
     member.host.change(script, "set aside a snapshot that etcd's WAL does not know")
 
 
-def _move_in(member: Member, stranded: str) -> None:
+def _move_in(member: Member, wal: str) -> None:
     member.service.stop()
-    script = f"{data_moves.TOOLS}move {quote(stranded)} {quote(member.layout.wal)}; sync"
+    script = f"{data_moves.TOOLS}move {quote(wal)} {quote(member.layout.wal)}; sync"
     with still_stopped(member):
         member.host.change(script, "put the new WAL in place")
