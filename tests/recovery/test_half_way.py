@@ -2,7 +2,7 @@
 
 import pytest
 
-from etcdlift.operations.rollback import rollback
+from etcdlift.operations.rollback import undo
 from tests.harness.cluster_file import configure
 from tests.harness.interruptions import die
 from tests.harness.masters import assert_writes_kept, await_writes
@@ -123,8 +123,8 @@ def test_a_rollback_that_died_before_the_cut_overs_undo_can_still_keep_writes(
     lab.offer("3.3")
     lift("upgrade", configure(lab), "--yes", *(("--to", "3.3") if hop else ()))
     with monkeypatch.context() as patch:
-        undo = rollback.undo
-        patch.setattr(rollback, "undo", lambda *args: undo(*args) or die())
+        undo_change = undo.undo_change
+        patch.setattr(undo, "undo_change", lambda *args: undo_change(*args) or die())
         lift("rollback", lab.cluster_file, "--yes", expect=1)
     lab.etcdctl("put", "/lab/settings/late", "x")
     assert "--keep-writes" in lift("rollback", lab.cluster_file, "--yes", expect=2).err

@@ -14,7 +14,7 @@ from etcdlift.operations.keyspace.back.v2_form import Claims, why_unfit
 from etcdlift.operations.keyspace.back.v3_view import Held
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.policy import Policies
-from etcdlift.operations.rollback import keep_writes
+from etcdlift.operations.rollback.commands import RollbackOperation
 from etcdlift.operations.rollback.turn import without_wave
 from etcdlift.operations.verification.back import judge_expiry
 from etcdlift.operations.verification.expected import LeaseReading
@@ -202,7 +202,7 @@ def test_an_api_server_is_set_to_store_json(profile, text, wanted):
 def test_keep_writes_gives_way_to_discard_writes_only_if_it_had_no_run_to_keep_them_of():
     def choose_discard(**target):
         run = SimpleNamespace(record=RunRecord(flow="rollback", target=target), recorded=True)
-        keep_writes.choose(run, keep=False, discard=True, wave=None)
+        RollbackOperation("lab", discard_writes=True).record_flags(run)
         return run.record
 
     plain = choose_discard(keep_writes=True)

@@ -89,11 +89,10 @@ def check_wave(run: Run, wave: Migration, findings: Findings) -> Gaps:
     return Gaps(gaps.v2, index_ahead=after.v2 + gaps.v2 if gaps.v2 and held.v2 else 0)
 
 
-def raise_ahead(run: Run, gaps: Gaps) -> None:
-    """Raises the v2 index while the clients run, so that little is left for their downtime."""
-    if gaps.index_ahead:
-        v2 = pick(run.members, leader=True).api.v2
-        raise_by_writes.raise_index(v2, gaps.index_ahead, run.cluster.tick, run.spec.migration.rate_limit)
+def raise_index(run: Run, index: int) -> None:
+    """Raises the v2 index by writes while the clients run, so that little is left for their downtime."""
+    v2 = pick(run.members, leader=True).api.v2
+    raise_by_writes.raise_index(v2, index, run.cluster.tick, run.spec.migration.rate_limit)
 
 
 def _set_aside(run: Run, record: RunRecord, swap: SwapData) -> Numbers:

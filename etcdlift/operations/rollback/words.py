@@ -1,78 +1,217 @@
-"""The plans and the results of a restore and of a rollback."""
+"""What a rollback tells the operator: its plan, its advice after a refusal, and its result."""
 
-from etcdlift.base import counted, some
-from etcdlift.cluster.state.journal import in_words
-from etcdlift.cluster.write_counts import Count, to_json
-from etcdlift.operations.backup.catalogue import OWNER_WORDS
-from etcdlift.operations.drift.words import diff_of
-from etcdlift.operations.restore.restore import RestorePlan
-from etcdlift.operations.rollback.rollback import Rollback
-from etcdlift.operations.rollback.watchers import Gaps
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from etcdlift.base import Refused, Release, counted, printable, some
+from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.cluster.state.journal import Journal, RunRecord, in_words
+from etcdlift.cluster.write_counts import to_json
+from etcdlift.etcd.gates import ROLLING_DOWNGRADE
+from etcdlift.operations.backup.losses import saved_in
+from etcdlift.operations.repair.purge import PurgeV2
+from etcdlift.operations.result import ClientDowntime, RunResult
+from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.downgrade import DowngradeOutage
+from etcdlift.operations.rollback.plan import RollbackPlan
+from etcdlift.operations.rollback.remove_copy import Remains
+from etcdlift.operations.rollback.rollback import LEAVING_V3_ALONE, run_to_undo, wave_moved_by
+from etcdlift.operations.rollback.turn import ReturnDowntime
+from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Lines, Outcome, Part
+from etcdlift.report.result import Fields
+from etcdlift.run.member_restart import Restart, restart_outage
+from etcdlift.run.run import Run
 from etcdlift.run.served import NAMES
+from etcdlift.run.stop_writers import Undo, WouldDiscard, access_changed, discarded
+
+_BOTH = "run `etcdlift rollback` with --keep-writes to carry them back, or with --discard-writes to lose them"
+_DELETE = "delete the migrated clients' with `etcdctl del`"
+_TOO_FAR = (
+    "this rollback is too far on to be given up: run `etcdlift rollback` with --discard-writes, "
+    "which takes a backup with those writes first"
+)
 
 
-def restore_proposal(plan: RestorePlan) -> Outcome:
-    manifest = plan.backup.manifest
-    if plan.half_done:
-        return Outcome(f"Finish the restore of {manifest.id}. Its data is not put in a second time.")
-    effects = [
-        "the clients and all members stop at once",
-        "the present data is set aside, with every later write",
-        "the v2 index and the v3 revision move ahead, so that watchers list again",
-    ]
-    for api, verb in (("v2", "go back to v2"), ("v3", "go to v3")):
-        if names := sorted({client.name for client, own in plan.client_apis.items() if own == api}):
-            effects.append(f"the clients on {some(names)} {verb}, where the backup has their keys")
-    if plan.owner != "this":
-        effects.append(f"the backup is {OWNER_WORDS[plan.owner]}: it was {manifest.origin}")
-        effects.append("these hosts get its data, but stay a cluster of their own, with their own backups")
-    summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
-    parts: list[Part] = [Lines("What happens", effects, "lead")]
-    if plan.access_changes:
-        parts.append(Lines("Who has access", plan.access_changes, "lead"))
-    parts += map(diff_of, plan.client_edits)
-    return Outcome(summary, parts=parts, stakes="The clients and etcd will stop, and later writes be lost.")
+def proposal(run: Run, plan: RollbackPlan) -> Outcome:
+    """Returns the plan as the operator is asked to approve it."""
+    summary = f"Roll back the {plan.record.flow} run {plan.record.id}"
+    edited = "was edited since. That edit is kept, and only ours is undone."
+    edits = [f"{host}: {path} {edited}" for host, path in plan.kept_edits]
+    stakes = ""
+    if plan.keeps_writes:
+        summary += ", and keep the clients' writes."
+        effects = [*_effects_of_keeping(run, plan), *edits] or ["The wave's keys are deleted from v3."]
+        details = findings_outcome(plan.findings).parts
+        if plan.by_snapshot or plan.wave:
+            stakes = "The clients and etcd will stop." if plan.by_snapshot else "The clients will stop."
+    else:
+        if plan.discards:
+            stakes = f"Clients' writes will be lost: {counted(plan.discards, 'revision')}."
+        summary = f"{summary}. {stakes}".rstrip()
+        access = [f"Access changes: {change}." for change in access_changed(run.record)]
+        effects = [*plan.outages, *access, *edits]
+        effects.append("Once the first change is being undone, a cancel or Ctrl-C lets the rollback finish.")
+        details = _raising(plan)
+    parts = [Lines("What happens", effects, "lead"), *details]
+    if plan.changes:
+        parts.append(Lines("To undo", list(dict.fromkeys(map(in_words, plan.changes)))))
+    return Outcome(summary, parts=parts, stakes=stakes)
 
 
-def restored(backup: str) -> Outcome:
-    return Outcome(f"Restored {backup}.", data={"restored": backup, "revision_bumped": True})
+def _effects_of_keeping(run: Run, plan: RollbackPlan) -> list[str]:
+    effects = []
+    if old := plan.old_release:
+        hops = (change.key for change in plan.changes if isinstance(change, UpgradeEtcd))
+        rolling = any(Release.parse(minor).series >= ROLLING_DOWNGRADE for minor in hops)
+        if rolling:
+            effects.append("etcd's rolling downgrade takes back each hop to 3.6 or later, with no outage.")
+            effects.append("That has been run only on builds from source, and not on upstream's binaries.")
+        if plan.by_snapshot:
+            effects += [
+                f"A snapshot of both stores is proven on etcd {old}, and sent to the hosts, while etcd runs.",
+                "OUTAGE: the listed clients and all members then stop at once. The last writes are added to "
+                f"that snapshot, and the members start on it as etcd {old}.",
+                "The revision and its history stay. The cluster's id changes, and each lease starts again.",
+            ]
+        elif not rolling:
+            effects.append("The upgraded members are restarted on their old release, one at a time.")
+    if plan.wave:
+        due = plan.due
+        amount = f": {counted(len(due.puts), 'key')} to put, and {len(due.deletes)} to delete" if due else ""
+        effects += [
+            f"While the clients run, v2 is made equal to v3{amount}.",
+            f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
+            "Their keys are then deleted from v3.",
+        ]
+    if plan.carry and plan.carry.raises_index:
+        effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
+    if any(isinstance(change, Restart) for change in plan.changes):
+        effects += restart_outage(len(run.members))
+    return effects
 
 
-def _raising(gaps: Gaps) -> list[Part]:
-    """Returns what a rollback's plan says of the numbers that watchers hold."""
-    when = "while the clients run" if gaps.index_ahead else "before the clients start again"
+def _raising(plan: RollbackPlan) -> list[Part]:
+    """Returns what the plan says of the numbers that watchers hold."""
+    when = "while the clients run" if plan.gaps.index_ahead else "before the clients start again"
     lines = [
         f"About {gap:,} writes raise {NAMES[store]} {when}, so that watchers miss no change."
-        for store, gap in (("v2", gaps.v2), ("v3", gaps.v3))
+        for store, gap in (("v2", plan.gaps.v2), ("v3", plan.gaps.v3))
         if gap
     ]
     return [Lines("Watchers", lines, "lead")] if lines else []
 
 
-def rollback_proposal(plan: Rollback, gaps: Gaps | None = None) -> Outcome:
-    lost = f" Clients' writes will be lost: {counted(plan.discards, 'revision')}." if plan.discards else ""
-    effects = list(plan.outages)
-    for host, path in plan.kept_edits:
-        effects.append(f"{host}: {path} was edited since. That edit is kept, and only ours is undone.")
-    effects.append("Once the first change is being undone, a cancel or Ctrl-C lets the rollback finish.")
-    undone = list(dict.fromkeys(map(in_words, plan.changes)))
-    parts: list[Part] = [Lines("What happens", effects, "lead"), *_raising(gaps or Gaps())]
-    parts.append(Lines("To undo", undone))
-    summary = f"Roll back the {plan.record.flow} run {plan.record.id}.{lost}"
-    return Outcome(summary, parts=parts, stakes=lost.strip())
+@contextmanager
+def offering_to_keep_writes(run: Run) -> Iterator[None]:
+    """Adds --keep-writes to the advice of a refusal, wherever that would work."""
+    try:
+        yield
+    except Refused as refusal:
+        record = run_to_undo(run.journal, LEAVING_V3_ALONE)
+        if run.record.state == "open" and run.record.all_of(Undo):
+            if isinstance(refusal, WouldDiscard):
+                refusal.advice = _TOO_FAR
+        elif not record or not record.policy.migrates:
+            if run.record.keeps_writes and isinstance(refusal, WouldDiscard):
+                refusal.advice = f"--keep-writes can undo only an upgrade; {refusal.advice}"
+        elif upgrades_in(record) or wave_moved_by(run.journal, record):
+            if isinstance(refusal, WouldDiscard):
+                refusal.advice = _BOTH
+            elif record is not run_to_undo(run.journal) or record.find(PurgeV2):
+                refusal.advice += f", or undo the upgrade {record.id} with `etcdlift rollback --keep-writes`"
+        elif isinstance(refusal, WouldDiscard):
+            finish = "finish the cut-over with `etcdlift upgrade`, and then roll back with --keep-writes"
+            refusal.advice = f"to keep them, {finish}; {refusal.advice}"
+        raise
 
 
-def left_in_v3(keys: list[str], count: int) -> Outcome:
-    lines = [
-        f"these keys were created after the cut-over, perhaps by another client: {some(keys, count)}",
-        "delete the migrated clients' with `etcdctl del`, since the next upgrade refuses to move over them",
-    ]
-    return Outcome(data={"kept_in_v3": keys}, parts=[Lines("Left in v3", lines)] if keys else [])
+class CopiedBack(Fields):
+    put: int
+    deleted: int
 
 
-def rolled_back(run: str | None, lost: Count = 0) -> Outcome:
-    summary = f"Run {run} is rolled back." if run else "There is no run to roll back."
-    if lost:
-        summary += f" It discarded {counted(lost, 'revision')}."
-    return Outcome(summary, data={"rolled_back": run, "discarded_writes": to_json(lost)})
+class Downgraded(Fields):
+    revision: int
+    keys: int
+    outage_seconds: float | None
+
+
+class RollbackResult(RunResult):
+    rolled_back: str | None = None  # the run's id
+    discarded_writes: int | None = None  # null if they could not be counted
+    discarded_writes_backups: list[str] | None = None
+    access_changes: list[str] | None = None
+    carried_back: CopiedBack | None = None
+    downgrade: Downgraded | None = None
+    written_to_v3: list[str] | None = None  # after the clients had returned to v2
+
+    def add_copy_back(self, carry: Carry, downtime: ReturnDowntime) -> None:
+        self.carried_back = CopiedBack(put=carry.put, deleted=carry.deleted)
+        writes = f"{counted(carry.put, 'put')} and {counted(carry.deleted, 'delete')}"
+        lines = [f"{writes} were carried to v2, and verified"]
+        if (began := downtime.stopped_at) and (ended := downtime.restarted_at):
+            seconds = round(ended - began, 2)
+            self.downtime = ClientDowntime(began=began, ended=ended, seconds=seconds)
+            lines.append(f"the clients were down for {seconds:.1f} s")
+        self.parts.append(Lines("Back on v2", lines))
+
+    def add_downgrade(self, outage: DowngradeOutage) -> None:
+        seconds = outage.etcd_seconds
+        self.downgrade = Downgraded(revision=outage.revision, keys=outage.keys, outage_seconds=seconds)
+        data = f"{counted(outage.keys, 'v3 key')} at revision {outage.revision}"
+        self.parts.append(Lines("Back on the older etcd", [f"{data}; etcd was down for {seconds} s"]))
+
+    def add_unowned_keys(self, keys: list[str], count: int) -> None:
+        """Takes in the first of the `count` keys that undoing the copy has left in v3."""
+        self.kept_in_v3 = keys
+        lines = [
+            f"these keys were created after the cut-over, perhaps by another client: {some(keys, count)}",
+            f"{_DELETE}, since the next upgrade refuses to move over them",
+        ]
+        if keys:
+            self.parts.append(Lines("Left in v3", lines))
+
+    def add_remains(self, remains: Remains) -> None:
+        """Takes in the keys that stay in v3 after the copy back. One that v2 lacks fails the rollback."""
+        self.kept_in_v3 = list(map(printable, remains.kept[:100]))
+        if kept := remains.kept:
+            lines = [
+                f"v2 has these keys, and v3 keeps them, since they may be another client's: {some(kept)}",
+                f"{_DELETE}, or the next upgrade will find them in its way",
+            ]
+            self.parts.append(Lines("Left in v3", lines))
+        if late := remains.late:
+            self.ok = False
+            self.failure_status = 1
+            self.written_to_v3 = list(map(printable, late[:100]))
+            lines = [
+                f"a client has written to v3 since the others left, and v2 lacks that: {some(late)}",
+                "move that client to v2, copy what it wrote if that is wanted, and delete it from v3",
+            ]
+            self.parts.append(Lines("Next", lines, "lead"))
+
+    def conclude(self, plan: RollbackPlan, own: RunRecord) -> None:
+        """Says that the run is rolled back, and what became of the writes. `own` is the rollback's record."""
+        self.rolled_back = plan.record.id
+        self.summary = f"Run {plan.record.id} is rolled back."
+        if plan.keeps_writes:
+            self.add_findings(plan.findings)
+            self.discarded_writes = 0
+            kept = "The clients' writes are kept." if self.ok else "But v3 has writes that v2 lacks."
+            self.summary += f" {kept}"
+            return
+        self.discarded_writes = to_json(discarded(own))
+        self.discarded_writes_backups = saved_in(own)
+        self.access_changes = access_changed(own)
+        if discarded(own):
+            self.summary += f" It discarded {counted(discarded(own), 'revision')}."
+        if self.discarded_writes_backups:
+            self.parts.append(Lines("The discarded writes are in", self.discarded_writes_backups))
+        if self.access_changes:
+            self.parts.append(Lines("Access has changed", self.access_changes, "lead"))
+
+    def add_waves_on_v3(self, journal: Journal) -> None:
+        how = "is on v3, and `etcdlift rollback --keep-writes --wave {}` takes it back to v2"
+        if lines := [f"wave {wave.number} {how.format(wave.number)}" for wave in journal.moved_waves]:
+            self.parts.append(Lines("Still moved", lines))
