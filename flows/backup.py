@@ -1,18 +1,21 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.backup.commands import BackupOperation
-from etcdlift.operations.backup.words import stored_in_trouble, trouble
-from etcdlift.report.outcome import Outcome
+from etcdlift.operations.backup.words import BackupResult, trouble
 from etcdlift.tasks.backup import back_up_alone, prune_backups
 from etcdlift.tasks.job import Job
 
 
 @cluster_flow(BackupOperation)
-def backup(job: Job, operation: BackupOperation) -> None:
+def backup(job: Job[BackupResult], operation: BackupOperation) -> None:
     manifest = back_up_alone(job)
     cause, remedy = trouble(manifest, job.cluster.agreement)
     if cause:
-        job.outcome.absorb(Outcome(ok=False, data={"deleted": [], "next": remedy}))
-        job.outcome.summary = stored_in_trouble(manifest, cause, remedy)
+        how = "but marked, so it is not `latest`" if manifest.marks else "with the majority's data"
+        stored = f"Backup {manifest.id} is stored {how}."
+        job.result.ok = False
+        job.result.deleted = []
+        job.result.next = remedy
+        job.result.summary = f"{stored} Nothing was pruned: {cause}. Next: {remedy}."
     else:
-        prune_backups(job, manifest.id)
-        job.outcome.summary = f"Backup {manifest.id} is stored and proven."
+        job.result.deleted = prune_backups(job, manifest.id)
+        job.result.summary = f"Backup {manifest.id} is stored and proven."

@@ -1,11 +1,10 @@
 from etcdlift.cluster import Member
 from etcdlift.operations.backup import retention, take
-from etcdlift.operations.backup import words as backups
 from etcdlift.operations.backup.checks import require_usable_store
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.source import require_quorum
 from etcdlift.operations.backup.store import BackupStore
-from etcdlift.operations.backup.take import take_backup
+from etcdlift.operations.backup.words import add_backup
 from etcdlift.operations.rollback.rollback import needed_backups
 from etcdlift.tasks.job import Job, step
 
@@ -32,19 +31,18 @@ def back_up_alone(job: Job, reason: str = "backup") -> Manifest:
     require_usable_store(job.run)
     require_quorum(job.cluster.members)
     take.record_identity(job.run)
-    return _show(job, take_backup(job.run, reason))
+    return _show(job, take.take_backup(job.run, reason))
 
 
 @step("Apply retention")
-def prune_backups(job: Job, newest: str) -> None:
-    """Deletes this cluster's old backups by count and age, but none that a way back needs."""
+def prune_backups(job: Job, newest: str) -> list[str]:
+    """Deletes this cluster's old backups by count and age, but none that a rollback needs."""
     deleted = retention.prune(job.cluster, newest, needed_backups(job.cluster.journal))
-    job.outcome.data["deleted"] = deleted
     job.note(f"deleted {', '.join(deleted)}" if deleted else "nothing to delete")
+    return deleted
 
 
 def _show(job: Job, manifest: Manifest) -> Manifest:
     job.note(f"{manifest.id}, {manifest.size / 1e6:.1f} MB, {'marked' if manifest.marks else 'proven'}")
-    earlier = job.outcome.data.get("backups", [])
-    job.outcome.absorb(backups.taken(BackupStore.of(job.cluster).url, manifest, earlier))
+    add_backup(job.result, BackupStore.of(job.cluster).url, manifest)
     return manifest

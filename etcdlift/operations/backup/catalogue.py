@@ -66,7 +66,8 @@ def in_history(manifest: Manifest, journal: Journal) -> bool:
 
 def _by_members(manifest: Manifest, site: Site, stored: Collection[Manifest]) -> Owner:
     """Returns the owner of a backup that records no identity, judged by its members' peer URLs."""
-    journal, shared = site.journal, _shared_peer_urls(manifest, site)
+    journal = site.journal
+    shared = _shared_peer_urls(manifest, site)
     if not shared:
         urls = {url for urls in site.peer_urls.values() for url in urls}
         elsewhere = all(urls.isdisjoint(record.peer_urls) for record in manifest.members.values())
@@ -116,7 +117,7 @@ class Catalogue:
         """Returns the id of this cluster's newest good backup. Raises Refused if that is not certain."""
         newest = next(reversed(self.good), "")
         since = self.readable[newest].created if newest else 0
-        maybe_ours = [b for b, m in self.readable.items() if m.created > since and self.owner(m) == "unknown"]
+        unclear = [b for b, m in self.readable.items() if m.created > since and self.owner(m) == "unknown"]
         # Ids tell the time to the second.
         if damaged := [backup for backup in self.damaged if backup[:16] >= newest[:16]]:
             what = f"the backup {damaged[-1]} is damaged, and may be this cluster's newest"
@@ -126,8 +127,8 @@ class Catalogue:
             what = f"each of this cluster's backups in {self.url} is marked"
         elif not newest:
             what = f"no backup in {self.url} can be shown to be this cluster's"
-        elif maybe_ours:
-            what = f"the backup {maybe_ours[-1]} is newer than {newest}, and may be this cluster's too"
+        elif unclear:
+            what = f"the backup {unclear[-1]} is newer than {newest}, and may be this cluster's too"
         else:
             return newest
         offered = [

@@ -8,14 +8,13 @@ from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.backup.catalogue import read_catalogue, read_without_hosts
 from etcdlift.operations.backup.retention import ways_back
-from etcdlift.operations.backup.words import listing
+from etcdlift.operations.backup.words import BackupResult, listing
 from etcdlift.operations.operation import Operation, Option
-from etcdlift.operations.result import RunResult
 from etcdlift.operations.rollback.rollback import needed_backups
 
 
 @dataclass(frozen=True)
-class BackupOperation(Operation[RunResult]):
+class BackupOperation(Operation[BackupResult]):
     """Backs up both stores and the configs, proves the backup by starting it, then applies retention."""
 
     NAME = "backup"
@@ -35,13 +34,11 @@ class BackupOperation(Operation[RunResult]):
     def only_looks(self) -> bool:
         return self.only_lists
 
-    def look(self, cluster: Cluster) -> RunResult:
+    def look(self, cluster: Cluster) -> BackupResult:
         try:
             journal = cluster.journal
         except LiftError as error:  # the list is needed most when the hosts are gone
             cluster.observer.say(f"Owners are judged by the hosts' addresses alone: {error.headline}")
-            return RunResult.of(listing(read_without_hosts(cluster), {}))
+            return listing(read_without_hosts(cluster), {})
         catalogue = read_catalogue(cluster)
-        return RunResult.of(
-            listing(catalogue, needed_backups(journal) | ways_back(catalogue.own, journal.migration))
-        )
+        return listing(catalogue, needed_backups(journal) | ways_back(catalogue.own, journal.migration))
