@@ -1,8 +1,7 @@
 from etcdlift.cluster import Member
 from etcdlift.operations.backup import retention, take
-from etcdlift.operations.backup.checks import require_usable_store
+from etcdlift.operations.backup.checks import require_quorum, require_usable_store
 from etcdlift.operations.backup.manifest import Manifest
-from etcdlift.operations.backup.source import require_quorum
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.words import add_backup
 from etcdlift.operations.rollback.rollback import needed_backups

@@ -28,7 +28,7 @@ Lease = _MESSAGES["etcdlift.Lease"]
 User = _MESSAGES["etcdlift.User"]
 DowngradeRequest = _MESSAGES["etcdlift.DowngradeRequest"]
 
-METADATA, ENTRY, STATE, CRC, SNAPSHOT = 1, 2, 3, 4, 5  # Record.type
+METADATA, ENTRY, STATE, CRC, SNAPSHOT = range(1, 6)  # Record.type
 NORMAL = 0  # Entry.type
 _METHODS = (b"PUT", b"POST", b"DELETE", b"SYNC", b"QGET", b"GET", b"HEAD")
 _WRITES = _METHODS[:3]
@@ -40,6 +40,7 @@ OPENING = {_V2_SWITCH, _V3_SWITCH, "the v2 role guest"}
 
 
 def v2_request(entry: Any) -> Any | None:
+    """Returns the v2 request in a raft entry, if it has one."""
     if entry.type != NORMAL:
         return None
     request = V2Request.FromString(entry.data)
@@ -73,7 +74,7 @@ def writes_v3_keys(entry: Any) -> bool:
 
 
 def changed_access(entry: Any) -> str | None:
-    """Names the user, role or auth switch that an entry changes, if it changes one."""
+    """Returns the user, role or auth switch that an entry changes, if it changes one."""
     if entry.type != NORMAL:
         return None
     if request := v2_request(entry):
@@ -101,4 +102,5 @@ def _changed_v2_access(request: Any) -> str | None:
 
 
 def wrapped(request: Any) -> bytes:
+    """Returns a v2 request as the data of a raft entry."""
     return bytes(InternalRequest(id=request.id, v2=request.SerializeToString()).SerializeToString())

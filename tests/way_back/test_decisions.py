@@ -10,9 +10,10 @@ from etcdlift.cluster.client import ConfigFile, Layout
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
 from etcdlift.operations.keyspace.back.difference import LeaseEnd, decide
-from etcdlift.operations.keyspace.back.v2_form import Claims, why_unfit
+from etcdlift.operations.keyspace.back.v2_form import v2_form, why_unfit
 from etcdlift.operations.keyspace.back.v3_view import Held
 from etcdlift.operations.keyspace.mirror import Row
+from etcdlift.operations.keyspace.ownership import Claims
 from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.operations.rollback.commands import RollbackOperation
 from etcdlift.operations.rollback.turn import without_wave
@@ -82,7 +83,7 @@ def test_the_vault_transform_and_its_reverse_give_the_key_back():
     for _ in range(200):
         name = "/".join(chance.choice(["a", "_b", ".c", "é"]) for _ in range(chance.randint(1, 3)))
         stored = kv(f"/vault/{name}", 120, value=chance.randbytes(chance.randrange(40)))
-        path, value = own.form(stored)
+        path, value = v2_form(stored, own.policies)
         assert why_unfit(path, value) is None
         assert own.policies.form(path, value.decode()) == ("move", stored.key, stored.value)
 

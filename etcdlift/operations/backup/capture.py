@@ -9,7 +9,7 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +24,7 @@ Tick = Callable[[], None]
 
 
 def create(path: Path) -> BinaryIO:
+    """Opens a file for writing that only this user can read, and makes its folders likewise."""
     for folder in reversed(path.parents):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -32,7 +33,8 @@ def create(path: Path) -> BinaryIO:
 
 def save_v3(blobs: Iterable[bytes], path: Path, tick: Tick) -> None:
     """Writes a v3 snapshot to `path`. Raises Transient unless it ends in the SHA-256 of the rest."""
-    digest, tail = hashlib.sha256(), b""
+    digest = hashlib.sha256()
+    tail = b""
     with create(path) as file:
         for blob in blobs:
             file.write(blob)
@@ -87,10 +89,11 @@ def _write_log(
     v3_after: float,
 ) -> int:
     rest = iter(entries)
-    first = [entry for entry in [next(rest, None)] if entry is not None]  # the reader has the identity now
+    first = list(islice(rest, 1))  # the reader has the identity now
     cluster_id = secrets.randbits(63) + 1
     log.write(records.METADATA, records.Identity(member_id=reader.identity.member_id, cluster_id=cluster_id))
-    index, term = (snap.index, snap.term) if snap else (0, 0)
+    index = snap.index if snap else 0
+    term = snap.term if snap else 0
     log.write(records.SNAPSHOT, records.SnapshotMark(index=0, term=0))
     if snap:
         log.write(records.SNAPSHOT, records.SnapshotMark(index=index, term=term))
@@ -98,7 +101,8 @@ def _write_log(
         if entry.type == records.NORMAL and entry.index <= v3_after and not records.v2_request(entry):
             entry.ClearField("data")  # the v3 file has it
         log.write(records.ENTRY, entry)
-        index, term = entry.index, entry.term
+        index = entry.index
+        term = entry.term
     if extra_key:
         index += 1
         request = records.V2Request(id=1, method=b"PUT", path=f"/1{extra_key}".encode(), value=b"-")

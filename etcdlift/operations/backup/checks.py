@@ -1,8 +1,11 @@
-"""What a backup must be before it is stored, and before a run relies on it."""
+"""What a backup and its source must be before it is stored, and before a run relies on it."""
 
 from collections.abc import Sequence
 
-from etcdlift.cluster import Cluster, Findings, pick
+from etcdlift.base import LiftError, Refused, Transient, keep_trying
+from etcdlift.cluster import Cluster, Findings, Member, pick
+from etcdlift.cluster.quorum import probe_each
+from etcdlift.etcd.route import Denied
 from etcdlift.operations.backup.age_identity import check_identity
 from etcdlift.operations.backup.history import went_back
 from etcdlift.operations.backup.manifest import Manifest
@@ -12,6 +15,7 @@ from etcdlift.run.run import Run
 HISTORY = "backup-history"
 WENT_BACK_ADVICE = "put etcd's data directory back, or run `etcdlift restore CLUSTER latest`"
 _ENCRYPTION = "backup-encryption"
+_ELECTION = 6  # seconds
 # These flows pass a point after which only their backup leads back.
 _RELYING_ON_THEIR_BACKUP = ("upgrade", "purge-v2", "reattach-ttls")
 # `upgrade` has these checks in its preflight. The others often take no backup, and are checked if they do.
@@ -50,7 +54,7 @@ def check_marks(manifest: Manifest, findings: Findings) -> None:
 
 
 def require_backups(run: Run) -> None:
-    """Refuses at a run's start what its backup would refuse later. Half-done work is settled first."""
+    """Refuses at a run's start what its backup would refuse later. Half-done work is recovered first."""
     half_done = any(record.unfinished for record in run.journal.open_runs)
     if run.record.flow not in _CHECKED_LATER and not half_done:
         require_usable_store(run)
@@ -71,7 +75,7 @@ def require_usable_store(run: Run) -> None:
 def require_whole(run: Run, lacks: Sequence[str], gone_back: str) -> None:
     """Raises Refused if the data has gone back, or if this run relies on a backup that lacks configs."""
     findings = Findings(run.spec.waive)
-    if gone_back and run.record.flow != "rollback":
+    if gone_back and not run.record.policy.undoes_runs:
         findings.fail(HISTORY, gone_back, advice=WENT_BACK_ADVICE, waivable=True)
     if run.record.flow in _RELYING_ON_THEIR_BACKUP:
         for cause in lacks:
@@ -79,3 +83,24 @@ def require_whole(run: Run, lacks: Sequence[str], gone_back: str) -> None:
             advice = "bring that host back and make its configs readable, or take it out of the cluster file"
             findings.fail("backup-configs", what, advice=advice, waivable=True)
     findings.require_none()
+
+
+def require_quorum(members: Sequence[Member]) -> None:
+    """Raises Refused unless a member shows quorum within one election."""
+
+    def look() -> None:
+        errors = [answer for answer in probe_each(members).values() if isinstance(answer, LiftError)]
+        if len(errors) < len(members):
+            return
+        if denied := next((error for error in errors if isinstance(error, Denied)), None):
+            raise denied
+        raise Transient("; ".join(error.headline for error in errors))
+
+    try:
+        keep_trying(look, _ELECTION)
+    except Transient as error:
+        raise Refused(
+            f"no member shows quorum, so none can be shown to have every write: {error.what}",
+            advice="start the members that are down; "
+            "if their data is gone, run `etcdlift restore CLUSTER latest`",
+        ) from None

@@ -6,6 +6,7 @@ they end, the lock's heartbeat among them.
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,7 +30,8 @@ def encrypt(manifest: Manifest, plain: Path, into: Path, tick: Tick) -> None:
     recipients = [*map(pyrage.x25519.Recipient.from_str, manifest.recipients), own.to_public()]
     stored = {}
     for name, proven in manifest.files.items():
-        target, digest = into / f"{name}{SUFFIX}", hashlib.sha256()
+        target = into / f"{name}{SUFFIX}"
+        digest = hashlib.sha256()
         with create(target) as file:
             encrypted = _stream(pyrage.encrypt_io, plain / name, file.write, recipients, tick)
         decrypted = encrypted and _stream(pyrage.decrypt_io, target, digest.update, [own], tick)
@@ -54,27 +56,29 @@ def decrypt(manifest: Manifest, folder: Path, into: Path, identity: Any, tick: T
                 )
 
 
+@dataclass
 class _Ends:
     """The reader and the writer of one call to pyrage. It keeps what they raise.
 
     pyrage turns such an error into one of its own, and drops it altogether if it comes from the last write.
     """
 
-    def __init__(self, file: BinaryIO, write: Write, tick: Tick) -> None:
-        self._file, self._write, self._tick = file, write, tick
-        self.error: BaseException | None = None
+    source: BinaryIO
+    sink: Write
+    tick: Tick
+    error: BaseException | None = None
 
     def read(self, size: int) -> bytes:
         try:
-            self._tick()
-            return self._file.read(size)
+            self.tick()
+            return self.source.read(size)
         except BaseException as error:
             self.error = error
             raise
 
     def write(self, data: bytes) -> int:
         try:
-            self._write(data)
+            self.sink(data)
         except BaseException as error:
             self.error = error
             raise
@@ -84,7 +88,8 @@ class _Ends:
 def _stream(cipher: Callable[..., None], source: Path, write: Write, keys: Sequence[Any], tick: Tick) -> bool:
     """Passes `source` through `cipher` to `write`. Returns False if age rejects it."""
     with source.open("rb") as file:
-        ends, accepted = _Ends(file, write, tick), True
+        ends = _Ends(file, write, tick)
+        accepted = True
         try:
             cipher(ends, ends, keys)
         except (pyrage.EncryptError, pyrage.DecryptError, OSError):

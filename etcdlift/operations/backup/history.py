@@ -28,7 +28,7 @@ def position_of(member: Member) -> Position:
 
 
 def went_back(cluster: Cluster, source: Member) -> str:
-    """Returns how the data falls short of the last good backup, or "" if it does not, or we replaced it."""
+    """Returns how the data falls short of the last good backup, or "" if it does not, or a run replaced it."""
     journal = cluster.journal
     if not journal.identity:
         return ""
@@ -57,7 +57,7 @@ def backup_to_compare(
     if not newest:
         return None
     since = [swap for swap in swaps if (swap.ended or swap.started) > newest.created]
-    # Data that we put in place has a new cluster id.
+    # Data that a run put in place has a new cluster id.
     if since and live_id not in newest.known_ids:
         return None
     undone = [swap.started for swap in since if swap.state == "undone"]

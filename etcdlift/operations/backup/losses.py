@@ -11,7 +11,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from etcdlift.base import LiftError, Refused, Stopped, some
-from etcdlift.cluster import Cluster, has_quorum, pick
+from etcdlift.cluster import Cluster, has_quorum, pick, write_counts
 from etcdlift.cluster.access import read_access
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count, Unknown, access_writes_since, ended_leases, most, to_json
@@ -20,7 +20,10 @@ from etcdlift.etcd.lease_ids import has_deadline
 from etcdlift.etcd.records import OPENING, Lease
 from etcdlift.etcd.v3_file import lease_records
 from etcdlift.operations.backup import restore, take
+from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
+from etcdlift.operations.keyspace.ledger import Ledger
+from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.run.all_members import StartEtcd
 from etcdlift.run.downtime import ClientsDown, Downtime
 from etcdlift.run.run import Run
@@ -38,7 +41,11 @@ def since_backup(run: Run, record: RunRecord, backup: str) -> Count:
     """Counts the writes that going back to this backup of the run's loses. Raises if it opens the cluster."""
     store, found = BackupStore.of(run.cluster).find(backup)
     manifest = store.manifest(found)
-    writes = restore.writes_since(run.cluster, backup)
+    writes: Count = 0
+    if manifest.raft_index:
+        writes = write_counts.v2_writes_since(run.cluster, manifest.raft_index, manifest.v2_index or 0)
+    writes += write_counts.v3_writes_since(run.cluster, manifest.v3_revision)
+    writes += _writes_after_cut_over(run.cluster, manifest)
     writes += _revocations(run.cluster, backup, manifest.v3_revision, manifest.created)
     if manifest.raft_index:
         logged = access_writes_since(run.cluster, manifest.raft_index)
@@ -48,6 +55,31 @@ def since_backup(run: Run, record: RunRecord, backup: str) -> Count:
         writes += _access_writes(run, record, logged)
     # The backup starts without its history, so the writes since the run's cut-over must be counted now.
     return most([writes, *(downtime.discards(run) for downtime in record.all_of(ClientsDown))])
+
+
+def _writes_after_cut_over(cluster: Cluster, manifest: Manifest) -> Count:
+    """Counts the moved clients' writes between a run's cut-over and the backup that it took later.
+
+    The run's rollback discards these too, and their history is forgotten once the backup is in place.
+    """
+    wave = manifest.migration
+    takers = (record for record in cluster.journal.runs if manifest.id in record.backups)
+    has_cut_over = any(change.kind == "cut-over" for record in takers for change in record.standing)
+    if not (has_cut_over and wave and wave.seal):
+        return 0
+    ledger = Ledger(wave)
+    ownership = Ownership(wave)
+
+    def counts(key: bytes) -> bool:
+        if wave.strategy == "online":
+            return ownership.may_be_migrated_clients(key)
+        return not ledger.is_marker(key)
+
+    since_backup = write_counts.v3_writes_since(cluster, manifest.v3_revision, counts)
+    since_cut_over = write_counts.v3_writes_since(cluster, wave.seal.revision, counts)
+    if isinstance(since_backup, int) and isinstance(since_cut_over, int):
+        return max(0, since_cut_over - since_backup)
+    return since_cut_over
 
 
 def besides_keys(run: Run, record: RunRecord, swap: SwapData) -> Count:
@@ -157,9 +189,9 @@ def saving_writes(run: Run) -> Iterator[None]:
     except LiftError as error:
         what = f"[{_UNSAVED}] the writes to be discarded could not be backed up: {error.headline}"
         if _UNSAVED not in run.spec.waive:
-            mend = error.advice or "mend that"
+            repair = error.advice or "mend that"
             advice = (
-                f"{mend}; then run `etcdlift rollback` with --discard-writes; "
+                f"{repair}; then run `etcdlift rollback` with --discard-writes; "
                 f"to lose them for good, add {_UNSAVED} to `waive`"
             )
             raise WouldHarm(what, advice=advice) from None

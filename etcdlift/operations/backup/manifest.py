@@ -6,7 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from etcdlift.cluster.state.envelope import Body, decode
 from etcdlift.cluster.state.journal import Journal, Migration
+from etcdlift.cluster.state.older_formats import migrate_wave
 from etcdlift.run.stage_data import MemberRecord
 
 NAME = "manifest.json"
@@ -41,15 +43,18 @@ class Manifest(BaseModel):
     v3_revision: int  # likewise
     v3_keys: int  # at that revision
     alarms: list[str] = Field(default_factory=list)  # which an etcd that starts on this data has too
-    doubts: dict[str, str] = Field(
-        default_factory=dict
-    )  # by kind, why this may not be the cluster's true data
+    doubts: dict[str, str] = Field(default_factory=dict)  # by kind, why this may not be the true data
     lacks: list[str] = Field(default_factory=list)  # for each host whose configs are missing, why
     migration: Migration | None
     client_configs: dict[str, str] = Field(default_factory=dict)  # path by host
     recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
     # As they are stored. A checksum of the plain text would let a secret in a known config be guessed.
     files: dict[str, StoredFile] = Field(default_factory=dict)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, where: str) -> "Manifest":
+        """Reads a manifest of any format. Raises Damaged if it is cut short or altered."""
+        return decode(cls, content, where, FORMAT, _migrate)
 
     @property
     def marks(self) -> list[str]:
@@ -78,9 +83,17 @@ class Manifest(BaseModel):
 
     @property
     def origin(self) -> str:
+        """The cluster id and the members, in words."""
         members = (f"{host} ({', '.join(record.peer_urls)})" for host, record in self.members.items())
         return f"taken of etcd cluster {self.cluster_id} on {', '.join(members) or self.source}"
 
     @property
     def when(self) -> str:
         return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.created))
+
+
+def _migrate(manifest: Body, format_number: int) -> Body:
+    """Brings a manifest of format 1 or 2 to today's. The fields that it lacks stay empty."""
+    if manifest["migration"]:
+        migrate_wave(manifest["migration"])
+    return manifest

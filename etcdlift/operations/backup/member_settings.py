@@ -24,11 +24,9 @@ class MemberSettings(BaseModel):
 
 
 def save_settings(member: Member, folder: Path) -> None:
-    launch = member.launch
+    settings = MemberSettings(running=member.launch.settings, next_start=member.launch.next_start)
     with create(folder / f"settings/{member.name}.json") as file:
-        file.write(
-            MemberSettings(running=launch.settings, next_start=launch.next_start).model_dump_json().encode()
-        )
+        file.write(settings.model_dump_json().encode())
 
 
 def read_settings(folder: Path, host: str) -> MemberSettings | None:

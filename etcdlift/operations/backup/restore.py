@@ -9,7 +9,6 @@ from typing import Any
 from etcdlift.base import LiftError, Refused, Release, counted, each
 from etcdlift.cluster import Cluster, Member, differences, serves_v2
 from etcdlift.cluster.stored_v2 import v2_data_in
-from etcdlift.cluster.write_counts import Count, v2_writes_since, v3_writes_since
 from etcdlift.etcd import records, v2_store, v3_file
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT
 from etcdlift.etcd.limits import Limits
@@ -22,8 +21,6 @@ from etcdlift.operations.backup.encryption import decrypt
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
-from etcdlift.operations.keyspace.ledger import Ledger
-from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.run import all_members, served, stage_data, swap_data
 from etcdlift.run.run import Run
 from etcdlift.run.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
@@ -89,8 +86,8 @@ def member_record(run: Run, member: Member, backup: Fetched, keep_peer_urls: boo
     require_can_take(member, backup, cut_over=bool(run.journal.moved_waves), staged=staged)
     known = backup.manifest.members.get(member.name)
     then = list(known.peer_urls) if known else []
-    ours = in_history(backup.manifest, run.journal)
-    urls = then if then and keep_peer_urls else _peer_urls(member, then, ours)
+    is_own = in_history(backup.manifest, run.journal)
+    urls = then if then and keep_peer_urls else _peer_urls(member, then, is_own)
     return MemberRecord(peer_urls=urls, owner=known.owner if known else f"{member.launch.user}:")
 
 
@@ -122,17 +119,18 @@ def stage_on_members(
 
     Both stores get a number above all that was served, so that every watcher is told to list again.
     """
-    manifest, data, first = backup.manifest, backup.folder / "data", members[0]
+    manifest = backup.manifest
+    data = backup.folder / "data"
     found = each(lambda member: member_record(run, member, backup, keep_peer_urls), members)
     by_host = {member.name: record for member, record in zip(members, found, strict=True)}
-    has_v2 = bool(manifest.raft_index) and first.launch.installed < (3, 6)
+    has_v2 = bool(manifest.raft_index) and members[0].launch.installed < V2_GONE
     with workspace(run.cluster) as folder:
         before = served.note(run)
         revision = v3_file.revision_of(data / DB)
-        with scratch_etcd(first, data, DUMPING) as scratch:
+        with scratch_etcd(members[0], data, DUMPING) as scratch:
             keys = scratch.api.v3.count(revision=min(revision, scratch.api.v3.revision()))
             if has_v2:
-                write_v2_store(first, scratch, manifest.raft_index, folder / "v2.json")
+                write_v2_store(members[0], scratch, manifest.raft_index, folder / "v2.json")
         in_backup = Numbers(v2=manifest.v2_index or 0, v3=revision)
         start = served.choose_start(run, in_backup, before, manifest.migration)
         run.record.target[_STAGED] = {"revision": start.v3, "keys": keys}
@@ -158,7 +156,8 @@ def require_restored(cluster: Cluster, manifest: Manifest) -> None:
     if swapping:
         staged = swapping[-1].target.get(_STAGED, staged)
     for member in cluster.members:
-        v2, v3 = member.api.v2, member.api.v3
+        v2 = member.api.v2
+        v3 = member.api.v3
         if v3.revision() < staged["revision"]:
             problems.append(f"{member.name} is at v3 revision {v3.revision()}, below {staged['revision']}")
         else:
@@ -171,50 +170,18 @@ def require_restored(cluster: Cluster, manifest: Manifest) -> None:
         raise LiftError(f"the restored cluster is not what the backup held: {'; '.join(problems)}")
 
 
-def writes_since(cluster: Cluster, backup: str) -> Count:
-    store, found = BackupStore.of(cluster).find(backup)
-    manifest = store.manifest(found)
-    v2 = v2_writes_since(cluster, manifest.raft_index, manifest.v2_index or 0) if manifest.raft_index else 0
-    return v2 + v3_writes_since(cluster, manifest.v3_revision) + _writes_after_cut_over(cluster, manifest)
-
-
-def _writes_after_cut_over(cluster: Cluster, manifest: Manifest) -> Count:
-    """Counts the moved clients' writes between a run's cut-over and the backup that it took later.
-
-    The run's rollback discards these too, and their history is forgotten once the backup is in place.
-    """
-    wave = manifest.migration
-    takers = (record for record in cluster.journal.runs if manifest.id in record.backups)
-    has_cut_over = any(change.kind == "cut-over" for record in takers for change in record.standing)
-    if not (has_cut_over and wave and wave.seal):
-        return 0
-    ledger = Ledger(wave)
-    ownership = Ownership(wave)
-
-    def counts(key: bytes) -> bool:
-        return (
-            ownership.may_be_migrated_clients(key) if wave.strategy == "online" else not ledger.is_marker(key)
-        )
-
-    since_backup = v3_writes_since(cluster, manifest.v3_revision, counts)
-    since_cut_over = v3_writes_since(cluster, wave.seal.revision, counts)
-    if isinstance(since_backup, int) and isinstance(since_cut_over, int):
-        return max(0, since_cut_over - since_backup)
-    return since_cut_over
-
-
 def require_can_take(member: Member, backup: Fetched, *, cut_over: bool, staged: bool = False) -> None:
     """Raises if the member could not read the backup, would drop or hide its v2 keys, or would be full.
 
     `cut_over` says whether the cluster's clients have been moved to v3 by now, and `staged` whether the
     member has been given the backup already.
     """
-    launch, manifest = member.launch, backup.manifest
+    launch = member.launch
+    manifest = backup.manifest
     stage_data.require_fit(member, staged=staged)
     if launch.installed.series < Release.parse(manifest.release).series:
-        what = (
-            f"the backup is from etcd {manifest.release}, which the installed {launch.installed} cannot read"
-        )
+        installed = launch.installed
+        what = f"the backup is from etcd {manifest.release}, which the installed {installed} cannot read"
         raise Refused(what, host=member.name, advice="install that release, or choose an older backup")
     if launch.installed >= V2_GONE:
         _require_no_v2_data(member, backup.folder / "data")
@@ -223,7 +190,8 @@ def require_can_take(member: Member, backup: Fetched, *, cut_over: bool, staged:
         if manifest.v2_index and (moved.left if moved else cut_over or not manifest.v3_keys):
             what = "the backup's data is in v2, which this member would not serve"
             raise Refused(what, host=member.name, advice="set enable-v2 to true in its config")
-    size, quota = (backup.folder / "data" / DB).stat().st_size, Limits.of([launch.configured]).quota
+    size = (backup.folder / "data" / DB).stat().st_size
+    quota = Limits.of([launch.configured]).quota
     if size >= quota:
         raise Refused(
             f"the backup's database has {size} bytes and the quota is {quota}, so etcd would take no writes",

@@ -36,7 +36,7 @@ def unwanted(
 
 
 def ways_back(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
-    """Returns, by id, why a backup is the way back from a cut-over, a purge or the last hop.
+    """Returns, by id, why a backup is needed to undo a cut-over, a purge or the last hop.
 
     `own` is oldest first. This goes by the manifests, since the journal forgets old runs.
     """
@@ -54,7 +54,8 @@ def ways_back(own: Mapping[str, Manifest], migration: Migration | None) -> dict[
     waves = migration.waves if migration else []
     for wave in waves:
         if wave.cut_over_at and (backup := upgrades.get(wave.number - 1)):
-            kept[backup] = f"the way back from {f'wave {wave.number}' if wave.previous else 'the cut-over'}"
+            cut_over = f"wave {wave.number}" if wave.previous else "the cut-over"
+            kept[backup] = f"the way back from {cut_over}"
     if any(wave.v2_removed for wave in waves):
         purges = (backup for backup, manifest in of_runs.items() if manifest.reason == "before purge-v2")
         kept |= dict.fromkeys(purges, "holds what purge-v2 deleted")
@@ -69,8 +70,10 @@ def prune(cluster: Cluster, newest: str, needed: Collection[str]) -> list[str]:
     policy = cluster.spec.backup
     if not (policy.keep or policy.max_age):
         return []
-    store, catalogue = BackupStore.of(cluster), read_catalogue(cluster)
-    own, deleted = catalogue.own, []
+    store = BackupStore.of(cluster)
+    catalogue = read_catalogue(cluster)
+    own = catalogue.own
+    deleted = []
     kept = {newest, *needed, *ways_back(own, cluster.journal.migration)}
     for backup in unwanted(own, policy, kept, time.time()):
         cluster.safe_points.check()

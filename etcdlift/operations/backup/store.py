@@ -12,7 +12,7 @@ from typing import Any
 from etcdlift.base import LiftError, Refused, Transient
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.copies import sync_to_disk
-from etcdlift.cluster.state.envelope import Damaged, decode, encode
+from etcdlift.cluster.state.envelope import Damaged, encode
 from etcdlift.operations.backup.capture import create
 from etcdlift.operations.backup.manifest import FORMAT, NAME, Manifest
 
@@ -49,7 +49,8 @@ class BackupStore:
     @classmethod
     def require_apart(cls, cluster: Cluster) -> None:
         """Raises Refused if the state directory, where a backup is briefly unencrypted, is in the store."""
-        own, state = cls.of(cluster).local, cluster.spec.local_dir
+        own = cls.of(cluster).local
+        state = cluster.spec.local_dir
         is_set = cluster.credentials.backup_url or cluster.spec.backup.url
         if own and is_set and state.resolve().is_relative_to(own.parent.resolve()):
             raise Refused(
@@ -67,19 +68,19 @@ class BackupStore:
         return self, name
 
     def ids(self) -> list[str]:
+        """Returns the ids of the backups that have a manifest, oldest first."""
         with self._reporting("list"):
             return [name for name in self._folders() if self._fs.exists(f"{self._root}/{name}/{NAME}")]
 
     def newest_first(self) -> Iterator[Manifest]:
         """Yields the manifests that can be read, and reads each only when it is asked for."""
-        with self._reporting("list"):
-            folders = self._folders()
-        for backup in reversed(folders):
+        for backup in reversed(self._folders()):
             with suppress(Refused):
                 yield self.manifest(backup)
 
     def _folders(self) -> list[str]:
-        listing = self._fs.ls(self._root, detail=False) if self._fs.exists(self._root) else []
+        with self._reporting("list"):
+            listing = self._fs.ls(self._root, detail=False) if self._fs.exists(self._root) else []
         names = (posixpath.basename(path.rstrip("/")) for path in listing)
         return sorted(filter(_ID.fullmatch, names))
 
@@ -89,13 +90,14 @@ class BackupStore:
                 advice = "give an id or a path that `etcdlift backup --list` shows"
                 raise Refused(f"there is no backup at {self.url}/{backup}", advice=advice)
             try:
-                return decode(Manifest, self._fs.cat_file(path), f"the backup {backup}", FORMAT)
+                return Manifest.from_bytes(self._fs.cat_file(path), f"the backup {backup}")
             except Damaged:
                 raise _damaged(backup, NAME) from None
 
     def manifests(self) -> tuple[dict[str, Manifest], list[str]]:
         """Returns the manifests by id, oldest first, and the ids of those that cannot be read."""
-        readable, damaged = {}, []
+        readable = {}
+        damaged = []
         for backup in self.ids():
             try:
                 readable[backup] = self.manifest(backup)

@@ -22,7 +22,6 @@ from etcdlift.operations.backup.encryption import encrypt
 from etcdlift.operations.backup.history import gone_back_since, position_of, shortfall, went_back
 from etcdlift.operations.backup.manifest import Manifest, StoredFile
 from etcdlift.operations.backup.member_settings import save_settings
-from etcdlift.operations.backup.source import choose_source, half_rebuilt
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run.client_api import ClientConfig
@@ -30,6 +29,7 @@ from etcdlift.run.edit_files import aside_path
 from etcdlift.run.run import Change, Run
 from etcdlift.run.scratch import DB, scratch_etcd
 from etcdlift.run.stage_data import MemberRecord
+from etcdlift.run.swap_data import SwapData
 
 _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it took
 # These flows destroy no write that came after their backup. Any other needs one that holds every write.
@@ -44,12 +44,12 @@ def take_backup(
     store = BackupStore.of(cluster)
     if recipients := cluster.spec.backup.recipients:
         BackupStore.require_apart(cluster)
-    source, disagreement = choose_source(cluster, source)
+    source, disagreement = _choose_source(cluster, source)
     # What is to be encrypted is gathered outside the store, where a kill would leave it readable.
     with workspace(cluster, None if recipients else store.local) as folder:
         gone_back = "" if HISTORY in cluster.spec.waive else went_back(cluster, source)
         manifest = _describe(cluster, source, reason)
-        doubts = {"agreement": disagreement, "history": gone_back, "rebuild": half_rebuilt(run.journal)}
+        doubts = {"agreement": disagreement, "history": gone_back, "rebuild": _half_rebuilt(run.journal)}
         manifest.doubts = {kind: doubt for kind, doubt in doubts.items() if doubt}
         _save_configs(cluster, folder, manifest)
         if run.recorded:
@@ -69,6 +69,24 @@ def take_backup(
         else:
             store.put(manifest, folder)
     return manifest
+
+
+def _choose_source(cluster: Cluster, wanted: Member | None) -> tuple[Member, str]:
+    """Returns a member of the majority, `wanted` if it is one. With no majority, also how they differ."""
+    if wanted and wanted not in cluster.members:  # a master's embedded etcd, which is the only member
+        return wanted, ""
+    agreement = cluster.agreement
+    candidates = agreement.majority or cluster.members
+    source = wanted if wanted and wanted in candidates else pick(candidates, leader=False)
+    return source, "" if agreement.majority else "; ".join(agreement.problems)
+
+
+def _half_rebuilt(journal: Journal) -> str:
+    """Returns a doubt if an upgrade has replaced the data, and has not recorded the cut-over."""
+    upgrades = [record for record in journal.open_runs if record.policy.migrates]
+    if any(record.all_of(SwapData) for record in upgrades) and not journal.cut_over:
+        return "a rebuild is half done, so the data has left v2 and the clients have not"
+    return ""
 
 
 def prove(member: Member, data: Path, manifest: Manifest, source: Member | None = None) -> None:
@@ -132,9 +150,9 @@ def member_records(members: Sequence[Member], source: Member) -> dict[str, Membe
 
 
 def _describe(cluster: Cluster, source: Member, reason: str) -> Manifest:
-    v2, v3 = source.api.v2, source.api.v3
-    status, journal = v3.status(), cluster.journal
-    revision, keys = v3.count_now()
+    journal = cluster.journal
+    status = source.api.v3.status()
+    revision, keys = source.api.v3.count_now()
     return Manifest(
         id=new_id(),
         cluster=cluster.spec.name,
@@ -146,7 +164,7 @@ def _describe(cluster: Cluster, source: Member, reason: str) -> Manifest:
         release=str(status.release),
         source=source.name,
         members=member_records(cluster.members, source),
-        v2_index=v2.index() if serves_v2(source) else None,
+        v2_index=source.api.v2.index() if serves_v2(source) else None,
         v3_revision=revision,
         v3_keys=keys,
         migration=journal.migration and journal.migration.model_copy(deep=True),
@@ -195,6 +213,7 @@ def _config_before_switch(client: Client, path: str, journal: Journal) -> str:
 
 
 def config_name(host: str, path: str) -> str:
+    """Returns the name in a backup of a host's config file."""
     return f"configs/{host}{posixpath.normpath(path)}"
 
 

@@ -20,7 +20,8 @@ _ABANDONED = 7 * 86400  # seconds after which no run still uses a working folder
 @contextmanager
 def workspace(cluster: Cluster, parent: Path | None = None) -> Iterator[Path]:
     """Yields a private folder on the control machine, and deletes abandoned ones. Call it under the lock."""
-    parent, hosts = parent or cluster.spec.local_dir, cluster.copies.fingerprints
+    parent = parent or cluster.spec.local_dir
+    hosts = cluster.copies.fingerprints
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for other in parent.glob(".work-*"):

@@ -1,4 +1,4 @@
-"""What the place that we go back to cannot hold, or would leave open. It is found before anything stops."""
+"""What v2 or the older etcd could not hold, or would leave open. It is found before anything stops."""
 
 from collections.abc import Iterable, Sequence
 
@@ -70,14 +70,17 @@ def check_clients(carry: Carry, findings: Findings) -> None:
 
 
 def check_ownership(carry: Carry, findings: Findings) -> None:
-    """Names the keys that go back although they may be another client's, and the new ones that do not."""
+    """Lists the keys that go back although they may be another client's, and the new ones that do not."""
     if unsure := carry.view.claimed_as("unsure"):
         what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
         findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
-    v3, cut_at, scope = pick(carry.run.members, leader=True).api.v3, carry.claims.cut_at, carry.wave.scope
+    v3 = pick(carry.run.members, leader=True).api.v3
+    cut_at = carry.claims.cut_at
+    scope = carry.wave.scope
     no_paths = (kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True))
     staying = [kv.key for kv in no_paths if kv.create_revision > cut_at and kv.key != _COMPACTION_NOTE]
-    if staying := staying + [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]:
+    staying += [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]
+    if staying:
         what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
         findings.warn("ownership", what)
 
