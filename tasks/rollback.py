@@ -128,7 +128,7 @@ def verify_rest(job: Job, carry: Carry) -> None:
 def turn_back(job: RollbackJob, carry: Carry, record: RunRecord, downtime: ReturnDowntime) -> None:
     """Records that v2 is the live store again, takes the fences down, and puts the old configs back."""
     turn.turn_back(carry, record)
-    turn.end_downtime(job.run, downtime)
+    downtime.finish(job.run)
     job.result.add_copy_back(carry, downtime)
 
 

@@ -28,7 +28,7 @@ def position_of(member: Member) -> Position:
 
 
 def went_back(cluster: Cluster, source: Member) -> str:
-    """Returns how the data falls short of the last good backup, or "" if it does not, or a run replaced it."""
+    """Returns how the data falls short of the last good backup. Empty if it does not, or was replaced."""
     journal = cluster.journal
     if not journal.identity:
         return ""

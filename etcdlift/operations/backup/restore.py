@@ -21,11 +21,12 @@ from etcdlift.operations.backup.encryption import decrypt
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
-from etcdlift.run import all_members, served, stage_data, swap_data
+from etcdlift.run import served, stage_data, swap_data
 from etcdlift.run.run import Run
 from etcdlift.run.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
 from etcdlift.run.served import Numbers
 from etcdlift.run.stage_data import MemberRecord
+from etcdlift.run.swap_data import is_swapping as is_swapping
 from etcdlift.spec.formats.spelling import is_true
 
 _STAGED = "staged"  # in the run's target: the revision at which the staged data starts, and its keys
@@ -107,11 +108,6 @@ def _peer_urls(member: Member, then: list[str], own_backup: bool) -> list[str]:
     return then or now
 
 
-def is_swapping(run: Run, backup: str) -> bool:
-    """Returns whether the swap has begun. Staging again would then discard what clients wrote since."""
-    return run.record.find(swap_data.SwapData, key=backup) is not None
-
-
 def stage_on_members(
     run: Run, members: Sequence[Member], backup: Fetched, *, keep_peer_urls: bool = False
 ) -> None:
@@ -139,13 +135,6 @@ def stage_on_members(
         if has_v2:
             v2_store.raise_index(folder / "v2.json", start.v2)
             stage_data.graft_v2(members, lambda _: folder / "v2.json")
-
-
-def swap_in(run: Run, manifest: Manifest) -> None:
-    if not is_swapping(run, manifest.id):
-        all_members.stop(run, manifest.id)
-    swap_data.replace_data(run, manifest.id, manifest.migration)
-    all_members.clear_stale_alarms(run.members)
 
 
 def require_restored(cluster: Cluster, manifest: Manifest) -> None:
