@@ -96,7 +96,7 @@ def carry_out_downgrade(job: RollbackJob, downgrade: Downgrade) -> None:
 def carry_back(job: Job, plan: RollbackPlan) -> Carry:
     """Makes v2 equal to v3 while the clients run."""
     carry = carry_for(job.run, plan)
-    job.note(f"{counted(carry.carry(), 'key')} written or deleted")
+    job.note(f"{counted(carry.copy(), 'key')} written or deleted")
     return carry
 
 
@@ -115,7 +115,7 @@ def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) ->
 @step("Carry the last writes")
 def carry_rest(job: Job, carry: Carry) -> None:
     """Carries what changed since the last pass."""
-    job.note(f"{counted(carry.carry(last=True), 'key')} written or deleted")
+    job.note(f"{counted(carry.copy(last=True), 'key')} written or deleted")
 
 
 @step("Verify the last writes")

@@ -8,11 +8,9 @@ from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.state.journal import Journal, RunRecord, in_words
 from etcdlift.cluster.write_counts import to_json
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
-from etcdlift.operations.backup.catalogue import OWNER_WORDS
 from etcdlift.operations.backup.losses import saved_in
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.restore.restore import RestorePlan
-from etcdlift.operations.result import ClientDowntime, RunResult, diff_of
+from etcdlift.operations.result import ClientDowntime, RunResult
 from etcdlift.operations.rollback.carry import Carry
 from etcdlift.operations.rollback.downgrade import DowngradeOutage
 from etcdlift.operations.rollback.plan import RollbackPlan
@@ -217,30 +215,3 @@ class RollbackResult(RunResult):
         how = "is on v3, and `etcdlift rollback --keep-writes --wave {}` takes it back to v2"
         if lines := [f"wave {wave.number} {how.format(wave.number)}" for wave in journal.moved_waves]:
             self.parts.append(Lines("Still moved", lines))
-
-
-def restore_proposal(plan: RestorePlan) -> Outcome:
-    manifest = plan.backup.manifest
-    if plan.half_done:
-        return Outcome(f"Finish the restore of {manifest.id}. Its data is not put in a second time.")
-    effects = [
-        "the clients and all members stop at once",
-        "the present data is set aside, with every later write",
-        "the v2 index and the v3 revision move ahead, so that watchers list again",
-    ]
-    for api, verb in (("v2", "go back to v2"), ("v3", "go to v3")):
-        if names := sorted({client.name for client, own in plan.client_apis.items() if own == api}):
-            effects.append(f"the clients on {some(names)} {verb}, where the backup has their keys")
-    if plan.owner != "this":
-        effects.append(f"the backup is {OWNER_WORDS[plan.owner]}: it was {manifest.origin}")
-        effects.append("these hosts get its data, but stay a cluster of their own, with their own backups")
-    summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
-    parts: list[Part] = [Lines("What happens", effects, "lead")]
-    if plan.access_changes:
-        parts.append(Lines("Who has access", plan.access_changes, "lead"))
-    parts += map(diff_of, plan.client_edits)
-    return Outcome(summary, parts=parts, stakes="The clients and etcd will stop, and later writes be lost.")
-
-
-def restored(backup: str) -> Outcome:
-    return Outcome(f"Restored {backup}.", data={"restored": backup, "revision_bumped": True})
