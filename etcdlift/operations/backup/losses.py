@@ -25,7 +25,8 @@ from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.run.all_members import StartEtcd
-from etcdlift.run.downtime import ClientsDown, Downtime
+from etcdlift.run.downtime import Downtime
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Run
 from etcdlift.run.scratch import DB
 from etcdlift.run.stop_writers import WouldHarm, note_access, stop_writers
@@ -54,7 +55,7 @@ def since_backup(run: Run, record: RunRecord, backup: str) -> Count:
     if logged:
         writes += _access_writes(run, record, logged)
     # The backup starts without its history, so the writes since the run's cut-over must be counted now.
-    return most([writes, *(downtime.discards(run) for downtime in record.all_of(ClientsDown))])
+    return most([writes, *(downtime.discards(run) for downtime in record.all_of(Outage))])
 
 
 def _writes_after_cut_over(cluster: Cluster, manifest: Manifest) -> Count:

@@ -9,7 +9,7 @@ from etcdlift.cluster.clients import Services, all_services
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.waves import clients_moved_by, uses_v3
 from etcdlift.run.client_api import ApiName, ClientConfig
-from etcdlift.run.downtime import ClientsDown
+from etcdlift.run.outage import Outage
 from etcdlift.run.swap_data import SwapData
 
 _MISSING = "missing-clients"
@@ -44,7 +44,7 @@ def include_added(cluster: Cluster, record: RunRecord, wave: Migration | None) -
 
 def include_running(record: RunRecord, running: Services) -> None:
     """Has the undo of the run's downtime start these services too, which the rollback is about to stop."""
-    for change in record.all_of(ClientsDown):
+    for change in record.all_of(Outage):
         change.running = _joined(change.running, running)
 
 
