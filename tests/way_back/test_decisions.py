@@ -39,6 +39,7 @@ def claims(**facts):
         roots=["/app", "/mixed", "/vault"],
         shared=["/mixed", "/calico"],
         left=["/left"],
+        on_v2=[("/left", True)],
         skipped=[("/app/tmp", True)],
     )
     return Claims(wave.model_copy(update=facts), Policies(layout, MigrationSpec()), ["/service/ours"])
