@@ -13,7 +13,7 @@ from etcdlift.hosts.network import Connection, look_up, parse_connections
 from etcdlift.spec.cluster import ClusterSpec
 
 _SAMPLE = re.compile(r"^((?:etcd_http|etcd_debugging|process)_\S+) (\S+)$", re.MULTILINE)
-# Our connections are those of the sshd process that runs this script, since it carries our tunnels too.
+# etcdlift's connections are those of the sshd process that runs this script, which also has its tunnels.
 _SOCKETS = r"""printf '\1\0' | od -An -tu2
 sockets() {{ ls -l "/proc/$2/fd" 2>/dev/null | sed -n "s/.*socket:\[\([0-9]*\)\]$/$1 \1/p"; }}
 sockets etcd {pid}
@@ -98,10 +98,10 @@ def callers(member: Member, spec: ClusterSpec) -> list[Caller]:
 
 
 def accepted(printed: str, ports: Collection[int]) -> Counter[str]:
-    """Counts connections to these ports by address, less ours and those of etcd's JSON gateway.
+    """Counts connections to these ports by address, less etcdlift's and those of etcd's JSON gateway.
 
-    `printed` has the number 1 in the host's byte order, the inodes of etcd's sockets and ours, and the rows
-    of /proc/net/tcp.
+    `printed` has the number 1 in the host's byte order, the inodes of etcd's sockets and etcdlift's, and the
+    rows of /proc/net/tcp.
     """
     one, *lines = printed.splitlines()
     etcd, ours = (set(re.findall(rf"^{whose} (\d+)$", printed, re.MULTILINE)) for whose in ("etcd", "ours"))

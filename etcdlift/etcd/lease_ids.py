@@ -2,10 +2,11 @@
 
 Of 63 bits, 16 are a tag, 11 hold a generation and 36 the deadline. The tag tells whether the deadline is
 a key's own expiry, or comes from a rule's TTL.
-Where one lease would carry too many keys, the rest go to its siblings, which differ only in the tag.
+Where one lease would hold too many keys, the rest go to its siblings, which differ only in the tag.
 """
 
-BY_EXPIRY, BY_RULE = 0x6C1F, 0x6C4F
+BY_EXPIRY = 0x6C1F
+BY_RULE = 0x6C4F
 TICK = 0.25  # seconds
 _SIBLING_TAGS = {BY_EXPIRY: 0x6D00, BY_RULE: 0x6F00}  # each the first of 256
 _FIRST_TAGS = {tags >> 8: tag for tag, tags in _SIBLING_TAGS.items()}
@@ -39,6 +40,7 @@ def first_sibling(lease: int) -> int:
 
 
 def has_deadline(lease: int) -> bool:
+    """Returns whether the id has the form of etcdlift's own."""
     return first_sibling(lease) >> 47 in (BY_EXPIRY, BY_RULE)
 
 
@@ -47,7 +49,7 @@ def is_by_rule(lease: int) -> bool:
 
 
 def share_a_deadline(one: int, other: int) -> bool:
-    """Returns whether these are two leases of ours for the same deadline."""
+    """Returns whether these are two of etcdlift's leases for the same deadline."""
     return one != other and all(map(has_deadline, (one, other))) and deadline_of(one) == deadline_of(other)
 
 

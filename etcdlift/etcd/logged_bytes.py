@@ -89,7 +89,8 @@ def _row(entry: Any) -> tuple[object, ...] | None:
     request = records.v2_request(entry)
     if request is None or not (request.path + b"/").startswith(b"/1/"):
         return None
-    path, raw_value = request.path[2:], not is_utf8(to_text(request.value))
+    path = request.path[2:]
+    raw_value = not is_utf8(to_text(request.value))
     shown = as_in_json(to_text(path))
     if not (raw_value or REPLACEMENT in shown):
         return None

@@ -31,7 +31,9 @@ class SnapFile:
 
     def read(self, host: Host) -> Iterator[bytes]:
         """Yields the file's bytes, then raises Transient if the checksum is wrong, as while it is written."""
-        expected, actual, head = None, 0, b""
+        expected = None
+        actual = 0
+        head = b""
         for data in host.stream(f"cat -- {quote(f'{self.folder}/{self.name}')}", "read etcd's snapshot"):
             yield data
             if expected is None:
@@ -80,7 +82,8 @@ def split(snap: bytes) -> tuple[bytes, bytes]:
 
 def store_in(snap: Iterable[bytes]) -> Iterator[bytes]:
     """Yields the store's JSON, piece by piece."""
-    rest, head = iter(snap), b""
+    rest = iter(snap)
+    head = b""
     while len(head) < 32:  # enough for the lengths that come first
         head += next(rest)
     left, at = _find_store(head)
@@ -91,10 +94,13 @@ def store_in(snap: Iterable[bytes]) -> Iterator[bytes]:
 
 def _find_store(snap: bytes) -> tuple[int, int]:
     """Returns the size of the store's JSON, and where it begins."""
-    return _varint(snap, _varint(snap, _varint(snap, 1)[1] + 1)[1] + 1)
+    _, at = _varint(snap, 1)  # the checksum; each field begins with a tag of one byte
+    _, at = _varint(snap, at + 1)  # the size of all that follows
+    return _varint(snap, at + 1)
 
 
 def join(store: bytes, metadata: bytes) -> bytes:
+    """Undoes `split`, with a new checksum."""
     return b"".join(joined(lambda: [store], metadata)())
 
 
@@ -111,7 +117,8 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     number = shift = 0
     while data[at] & 0x80:
         number |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
+        at += 1
+        shift += 7
     return number | data[at] << shift, at + 1
 
 

@@ -23,7 +23,8 @@ _NEVER = "0001-01-01T00:00:00Z"
 
 def spliced(membership: bytes, content: Iterable[bytes]) -> Iterator[bytes]:
     """Yields a store with the members of `membership`, and the keys and auth of `content`."""
-    rest, head = iter(content), b""
+    rest = iter(content)
+    head = b""
     while _KEYS_BEGIN not in head and (more := next(rest, None)) is not None:
         head += more
     yield split_membership(membership)[0] + split_membership(head)[1]
@@ -92,7 +93,8 @@ def _read_tree(store: bytes, at: int, keep: Callable[[str, bool], bool]) -> tupl
         if not (found := _NODE.match(store, at)):
             raise LiftError(_UNKNOWN_FORM)
         at = store.index(_CHILDREN, found.end()) + len(_CHILDREN)
-        is_directory, node = store.startswith(b"{", at), None
+        is_directory = store.startswith(b"{", at)
+        node = None
         if root is None:
             node = root = _Node(store[found.start(1) : at], {})
         elif (siblings := branch[-1]) is not None and keep(path := json.loads(found[2])[2:], is_directory):
@@ -111,7 +113,8 @@ def _read_tree(store: bytes, at: int, keep: Callable[[str, bool], bool]) -> tupl
 
 def _put(root: _Node, path: str, value: str, index: int) -> None:
     *folders, last = path.strip("/").split("/")
-    node, above = root, "/1"
+    node = root
+    above = "/1"
     for name in folders:
         above += f"/{name}"
         node.children = node.children or {}

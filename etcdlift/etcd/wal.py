@@ -16,7 +16,8 @@ from etcdlift.etcd.v2 import ABSENT_KEY
 from etcdlift.hosts import Host
 
 _SEGMENT = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.wal")
-_FIRST_READ, _LARGEST_READ = 1 << 17, 1 << 25
+_FIRST_READ = 1 << 17
+_LARGEST_READ = 1 << 25
 _LENGTH_MASK = (1 << 56) - 1
 
 
@@ -74,14 +75,17 @@ class Decoder:
 
     def rewind(self) -> None:
         """Forgets bytes past the last good record, so that they are read afresh."""
-        self._pending, self.ended, self.past_invalid = b"", False, 0
+        self._pending = b""
+        self.ended = False
+        self.past_invalid = 0
 
     @property
     def next_byte(self) -> int:
         return self.offset + len(self._pending)
 
     def feed(self, data: bytes) -> Iterator[Any]:
-        buffer, at = self._pending + data, 0
+        buffer = self._pending + data
+        at = 0
         while not self.ended and at + 8 <= len(buffer):
             frame = int.from_bytes(buffer[at : at + 8], "little")
             size = frame & _LENGTH_MASK
@@ -90,7 +94,8 @@ class Decoder:
                 break
             record = self._valid_record(buffer[at + 8 : at + 8 + size])
             if record is None:
-                self.ended, self.past_invalid = True, self.offset + end - at if frame else 0
+                self.ended = True
+                self.past_invalid = self.offset + end - at if frame else 0
                 break
             self.offset += end - at
             at = end
@@ -120,7 +125,9 @@ class WalReader:
         self.identity: Any = None
         self.whole_after = self.last_index = after
         self.last_term = 0
-        self._host, self._folder, self._across_gaps = host, folder, across_gaps
+        self._host = host
+        self._folder = folder
+        self._across_gaps = across_gaps
         self._segment = ""
         self._decoder = Decoder()
         self._crc_before: int | None = None  # what the last segment ended with, until the next confirms it
@@ -141,7 +148,8 @@ class WalReader:
                     self._missing_through(entry.index - 1)
                 if entry.term != self.last_term:
                     self._terms.append((entry.index, entry.term))
-                self.last_index, self.last_term = max(entry.index, self.whole_after), entry.term
+                self.last_index = max(entry.index, self.whole_after)
+                self.last_term = entry.term
                 if entry.index > self.whole_after:
                     yield entry
             elif record.type == records.METADATA:
@@ -149,7 +157,8 @@ class WalReader:
             elif record.type == records.SNAPSHOT:
                 self._check_snapshot(records.SnapshotMark.FromString(record.data))
             elif record.type == records.CRC and self._crc_before is not None:
-                expected, self._crc_before = self._crc_before, None
+                expected = self._crc_before
+                self._crc_before = None
                 if record.crc != expected:  # so the end of an earlier segment was never read
                     self._missing_through(_first_index(self._segment) - 1)
 
@@ -205,13 +214,15 @@ class WalReader:
         for segment in segments:
             if segment > self._segment:
                 self._crc_before = self._decoder.crc
-                self._segment, self._decoder = segment, Decoder()
+                self._segment = segment
+                self._decoder = Decoder()
             if segment == self._segment:
                 yield from self._rest_of_segment()
 
     def _rest_of_segment(self) -> Iterator[Any]:
         """Yields the new records. An invalid one is half-written if it is the last, and damage if not."""
-        decoder, stuck_at = self._decoder, None
+        decoder = self._decoder
+        stuck_at = None
         while True:
             yield from self._valid_records()
             more_follows = decoder.past_invalid and any(b"".join(self._read(decoder.past_invalid, 8)))
@@ -223,7 +234,9 @@ class WalReader:
 
     def _valid_records(self) -> Iterator[Any]:
         # In growing steps: the newest segment is 64 MB, mostly zeros.
-        decoder, step, size = self._decoder, _FIRST_READ, None
+        decoder = self._decoder
+        step = _FIRST_READ
+        size = None
         decoder.rewind()
         while not decoder.ended:
             received = 0

@@ -8,7 +8,8 @@ from etcdlift.etcd.lease_ids import for_deadline
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
 from etcdlift.operations.keyspace.own_leases import Lease, in_doubt, is_late, kept_alive
-from etcdlift.operations.upgrade.late_leases import Renewed, renew
+from etcdlift.operations.result import RenewedLeases
+from etcdlift.operations.upgrade.late_leases import renew
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.members import running
@@ -165,7 +166,7 @@ def test_verify_names_late_keys_and_a_full_cluster_gets_no_puts(make_lab, lift, 
         v3 = run.members[0].api.v3
         alarm = {"memberID": v3.status().member_id, "alarm": 1}
         v3.call("Alarm", rpc.AlarmRequest(action=rpc.AlarmRequest.ACTIVATE, **alarm))
-        assert renew(run) == Renewed(without_room=2)
+        assert renew(run) == RenewedLeases(without_room=2)
     lift("defrag", lab.cluster_file, "--yes")
     assert_on_time(lab, ends)
 

@@ -36,18 +36,20 @@ class ExactV2:
 
     def hidden_names(self, member: Member, shown: Mapping[str, int], snapshot_index: int) -> set[str]:
         """Returns the names behind hidden paths that a snapshot shows, each so many times, with U+FFFD."""
-        found, logs = set(shown), dict[Member, LoggedBytes]()
+        found = set(shown)
+        logs = dict[Member, LoggedBytes]()
         self._lost_hidden = set()
         for path, count in shown.items():
             source = self._member_with_true_name(member, path)
-            known = int(source.api.v2.has(path))
+            known = 1 if source.api.v2.has(path) else 0
             if known < count:
                 log = logs[source] = logs.get(source) or self._log(source)
                 for name, mentions in log.names(path).items():
                     found.add(name)
                     exists = source.api.v2.has(name)
-                    if not (name == path and exists):
-                        known += was_in_snapshot(mentions, snapshot_index, exists_now=exists)
+                    is_counted = name == path and exists
+                    if not is_counted and was_in_snapshot(mentions, snapshot_index, exists_now=exists):
+                        known += 1
                 if known < count and not log.whole:
                     self._lost_hidden.add(path)
         return found
@@ -80,7 +82,8 @@ class ExactV2:
 
     def _with_true_names(self, member: Member, folder: str, shown: set[str]) -> Iterator[Node]:
         """Finds as many names that exist as the directory lists. It tries again, since clients may write."""
-        v2, true_names = member.api.v2, dict[str, list[str]]()
+        v2 = member.api.v2
+        true_names = dict[str, list[str]]()
         for attempt in range(1 + _ATTEMPTS):
             listed = [node for node in v2.walk(to_bytes(folder), recursive=False) if node.path in shown]
             log = self._log(member) if attempt else None  # a name may really hold U+FFFD

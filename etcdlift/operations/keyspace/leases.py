@@ -41,6 +41,7 @@ def generation_of(status: Status) -> int:
 
 
 def lease_for(expires: float, now: float, generation: int) -> int:
+    """Returns the id of a lease that ends just after `expires`, and that keys with a near expiry share."""
     # Half the slack, so that the lease still fits when the next pass finds less life left.
     width = max(TICK, 2 ** math.floor(math.log2(slack(expires - now) / 2)))
     deadline = math.ceil(min(expires, now + _LONGEST) / width) * width
@@ -53,8 +54,9 @@ def too_short_for(delay: float) -> float:
 
 
 def fits(lease: int, expires: float, now: float, generation: int) -> bool:
-    ours = first_sibling(lease) == for_deadline(deadline_of(lease), generation)
-    return ours and 0 <= deadline_of(lease) - expires <= slack(expires - now)
+    """Returns whether the lease is etcdlift's, of this generation, and ends just after `expires`."""
+    is_current = first_sibling(lease) == for_deadline(deadline_of(lease), generation)
+    return is_current and 0 <= deadline_of(lease) - expires <= slack(expires - now)
 
 
 def may_have_expired_in_v2(lease: int, granted_after: float, now: float) -> bool:
@@ -86,7 +88,8 @@ class LeaseBook:
             lease = for_deadline(now + min(ttl, _LONGEST) + TICK, generation, BY_RULE)
             while lease in self._rule_ttls:
                 lease += 1
-            self._rule_leases[ttl], self._rule_ttls[lease] = (lease, time.monotonic()), ttl
+            self._rule_leases[ttl] = (lease, time.monotonic())
+            self._rule_ttls[lease] = ttl
         return self._rule_leases[ttl][0]
 
     def retire_aged(self) -> list[int]:
@@ -100,6 +103,7 @@ class LeaseBook:
         self._granted.difference_update(leases)
 
     def grant(self, v3: V3, clock: ServerClock, leases: Collection[int]) -> None:
+        """Grants those that are not granted yet. One that etcd starts late is revoked and granted again."""
         wanted = sorted(set(leases) - self._granted - {0})
         for tries_left in (2, 1, 0):
             late = self._grant_each(v3, clock, wanted)

@@ -1,8 +1,8 @@
 """Which v3 revisions are the copy's own, so that it never overwrites or deletes anyone else's key.
 
 Each transaction also writes a marker, whose revision is the transaction's. That survives a kill at any
-moment. A marker is ours because its name holds a random token that the journal had first. After each pass
-the markers become ranges in the journal and are deleted.
+moment. A marker is known by a random token in its name, which the journal had first. After each pass the
+markers become ranges in the journal and are deleted.
 """
 
 import re
@@ -15,7 +15,8 @@ from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.ranges import includes, merged
 
 # Every migrated key starts with a slash, so these cannot collide with one.
-_START, _END = b"etcdlift/", b"etcdlift0"
+_START = b"etcdlift/"
+_END = b"etcdlift0"
 _MARKER = re.compile(rb"etcdlift/([0-9a-f]{16})/(?:\d+|owner)")
 _OLD_CLAIM = b"etcdlift/owner"  # goes with a journal that records no tokens
 
@@ -30,7 +31,8 @@ class Ledger:
         return includes(self._migration.revisions, revision)
 
     def is_marker(self, key: bytes) -> bool:
-        match, tokens = _MARKER.fullmatch(key), self._migration.tokens
+        match = _MARKER.fullmatch(key)
+        tokens = self._migration.tokens
         if tokens is None:
             return bool(match) or key == _OLD_CLAIM
         return bool(match and match[1].decode() in tokens)
@@ -45,12 +47,14 @@ class Ledger:
         v3.call("Put", self._claim())
 
     def transaction(self) -> Any:
+        """Returns a transaction that writes a marker, and fails if a later attempt has taken over."""
         claim = self._claim()
         marker = rpc.PutRequest(key=b"%s%s/%d" % (_START, claim.value, next(self._numbers)))
         still_owner = rpc.Compare(key=claim.key, target=rpc.Compare.VALUE, value=claim.value)
         return rpc.TxnRequest(compare=[still_owner], success=[rpc.RequestOp(request_put=marker)])
 
     def read_markers(self, v3: V3) -> None:
+        """Adds the markers' revisions to the wave's."""
         self.recover_tokens(v3)
         if self._migration.tokens:
             kvs = (kv for kv in v3.scan(_START, _END, 0, keys_only=True) if self.is_marker(kv.key))

@@ -17,9 +17,10 @@ from etcdlift.cluster.state.journal import Journal
 from etcdlift.etcd import lease_ids
 from etcdlift.etcd.v3 import Compacted, Rejected, rpc
 from etcdlift.operations.keyspace.leases import generation_of
+from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.ranges import includes, merged
 
-_LONGEST_AGO = 10 * 365 * 86400  # seconds; no lease of ours was granted earlier
+_LONGEST_AGO = 10 * 365 * 86400  # seconds; etcdlift granted no lease earlier
 _SAME_MOMENT = 3  # seconds; etcd tells a lease's life in whole ones
 _MANY = 4
 _KEYS_AT_ONCE = 1000
@@ -46,14 +47,14 @@ _WithKeys = tuple[Lease, list[bytes]]
 
 
 def is_late(lease: int, granted: int, left: int, now: float) -> bool:
-    """Returns whether the lease is one of ours, and will now outlast its deadline.
+    """Returns whether the lease is etcdlift's, and will now outlast its deadline.
 
-    etcd may give a client an id with our tag. Only ours also has a deadline that fits its TTL.
+    etcd may give a client an id with the same tag, but then its deadline does not fit its TTL.
     """
     deadline = lease_ids.deadline_of(lease)
-    ours = lease_ids.has_deadline(lease) and now - _LONGEST_AGO < deadline - granted < now + 1
+    is_own = lease_ids.has_deadline(lease) and now - _LONGEST_AGO < deadline - granted < now + 1
     margin = max(2, granted / 100) if lease_ids.is_by_rule(lease) else 1
-    return ours and now + left > deadline + margin
+    return is_own and now + left > deadline + margin
 
 
 def kept_alive(late: Sequence[Lease], generation: int) -> set[int]:
@@ -88,7 +89,7 @@ def serve_keep_alives(members: Sequence[Member]) -> bool:
 
 
 class Reading:
-    """Our leases as the leader has them now."""
+    """etcdlift's leases as the leader has them now."""
 
     def __init__(self, cluster: Cluster) -> None:
         leader = pick(cluster.members, leader=True)
@@ -132,12 +133,11 @@ class Reading:
             return
         with suppress(Compacted):
             events = self.v3.history(record.writing_after, self.v3.revision(), previous=True)
-            record_writes(self._cluster.journal, [pair for event in events if (pair := _if_ours(event))])
+            record_writes(self._cluster.journal, [pair for event in events if (pair := _as_own_write(event))])
         record.writing_after = None
 
     def _read_late(self) -> Iterator[Lease]:
-        ids = iter(self.ids)
-        while batch := list(islice(ids, 32)):
+        for batch in in_batches(self.ids, 32):
             now = self.clock.now()
             for lease, reply in zip(batch, self.v3.leases_left(batch), strict=True):
                 if reply and is_late(lease, reply.grantedTTL, reply.TTL, now):
@@ -180,7 +180,7 @@ def record_writes(journal: Journal, writes: Sequence[tuple[int, int]]) -> None:
     journal.leases.revisions = merged([*journal.leases.revisions, *added])
 
 
-def _if_ours(event: Any) -> tuple[int, int] | None:
+def _as_own_write(event: Any) -> tuple[int, int] | None:
     old = event.prev_kv
     new = event.kv
     if not old.version or old.value != new.value:

@@ -105,7 +105,7 @@ def judge_unseen(
 
 
 def check_watchers(cluster: Cluster, findings: Findings) -> None:
-    """Looks, while the clients run, for an open watch that may well be an unlisted client's."""
+    """Looks, while the clients run, for an open watch that may be an unlisted client's."""
     if not (watches := sum(_ask_each(cluster, open_watches).values())):
         return
     found = _callers(cluster)
@@ -142,7 +142,7 @@ def _connected(found: list[Caller]) -> str:
 
 
 def _ask_each(cluster: Cluster, look: Callable[[Member], R]) -> dict[Member, R]:
-    """Leaves out a member that does not answer, and says so. Its clients turn to the others."""
+    """Leaves out a member that does not answer, and says so. Its clients go to the others."""
     answers, errors = ask_each(look, cluster.members)
     for error in errors:
         if not isinstance(error, Transient):

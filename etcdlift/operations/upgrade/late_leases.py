@@ -6,7 +6,6 @@ A lease on which a client has written a key, or which a client keeps alive, is l
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 from etcdlift.base import Transient
 from etcdlift.cluster.healthy import NEARLY_FULL, quota_of
@@ -17,6 +16,7 @@ from etcdlift.operations.keyspace.leases import LeaseBook
 from etcdlift.operations.keyspace.own_leases import Reading
 from etcdlift.operations.keyspace.reconcile import Write
 from etcdlift.operations.keyspace.v3_writer import V3Writer
+from etcdlift.operations.result import RenewedLeases
 from etcdlift.ranges import includes
 from etcdlift.run.run import Change, Run
 
@@ -28,13 +28,6 @@ class RenewLeases(Change):
 
     KIND = "renew-leases"
     WORDS = "the renewal of leases"
-
-
-@dataclass
-class Renewed:
-    keys: int = 0
-    expired: int = 0
-    without_room: int = 0  # keys that stay late, since etcd is too full to take their puts
 
 
 def note_taken_over(run: Run) -> None:
@@ -61,9 +54,9 @@ def are_due(run: Run) -> bool:
     return bool(run.unfinished(RenewLeases) or not reading.is_current or any(reading.due()))
 
 
-def renew(run: Run) -> Renewed:
+def renew(run: Run) -> RenewedLeases:
     """Moves the keys off the late leases, and revokes the leases whose deadline has passed."""
-    done = Renewed()
+    done = RenewedLeases()
     # A run with no other change stays out of the journal, where it would stand in a rollback's way.
     with run.change(RenewLeases()) if run.recorded else nullcontext():
         for _ in range(_ROUNDS):
@@ -78,13 +71,13 @@ def renew(run: Run) -> Renewed:
         raise Transient("elections or writes keep getting in the way of the new leases")
 
 
-def _round(run: Run, reading: Reading, done: Renewed) -> bool:
+def _round(run: Run, reading: Reading, done: RenewedLeases) -> bool:
     """Returns False if a key was written meanwhile, and must be looked at again."""
     v3 = reading.v3
     book = LeaseBook()
     limits = run.cluster.limits
     written: list[tuple[int, int]] = []  # of the present chunk: each key's old revision, and its new one
-    done.without_room = 0
+    done.without_room = None
 
     def writes() -> Iterator[Write]:
         for lease, kvs in reading.due():
@@ -98,7 +91,7 @@ def _round(run: Run, reading: Reading, done: Renewed) -> bool:
         """Returns whether etcd takes these puts without coming near its quota, where it stops all writes."""
         needed = v3.status().db_size + 2 * sum(write.size for write in chunk)
         if v3.alarms() or needed >= NEARLY_FULL * min(map(quota_of, run.members)):
-            done.without_room += len(chunk)
+            done.without_room = (done.without_room or 0) + len(chunk)
             return False
         return True
 
