@@ -14,6 +14,8 @@ class LiftError(Exception):
         self.advice = advice
         self.changed = False  # set by the flow once the run has changed something
         self.outage = False  # set by the flow if clients are stopped or quorum is lost
+        self.facts: list[str] = []  # the sentences of `state`, once the flow has completed it
+        self.remedy: str | None = None  # `advice` as it was before the flow added how to resume
         self.details: dict[str, object] = {}  # extra fields for --json
 
     @property
@@ -36,7 +38,7 @@ class LiftError(Exception):
 class Refused(LiftError):
     """Going on would be unsafe or the input is wrong. Trying again cannot help, so each has a remedy.
 
-    `advice` names the command that mends it, or says what the operator must do.
+    `advice` names the command that repairs it, or says what the operator must do.
     """
 
     def __init__(self, what: str, *, advice: str, host: str | None = None, state: str = "") -> None:

@@ -17,9 +17,9 @@ from typing import Any
 
 from prefect import get_client, get_run_logger
 from prefect.client.schemas.objects import State
-from prefect.context import hydrated_context, serialize_context
 from prefect.states import Crashed
 
+from etcdlift import prefect_private
 from etcdlift.base import LiftError
 from etcdlift.flows.conduct import conduct
 from etcdlift.tasks.recorder import Recorder
@@ -30,8 +30,7 @@ _LAST_WORD = 45  # seconds within which Prefect has set a state of its own, if i
 
 def run_apart(name: str, parameters: dict[str, Any]) -> State[Any]:
     """Returns the final state of the flow `name`."""
-    context = serialize_context()
-    del context["flow_run_context"]["flow"]
+    context = prefect_private.run_context()
     reading, writing = os.pipe()
     # It keeps our stdout, so that `serve` or the worker counts the run as going on, and waits for it.
     child = subprocess.Popen(
@@ -57,7 +56,6 @@ def run_apart(name: str, parameters: dict[str, Any]) -> State[Any]:
 def _work(answer: int) -> None:
     name, parameters, context = pickle.load(sys.stdin.buffer)
     flow = getattr(importlib.import_module(f"etcdlift.flows.{name}"), name)
-    context["flow_run_context"]["flow"] = flow
     recorders: list[Recorder] = []
 
     def follow_parent(recorder: Recorder) -> None:
@@ -68,7 +66,7 @@ def _work(answer: int) -> None:
         recorders.append(recorder)
         threading.Thread(target=wait, daemon=True).start()
 
-    with hydrated_context(context), get_client(sync_client=True) as client:
+    with prefect_private.within(context, flow), get_client(sync_client=True) as client:
         try:
             state = conduct(inspect.unwrap(flow.fn), parameters, follow_parent)
         except Exception:
@@ -81,15 +79,16 @@ def _work(answer: int) -> None:
         _have_the_last_word(RunPage(client, recorders[0].flow_run, print), state, overruled)
 
 
-def _have_the_last_word(page: RunPage, ours: State[Any], expected: bool) -> None:
-    """Puts our state back if Prefect replaces it. That is `expected` after a cancel that it has not ended."""
+def _have_the_last_word(page: RunPage, wanted: State[Any], expected: bool) -> None:
+    """Sets the state again if Prefect replaces it, as is `expected` after a cancel that it has not ended."""
     deadline = time.monotonic() + _LAST_WORD
     while (state := page.state()) and not (state.is_scheduled() or state.is_pending()):  # as by Retry
-        is_ours, late = state.message == ours.message, time.monotonic() > deadline
-        if not is_ours and (state.is_final() or late):
-            page.force(ours)
+        is_wanted = state.message == wanted.message
+        late = time.monotonic() > deadline
+        if not is_wanted and (state.is_final() or late):
+            page.force(wanted)
             return
-        if is_ours and (late or not expected):
+        if is_wanted and (late or not expected):
             return
         time.sleep(0.5)
 

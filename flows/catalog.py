@@ -49,14 +49,6 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
     return cast(list[RunnerDeployment], made)
 
 
-def under_short_name(deployment: RunnerDeployment) -> RunnerDeployment:
-    """Returns the deployment as `etcdlift-upgrade/prod`, for scripts, and without its schedule."""
-    same = f"The same as `{deployment.name}`, under the name that scripts use."
-    return deployment.model_copy(
-        update={"name": deployment.name.split()[0], "schedules": [], "description": same}
-    )
-
-
 def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
     """Returns the schedules by flow. Their parameters hold only for their own runs, not for one by hand."""
     window = wanted.upgrade

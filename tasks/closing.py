@@ -8,7 +8,7 @@ from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.state.journal import RunRecord
-from etcdlift.etcd.access import access_changes
+from etcdlift.etcd.access import Access, access_changes
 from etcdlift.etcd.limits import MORE_SPACE
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.repair.purge import PurgeV2
@@ -76,7 +76,10 @@ def _require_access(job: Job) -> None:
         each(require_login, job.cluster.members)
     if before is None or _was_asked_to_change_access(record) or _ACCESS in job.cluster.spec.waive:
         return
-    if changes := access_changes(before, read_access(pick(job.cluster.members, leader=False))):
+    after = read_access(pick(job.cluster.members, leader=False))
+    if record.find(PurgeV2) and after.v2 and not after.v2.users:  # the purge's plan named their removal
+        after = Access(v3=after.v3)
+    if changes := access_changes(before, after):
         raise LiftError(
             f"who has access has changed during this run: {'; '.join(changes)}",
             advice=f"if someone meant that, add {_ACCESS} to `waive` for one run; "
@@ -85,5 +88,5 @@ def _require_access(job: Job) -> None:
 
 
 def _was_asked_to_change_access(record: RunRecord) -> bool:
-    """A restore, a rollback that replaces data, and a purge of v2's users each name that in their plan."""
-    return record.policy.restores_backup or bool(record.target.get("replaces_access") or record.find(PurgeV2))
+    """A restore, and a rollback that replaces data, each name that in their plan."""
+    return record.policy.restores_backup or bool(record.target.get("replaces_access"))

@@ -29,7 +29,7 @@ def open_run(job: Job) -> None:
     note_leases(job)
     # Otherwise `resume_interrupted` compares them, once they run again and let us in.
     if not (locking_conversions(job) or loose_ends(job.run.record)):
-        compare_members(job)
+        require_agreement(job)
 
 
 @step("Compare the cluster file with etcd")
@@ -47,7 +47,7 @@ def compare_file(job: Job) -> None:
 
 
 @step("Compare the members")
-def compare_members(job: Job) -> None:
+def require_agreement(job: Job) -> None:
     """Refuses if they differ in v3, v2 or auth, and notes what the closing will compare with."""
     record = job.run.record
     findings = Findings(job.cluster.spec.waive)

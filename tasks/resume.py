@@ -7,7 +7,7 @@ from etcdlift.run import resume
 from etcdlift.run.run import Change
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.locked_out import let_passwords_in
-from etcdlift.tasks.opening import compare_members
+from etcdlift.tasks.opening import require_agreement
 
 
 def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
@@ -22,7 +22,7 @@ def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
         _settle(job, ends, before_undo)
     if let_passwords_in(job) or ends:
         job.cluster.forget_agreement()
-        compare_members(job)
+        require_agreement(job)
 
 
 def repair_earlier_swap(job: Job) -> None:

@@ -46,7 +46,7 @@ def summed_up(result: Outcome | LiftError, so_far: Outcome, down: Period | None)
     if isinstance(result, Outcome):
         return replace(result, parts=[*lasted, *result.parts])
     first, *causes = result.headline.split("\n")
-    state = result.state.split("; ") if result.state else []
+    state = result.facts or result.state.splitlines()
     before = [Lines(title, lines, "lead") for title, lines in (("Cause", causes), ("State", state)) if lines]
     after = [Lines("Next", [result.advice], "lead")] if result.advice else []
     return Outcome(sentence(first), ok=False, parts=[*before, *lasted, *after, *so_far.parts])

@@ -90,6 +90,10 @@ def _local(commands: Any) -> None:
     readers = ("systemd", "docker", "shell", "yaml")
     convert.add_argument("--format", choices=readers, help="What reads the file, if it matters.")
 
+    summary = "Prints a script with which a shell completes these commands and their flags."
+    completion = _add(commands, "completion", summary, "completion:completion", has_json=False)
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"), help="The shell that will read it.")
+
     summary = "Upgrades a real etcd cluster in a lab on this machine, then cleans up."
     demo = _add(commands, "demo", summary, "demo:demo")
     demo.add_argument("--to", metavar="V", help="Also upgrade etcd, from 3.2 to a minor such as 3.4.")

@@ -9,19 +9,22 @@ import gc
 import json
 import os
 import random
+import re
 import socket
 import sys
 import threading
 from pathlib import Path
 from queue import SimpleQueue
 
+from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etcdlift.base import SERVED_REPORTS
-from etcdlift.cli.prefect_routes import widen_forms, with_our_routes
 
 _BUSY = 503
+_NOT_FOUND = 404
 _TRIES = 50
+_PAGE_HEADERS = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
 
 
 def retrying(app: ASGIApp) -> ASGIApp:
@@ -31,7 +34,8 @@ def retrying(app: ASGIApp) -> ASGIApp:
     """
 
     async def attempt(scope: Scope, receive: Receive, send: Send, received: list[Message]) -> bool:
-        replay, busy = received.copy(), False
+        replay = received.copy()
+        busy = False
 
         async def receive_again() -> Message:
             if replay:
@@ -65,6 +69,22 @@ def retrying(app: ASGIApp) -> ASGIApp:
     return serve
 
 
+def with_reports(app: ASGIApp, folder: Path) -> ASGIApp:
+    """Returns an app that also shows the reports in that folder, under /reports."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        report = re.fullmatch(r"/reports/([0-9a-f]{32}\.html)", scope.get("path", ""))
+        if not report or scope.get("method") != "GET":
+            await app(scope, receive, send)
+            return
+        response: Response = PlainTextResponse("That report is gone.", _NOT_FOUND)
+        if (folder / report[1]).is_file():
+            response = FileResponse(folder / report[1], headers=_PAGE_HEADERS)
+        await response(scope, receive, send)
+
+    return serve
+
+
 def _follow_parent(settings_lines: "SimpleQueue[bytes]") -> None:
     for line in sys.stdin.buffer:
         settings_lines.put(line)
@@ -75,19 +95,20 @@ def _serve(listener: int, ui: bool) -> None:
     settings_lines: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_follow_parent, args=[settings_lines], daemon=True).start()
     gc.disable()  # the start makes millions of objects, and hardly any garbage
-    import prefect.context
     import uvicorn
-    from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
+    from etcdlift import prefect_private
+
+    make_app = prefect_private.load_server()  # it takes seconds, so it comes before the wait
     os.environ.update(json.loads(settings_lines.get()))
-    prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
-    turn = (Path(get_current_settings().home) / "etcdlift-start.lock").open("w")
-    fcntl.flock(turn, fcntl.LOCK_EX)  # two servers that migrate one database at once both fail
+    prefect_private.reload_settings()
+    start_lock = (Path(get_current_settings().home) / "etcdlift-start.lock").open("w")
+    fcntl.flock(start_lock, fcntl.LOCK_EX)  # two servers that migrate one database at once both fail
 
     class Server(uvicorn.Server):
         async def main_loop(self) -> None:
-            turn.close()
+            start_lock.close()
             gc.freeze()
             gc.enable()
             print("ready", flush=True)
@@ -95,9 +116,7 @@ def _serve(listener: int, ui: bool) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             await super().main_loop()
 
-    app = with_our_routes(retrying(create_app(ephemeral=not ui)), Path(os.environ[SERVED_REPORTS]))
-    if ui:
-        widen_forms(Path(os.environ["PREFECT_SERVER_UI_STATIC_DIRECTORY"]))
+    app = with_reports(retrying(make_app(ui)), Path(os.environ[SERVED_REPORTS]))
     config = uvicorn.Config(app, log_level="error")
     Server(config).run([socket.socket(fileno=listener)])
 

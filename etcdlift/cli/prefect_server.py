@@ -1,12 +1,11 @@
 """A command's Prefect server: the configured one, else that of a running `serve`, else its own.
 
 Prefect's own temporary server outlives a killed run, gives up on a slow start, and admits every local user.
-Ours asks for a password, and ends when the pipe from its parent closes.
+This one asks for a password, and ends when the pipe from its parent closes.
 """
 
 import fcntl
 import json
-import logging
 import os
 import secrets
 import socket
@@ -40,17 +39,20 @@ def prefect_api(
         server = None if os.environ.get("PREFECT_API_URL") else stack.enter_context(_Server(ui))
         from prefect.settings import get_current_settings
 
+        from etcdlift import prefect_private
+
         if not ui:
-            _keep_logs_off_the_terminal()
+            prefect_private.keep_logs_off_the_terminal()
         settings = get_current_settings()
         if settings.api.url or not server:
             stack.close()
             _require_answer(str(settings.api.url))
-            stack.callback(_flush)
+            stack.callback(prefect_private.flush)
             yield None
             return
         home = Path(settings.home)
-        password_file, address_file = home / "etcdlift-password", home / "etcdlift-address"
+        password_file = home / "etcdlift-password"
+        address_file = home / "etcdlift-address"
         try:
             _make_private(home)
             password = _password(password_file)
@@ -194,39 +196,20 @@ def _listen(port: int) -> socket.socket:
 @contextmanager
 def _pointing_at(url: str, password: str, home: Path) -> Iterator[None]:
     """Makes Prefect use this server, through the environment, which served runs inherit."""
-    import prefect.context
+    from etcdlift import prefect_private
 
     direct = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1")))
-    ours = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "no_proxy": direct}
-    ours["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # a server on loopback that is gone stays gone
-    ours[SERVED_REPORTS] = str(home / _REPORTS)
-    before = {name: os.environ[name] for name in ours if name in os.environ}
-    os.environ.update(ours)
-    prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
+    settings = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "no_proxy": direct}
+    settings["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # a server on loopback that is gone stays gone
+    settings[SERVED_REPORTS] = str(home / _REPORTS)
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    prefect_private.reload_settings()
     try:
         yield
     finally:
-        _flush()
-        for name in ours:
+        prefect_private.flush()
+        for name in settings:
             del os.environ[name]
         os.environ.update(before)
-        prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
-
-
-def _keep_logs_off_the_terminal() -> None:
-    from prefect.logging.configuration import setup_logging
-    from prefect.logging.handlers import PrefectConsoleHandler
-
-    setup_logging()
-    for logger in (logging.getLogger(), logging.getLogger("prefect")):
-        for handler in logger.handlers:
-            if isinstance(handler, PrefectConsoleHandler):
-                handler.addFilter(lambda record: False)
-
-
-def _flush() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    APILogWorker.drain_all(timeout=5)
-    EventsWorker.drain_all(timeout=5)
+        prefect_private.reload_settings()

@@ -8,9 +8,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from prefect import get_client
-from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterName
-from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 
@@ -19,7 +16,7 @@ from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCreden
 from etcdlift.blocks.cluster import load_cluster_block
 from etcdlift.cli.metrics_server import MetricsServer
 from etcdlift.cli.prefect_server import prefect_api, require_password
-from etcdlift.flows.catalog import deployments, under_short_name
+from etcdlift.flows.catalog import deployments
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, show
@@ -59,7 +56,7 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
             if cluster in files:
                 EtcdCluster.from_spec(files[cluster]).save(name, overwrite=True)
         runner = Runner("etcdlift", limit=_RUNS_A_CLUSTER * len(specs), pause_on_shutdown=True)
-        for deployment in [*served, *_short_names(served, own_server=bool(password_file))]:
+        for deployment in served:
             runner.add_deployment(deployment)
         threading.Thread(target=_follow_schedules, args=[dict(specs)], daemon=True).start()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -71,20 +68,10 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
     return Result(summary="Serving has ended, and its schedules are paused.")
 
 
-def _short_names(served: list[RunnerDeployment], *, own_server: bool) -> list[RunnerDeployment]:
-    """Our own server finds a deployment by its short name too, unless it has another of that name."""
-    short = list(map(under_short_name, served))
-    if not own_server:
-        return short
-    names = DeploymentFilter(name=DeploymentFilterName(any_=sorted({each.name for each in short})))
-    with get_client(sync_client=True) as client:
-        taken = {each.name for each in client.read_deployments(deployment_filter=names)}
-    return [each for each in short if each.name in taken]
-
-
 def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
     """Puts to use the schedules of a block that has been edited."""
-    console, refusals = open_console(), dict.fromkeys(specs, "")
+    console = open_console()
+    refusals = dict.fromkeys(specs, "")
     while True:
         time.sleep(_EDIT_POLL)
         for name, spec in specs.items():
@@ -98,7 +85,8 @@ def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
                     show(console, Outcome(said, parts=[_schedules({name: edited})]))
                 refusals[name] = ""
             except (LiftError, *SERVER_FAULTS) as error:
-                if refusals[name] != (refusal := f"The schedules of {name} stay as they were: {error}"):
+                refusal = f"The schedules of {name} stay as they were: {error}"
+                if refusal != refusals[name]:
                     show(console, Outcome(refusal, ok=False))
                 refusals[name] = refusal
 
@@ -106,7 +94,8 @@ def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
 def _schedules(specs: dict[str, ClusterSpec]) -> Table:
     rows = []
     for name, spec in specs.items():
-        wanted, upgrade = spec.schedules, "off"
+        wanted = spec.schedules
+        upgrade = "off"
         if wanted.upgrade:
             at = wanted.zoned(wanted.upgrade.at)
             approval = "approved" if wanted.upgrade.approved else "will ask for approval"
@@ -120,7 +109,8 @@ def _schedules(specs: dict[str, ClusterSpec]) -> Table:
 
 def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | None, hint: str) -> Outcome:
     lines = [f"UI: {get_current_settings().ui_url}"]
-    lines += [f"Its password is in {password_file}"] if password_file else []
+    if password_file:
+        lines.append(f"Its password is in {password_file}")
     return Outcome(
         f"Serving {count} deployments. {hint}Ctrl-C ends it.",
         parts=[_schedules(specs), Lines("Prefect", lines)],

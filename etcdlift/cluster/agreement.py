@@ -33,7 +33,7 @@ class Agreement:
 
 def compare_members(members: Sequence[Member], size: int = 0, *, v2: bool = True) -> Agreement:
     """Compares members that have quorum. `size` is the whole cluster's, if some members are left out."""
-    found = _find_differences(members, v2) if len(members) > 1 else []
+    found = _find_differences(members, v2)
     outvoted = {host for difference in found for host in difference.outvoted(size or len(members))}
     majority = [member for member in members if member.name not in outvoted]
     minority = [member for member in members if member.name in outvoted]
@@ -45,11 +45,12 @@ def compare_members(members: Sequence[Member], size: int = 0, *, v2: bool = True
 
 def differences(members: Sequence[Member], *, v2: bool = True) -> list[str]:
     """Returns a sentence for each way in which the members differ."""
-    found = _find_differences(members, v2) if len(members) > 1 else []
-    return [sentence for difference in found for sentence in difference.sentences()]
+    return [sentence for difference in _find_differences(members, v2) for sentence in difference.sentences()]
 
 
 def _find_differences(members: Sequence[Member], v2: bool) -> list[Difference]:
+    if len(members) < 2:
+        return []
     found = _lasting_difference("in the cluster id", members, lambda m: m.api.v3.status().cluster_id)
     if found:
         members = [member for member in members if member.name in found[0].groups[0]]

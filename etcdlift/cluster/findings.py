@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeVar
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
+from etcdlift.cluster.check_details import CheckDetails
 from etcdlift.errors import WHEN_MENDED
+from etcdlift.report.outcome import Lines, Part, Table
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,10 +33,12 @@ class PassingFault(Refused, Transient):
 
 
 class Findings:
+    """Collects warnings and errors, so that an operator sees them all at once."""
+
     def __init__(self, waived: Collection[str] = ()) -> None:
         self.all: list[Finding] = []
         self.checked: list[str] = []
-        self.details: dict[str, Any] = {}  # further JSON fields, which are given also when a check fails
+        self.details = CheckDetails()
         self._waived = waived
         self._passing: set[tuple[str, str | None]] = set()  # the message and host of each Transient error
 
@@ -64,7 +68,8 @@ class Findings:
         """Does what `attempt` does for several items in parallel. Those that fail are left out."""
         if check not in self.checked:
             self.checked.append(check)
-        results, items = {}, list(items)
+        results = {}
+        items = list(items)
         for item, result in zip(items, attempt_each(look, items), strict=True):
             if isinstance(result, Stopped):
                 raise result
@@ -92,9 +97,35 @@ class Findings:
             error.details = self.to_json()
             raise error
 
+    @property
+    def summary(self) -> str:
+        failed = sorted({finding.check for finding in self.errors})
+        return f"Preflight failed: {', '.join(failed)}." if failed else "Preflight passed."
+
+    @property
+    def parts(self) -> list[Part]:
+        """What is shown of the findings."""
+        failed = {finding.check for finding in self.errors}
+        passed = [check for check in self.checked if check not in failed]
+        warnings = [
+            f"{f} This is waived." if f.level == "waived" else str(f) for f in self.all if f.level != "error"
+        ]
+        listings = (
+            Lines("Refused", list(map(str, self.errors)), "lead"),
+            Lines("Warnings", warnings),
+            Lines("Checks that passed", [", ".join(passed)] if passed else [], "detail"),
+        )
+        parts: list[Part] = [listing for listing in listings if listing.lines]
+        if self.details.auth:
+            parts += self.details.auth.parts
+        if self.details.readiness:
+            rows = [answer.row for answer in self.details.readiness]
+            parts.append(Table("Readiness checks", ("Host", "Check", "Now", "Afterwards"), rows, "detail"))
+        return parts
+
     def _add(self, finding: Finding) -> None:
         if finding not in self.all:
             self.all.append(finding)
 
     def to_json(self) -> dict[str, Any]:
-        return {"checks": self.checked, "findings": list(map(asdict, self.all)), **self.details}
+        return {"checks": self.checked, "findings": list(map(asdict, self.all)), **self.details.model_dump()}

@@ -7,13 +7,14 @@ import ssl
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from etcdlift.base import LiftError, Stopped, Transient, attempt_each, each
 from etcdlift.cluster.addresses import Probe, TlsPaths
+from etcdlift.cluster.check_details import Answer
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.clients import Services, has_service_in, log_of
 from etcdlift.cluster.cluster import Cluster
@@ -60,20 +61,10 @@ class Check:
             return Problem("silent", error.what)
 
 
-@dataclass(frozen=True)
-class Answer:
-    """What one check said before anything stopped."""
-
-    host: str
-    check: str | None  # None for a client that has none
-    problem: str | None
-    waited_for: bool
-    says_unready: bool = False
-
-
 def checks_of(client: Client) -> list[Check]:
     """Returns the checks that the cluster file gives, or else the profile's."""
-    ready, service = client.spec.ready, " and ".join(service.name for service in client.services[:1])
+    ready = client.spec.ready
+    service = client.services[0].name if client.services else ""
     own = TlsPaths(ready.ca, ready.cert, ready.key)
 
     def request(probe: Probe, given: bool = False) -> Check:
@@ -106,7 +97,8 @@ def _context(client: Client, probe: Probe) -> ssl.SSLContext | None:
         return None
     context = client.tls(probe.tls).context()
     if not probe.tls.ca:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     return context
 
 
@@ -147,7 +139,7 @@ def check_readiness(clients: Sequence[Client], findings: Findings, waived: Colle
         answers = [Answer(client.name, None, f"{CHECK} is waived", waited_for=False) for client in clients]
     else:
         answers = [answer for own in findings.attempt_each(CHECK, _ask, clients).values() for answer in own]
-    findings.details[CHECK] = list(map(asdict, answers))
+    findings.details.readiness = answers
     for answer in answers:
         if answer.says_unready and not answer.waited_for:
             what = f"it is not ready, so no harm to it could be seen ({answer.check}: {answer.problem})"
@@ -205,7 +197,8 @@ def wait_for_clients(
     """
 
     def wait(client: Client) -> bool:
-        names, ready = client.passed_checks.union(passed.get(client.name, ())), client.spec.ready
+        names = client.passed_checks.union(passed.get(client.name, ()))
+        ready = client.spec.ready
         given = bool(ready.url or ready.command) and has_service_in(client, given_for or {})
         if CHECK in cluster.spec.waive or not (names or given):
             return False
@@ -221,7 +214,9 @@ def _first_problem(checks: Sequence[Check]) -> str | None:
 
 
 def _wait(cluster: Cluster, client: Client, first_problem: Callable[[], str | None]) -> None:
-    began, limit, told = time.monotonic(), client.spec.ready.timeout, None
+    began = time.monotonic()
+    limit = client.spec.ready.timeout
+    told = None
     next_look = max([_LOOK, *(service.start_delay for service in client.services)])
     while problem := first_problem():
         waited = time.monotonic() - began
@@ -232,7 +227,8 @@ def _wait(cluster: Cluster, client: Client, first_problem: Callable[[], str | No
             if not any(service.runs_or_restarts() for service in client.services):
                 raise _not_ready(client, "it has ended without becoming ready", problem)
         if waited >= _PATIENCE and problem != told:
-            cluster.observer.say(f"Waiting for {client.name} to be ready ({(told := problem)}).")
+            cluster.observer.say(f"Waiting for {client.name} to be ready ({problem}).")
+            told = problem
         time.sleep(_POLL)
 
 

@@ -1,12 +1,11 @@
 """The fields that several operations' results share, since the steps that fill them are shared."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pydantic import Field
 
 from etcdlift.cluster import FileEdit, Findings
-from etcdlift.cluster.finding_words import findings_outcome
+from etcdlift.cluster.check_details import CheckDetails
 from etcdlift.cluster.findings import Finding
 from etcdlift.etcd.config.diff import config_diff
 from etcdlift.operations.backup.entry import BackupEntry
@@ -14,24 +13,20 @@ from etcdlift.report.outcome import Diff, Lines
 from etcdlift.report.result import Fields, Result
 
 
-class CheckedResult(Result):
+class CheckedResult(CheckDetails, Result):
     """The result of a command that runs checks."""
 
     checks: list[str] | None = None
     findings: list[Finding] | None = None
-    auth: dict[str, Any] | None = None
-    readiness: list[dict[str, Any]] | None = None
-    unowned_prefixes: list[dict[str, Any]] | None = None
-    kept_in_v3: list[str] | None = None
 
     def add_findings(self, findings: Findings, *, show: bool = True) -> None:
         """Takes in what the checks have found. Without `show`, only `--json` has it."""
         self.checks = findings.checked
         self.findings = list(findings.all)
-        for name, value in findings.details.items():
-            setattr(self, name, value)
+        for name in findings.details.model_fields_set:
+            setattr(self, name, getattr(findings.details, name))
         if show:
-            self.parts += findings_outcome(findings).parts
+            self.parts += findings.parts
         if findings.errors and self.ok:
             self.ok = False
             self.failure_status = 2

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from etcdlift.base import printable
 from etcdlift.report import layout
@@ -25,28 +26,37 @@ def outcome_markdown(outcome: Outcome) -> str:
 
 
 def _part(part: Part) -> str:
+    lines: Sequence[Any]
     if isinstance(part, Diff):
-        body, count = _fenced(lines := part.text.split("\n"), "diff"), len(lines)
+        lines = part.text.split("\n")
+        body = _code_block(lines, "diff")
     elif isinstance(part, Lines):
-        body, count = _fenced(part.lines, "text") if part.verbatim else _listed(part.lines), len(part.lines)
-    elif layout.fits(rows := layout.cells(part)[: MOST_LINES + 1], _WIDTH):
-        head, *rest = ("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
-        body, count = "\n".join([head, "|---" * len(rows[0]) + "|", *rest]), len(part.rows)
+        lines = part.lines
+        body = _code_block(lines, "text") if part.verbatim else _listed(lines)
     else:
-        body, count = _listed(layout.records(rows)), len(part.rows)
-    more = f"\n\n{count - MOST_LINES} more lines are left out." if count > MOST_LINES else ""
-    return f"### {escaped(part.title)}\n\n{body}{more}"
+        lines = part.rows
+        body = _table(layout.cells(part)[: MOST_LINES + 1])
+    if len(lines) > MOST_LINES:
+        body += f"\n\n{len(lines) - MOST_LINES} more lines are left out."
+    return f"### {escaped(part.title)}\n\n{body}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    if not layout.fits(rows, _WIDTH):
+        return _listed(layout.records(rows))
+    head, *rest = ("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+    return "\n".join([head, "|---" * len(rows[0]) + "|", *rest])
 
 
 def _listed(lines: Sequence[str]) -> str:
     shown = [line.strip(" ") for line in lines[:MOST_LINES]]
     if all(line.startswith(f"{number}. ") for number, line in enumerate(shown, 1)):
         return "\n".join(f"1. {escaped(line.partition(' ')[2])}" for line in shown)
-    nested = ["  " * (line[:1] == " " and lines[0][:1] != " ") for line in lines]
+    nested = ["  " if line.startswith(" ") and not lines[0].startswith(" ") else "" for line in lines]
     return "\n".join(f"{indent}- {escaped(line)}" for indent, line in zip(nested, shown, strict=False))
 
 
-def _fenced(lines: Sequence[str], language: str) -> str:
+def _code_block(lines: Sequence[str], language: str) -> str:
     text = "\n".join(map(printable, lines[:MOST_LINES]))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    quotes = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{quotes}{language}\n{text}\n{quotes}"

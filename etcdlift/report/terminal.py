@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from textwrap import fill
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -15,8 +15,9 @@ from etcdlift.report.outcome import Diff, Lines, Outcome, Part
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _INDENT = " " * layout.GAP
 _NO_EDGE = 10_000
-# A word with the spaces before it. A command, and a number with its unit, count as one word.
-_WORD = re.compile(r" *(?:`[^`]*`|(?<=: )etcdlift .*|(?<=\d) (?:s|[KMG]i?B)\b|[^ ])+")
+# A command, and a number with its unit, are never broken over two lines.
+_UNBROKEN = re.compile(r"`[^`]*`|(?<=: )etcdlift .*|(?<=\d) (?:s|[KMG]i?B)\b")
+_GLUE = "\0"  # it stands for a space while a line is wrapped; printable text has none
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -33,19 +34,15 @@ def plain(text: object, style: str = "") -> Text:
 def say(console: Console, text: object, style: str = "", indent: str = "", end: str = "\n") -> None:
     """Prints text that is wrapped between words, so that an id, a path or a command can be copied whole."""
     lines = (f"{indent}{printable(line)}" for line in str(text).split("\n"))
-    wrapped = "\n".join(row for line in lines for row in _wrapped(line, console.width))
+    wrapped = "\n".join(_wrapped(line, console.width) for line in lines)
     console.print(Text(wrapped, style=style), soft_wrap=True, end=end)
 
 
-def _wrapped(line: str, width: int) -> Iterator[str]:
-    hanging = " " * (len(line) - len(line.lstrip(" "))) + _INDENT
-    row, *words = _WORD.findall(line.rstrip(" ")) or [""]
-    for word in words:
-        if cell_len(row + word) > width:
-            yield row
-            row, word = hanging, word.lstrip(" ")
-        row += word
-    yield row
+def _wrapped(line: str, width: int) -> str:
+    hanging = line.removesuffix(line.lstrip(" ")) + _INDENT
+    glued = _UNBROKEN.sub(lambda found: found[0].replace(" ", _GLUE), line.rstrip(" "))
+    filled = fill(glued, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False)
+    return filled.replace(_GLUE, " ")
 
 
 def show(console: Console, outcome: Outcome, *, verbose: bool = False) -> None:
@@ -70,10 +67,14 @@ def _show_body(console: Console, part: Part) -> None:
 
     if isinstance(part, Diff):
         for line in part.text.split("\n"):
-            wrapped(line) if line.startswith("# ") else as_it_is(line, _DIFF_STYLES.get(line[:1], ""))
+            if line.startswith("# "):
+                wrapped(line)
+            else:
+                as_it_is(line, _DIFF_STYLES.get(line[:1], ""))
     elif isinstance(part, Lines):
+        write = as_it_is if part.verbatim else wrapped
         for line in part.lines:
-            as_it_is(line) if part.verbatim else wrapped(line)
+            write(line)
     elif layout.fits(rows := layout.cells(part), min(console.width, 200)):
         widths = layout.widths(rows)
         for row in rows:

@@ -8,13 +8,11 @@ from etcdlift.errors import WHEN_MENDED
 from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import WouldHarm, discarded
 
-_NO_QUORUM = "NO MEMBER SHOWS QUORUM"
-_STOPPED = "THESE CLIENTS ARE STOPPED"
-_UNKNOWN = "THE CLIENTS' STATE IS NOT KNOWN"
-
 
 def explain(run: Run, error: LiftError) -> None:
+    """Adds what the hosts show now to the error's state, and how to resume to its advice."""
     error.changed = run.changed
+    error.remedy = error.advice
     record = run.record
     begun = run.recorded and any(change.changes_cluster for change in record.changes)
     half_done = run.cluster.journal_is_read and any(other.unfinished for other in run.journal.open_runs)
@@ -22,8 +20,9 @@ def explain(run: Run, error: LiftError) -> None:
     if not (facts or begun or run.changed):
         facts.append("nothing was changed")
     if begun or run.changed or half_done:
-        facts += [*_members_state(run.members), *_clients_state(run)]
-        error.outage = any(fact.startswith((_NO_QUORUM, _STOPPED, _UNKNOWN)) for fact in facts)
+        lacks_quorum = _describe_members(run.members, facts)
+        lacks_clients = _describe_clients(run, facts)
+        error.outage = lacks_quorum or lacks_clients
     if record.policy.undoes_runs and run.changed and (lost := discarded(record)):
         facts.append(f"the rollback discards {counted(lost, 'revision')} that clients wrote")
     if begun and record.state == "open":
@@ -39,21 +38,27 @@ def explain(run: Run, error: LiftError) -> None:
         error.details["run"] = record.id
     elif begun and record.state == "done" and record.ended:
         facts.append(f"the {record.flow} itself is complete")
+    error.facts = facts
     error.state = "; ".join(facts)
     error.advice = error.advice or WHEN_MENDED
 
 
-def _members_state(members: Sequence[Member]) -> list[str]:
+def _describe_members(members: Sequence[Member], facts: list[str]) -> bool:
+    """Adds to `facts`, and returns whether quorum is lost."""
+    if not members:
+        return False
     answers = dict(zip(members, attempt_each(lambda member: member.api.v3.status(), members), strict=True))
     silent = [member for member, answer in answers.items() if isinstance(answer, LiftError)]
-    facts = [f"etcd does not answer on {', '.join(member.name for member in silent)}"] if silent else []
-    if members:
-        quorum = has_quorum([member for member in members if member not in silent])
-        facts.append("the cluster has quorum" if quorum else _NO_QUORUM)
-    return facts
+    if silent:
+        facts.append(f"etcd does not answer on {', '.join(member.name for member in silent)}")
+    quorum = has_quorum([member for member in members if member not in silent])
+    facts.append("the cluster has quorum" if quorum else "NO MEMBER SHOWS QUORUM")
+    return not quorum
 
 
-def _clients_state(run: Run) -> list[str]:
+def _describe_clients(run: Run, facts: list[str]) -> bool:
+    """Adds to `facts`, and returns whether a client is stopped, or may be."""
+
     def look(client: Client) -> tuple[list[str], str]:
         stopped = [f"{s.name} on {client.name}" for s in client.services if not s.is_running()]
         if not client.profile.to_v3:
@@ -62,11 +67,10 @@ def _clients_state(run: Run) -> list[str]:
 
     seen = dict(zip(run.clients, attempt_each(look, run.clients), strict=True))
     known = {client.name: found for client, found in seen.items() if isinstance(found, tuple)}
-    facts = []
     if stopped := [service for services, _ in known.values() for service in services]:
-        facts.append(f"{_STOPPED}: {', '.join(stopped)}")
+        facts.append(f"THESE CLIENTS ARE STOPPED: {', '.join(stopped)}")
     if unknown := [client.name for client, found in seen.items() if isinstance(found, LiftError)]:
-        facts.append(f"{_UNKNOWN} on {', '.join(unknown)}")
+        facts.append(f"THE CLIENTS' STATE IS NOT KNOWN on {', '.join(unknown)}")
     apis = {name: api for name, (_, api) in known.items() if api}
     if len(set(apis.values())) > 1:
         facts.append("the configs name " + ", ".join(f"{api} on {name}" for name, api in apis.items()))
@@ -75,4 +79,4 @@ def _clients_state(run: Run) -> list[str]:
     elif run.record.policy.migrates and run.journal.migration:
         on_v2 = "there was no cut-over, so the clients are on v2"
         facts.append("v3 is the live store" if run.journal.cut_over else on_v2)
-    return facts
+    return bool(stopped or unknown)

@@ -1,6 +1,7 @@
 """Recovers the changes that a killed run left unfinished."""
 
 from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
 
 
@@ -11,7 +12,13 @@ def changes_of(record: RunRecord) -> list[Change]:
 
 def loose_ends(record: RunRecord) -> list[Change]:
     """Returns the unfinished changes that have a way to be settled."""
-    return [c for c in changes_of(record) if c.state == "started" and type(c).settle is not Change.settle]
+    return [c for c in changes_of(record) if c.state == "started" and _can_be_settled(c)]
+
+
+def _can_be_settled(change: Change) -> bool:
+    if isinstance(change, Outage):
+        return not change.is_resumed_by_its_flow
+    return type(change).settle is not Change.settle
 
 
 def settle(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:

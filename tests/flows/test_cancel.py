@@ -43,7 +43,7 @@ def processes_of_runs(served):
 def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_back(served, page):
     api, host = served.api, served.lab.hosts[0]
     with held_after(host, "stop", MASTER) as reached:
-        run = api.start("etcdlift-upgrade/lab", approved=True)
+        run = api.start("etcdlift-upgrade/lab upgrade", approved=True)
         reached()
         choose(served, page, run, "Cancel")
         time.sleep(40)
@@ -68,7 +68,7 @@ def test_a_killed_upgrade_is_recovered_and_its_page_says_so(served, victims):
     api, host = served.api, served.lab.hosts[0]
     eventually(lambda: processes_of_runs(served) == [[], []], "the last run's end")
     with held_after(host, "stop", MASTER) as reached:
-        run = api.start("etcdlift-upgrade/lab", approved=True)
+        run = api.start("etcdlift-upgrade/lab upgrade", approved=True)
         reached()
         (waiting,), (working,) = processes_of_runs(served)
         for pid in [working] if victims == "the work" else [waiting, working]:
@@ -81,18 +81,18 @@ def test_a_killed_upgrade_is_recovered_and_its_page_says_so(served, victims):
 
 def test_a_killed_rollback_raises_the_alarm_and_a_cancelled_one_says_what_it_discarded(served, page):
     api, host = served.api, served.lab.hosts[0]
-    api.await_state(api.start("etcdlift-upgrade/lab", approved=True), "COMPLETED")
+    api.await_state(api.start("etcdlift-upgrade/lab upgrade", approved=True), "COMPLETED")
     await_writes(served.lab, 3)
     eventually(lambda: processes_of_runs(served) == [[], []], "the last run's end")
 
     with held_after(host, "stop", MASTER) as reached:
-        run = api.start("etcdlift-rollback/lab", approved=True, discard_writes=True)
+        run = api.start("etcdlift-rollback/lab rollback", approved=True, discard_writes=True)
         reached()
         os.kill(processes_of_runs(served)[1][0], signal.SIGKILL)
     assert "the rollback flow again" in api.await_message(run, "CRASHED", f"ARE STOPPED: {MASTER} on etcd1")
 
     with held_after(host, "start", MASTER) as reached:
-        run = api.start("etcdlift-rollback/lab", approved=True)
+        run = api.start("etcdlift-rollback/lab rollback", approved=True)
         reached()
         choose(served, page, run, "Cancel")
         eventually(lambda: api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping", "the cancel")

@@ -1,5 +1,6 @@
 """Imports point one way."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,3 +19,32 @@ def test_the_flags_are_those_of_the_operations():
     from etcdlift.cli import flags
 
     assert flags.FILE.read_text() == flags.flags_text(), "run `make generate`"
+
+
+def test_bash_completes_a_command_and_its_flags():
+    script = subprocess.check_output([sys.executable, "-m", "etcdlift", "completion", "bash"], text=True)
+
+    def completed(*words):
+        typed = f"COMP_WORDS=(etcdlift {' '.join(words)}); COMP_CWORD={len(words)}"
+        ask = f'{script}\n{typed}; _shtab_etcdlift; echo "${{COMPREPLY[@]}}"'
+        return subprocess.run(["bash"], input=ask, text=True, capture_output=True).stdout.split()
+
+    assert completed("rollb") == ["rollback"]
+    assert completed("rollback", "--keep") == ["--keep-writes"]
+
+
+def test_prefect_still_has_the_private_names_that_are_used():
+    from prefect.blocks.core import Block
+
+    from etcdlift import prefect_private
+
+    assert callable(Block._to_block_document) and callable(Block._from_block_document)
+    assert callable(prefect_private.load_server())
+    prefect_private.flush()
+    users = [file for file in PACKAGE.parent.glob("[efbt]*/**/*.py") if "tests" not in file.parts]
+    private = (
+        "GLOBAL_SETTINGS_CONTEXT|prefect.server|prefect.logging|prefect.events|_block_document|ed_context"
+    )
+    assert [file.name for file in users if re.search(private.replace(".", r"\."), file.read_text())] == [
+        "prefect_private.py"
+    ]

@@ -88,7 +88,7 @@ def test_the_blocks_form_is_short_and_its_schedules_take_effect(served, page):
 
     wanted = served.api.get(BLOCK)["data"]["schedules"] | {"health": "off", "backup": "7 3 1 1 *"}
     edit_section(served, page, "Schedules", json.dumps(wanted)[:-1])
-    refused = served.api.await_state(served.api.start("etcdlift-status/lab"), "FAILED")
+    refused = served.api.await_state(served.api.start("etcdlift-status/lab status"), "FAILED")
     assert "has lost schedules" in refused["message"]
 
     edit_section(served, page, "Schedules", json.dumps(wanted))
@@ -97,11 +97,11 @@ def test_the_blocks_form_is_short_and_its_schedules_take_effect(served, page):
     assert (edited.etcd_hosts, edited.client_hosts) == (file.etcd_hosts, file.client_hosts)
 
 
-def test_each_deployment_has_a_title_of_its_own_and_is_found_by_its_short_name(served, page):
+def test_each_deployment_has_one_name_of_its_own(served, page):
     names = [deployment["name"] for deployment in served.api.post("/deployments/filter")]
     assert len(set(names)) == len(names) and "lab purge-v2" in names
-    assert served.api.get("/deployments/name/etcdlift-purge-v2/lab")["name"] == "lab purge-v2"
-    assert served.api.http.get("/deployments/name/etcdlift-purge-v2/other").status_code == 404
+    assert served.api.get("/deployments/name/etcdlift-purge-v2/lab purge-v2")["name"] == "lab purge-v2"
+    assert served.api.http.get("/deployments/name/etcdlift-purge-v2/lab").status_code == 404
     page.goto(f"{served.url}/v2/deployments")
     shows(page, "lab backup", "deployments")
 
@@ -113,7 +113,7 @@ def test_metrics_are_served_on_loopback(served):
 
 
 def test_the_upgrade_is_scheduled_once_with_its_window(served):
-    only = {"id": {"any_": [served.api.deployment("etcdlift-upgrade/lab")]}}
+    only = {"id": {"any_": [served.api.deployment("etcdlift-upgrade/lab upgrade")]}}
     (run,) = eventually(lambda: served.api.post("/flow_runs/filter", deployments=only), "the scheduler")
     assert datetime.fromisoformat(run["expected_start_time"]) == WINDOW
     assert datetime.fromisoformat(run["parameters"]["not_after"]) == WINDOW + timedelta(hours=2)
@@ -144,7 +144,7 @@ def test_the_manuals_automation_alerts_on_drift(served):
         ) + re.search(r"```python\n(.*?)```", (ROOT / "docs/prefect.md").read_text(), re.DOTALL)[1]
         login = {"PREFECT_API_URL": f"{served.url}/api", "PREFECT_API_AUTH_STRING": served.password}
         subprocess.run([sys.executable, "-c", script], env=served.env | login, check=True)
-        served.api.await_state(served.api.start("etcdlift-config/lab"), "FAILED")
+        served.api.await_state(served.api.start("etcdlift-config/lab config"), "FAILED")
         (alert,) = eventually(lambda: alerts, "the alert")
     assert "lab config failed: Configs have drifted on etcd1. Add the parameter `apply`" in alert
 
@@ -168,7 +168,7 @@ def test_a_key_that_looks_like_markup_is_plain_text_everywhere(served, page):
 
 def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, page):
     api, lab = served.api, served.lab
-    page.goto(f"{served.url}/v2/deployments/deployment/{api.deployment('etcdlift-upgrade/lab')}")
+    page.goto(f"{served.url}/v2/deployments/deployment/{api.deployment('etcdlift-upgrade/lab upgrade')}")
     page.get_by_role("button", name="Run", exact=True).click()
     page.get_by_role("menuitem", name="Quick run").click()
     shows(page, "The end of the maintenance window", "form")

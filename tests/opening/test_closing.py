@@ -26,3 +26,13 @@ def test_a_run_during_which_a_member_was_damaged_does_not_succeed(make_lab, kill
     frozen = frozen_after_restarts(killer, lab)
     damage_v3(lab, lab.hosts[0], "the-true-value", "the-evil-value")
     assert f"replace-member CLUSTER {lab.hosts[0].name}" in frozen.go_on().wait(expect=1).err
+
+
+def test_a_purge_is_no_excuse_for_a_change_of_access(make_lab, killer):
+    lab = make_lab(keys=3, tls=False, members=1)
+    lab.etcdctl("user", "add", "app:secret")
+    cluster = configure(lab, waive=["polled"])
+    killer.run("upgrade", cluster, "--yes")
+    frozen = killer.freeze("purge-v2", cluster, "--yes", at=["purge-v2", 1, "after"])
+    lab.etcdctl("user", "delete", "app")
+    assert "v3 users are removed: app" in frozen.go_on().wait(expect=1).err
