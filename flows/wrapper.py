@@ -129,7 +129,7 @@ def _open_job(operation: Operation[R]) -> Iterator[Job[R]]:
     operator = current_operator.get() or Operator()
     job = Job(operation, _open(operation.cluster, operator), operator)
     with job.cluster, _stopping_on_signal(job):
-        if isinstance(job.operator, Recorder):
+        if isinstance(job.operator, Recorder | CopyOperator):
             job.operator.job = job
         try:
             yield job

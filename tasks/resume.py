@@ -1,6 +1,6 @@
 from etcdlift.cluster.state.journal import in_words
 from etcdlift.operations.migration.cutover import MigrationDowntime
-from etcdlift.operations.migration.words import downtime_outcome
+from etcdlift.operations.migration.words import add_downtime
 from etcdlift.operations.restore import stranded_wal
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run import resume
@@ -44,4 +44,4 @@ def _settle(job: Job, ends: list[Change], before_undo: bool) -> None:
     resume.settle(job.run, ends, before_undo=before_undo)
     for change in ends:
         if isinstance(change, MigrationDowntime):
-            job.outcome.absorb(downtime_outcome(change))
+            add_downtime(job.result, change)

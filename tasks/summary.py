@@ -8,7 +8,7 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.report.result import Result
-from etcdlift.run.downtime import ClientsDown
+from etcdlift.run.outage import Outage
 
 _LONGEST_MESSAGE = 1500  # characters; it goes into alerts
 
@@ -34,7 +34,7 @@ def downtime(result: Result, record: RunRecord, now: float) -> Period | None:
     if down := result.data.get("downtime"):
         return Period(down["from"], down["to"], f"{down['seconds']:.1f} s")
     for change in reversed(record.changes):
-        if isinstance(change, ClientsDown) and (since := getattr(change, "stopped_at", None)):
+        if isinstance(change, Outage) and (since := getattr(change, "stopped_at", None)):
             back = getattr(change, "restarted_at", None) or change.ended
             return Period(since, back or now, f"{(back or now) - since:.1f} s{'' if back else ' so far'}")
     return None

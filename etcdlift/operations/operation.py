@@ -9,6 +9,7 @@ from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.report.result import Result
 
 R = TypeVar("R", bound=Result, covariant=True)
+DECLARED: dict[str, type["Operation[Any]"]] = {}  # by name; see `catalog`
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Operation(Generic[R]):
         for base in vars(cls).get("__orig_bases__", ()):
             (cls.RESULT,) = get_args(base)
         if "NAME" in vars(cls):
+            DECLARED[cls.NAME] = cls
             POLICIES[cls.NAME] = cls.POLICY
 
     @classmethod

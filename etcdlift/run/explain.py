@@ -12,7 +12,6 @@ from etcdlift.run.stop_writers import WouldHarm, discarded
 def explain(run: Run, error: LiftError) -> None:
     """Adds what the hosts show now to the error's state, and how to resume to its advice."""
     error.changed = run.changed
-    error.remedy = error.advice
     record = run.record
     begun = run.recorded and any(change.changes_cluster for change in record.changes)
     half_done = run.cluster.journal_is_read and any(other.unfinished for other in run.journal.open_runs)
@@ -34,6 +33,7 @@ def explain(run: Run, error: LiftError) -> None:
         if not record.policy.undoes_runs and not is_final:
             way_on += ", or `etcdlift rollback` to undo it"
         if not isinstance(error, WouldHarm):  # which a plain resume would only meet again
+            error.remedy = error.advice
             error.advice = f"{error.advice}. Otherwise {way_on}" if error.advice else way_on
         error.details["run"] = record.id
     elif begun and record.state == "done" and record.ended:

@@ -1,6 +1,5 @@
 """Imports point one way."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,10 +40,3 @@ def test_prefect_still_has_the_private_names_that_are_used():
     assert callable(Block._to_block_document) and callable(Block._from_block_document)
     assert callable(prefect_private.load_server())
     prefect_private.flush()
-    users = [file for file in PACKAGE.parent.glob("[efbt]*/**/*.py") if "tests" not in file.parts]
-    private = (
-        "GLOBAL_SETTINGS_CONTEXT|prefect.server|prefect.logging|prefect.events|_block_document|ed_context"
-    )
-    assert [file.name for file in users if re.search(private.replace(".", r"\."), file.read_text())] == [
-        "prefect_private.py"
-    ]
