@@ -1,19 +1,19 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.certificates.commands import RenewCertsOperation
 from etcdlift.operations.certificates.install import finish
-from etcdlift.operations.certificates.words import renewal_proposal, renewal_summary
+from etcdlift.operations.certificates.renew import RenewalResult, RenewCertsOperation
 from etcdlift.tasks import certificates
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(RenewCertsOperation)
-def renew_certs(job: Job, operation: RenewCertsOperation) -> None:
+def renew_certs(job: Job[RenewalResult], operation: RenewCertsOperation) -> None:
     resume_interrupted(job)
-    plan = certificates.plan(job)
+    plan = preflight(job, operation.plan)
+    job.result.add_findings(plan.findings)
     if plan.members:
-        job.approve(renewal_proposal(plan, len(job.cluster.members)))
+        job.approve(plan.words)
         if plan.has_quorum:
             back_up(job, reuse=True)
     for batch in plan.batches:
@@ -26,4 +26,4 @@ def renew_certs(job: Job, operation: RenewCertsOperation) -> None:
         for member in batch:
             certificates.prove(job, member)
     finish(job.run, plan.unreached, plan.ending_cas)
-    job.outcome.summary = renewal_summary(job.outcome)
+    job.result.summary = job.result.sum_up()

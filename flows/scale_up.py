@@ -1,20 +1,20 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.membership.commands import ScaleUpOperation
-from etcdlift.operations.membership.words import scale_up_proposal
+from etcdlift.operations.membership.members import MembersResult
+from etcdlift.operations.membership.scale_up import ScaleUpOperation
 from etcdlift.tasks import membership
 from etcdlift.tasks.backup import back_up
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 
 
 @cluster_flow(ScaleUpOperation)
-def scale_up(job: Job, operation: ScaleUpOperation) -> None:
+def scale_up(job: Job[MembersResult], operation: ScaleUpOperation) -> None:
     resume_interrupted(job)
-    plan = membership.plan_scale_up(job)
+    plan = preflight(job, operation.plan)
     if not plan:
-        job.outcome = membership.conclude(job, "Nothing to do: there is no host under `etcd.new_hosts`.")
+        membership.conclude(job, "Nothing to do: there is no host under `etcd.new_hosts`.")
         return
-    job.approve(scale_up_proposal(plan))
+    job.approve(plan.words)
     if plan.installs:
         back_up(job, reuse=True)
         membership.snapshot_if_needed(job, job.cluster.members)
@@ -23,4 +23,4 @@ def scale_up(job: Job, operation: ScaleUpOperation) -> None:
         membership.join_member(job, install.member)
     membership.add_client_urls(job, plan)
     listed = membership.adopt_hosts(job, operation.cluster)
-    job.outcome = membership.conclude(job, f"The new hosts have joined. {listed}")
+    membership.conclude(job, f"The new hosts have joined. {listed}")

@@ -1,33 +1,27 @@
 from collections.abc import Sequence
+from typing import Any
 
 from etcdlift.cluster import FileEdit, Member
-from etcdlift.operations.drift.words import add_edits, changed_note
+from etcdlift.operations.drift.words import changed_note
 from etcdlift.operations.membership import (
     client_urls,
     cluster_file,
-    endpoints,
     externalize,
     join,
     removal,
     replace,
     scale_up,
 )
-from etcdlift.operations.membership.odd_member import clear_corrupt_alarm
-from etcdlift.operations.membership.words import members_outcome, removal_outcome, urls_to_add_by_hand
-from etcdlift.report.outcome import Outcome
+from etcdlift.operations.membership.leave import clear_corrupt_alarm
+from etcdlift.operations.membership.members import MembersResult, read_member_list
 from etcdlift.tasks.job import Job, engine_step, step
 
 plan_replacement = engine_step("Preflight", replace.plan_replacement)
 prepare_joiner = engine_step("Install {plan.member.name}, and test its peers", scale_up.prepare)
 adopt_hosts = engine_step("List the new hosts as members", cluster_file.adopt_hosts)
-remove_member = engine_step("Remove {plan.member.name}, and set its data aside", replace.remove_old)
+remove_old = engine_step("Remove {plan.member.name}, and set its data aside", replace.remove_old)
 prepare_etcd_host = engine_step("Install the etcd host, and test it from the master", externalize.prepare)
 move_etcd = engine_step("Move etcd out of the master", externalize.move_etcd, retry=False)
-
-
-@step("Preflight")
-def plan_scale_up(job: Job) -> scale_up.ScaleUpPlan | None:
-    return scale_up.plan_scale_up(job.cluster)
 
 
 @step("Preflight")
@@ -57,30 +51,37 @@ def clear_alarm(job: Job) -> None:
 @step("Give the clients the new URLs")
 def add_client_urls(job: Job, plan: scale_up.ScaleUpPlan) -> None:
     """Restarts the clients one at a time, so that the others go on serving."""
-    done = [c.name for c in job.cluster.clients if client_urls.add_urls(job.run, c, plan.client_urls)]
+    done = []
+    for client in job.cluster.clients:
+        planned = client_urls.plan_addition(client, plan.client_urls)  # anew, since the joins take long
+        if planned and planned.apply(job.run):
+            done.append(client.name)
     job.note(", ".join(done) or "nothing to do")
     if plan.by_hand or not job.cluster.clients:
-        job.outcome.absorb(urls_to_add_by_hand(plan))
-
-
-@step("List the members")
-def conclude(job: Job, summary: str) -> Outcome:
-    job.outcome.absorb(members_outcome(join.read_member_list(job.cluster.members), job.run.changed))
-    job.outcome.summary = summary
-    return job.outcome  # type: ignore[no-any-return]  # TEMPORARY
-
-
-plan_removal = engine_step("Preflight", removal.plan_removal)
+        whom = ", ".join(plan.by_hand) or "etcd's clients"
+        job.result.leave_to_operator([f"add {', '.join(plan.client_urls)} to the etcd endpoints of {whom}"])
 
 
 @step("Take its URLs from the clients")
 def drop_client_urls(job: Job, plan: removal.RemovalPlan) -> None:
     """Restarts the clients one at a time, so that the others go on serving."""
-    edits = [p.edit for p in plan.url_edits if endpoints.drop_urls(job.run, p, plan.takes_no_writes)]
-    add_edits(job.outcome, edits)
+    edits = [planned.edit for planned in plan.url_edits if planned.apply(job.run)]
+    job.result.add_edits(edits)
     job.note(changed_note([edit.host.name for edit in edits]))
 
 
 @step("Remove {plan.name}")
 def remove_for_good(job: Job, plan: removal.RemovalPlan, cluster_file: str) -> None:
-    job.outcome.absorb(removal_outcome(plan, removal.remove(job.run, plan, cluster_file)))
+    unlisted = removal.remove(job.run, plan, cluster_file)
+    job.result.leave_to_operator(plan.left_to_operator(unlisted))
+    job.result.add_findings(plan.findings, show=False)
+
+
+@step("List the members")
+def conclude(job: Job[Any], summary: str) -> Any:
+    if not isinstance(job.result, MembersResult):  # TEMPORARY, for externalize
+        job.result = MembersResult.model_construct(job.result.model_fields_set, **vars(job.result))
+    job.result.add_members(read_member_list(job.cluster.members))
+    job.result.changed = job.run.changed
+    job.result.summary = summary
+    return job.result

@@ -1,6 +1,5 @@
 """Compares the cluster file's etcd hosts with etcd's member list or, if none answers, with the journal."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from etcdlift.cluster.member import Member
 from etcdlift.cluster.topology import DO_THAT, HostFacts, match_hosts, stray_problems, unlisted_problem
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.urls import items_in
 from etcdlift.etcd.v3 import Status
 
 CHECK = "members"
@@ -104,22 +104,16 @@ def listing_problems(cluster: Cluster) -> list[str]:
 
 
 def _facts_of(member: Member, status: Status | None) -> HostFacts:
-    addresses = frozenset(name.lower() for name in (member.name, member.spec.address) if name)
-    facts = HostFacts(member.name, addresses, status.member_id if status else None)
-    try:
-        launch = member.launch
-        urls = _items(launch.configured.get("initial-advertise-peer-urls", ""))
-        return replace(facts, etcd_name=launch.name, peer_urls=[url.rstrip("/") for url in urls])
-    except LiftError:  # the host is down, or has lost etcd
-        return facts
+    facts = replace(HostFacts.of(member.spec), member_id=status.member_id if status else None)
+    with suppress(LiftError):  # the host is down, or has lost etcd
+        urls = items_in(member.launch.configured, "initial-advertise-peer-urls")
+        return replace(facts, etcd_name=member.launch.name, peer_urls=urls)
+    return facts
 
 
 def _initial_members(member: Member) -> list[str]:
     with suppress(LiftError):
-        pairs = _items(member.launch.configured.get("initial-cluster", ""))
-        return sorted({pair.partition("=")[0] for pair in pairs})
+        return sorted(
+            {pair.partition("=")[0] for pair in items_in(member.launch.configured, "initial-cluster")}
+        )
     return []
-
-
-def _items(setting: str) -> Sequence[str]:
-    return [item.strip() for item in setting.split(",") if item.strip()]

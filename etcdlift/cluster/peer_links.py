@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from etcdlift.base import LiftError, Transient, Unreachable, attempt_each, keep_trying
+from etcdlift.base import LiftError, Transient, Unreachable, attempt_each, each, keep_trying
 from etcdlift.cluster.member import Member
 from etcdlift.etcd.v3 import Rejected, rpc
 from etcdlift.hosts.network import kernel_address
@@ -24,12 +24,17 @@ cat /proc/{pid}/net/tcp /proc/{pid}/net/tcp6; true"""
 Endpoint = tuple[str, int]
 
 
+def registered_peer_urls(members: Sequence[Member]) -> dict[str, list[str]]:
+    """Returns, by host, the peer URLs that the first member's list has for each of these running members."""
+    listed = {entry.ID: list(entry.peerURLs) for entry in members[0].api.v3.members()} if members else {}
+    return dict(each(lambda member: (member.name, listed.get(member.api.v3.status().member_id, [])), members))
+
+
 def broken_links(members: Sequence[Member], patience: float = 0) -> list[LiftError]:
     """Returns an error for each member that cannot connect to the others. All must be running."""
     if len(members) < 2:
         return []
-    listed = {entry.ID: list(entry.peerURLs) for entry in members[0].api.v3.members()}
-    urls = {member.name: listed.get(member.api.v3.status().member_id, []) for member in members}
+    urls = registered_peer_urls(members)
 
     def check(member: Member) -> None:
         peers = {name: own for name, own in urls.items() if name != member.name}

@@ -1,13 +1,15 @@
-"""What can be wrong with the list of etcd hosts. Each cause has its own message."""
+"""Which member is on which listed host, and what can be wrong with the list of etcd hosts."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from urllib.parse import urlsplit
 
+from etcdlift.base import Refused
 from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.urls import host_of
 from etcdlift.spec.cluster import ClusterSpec
+from etcdlift.spec.hosts import HostSpec
 
 VALID_COUNTS = (1, 3, 5)
 DO_THAT = "do that, and run this again"  # each problem here ends in its own remedy
@@ -61,24 +63,61 @@ class HostFacts:
     etcd_name: str | None = None  # None if its config cannot be read
     peer_urls: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, spec: HostSpec) -> "HostFacts":
+        """Returns what the cluster file alone says."""
+        return cls(spec.name, {name.lower() for name in (spec.name, spec.address) if name})
+
+    def is_in(self, urls: Sequence[str]) -> bool:
+        return any(host_of(url) in self.addresses for url in urls)
+
 
 # The signs that a member is on a host, the surest first.
 _SIGNS: tuple[Callable[[HostFacts, ListedMember], bool], ...] = (
     lambda host, entry: host.member_id == entry.id,
     lambda host, entry: not set(host.peer_urls).isdisjoint(entry.peer_urls),
     lambda host, entry: entry.name in (host.etcd_name, host.host),
-    lambda host, entry: any(urlsplit(url).hostname in host.addresses for url in entry.peer_urls),
+    lambda host, entry: host.is_in(entry.peer_urls),
     lambda host, entry: host.member_id is None and host.etcd_name is None,  # nothing speaks against it
 )
 
 
 def match_hosts(hosts: Sequence[HostFacts], entries: Sequence[ListedMember]) -> dict[str, ListedMember]:
-    """Returns each host's entry in the member list. No entry is given to two hosts."""
+    """Returns each host's most likely entry in the member list. No entry is given to two hosts."""
     matched: dict[str, ListedMember] = {}
     for sign, host, entry in product(_SIGNS, hosts, entries):
         if host.host not in matched and entry not in matched.values() and sign(host, entry):
             matched[host.host] = entry
     return matched
+
+
+def certain_entry(
+    host: HostFacts, unclaimed: Sequence[ListedMember], silent: Sequence[HostFacts]
+) -> ListedMember | None:
+    """Returns the entry of a host that does not answer, or None if it has none. It refuses to guess.
+
+    `unclaimed` are the entries for which no host has answered, and `silent` the other hosts that do not.
+    """
+
+    def lies_on(entry: ListedMember, hosts: Sequence[HostFacts]) -> bool:
+        return any(one.is_in([*entry.peer_urls, *entry.client_urls]) for one in hosts)
+
+    named = [entry for entry in unclaimed if entry.name == host.host]
+    if len(named) == 1:
+        return named[0]
+    candidates = [entry for entry in unclaimed if not any(entry.name == other.host for other in silent)]
+    here = [entry for entry in candidates if lies_on(entry, [host])]
+    if len(here) == 1 and not lies_on(here[0], silent):
+        return here[0]
+    if doubtful := here or [entry for entry in candidates if not lies_on(entry, silent)]:
+        listing = ", ".join(f"{entry.id:x} at {' '.join(entry.peer_urls)}" for entry in doubtful)
+        raise Refused(
+            f"it does not answer, and nothing shows whether it is the member {listing}",
+            host=host.host,
+            advice=f"remove the member by its id, as in `etcdlift remove-member CLUSTER {doubtful[0].id:x}`, "
+            "and then run this again",
+        )
+    return None
 
 
 def unlisted_problem(entry: ListedMember) -> str:

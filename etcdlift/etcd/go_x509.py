@@ -3,7 +3,6 @@
 A fault is the rest of a sentence that begins with "The certificate".
 """
 
-import ipaddress
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID, NameOID, SignatureAlgorithmOID
 
 from etcdlift.etcd.build import Build
+from etcdlift.etcd.urls import as_address
 
 USAGES = {"serverAuth": ExtendedKeyUsageOID.SERVER_AUTH, "clientAuth": ExtendedKeyUsageOID.CLIENT_AUTH}
 _MALFORMED = (
@@ -33,12 +33,14 @@ _NEVER_CRITICAL = {
 
 
 class Fault(NamedTuple):
+    """Why Go rejects a certificate."""
+
     text: str
     ca: str | None = None  # the CN of the CA that has it, if it is not the certificate itself
     outlasts_renewal: bool = False  # a successor with the same key, subject and CA has it too
 
     @property
-    def renewal_mends(self) -> bool:
+    def renewal_repairs(self) -> bool:
         return self.ca is None and not self.outlasts_renewal
 
     def __str__(self) -> str:
@@ -50,6 +52,8 @@ UNTRUSTED = Fault("is not signed by a CA that the other side trusts", outlasts_r
 
 @dataclass(frozen=True)
 class Certificate:
+    """A certificate, with the fields that Go judges."""
+
     parsed: x509.Certificate = field(repr=False)
     common_name: str
     has_sans: bool
@@ -82,7 +86,7 @@ class Certificate:
 def read_certificates(pem: bytes) -> tuple[Certificate, ...]:
     """Returns the certificates of a PEM file. Raises ValueError if there is none, or a malformed one."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of a negative serial number, which we report
+        with warnings.catch_warnings(action="ignore"):  # of a negative serial number, which is reported
             return tuple(map(_describe, x509.load_pem_x509_certificates(pem)))
     except _MALFORMED as error:
         raise ValueError(str(error)) from None
@@ -107,15 +111,6 @@ def _describe(cert: x509.Certificate) -> Certificate:
         negative_serial=cert.serial_number < 0,
         rsa_bits=key.key_size if isinstance(key := cert.public_key(), rsa.RSAPublicKey) else None,
     )
-
-
-def as_address(text: str) -> str | None:
-    """Returns an IP address in the one spelling in which we compare it, or None for a host name."""
-    try:
-        address = ipaddress.ip_address(text.partition("%")[0])
-    except ValueError:
-        return None
-    return str(getattr(address, "ipv4_mapped", None) or address)
 
 
 def san(host: str) -> str:
@@ -149,11 +144,14 @@ def _common_name_counts(cert: Certificate, build: Build) -> bool:
     if cert.has_sans or build.go >= 17:
         return False
     switch = build.godebug.get("x509ignoreCN")
-    return switch == "0" if build.go >= 15 else not (build.go >= 11 and switch == "1")
+    if build.go >= 15:
+        return switch == "0"
+    return build.go < 11 or switch != "1"
 
 
 def _matches(pattern: str, host: str) -> bool:
-    pattern, host = pattern.lower().removesuffix("."), host.lower().removesuffix(".")
+    pattern = pattern.lower().removesuffix(".")
+    host = host.lower().removesuffix(".")
     return pattern == host or (pattern.startswith("*.") and pattern[2:] == host.partition(".")[2])
 
 
@@ -162,7 +160,7 @@ def chain_faults(
 ) -> list[Fault]:
     """Returns why this build does not verify a certificate file for "serverAuth" or "clientAuth".
 
-    `trusted` is None for the system's CAs. We do not read those, so only what is presented is judged.
+    `trusted` is None for the system's CAs. Those are not read, so only what is presented is judged.
     """
     leaf, *intermediates = presented
     if trusted is None:

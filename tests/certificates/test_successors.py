@@ -16,12 +16,13 @@ from etcdlift.etcd.go_x509 import UNTRUSTED, Fault, chain_faults, read_certifica
 from etcdlift.hosts.handshake import first_certificate
 from etcdlift.operations.certificates import needs
 from etcdlift.operations.certificates.held import Held
-from etcdlift.operations.certificates.plan import require_valid_request
-from etcdlift.operations.certificates.successors import Replacement
+from etcdlift.operations.certificates.needs import Additions
+from etcdlift.operations.certificates.renew import RenewCertsOperation
+from etcdlift.operations.certificates.signing import EcdsaKeyOnHost, RsaKeyOnHost
+from etcdlift.operations.certificates.successors import Replacement, reissue, with_leaf
 from etcdlift.operations.certificates.supplied import check_supplied, replacement_from
 from etcdlift.operations.certificates.tls_rules import Problem, Source
 from etcdlift.spec.formats.certificates import Authority
-from etcdlift.spec.formats.reissue import Additions, reissue, with_leaf
 from tests.harness.certificates import (
     CLIENT,
     SERVER,
@@ -49,7 +50,9 @@ def renewed(pair, ca, more):
     key = serialization.load_pem_private_key(ca.key, None)
     is_rsa = isinstance(key, rsa.RSAPrivateKey)
     scheme = (padding.PKCS1v15(), hashes.SHA256()) if is_rsa else (ec.ECDSA(hashes.SHA256()),)
-    pem = reissue(read(pair).parsed, read(ca).parsed, more, LIFE, lambda data: key.sign(data, *scheme))
+    kind = RsaKeyOnHost if is_rsa else EcdsaKeyOnHost
+    on_host = kind(key.public_key(), lambda data: key.sign(data, *scheme))
+    pem = reissue(read(pair).parsed, Authority(read(ca).parsed, on_host), more, LIFE)
     return read_certificates(pem.encode())[0]
 
 
@@ -75,7 +78,7 @@ def test_a_successor_keeps_subject_key_and_names_and_gains_what_is_asked(ca):
     ids=["SHA-1", "negative serial", "critical key id"],
 )
 def test_a_successor_lacks_what_a_new_go_rejects(pair):
-    assert needs.has_mendable_fault(held(pair, "client"), [member_tls("a", {}, {})])
+    assert needs.has_repairable_fault(held(pair, "client"), [member_tls("a", {}, {})])
     assert not chain_faults([renewed(pair, CA, Additions())], [read(CA)], "clientAuth", needs.NEWEST)
 
 
@@ -211,7 +214,7 @@ def test_a_key_is_sent_only_if_it_is_new_and_goes_where_etcd_reads_it(tmp_path):
 )
 def test_options_that_make_no_sense_are_refused(request_):
     with pytest.raises(Refused):
-        require_valid_request(*request_)
+        RenewCertsOperation("cluster.yaml", *request_).check()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -12,7 +12,7 @@ from etcdlift.cluster.profiles import load_profile
 from etcdlift.etcd.config.convert import convert_env, convert_yaml
 from etcdlift.etcd.config.diff import config_diff
 from etcdlift.etcd.config.rules import Target
-from etcdlift.operations.membership.client_urls import with_urls
+from etcdlift.operations.membership.client_urls import adding, with_urls
 from etcdlift.spec.formats.unit_file import unit_word
 
 TARGET = Target(Release.parse("3.4.16"))
@@ -28,7 +28,7 @@ def converted(reader):
 
 
 def with_new_url(profile):
-    return lambda text: with_urls(ConfigFile(text, "config"), profile, [NEW_URL])
+    return lambda text: with_urls(ConfigFile(text, "config"), profile, adding([NEW_URL]))
 
 
 def changed_lines(old, new):

@@ -5,7 +5,7 @@ import pytest
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.health.diagnosis import Metrics, metric_problems
-from etcdlift.operations.membership.client_urls import with_urls
+from etcdlift.operations.membership.client_urls import adding, with_urls
 from etcdlift.operations.membership.cluster_file import with_hosts_moved
 from etcdlift.operations.membership.template import Place, initial_cluster, settings_at
 from etcdlift.spec.formats.yaml_text import read_yaml
@@ -83,8 +83,8 @@ def test_joined_hosts_move_within_a_one_line_cluster_file():
     ],
 )
 def test_a_clients_urls_are_extended_once(profile, text, extended):
-    assert with_urls(ConfigFile(text, "f"), profile, ["http://b:1"]) == extended
-    assert with_urls(ConfigFile(extended or text, "f"), profile, ["http://b:1"]) == extended
+    assert with_urls(ConfigFile(text, "f"), profile, adding(["http://b:1"])) == extended
+    assert with_urls(ConfigFile(extended or text, "f"), profile, adding(["http://b:1"])) == extended
 
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -4,7 +4,7 @@ import pytest
 
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.membership.odd_member import CORRUPT
+from etcdlift.operations.membership.leave import CORRUPT
 from tests.harness.applications import free_port
 from tests.harness.cluster_file import configure, editing
 from tests.harness.damage import SMALL_SNAPSHOTS, damage_v2, damage_v3

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from etcdlift.base import Refused
-from etcdlift.operations.membership.scale_up import plan_scale_up
+from etcdlift.operations.membership.scale_up import ScaleUpOperation
+from etcdlift.run.run import Run
 from tests.harness.engine import open_cluster
 from tests.systemd.installs import etcdctl, install_debian_package
 from tests.systemd.site import Site
@@ -24,7 +25,7 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_insi
         (path := tmp_path / "cluster.yaml").write_text(json.dumps(cluster))
 
         with open_cluster(path) as cluster, pytest.raises(Refused, match="is masked"):
-            plan_scale_up(cluster)
+            ScaleUpOperation(str(path)).plan(Run(cluster))
         for machine in (packaged, bare):
             machine.run("systemctl unmask etcd")
         lift_inside("scale-up", path, "--yes")

@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from etcdlift.base import Refused, Release
+from etcdlift.cluster.topology import HostFacts, certain_entry
 from etcdlift.etcd.gates import defragments_safely
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.member_list import ListedMember
+from etcdlift.operations.membership.client_urls import Departure
 from etcdlift.operations.membership.cluster_file import without_host
-from etcdlift.operations.membership.endpoints import Departure
-from etcdlift.operations.membership.leaver import entry_by_name, is_needed_to_vote, require_quorum_after
+from etcdlift.operations.membership.leave import is_needed_to_vote, require_quorum_after
 from etcdlift.operations.upkeep.defrag import read_request
 from etcdlift.operations.upkeep.space import Space, parse_size
 from etcdlift.spec.hosts import HostSpec
@@ -116,7 +117,9 @@ def test_quorum_is_judged_for_the_members_that_stay(voters, healthy_others, allo
 def test_a_dead_hosts_member_is_never_guessed(unclaimed, others_address, found):
     host, other = HostSpec(name="a", address="192.0.2.1"), HostSpec(name="b", address=others_address)
     with pytest.raises(Refused, match="nothing shows") if found == "in doubt" else nullcontext():
-        assert getattr(entry_by_name(host, unclaimed, [other]), "id", None) == found
+        assert (
+            getattr(certain_entry(HostFacts.of(host), unclaimed, [HostFacts.of(other)]), "id", None) == found
+        )
 
 
 @pytest.mark.parametrize(

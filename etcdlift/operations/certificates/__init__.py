@@ -1,1 +1,1 @@
-"""Renews the certificates of members, and the one with which etcdlift logs in."""
+"""Certificates: whether etcd accepts them, issuing them for a new host, and renewing them."""

@@ -4,28 +4,29 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from shlex import quote
-from urllib.parse import urlsplit
+from shlex import join
 
 from cryptography import x509
 
-from etcdlift.base import LiftError, Refused, Release, to_text
+from etcdlift.base import LiftError, to_text
 from etcdlift.cluster import Member
+from etcdlift.cluster.peer_links import registered_peer_urls
 from etcdlift.etcd.go_x509 import Certificate
 from etcdlift.etcd.launch.launch import own_https_url
+from etcdlift.etcd.urls import host_of, items_in, port_of
 from etcdlift.hosts import files
 from etcdlift.hosts.handshake import served_certificate
 from etcdlift.operations.certificates.tls_facts import certificate_file, read_member
 from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, MemberTls
 
-# What each file is for, by its setting. OURS is for `etcd.tls.cert`.
+# What each file is for, by its setting. LOGIN is for `etcd.tls.cert`, with which etcdlift logs in.
 ROLES = {
     "peer-cert-file": "peer",
     "cert-file": "server",
     "peer-client-cert-file": "peer-client",
     "client-cert-file": "server-client",
 }
-OURS = "client"
+LOGIN = "client"
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,23 @@ class Held:
     def leaf(self) -> Certificate:
         return self.chain[0]
 
+    @property
+    def is_served(self) -> bool:
+        """Whether etcd presents it as a server."""
+        return "peer" in self.roles or "server" in self.roles
+
 
 @dataclass(frozen=True)
 class Port:
+    """The certificate that a member's peer or client port serves, and the one in its file."""
+
     role: str
     served: x509.Certificate | None  # None if it does not answer
-    on_disk: x509.Certificate
+    on_disk: Certificate
 
     @property
     def is_stale(self) -> bool:
-        return self.served not in (None, self.on_disk)
+        return self.served not in (None, self.on_disk.parsed)
 
     @property
     def serves_expired(self) -> bool:
@@ -74,10 +82,10 @@ def read_holder(member: Member) -> Holder:
     """Reads the files of the member's next start. It needs no answer from etcd's API."""
     member.refresh()
     ports = read_ports(member)
-    tls, given = read_member(member, _peer_urls(member, ports)), member.spec.tls
+    tls = read_member(member, _peer_urls(member, ports))
     bundles = [tls.files.get(side + flag) for side in (PEER, CLIENT) for flag in CA_FLAGS]
-    if given.ca:
-        bundles.append(certificate_file(member.name, given.ca, files.read(member.host, given.ca)))
+    if ca := member.spec.tls.ca:
+        bundles.append(certificate_file(member.name, ca, files.read(member.host, ca)))
     authorities = {bundle.path: bundle.certificates for bundle in bundles if bundle}
     return Holder(member, tls, _read_held(member, tls), authorities, ports)
 
@@ -91,22 +99,22 @@ def _peer_urls(member: Member, ports: Sequence[Port]) -> list[str]:
     """Returns those in the member list, or else those that the member was set up with."""
     with suppress(LiftError):
         if can_be_asked(ports):
-            own = member.api.v3.status().member_id
-            return [url for entry in member.api.v3.members() if own == entry.ID for url in entry.peerURLs]
-    return member.launch.settings.get("initial-advertise-peer-urls", "").split(",")
+            return registered_peer_urls([member])[member.name]
+    return items_in(member.launch.settings, "initial-advertise-peer-urls")
 
 
 def _read_held(member: Member, tls: MemberTls) -> list[Held]:
-    named, given = [], member.spec.tls
+    named = []
+    given = member.spec.tls
     for flag, role in ROLES.items():
         if flag in tls.files and (key := tls.settings.get(flag.replace("cert-file", "key-file"))):
             named.append((role, tls.files[flag].path, member.launch.startup.on_host(key)))
     if given.cert and given.key:
-        named.append((OURS, given.cert, given.key))
+        named.append((LOGIN, given.cert, given.key))
     roles: dict[str, list[str]] = {}
     keys = {}
     for role, *paths in named:  # two settings may reach one file through links
-        script = f"readlink -mz -- {' '.join(map(quote, paths))}"
+        script = f"readlink -mz -- {join(paths)}"
         path, keys[path], _ = to_text(member.host.run(script, "follow links").stdout).split("\0")
         roles.setdefault(path, []).append(role)
     found = []
@@ -119,7 +127,8 @@ def _read_held(member: Member, tls: MemberTls) -> list[Held]:
 
 def read_ports(member: Member, *, peer_only: bool = False) -> list[Port]:
     """Returns what the peer port and the client port serve, where they use a certificate file."""
-    launch, ports = member.launch, []
+    launch = member.launch
+    ports = []
     client_url = launch.given_url if (launch.given_url or "").startswith("https") else None
     urls = {"peer-cert-file": own_https_url(launch.settings, peer=True)}
     if not peer_only:
@@ -127,17 +136,6 @@ def read_ports(member: Member, *, peer_only: bool = False) -> list[Port]:
     for flag, url in urls.items():
         if url and (path := launch.path(flag)):
             on_disk = certificate_file(member.name, path, files.read(member.host, path)).certificates[0]
-            der = served_certificate(member.host, urlsplit(url).hostname or "", urlsplit(url).port or 0)
-            ports.append(
-                Port(ROLES[flag], x509.load_der_x509_certificate(der) if der else None, on_disk.parsed)
-            )
+            der = served_certificate(member.host, host_of(url), port_of(url) or 0)
+            ports.append(Port(ROLES[flag], x509.load_der_x509_certificate(der) if der else None, on_disk))
     return ports
-
-
-def process_release(member: Member) -> Release:
-    """Returns the release of the running process, or else the installed one. It does not use etcd's API."""
-    if pid := member.launch.pid:
-        said = member.host.run(f"/proc/{pid}/exe --version", "ask etcd for its version", check=False).text
-        with suppress(Refused):
-            return Release.parse(said.partition("\n")[0].rpartition(" ")[2])
-    return member.launch.installed

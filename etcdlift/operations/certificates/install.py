@@ -7,13 +7,14 @@ from functools import partial
 
 from pydantic import Field
 
-from etcdlift.base import AtRisk, LiftError, Refused, Transient, attempt_each, keep_trying
+from etcdlift.base import AtRisk, LiftError, Refused, Release, Transient, attempt_each, keep_trying
 from etcdlift.cluster import FileEdit, Member, probe
 from etcdlift.cluster.converge import require_same_identity
 from etcdlift.cluster.healthy import require_healthy
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.hosts import files
-from etcdlift.operations.certificates.held import Port, process_release, read_ports
+from etcdlift.operations.certificates import needs
+from etcdlift.operations.certificates.held import Port, read_ports
 from etcdlift.operations.certificates.successors import Replacement
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
 from etcdlift.run.member_restart import Restart, restart_member
@@ -66,7 +67,7 @@ class RestartForCertificates(Restart):
 
 
 class RestartAfterExpiry(Change):
-    """The restart of a member that serves an expired certificate. Its old files are no way back."""
+    """The restart of a member that serves an expired certificate. Its old files are never put back."""
 
     KIND = "restart-after-expiry"
     WORDS = "the restart after a certificate's expiry"
@@ -81,20 +82,20 @@ def install(run: Run, member: Member, replacements: Sequence[Replacement]) -> No
     if not (replacements or run.unfinished(ReplaceCertificates, member.name)):
         return
     edits = [FileEdit(member.host, one.old.path, one.old.text, one.text) for one in replacements]
-    keys = {one.old.key_path: one.key for one in replacements if one.key}
-    serials = [one.chain[0].serial for one in replacements]
+    keys = [one.old.key_path for one in replacements if one.key]
+    serials = [one.leaf.serial for one in replacements]
     expiry = min((one.old.leaf.expiry.timestamp() for one in replacements), default=0)
     new = ReplaceCertificates(host=member.name, files=describe(edits), old_expiry=expiry)
     with run.change(new) as change, run.uninterrupted():
-        change.serials, change.keys = sorted({*change.serials, *serials}), sorted({*change.keys, *keys})
+        change.serials = sorted({*change.serials, *serials})
+        change.keys = sorted({*change.keys, *keys})
         run.save()
         for one, edit in zip(replacements, edits, strict=True):
             if one.key:
-                files.write(
-                    member.host, one.old.key_path, one.key, aside=aside_path(one.old.key_path, change)
-                )
+                aside = aside_path(one.old.key_path, change)
+                files.write(member.host, one.old.key_path, one.key, aside=aside)
             apply_edit(edit, change)
-    member.close()  # our next login reads the new files
+    member.close()  # etcdlift's next login reads the new files
 
 
 def stopped_by_expiry(run: Run, member: Member) -> bool:
@@ -115,12 +116,26 @@ def require_same_start(cluster_size: int, member: Member) -> None:
     """Raises Refused unless the member would come back as it is. It does not use etcd's API."""
     require_startable(member, cluster_size)
     require_same_identity(member.launch)
-    if (running := process_release(member)) != (installed := member.launch.installed):
+    if (running := _process_release(member)) != (installed := member.launch.installed):
         raise Refused(
             f"it needs a restart, but runs etcd {running} and would restart as {installed}",
             host=member.name,
             advice=f"put etcd {running} back in the place of the new program",
         )
+
+
+def _process_release(member: Member) -> Release:
+    """Returns the release of the running process, or else the installed one. It does not use etcd's API."""
+    if pid := member.launch.pid:
+        said = member.host.run(f"/proc/{pid}/exe --version", "ask etcd for its version", check=False).text
+        with suppress(Refused):
+            return Release.parse(said.partition("\n")[0].rpartition(" ")[2])
+    return member.launch.installed
+
+
+def reloads_files(member: Member) -> bool:
+    """Returns whether the member will serve a replaced certificate with no restart."""
+    return needs.reloads(_process_release(member))
 
 
 def restart_if_stale(run: Run, member: Member) -> bool:
@@ -142,13 +157,13 @@ def restart_if_stale(run: Run, member: Member) -> bool:
 
 def _restart_after_expiry(run: Run, member: Member) -> None:
     """Restarts a member without asking the others, which cannot be asked while theirs have expired too."""
-    size, timeout = len(run.members), run.spec.health.nodeStartupTimeout
+    timeout = run.spec.health.nodeStartupTimeout
     seen = attempt_each(partial(read_ports, peer_only=True), [m for m in run.members if m is not member])
     ports = [port for found in seen if isinstance(found, list) for port in found]
     can_join = not any(port.serves_expired for port in ports)
     with run.change(RestartAfterExpiry(host=member.name)):
         stop_member(member, run.members)
-        start_member(member, size, timeout, ready=probe if can_join else None)
+        start_member(member, len(run.members), timeout, ready=probe if can_join else None)
         if not can_join:
             keep_trying(lambda: _require_served(member, read_ports(member, peer_only=True)), ELECTION_WAIT)
             with suppress(Transient):
@@ -177,19 +192,15 @@ def _require_served(member: Member, ports: Sequence[Port]) -> None:
 
 
 def finish(run: Run, unreached: Sequence[LiftError], ending_cas: Sequence[Refused]) -> None:
-    """Ends the run, whatever else ails the cluster. Raises if a member or a CA still needs renewing."""
+    """Ends the run, whatever else is wrong. Raises if a member or a CA still needs renewing."""
     run.finish()
     gone = {error.host for error in unreached}
     for member in run.members:
-        if member.name in gone or not member.service.is_running():
-            what = (
-                "SSH does not reach it, so its certificates were left"
-                if member.name in gone
-                else "etcd is stopped"
-            )
-            advice = (
-                f"bring it back and run this again, or run `etcdlift remove-member CLUSTER {member.name}`"
-            )
+        advice = f"bring it back and run this again, or run `etcdlift remove-member CLUSTER {member.name}`"
+        if member.name in gone:
+            what = "SSH does not reach it, so its certificates were left"
             raise LiftError(what, host=member.name, advice=advice)
+        if not member.service.is_running():
+            raise LiftError("etcd is stopped", host=member.name, advice=advice)
     if ending_cas:
         raise ending_cas[0]

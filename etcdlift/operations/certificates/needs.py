@@ -2,59 +2,71 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+
+from cryptography import x509
 
 from etcdlift.base import Release
 from etcdlift.cluster.checks import EXPIRING
 from etcdlift.etcd import gates
 from etcdlift.etcd.build import STRICTEST_GO, Build
-from etcdlift.etcd.go_x509 import USAGES, Certificate, as_address, chain_faults, is_signed_by, name_fault
-from etcdlift.operations.certificates.held import OURS, ROLES, Held
+from etcdlift.etcd.go_x509 import USAGES, Certificate, chain_faults, is_signed_by, name_fault
+from etcdlift.etcd.urls import WILDCARDS, as_address
+from etcdlift.operations.certificates.held import LOGIN, ROLES, Held
 from etcdlift.operations.certificates.tls_rules import CLIENT, PEER, MemberTls, covers_source, https_hosts
-from etcdlift.spec.formats.reissue import Additions
 
 NEWEST = Build(Release(*gates.NEWEST), STRICTEST_GO)
 _HOST_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
-_WILDCARDS = ("0.0.0.0", "::")
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What a renewed certificate gets that the old one lacks."""
+
+    names: Sequence[str] = ()  # host names and addresses
+    usages: Sequence[x509.ObjectIdentifier] = ()
 
 
 def additions(held: Held, everyone: Sequence[MemberTls]) -> Additions:
-    own, leaf = next(each for each in everyone if each.host == held.host), held.leaf
+    """Returns the SANs and usages that the newest etcd demands of the certificate, and that it lacks."""
+    own = next(each for each in everyone if each.host == held.host)
+    leaf = held.leaf
     hosts = https_hosts(own.peer_urls) if "peer" in held.roles else []
     if "server" in held.roles:
-        hosts += https_hosts(own.settings.get("advertise-client-urls", "").split(","))
-    names = [host for host in hosts if host not in _WILDCARDS and name_fault(leaf, host, NEWEST)]
+        hosts += own.client_hosts
+    names = [host for host in hosts if host not in WILDCARDS and name_fault(leaf, host, NEWEST)]
     if dials(held, own, PEER) and (names or leaf.sans):  # with no SAN at all, the source is not checked
         for sources in (other.sources.get(held.host, ()) for other in everyone):
             if not (leaf.sans and any(covers_source(leaf, source, NEWEST.release) for source in sources)):
                 names += (source.address for source in sources)
     # Old clients take the CN for a host name until there is a SAN, or for some until there is a DNS SAN.
     ends_common_name = not leaf.dns_names and any(not (leaf.sans and as_address(name)) for name in names)
-    if ends_common_name and _HOST_NAME.fullmatch(leaf.common_name):
-        names += [] if leaf.common_name in leaf.addresses else [leaf.common_name]
+    if ends_common_name and _HOST_NAME.fullmatch(leaf.common_name) and leaf.common_name not in leaf.addresses:
+        names.append(leaf.common_name)
     usages = [USAGES[usage] for usage in _usages(held, own) if not leaf.allows(usage)]
     return Additions(tuple(dict.fromkeys(names)), tuple(usages))
 
 
 def dials(held: Held, own: MemberTls, side: str) -> bool:
     """Returns whether etcd presents this file as a client, to its peers or to its own client port."""
-    flags = (side + "cert-file", side + "client-cert-file")
-    return ROLES[flags[flags[1] in own.files]] in held.roles
+    flag = "client-cert-file" if side + "client-cert-file" in own.files else "cert-file"
+    return ROLES[side + flag] in held.roles
 
 
 def _usages(held: Held, own: MemberTls) -> Iterator[str]:
-    if {"peer", "server"} & {*held.roles}:
+    if held.is_served:
         yield "serverAuth"
     demanding = (side for side in (PEER, CLIENT) if own.demands_certificates(side, NEWEST.release))
-    if OURS in held.roles or any(dials(held, own, side) for side in demanding):
+    if LOGIN in held.roles or any(dials(held, own, side) for side in demanding):
         yield "clientAuth"
 
 
-def has_mendable_fault(held: Held, everyone: Sequence[MemberTls]) -> bool:
-    """Returns whether the newest etcd rejects the certificate for something that a renewal mends."""
-    usage = "serverAuth" if {"peer", "server"} & {*held.roles} else "clientAuth"
+def has_repairable_fault(held: Held, everyone: Sequence[MemberTls]) -> bool:
+    """Returns whether the newest etcd rejects the certificate for something that a renewal repairs."""
+    usage = "serverAuth" if held.is_served else "clientAuth"
     faults = chain_faults([held.leaf], None, usage, NEWEST)
-    return bool(additions(held, everyone)) or any(fault.renewal_mends for fault in faults)
+    return additions(held, everyone) != Additions() or any(fault.renewal_repairs for fault in faults)
 
 
 def expires_soon(cert: Certificate, now: datetime) -> bool:

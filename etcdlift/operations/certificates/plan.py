@@ -1,4 +1,4 @@
-"""Plans a renewal. It needs only SSH, since expired certificates shut us out of etcd's API."""
+"""Plans a renewal. It needs only SSH, since expired certificates shut etcdlift out of etcd's API."""
 
 import time
 from collections.abc import Sequence
@@ -8,45 +8,39 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from etcdlift.base import LiftError, Refused, Unreachable, attempt_each, each
+from etcdlift.base import LiftError, Refused, Unreachable, attempt_each, some
 from etcdlift.cluster import Cluster, Findings, Member, has_quorum
 from etcdlift.cluster.checks import check_members
+from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.cluster.restart_checks import check_restart
-from etcdlift.operations.certificates import needs, tls_facts, tls_rules
-from etcdlift.operations.certificates.held import (
-    OURS,
-    ROLES,
-    Holder,
-    can_be_asked,
-    process_release,
-    read_holder,
-)
-from etcdlift.operations.certificates.install import (
-    ReplaceCertificates,
-    require_same_start,
-    stopped_by_expiry,
-)
-from etcdlift.operations.certificates.successors import Issuer, Replacement, ending_cas
+from etcdlift.operations.certificates import install, needs, tls_facts, tls_rules
+from etcdlift.operations.certificates.held import LOGIN, ROLES, Holder, can_be_asked, read_holder
+from etcdlift.operations.certificates.install import ReplaceCertificates
+from etcdlift.operations.certificates.successors import Renewer, Replacement, ending_cas
 from etcdlift.operations.certificates.supplied import read_supplied
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES, CertificateFile, MemberTls, Problem
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
+from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.run.member_restart import restart_outage
 from etcdlift.run.run import Change, Run
+from etcdlift.spec.formats.certificates import DEFAULT_DAYS
 
-DEFAULT_DAYS = 5 * 365
-_MOST_DAYS = 100 * 365
 _JUST_RENEWED = 24 * 3600  # seconds
 
 
 @dataclass(frozen=True)
 class Renewal:
+    """The plan of `renew-certs`."""
+
+    cluster_size: int
     findings: Findings
     replacements: Sequence[Replacement]
     members: Sequence[Member]  # those with work, in order
     restarts: Sequence[Member]  # as far as can be told in advance
     starts: Sequence[Member]
     expired: bool
-    has_quorum: bool  # as far as we can see
+    has_quorum: bool  # as far as etcdlift can see
     unreached: Sequence[LiftError]
     ending_cas: Sequence[Refused]  # they fail the run once all else is done
 
@@ -58,12 +52,39 @@ class Renewal:
     def of(self, member: Member) -> list[Replacement]:
         return [one for one in self.replacements if one.old.host == member.name]
 
+    @property
+    def words(self) -> Outcome:
+        steps = ["Back up" if self.has_quorum else "Take no backup, since etcd cannot be asked for one"]
+        if self.replacements:
+            steps.append("Replace these files, and keep the old ones beside them")
+        if self.starts:
+            steps.append(f"Start etcd, which is stopped: {some([member.name for member in self.starts])}")
+        if self.restarts:
+            steps.append(f"Restart etcd, one at a time: {', '.join(member.name for member in self.restarts)}")
+            if self.expired:
+                steps.append("Writes may pause meanwhile, since a member cannot join peers that have expired")
+        steps.append("See what each member serves, and restart one that has not taken up its new certificate")
+        steps += restart_outage(self.cluster_size)
+        parts = findings_outcome(self.findings).parts
+        parts += [table_of(self.replacements), Lines("Steps", steps, "lead")]
+        return Outcome("Renew the certificates.", parts=parts)
+
+
+def table_of(replacements: Sequence[Replacement]) -> Table:
+    rows = []
+    for one in replacements:
+        dates = [f"{cert.expiry:%Y-%m-%d}" for cert in (one.old.leaf, one.leaf)]
+        gains = [*one.gained, "a new key"] if one.key else one.gained
+        rows.append((one.old.host, one.old.path, *dates, ", ".join(gains)))
+    return Table("Certificates", ("Host", "File", "Was until", "Until", "Gains"), rows)
+
 
 def plan_renewal(run: Run) -> Renewal:
     """Plans what the run's target asks for: `folder`, or else `days` and `if_due`."""
-    cluster, target, findings = run.cluster, run.record.target, Findings(run.spec.waive)
+    target = run.record.target
+    findings = Findings(run.spec.waive)
     findings.checked.append(CERTIFICATES)
-    holders, unreached = _read_holders(cluster)
+    holders, unreached = _read_holders(run.cluster)
     for error in unreached:
         findings.warn("ssh", f"its certificates stay as they are: {error.what}", error.host)
     if folder := target.get("folder"):
@@ -71,8 +92,8 @@ def plan_renewal(run: Run) -> Renewal:
         after = _with_sources(_replaced(holders, replacements))
     else:
         holders = _with_sources(holders)
-        issuer = Issuer(cluster, holders, target.get("days", DEFAULT_DAYS))
-        replacements = issuer.replacements(_just_renewed(run), bool(target.get("if_due")), findings)
+        renewer = Renewer(run.cluster, holders, target.get("days", DEFAULT_DAYS))
+        replacements = renewer.replacements(_just_renewed(run), bool(target.get("if_due")), findings)
         after = _replaced(holders, replacements)
     _judge(after, replacements, findings)
     return _schedule(run, holders, replacements, findings, unreached)
@@ -95,21 +116,22 @@ def _schedule(
 
     ended = {one.old.host for one in replacements if one.old.leaf.expiry <= datetime.now(UTC)}
     ended |= {change.host or "" for change in run.record.all_of(ReplaceCertificates) if change.after_expiry}
-    starts = [member for member in members if member.name in ended and stopped_by_expiry(run, member)]
+    starts = [member for member in members if member.name in ended and install.stopped_by_expiry(run, member)]
     expired = bool(locked or ended)
 
-    read_by_etcd = {one.old.host for one in replacements if one.old.roles != (OURS,)}
+    read_by_etcd = {one.old.host for one in replacements if one.old.roles != (LOGIN,)}
     restarts = [
         member
         for member in members
         if member.service.is_running()
-        and (member in stale or (member.name in read_by_etcd and not needs.reloads(process_release(member))))
+        and (member in stale or (member.name in read_by_etcd and not install.reloads_files(member)))
     ]
+    size = len(run.members)
     ending = ending_cas(holders, replacements)
     report = findings.warn if members else findings.fail
     for error in ending:
         report(CERTIFICATES, error.what, advice=error.advice)
-    findings.attempt_each("restart", partial(require_same_start, len(run.members)), restarts)
+    findings.attempt_each("restart", partial(install.require_same_start, size), restarts)
     if restarts and not expired:
         check_members(run.cluster, findings)
         findings.attempt_each("restart", lambda member: check_restart(member, findings), restarts)
@@ -118,14 +140,9 @@ def _schedule(
     if quorum and not expired:
         allow_lack_of_space(run, findings)
     run.may_be_full = True
-    return Renewal(findings, replacements, members, restarts, starts, expired, quorum, unreached, ending)
-
-
-def require_valid_request(days: int | None, if_due: bool, folder: str | None) -> None:
-    if days is not None and not 1 <= days <= _MOST_DAYS:
-        raise Refused(f"--days is {days}", advice=f"give a number from 1 to {_MOST_DAYS}")
-    if folder and (days or if_due):
-        raise Refused("--from installs certificates as they are", advice="leave out --days and --if-due")
+    return Renewal(
+        size, findings, replacements, members, restarts, starts, expired, quorum, unreached, ending
+    )
 
 
 def _read_holders(cluster: Cluster) -> tuple[list[Holder], list[LiftError]]:
@@ -170,14 +187,15 @@ def _replaced(holders: Sequence[Holder], replacements: Sequence[Replacement]) ->
 
 def _judge(after: Sequence[Holder], replacements: Sequence[Replacement], findings: Findings) -> None:
     """Fails on what the installed etcd would reject of the new files, and warns of what a later one would."""
-    facts, new = [holder.tls for holder in after], {(one.old.host, one.old.path) for one in replacements}
-    ours = {r.old.host: CertificateFile(r.old.path, r.chain) for r in replacements if OURS in r.old.roles}
-    installed = dict(each(lambda h: (h.member.name, tls_facts.installed_build(h.member)), after))
+    facts = [holder.tls for holder in after]
+    new = {(one.old.host, one.old.path) for one in replacements}
+    logins = {r.old.host: CertificateFile(r.old.path, r.chain) for r in replacements if LOGIN in r.old.roles}
+    installed = tls_facts.installed_builds([holder.member for holder in after])
     reported: list[Problem] = []
     for builds in (installed, dict.fromkeys(installed, needs.NEWEST)):
         problems = tls_rules.peer_problems(facts, builds)
         for fact in facts:
-            problems += tls_rules.client_port_problems(fact, ours.get(fact.host), builds[fact.host])
+            problems += tls_rules.client_port_problems(fact, logins.get(fact.host), builds[fact.host])
             problems += tls_rules.etcdctl_problems(fact, builds[fact.host])
         for problem in problems:
             if (problem.host, problem.path) in new and problem not in reported:

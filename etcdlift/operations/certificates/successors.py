@@ -1,10 +1,12 @@
 """Decides which certificates to renew, and has their CA issue each one's successor."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from etcdlift.base import Refused, each, lazy
 from etcdlift.cluster import Cluster, Findings
@@ -13,15 +15,20 @@ from etcdlift.cluster.clock import ServerClock
 from etcdlift.etcd.go_x509 import USAGES, Certificate, read_certificates, san
 from etcdlift.operations.certificates import needs
 from etcdlift.operations.certificates.held import Held, Holder
-from etcdlift.operations.certificates.tls_rules import CERTIFICATES, FROM_ELSEWHERE, PEER, MemberTls
-from etcdlift.operations.membership.signing import CaKeys, find_keys
-from etcdlift.spec.formats.reissue import Additions, reissue, with_leaf
+from etcdlift.operations.certificates.needs import Additions
+from etcdlift.operations.certificates.signing import CaKeys
+from etcdlift.operations.certificates.tls_rules import CERTIFICATES, FROM_ELSEWHERE, PEER
+from etcdlift.spec.formats.certificates import CLOCK_SKEW, Authority, Extension, Life, alternative_name
 
-_BACKDATED = timedelta(hours=1)
+_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----.*?-----END \1-----", re.DOTALL)
+_NOT_INHERITED = (x509.AuthorityKeyIdentifier, x509.PrecertificateSignedCertificateTimestamps)
+_NEVER_CRITICAL = (x509.SubjectKeyIdentifier, x509.AuthorityInformationAccess)
 
 
 @dataclass(frozen=True)
 class Replacement:
+    """The new content of a certificate file."""
+
     old: Held
     text: str = field(repr=False)
     key: bytes | None = field(default=None, repr=False)  # only for one that was made elsewhere
@@ -31,8 +38,12 @@ class Replacement:
         return read_certificates(self.text.encode())
 
     @property
+    def leaf(self) -> Certificate:
+        return self.chain[0]
+
+    @property
     def gained(self) -> list[str]:
-        return only_in(self.chain[0], self.old.leaf)
+        return only_in(self.leaf, self.old.leaf)
 
 
 def only_in(one: Certificate, other: Certificate) -> list[str]:
@@ -46,10 +57,14 @@ def authorities_of(holders: Sequence[Holder]) -> list[Certificate]:
     return [ca for holder in holders for bundle in holder.authorities.values() for ca in bundle]
 
 
-class Issuer:
+class Renewer:
+    """Makes the successors of the holders' certificates, to last for `days`."""
+
     def __init__(self, cluster: Cluster, holders: Sequence[Holder], days: int) -> None:
-        self._cluster, self._holders, self._days = cluster, holders, days
-        self._everyone: list[MemberTls] = [holder.tls for holder in holders]
+        self._holders = holders
+        self._life = timedelta(days=days)
+        self._keys = CaKeys(cluster, [(h.member.host, path) for h in holders for path in h.authorities])
+        self._everyone = [holder.tls for holder in holders]
         self._authorities = authorities_of(holders)
         self._now = datetime.now(UTC)
         self._issued: dict[tuple[x509.Certificate, Additions], str] = {}  # hosts may share a file
@@ -59,10 +74,10 @@ class Issuer:
         made: list[Replacement] = []
         left: list[tuple[Refused, bool]] = []
         for held in (held for holder in self._holders for held in holder.held):
-            faulty = needs.has_mendable_fault(held, self._everyone)
+            faulty = needs.has_repairable_fault(held, self._everyone)
             ends_soon = needs.expires_soon(held.leaf, self._now)
             due = faulty or ends_soon
-            would_be_longer = ends_soon and timedelta(days=self._days) > EXPIRING
+            would_be_longer = ends_soon and self._life > EXPIRING
             is_fresh = held.leaf.serial in fresh and not (faulty or would_be_longer)
             if is_fresh or (if_due and not due) or self._waits_for_ca(held, faulty):
                 continue
@@ -88,18 +103,18 @@ class Issuer:
             issuer = held.leaf.parsed.issuer.rfc4514_string()
             what = f"{held.path} was issued by {issuer!r}, which is in no CA file"
             raise Refused(what, host=held.host, advice=f"name that CA in `etcd.tls.ca`, or {FROM_ELSEWHERE}")
-        ca, first_to_end = above[0], min(above, key=lambda one: one.expiry)
-        key = self._keys.of(ca)
-        if not key:
+        ca = above[0]
+        if not (authority := self._keys.authority(ca)):
             what = f"no usable RSA or ECDSA key of the CA {ca.common_name!r} was found to renew {held.path}"
             advice = f"put the CA's key on a member and name it in `etcd.ca_key`, or {FROM_ELSEWHERE}"
-            raise Refused("; ".join([what, *self._keys.obstacles]), host=held.host, advice=advice)
-        more, old = needs.additions(held, self._everyone), held.leaf.parsed
+            raise Refused(self._keys.explain(what), host=held.host, advice=advice)
+        more = needs.additions(held, self._everyone)
+        old = held.leaf.parsed
         if more.names:
             self._check_new_names(held, above, findings)
         if (old, more) not in self._issued:
-            end = min(self._now + timedelta(days=self._days), first_to_end.expiry)
-            self._issued[old, more] = reissue(old, ca.parsed, more, (self._start, end), key.sign)
+            end = min(self._now + self._life, *(one.expiry for one in above))
+            self._issued[old, more] = reissue(old, authority, more, (self._start, end))
         return Replacement(held, with_leaf(held.text, self._issued[old, more]))
 
     def _check_new_names(self, held: Held, above: Sequence[Certificate], findings: Findings) -> None:
@@ -113,18 +128,37 @@ class Issuer:
         known = any(other.sources.get(held.host) for other in others)
         if needs.dials(held, own, PEER) and checked and not (known or held.leaf.sans):
             what = f"with SANs, {held.path} must cover the address that its host dials from, which is unknown"
-            findings.fail(
-                CERTIFICATES, what, held.host, advice="install iproute2 on the members", waivable=True
-            )
-
-    @lazy
-    def _keys(self) -> CaKeys:
-        places = [(holder.member.host, path) for holder in self._holders for path in holder.authorities]
-        return find_keys(self._cluster, places)
+            advice = "install iproute2 on the members"
+            findings.fail(CERTIFICATES, what, held.host, advice=advice, waivable=True)
 
     @lazy
     def _start(self) -> datetime:
-        return slowest_clock(self._holders) - _BACKDATED
+        return slowest_clock(self._holders) - CLOCK_SKEW
+
+
+def reissue(old: x509.Certificate, authority: Authority, more: Additions, life: Life) -> str:
+    """Returns, as PEM, a certificate with the subject, key and extensions of `old`, and with `more`."""
+    names = [alternative_name(name) for name in more.names]
+    extensions: list[Extension] = []
+    for extension in old.extensions:
+        value = extension.value
+        if isinstance(value, x509.SubjectAlternativeName):
+            value = x509.SubjectAlternativeName([*value, *names])
+            names = []
+        elif isinstance(value, x509.ExtendedKeyUsage):
+            value = x509.ExtendedKeyUsage([*value, *more.usages])
+        if not isinstance(value, _NOT_INHERITED):
+            extensions.append((value, extension.critical and not isinstance(value, _NEVER_CRITICAL)))
+    if names:
+        extensions.append((x509.SubjectAlternativeName(names), False))
+    return authority.sign(old.subject, old.public_key(), extensions, life).public_bytes(Encoding.PEM).decode()
+
+
+def with_leaf(text: str, leaf: str) -> str:
+    """Returns a PEM file with another first certificate. Text outside the blocks describes the old one."""
+    blocks = list(_PEM_BLOCK.finditer(text))
+    first = next(block for block in blocks if block[1].endswith("CERTIFICATE"))
+    return "".join(leaf if block is first else f"{block[0]}\n" for block in blocks)
 
 
 def slowest_clock(holders: Sequence[Holder]) -> datetime:
@@ -135,13 +169,13 @@ def slowest_clock(holders: Sequence[Holder]) -> datetime:
 
 def ending_cas(holders: Sequence[Holder], replacements: Sequence[Replacement]) -> list[Refused]:
     """Returns an error for each CA near its end on which the members rely once they are renewed."""
-    now, known = datetime.now(UTC), authorities_of(holders)
+    now = datetime.now(UTC)
     new_chains = {one.old: one.chain for one in replacements}
     errors = {}
     for holder in holders:
         relied_on = [max(bundle, key=lambda ca: ca.expiry) for bundle in holder.authorities.values()]
         for held in holder.held:
-            relied_on += needs.issuers(new_chains.get(held, held.chain), known)
+            relied_on += needs.issuers(new_chains.get(held, held.chain), authorities_of(holders))
         for ca in relied_on:
             if needs.expires_soon(ca, now):
                 errors[ca.parsed] = Refused(ca_expiry(ca, now), advice=ROTATE_BY_HAND)
@@ -149,6 +183,7 @@ def ending_cas(holders: Sequence[Holder], replacements: Sequence[Replacement]) -
 
 
 def ca_expiry(ca: Certificate, now: datetime) -> str:
+    """Returns a sentence on a CA that has expired, or soon will."""
     tense = "expires" if ca.expiry > now else "expired"
     when = f"{ca.expiry:%Y-%m-%d %H:%M} UTC"
     return f"the CA {ca.common_name!r} itself {tense} at {when}, and no certificate can outlast it"

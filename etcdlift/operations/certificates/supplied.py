@@ -13,15 +13,9 @@ from etcdlift.cluster.access import has_no_users
 from etcdlift.cluster.checks import ROTATE_BY_HAND
 from etcdlift.etcd.config.admission import CERTIFICATE_USERS, admission
 from etcdlift.etcd.go_x509 import UNTRUSTED, Certificate, chain_faults, read_certificates
-from etcdlift.operations.certificates import needs
+from etcdlift.operations.certificates import needs, successors
 from etcdlift.operations.certificates.held import Held, Holder
-from etcdlift.operations.certificates.successors import (
-    Replacement,
-    authorities_of,
-    ca_expiry,
-    only_in,
-    slowest_clock,
-)
+from etcdlift.operations.certificates.successors import Replacement, authorities_of, only_in
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES
 from etcdlift.spec.formats.text_file import MAX_BYTES
 
@@ -32,7 +26,8 @@ def read_supplied(
     """Returns a replacement for each file in the folder that differs from the host's."""
     everything = [held for holder in holders for held in holder.held]
     places = {folder / held.host / f"{held.roles[0]}.crt": held for held in everything}
-    given, wanted = {*folder.glob("*/*.crt")}, some([place.relative_to(folder) for place in places])
+    given = set(folder.glob("*/*.crt"))
+    wanted = some([place.relative_to(folder) for place in places])
     if not given & places.keys():
         raise Refused(f"{folder} holds no certificate to install", advice=f"name them {wanted}")
     others = given - places.keys()
@@ -43,7 +38,7 @@ def read_supplied(
     read = (replacement_from(place, held) for place, held in places.items() if place in given)
     made = [one for one in read if one.text != one.old.text]
     _require_shared_keys_to_fit(everything, made)
-    earliest = slowest_clock(holders)
+    earliest = successors.slowest_clock(holders)
     members = {holder.member.name: holder.member for holder in holders}
     for one in made:
         check_supplied(one, authorities_of(holders), earliest, findings)
@@ -53,9 +48,11 @@ def read_supplied(
 
 def replacement_from(place: Path, held: Held) -> Replacement:
     """Returns the certificate at `place`, with the key beside it unless the host's key fits."""
-    pem, key_place = _read(place), place.with_suffix(".key")
+    pem = _read(place)
+    key_place = place.with_suffix(".key")
     try:
-        text, public = pem.decode(), read_certificates(pem)[0].parsed.public_key()
+        text = pem.decode()
+        public = read_certificates(pem)[0].parsed.public_key()
     except ValueError:
         raise BadFile(str(place), None, "this is no certificate in PEM form") from None
     if "PRIVATE KEY" in text:  # a certificate's file is often readable by all
@@ -83,11 +80,11 @@ def _read(path: Path, advice: str = "") -> bytes:
 
 
 def _require_shared_keys_to_fit(everything: Sequence[Held], made: Sequence[Replacement]) -> None:
-    after = {held: held.leaf for held in everything} | {one.old: one.chain[0] for one in made}
+    after = {held: held.leaf for held in everything} | {one.old: one.leaf for one in made}
     for one in made:
         for held, leaf in after.items():
             shares = (held.host, held.key_path) == (one.old.host, one.old.key_path)
-            if shares and leaf.parsed.public_key() != one.chain[0].parsed.public_key():
+            if shares and leaf.parsed.public_key() != one.leaf.parsed.public_key():
                 what = f"{held.path} and {one.old.path} share {held.key_path}, but would need different keys"
                 raise Refused(what, host=held.host, advice="make both certificates for one key")
 
@@ -96,21 +93,24 @@ def check_supplied(
     one: Replacement, authorities: Sequence[Certificate], earliest: datetime, findings: Findings
 ) -> None:
     """Adds a finding for each way in which the new certificate may not do what the old one does."""
-    old, new, now = one.old, one.chain[0], datetime.now(UTC)
-    name, start = f"the new {old.path}", new.parsed.not_valid_before_utc
+    old = one.old
+    new = one.leaf
+    now = datetime.now(UTC)
+    name = f"the new {old.path}"
+    start = new.parsed.not_valid_before_utc
     if new.expiry <= now or start > earliest:
         what = f"{name} is valid only from {start:%Y-%m-%d %H:%M} to {new.expiry:%Y-%m-%d %H:%M} UTC"
         findings.fail(CERTIFICATES, what, old.host, advice="issue it again, or set the hosts' clocks")
     for ca in needs.issuers(one.chain, authorities):
         if ca.expiry <= now:
-            findings.fail(CERTIFICATES, ca_expiry(ca, now), old.host, advice=ROTATE_BY_HAND)
+            findings.fail(CERTIFICATES, successors.ca_expiry(ca, now), old.host, advice=ROTATE_BY_HAND)
     anchors = [ca for ca in needs.issuers(old.chain, authorities) if ca in authorities]
     if anchors and UNTRUSTED in chain_faults(one.chain, anchors, "serverAuth", needs.NEWEST):
         what = f"{name} is not from {anchors[-1].common_name!r}, the CA of the old one"
         advice = "have that CA issue it, and put any intermediate CA after it in the file"
         findings.fail(CERTIFICATES, what, old.host, advice=advice, waivable=True)
     lost = only_in(old.leaf, new)
-    if not {"peer", "server"} & {*old.roles}:
+    if not old.is_served:
         lost = [each for each in lost if each != "serverAuth"]
     if lost:
         what = f"{name} lacks {', '.join(lost)}, which the old one has"
@@ -119,7 +119,8 @@ def check_supplied(
 
 def _check_name(one: Replacement, member: Member, findings: Findings) -> None:
     """Fails if the certificate gets another CN, where etcd may take that for a user's name."""
-    old, new = one.old.leaf.common_name, one.chain[0].common_name
+    old = one.old.leaf.common_name
+    new = one.leaf.common_name
     takes_cn = admission(member.launch.settings, member.launch.installed).takes_cn_as_user
     if old != new and takes_cn and not has_no_users(member):
         what = f"the new {one.old.path} has the CN {new!r} in place of {old!r}, and so names another user"

@@ -1,15 +1,17 @@
 """Reads from the hosts what `tls_rules` judges: settings, certificates, and where peers connect from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from shlex import quote
 from urllib.parse import urlsplit
 
 from etcdlift.base import Refused, Release, each
 from etcdlift.cluster import Member
+from etcdlift.cluster.peer_links import registered_peer_urls
 from etcdlift.etcd.build import Build
-from etcdlift.etcd.go_x509 import as_address, read_certificates
+from etcdlift.etcd.go_x509 import read_certificates
+from etcdlift.etcd.urls import as_address, items_in
 from etcdlift.hosts import Host, files, network
 from etcdlift.hosts.network import Connection
 from etcdlift.operations.certificates.tls_rules import FILE_FLAGS, PEER, CertificateFile, MemberTls, Source
@@ -28,21 +30,20 @@ def certificate_file(host: str, path: str, pem: bytes) -> CertificateFile:
 
 
 def certificate_files(
-    host: str, paths: Mapping[str, str], read: Callable[[str], bytes]
+    host: Host, paths: Mapping[str, str], planned: Mapping[str, bytes]
 ) -> dict[str, CertificateFile]:
-    """Returns the certificate and CA files among `paths`, by flag. Each file is read once."""
-    parse = cache(lambda path: certificate_file(host, path, read(path)))
+    """Returns the certificate and CA files among `paths`, by flag. `planned` are files not yet written."""
+    parse = cache(lambda path: certificate_file(host.name, path, planned.get(path) or files.read(host, path)))
     return {flag: parse(paths[flag]) for flag in FILE_FLAGS if flag in paths}
 
 
 def read_member(member: Member, peer_urls: Sequence[str]) -> MemberTls:
     """Returns the TLS settings and files that the member's next start will have."""
-    launch, startup, settings = member.launch, member.launch.startup, member.launch.next_start
-    paths = {flag: startup.on_host(settings[flag]) for flag in FILE_FLAGS if flag in settings}
-    found = certificate_files(member.name, paths, partial(files.read, member.host))
-    return MemberTls(
-        member.name, tuple(peer_urls), settings, found, _godebug(member), launch.config_format == "yaml"
-    )
+    settings = member.launch.next_start
+    paths = {flag: member.launch.startup.on_host(settings[flag]) for flag in FILE_FLAGS if flag in settings}
+    found = certificate_files(member.host, paths, {})
+    from_yaml = member.launch.config_format == "yaml"
+    return MemberTls(member.name, tuple(peer_urls), settings, found, _godebug(member), from_yaml)
 
 
 def _godebug(member: Member) -> str:
@@ -55,8 +56,12 @@ def _godebug(member: Member) -> str:
 
 def read_members(members: Sequence[Member]) -> list[MemberTls]:
     """Returns the same for running members, each with its peer URLs from the cluster's member list."""
-    listed = {entry.ID: entry.peerURLs for entry in members[0].api.v3.members()} if members else {}
-    return each(lambda member: read_member(member, listed.get(member.api.v3.status().member_id, ())), members)
+    urls = registered_peer_urls(members)
+    return each(lambda member: read_member(member, urls[member.name]), members)
+
+
+def installed_builds(members: Sequence[Member]) -> dict[str, Build]:
+    return dict(each(lambda member: (member.name, installed_build(member)), members))
 
 
 def installed_build(member: Member) -> Build:
@@ -89,7 +94,8 @@ def with_sources(members: Sequence[Member], facts: Sequence[MemberTls], oldest: 
     def complete(fact: MemberTls) -> MemberTls:
         if fact not in accepting:
             return fact
-        peers, own_ports = [peer for peer in facts if peer is not fact], _listening_ports(fact)
+        peers = [peer for peer in facts if peer is not fact]
+        own_ports = _listening_ports(fact)
         leaving = {p.host: _dials_from(by_name[p.host], open_on[p.host], fact) for p in peers}
         arriving = {each.remote_address for each in open_on[fact.host] if each.local_port in own_ports}
         seen = seen_sources(leaving, arriving)
@@ -114,8 +120,7 @@ def _endpoints(fact: MemberTls) -> list[tuple[str, int]]:
 
 
 def _listening_ports(fact: MemberTls) -> set[int]:
-    urls = fact.settings.get("listen-peer-urls", "").split(",")
-    written = (url.strip().rstrip("/").rpartition(":")[2] for url in urls)
+    written = [url.rpartition(":")[2] for url in items_in(fact.settings, "listen-peer-urls")]
     return {port for _, port in _endpoints(fact)} | {int(port) for port in written if port.isdecimal()}
 
 
@@ -140,10 +145,10 @@ def _resolve(member: Member, host: str) -> set[str]:
 
 
 def _look_up(member: Member, peer: MemberTls, addresses: set[str], oldest: Release) -> list[Source]:
-    """Asks the accepting host's resolver, unless an IP SAN settles the matter, as it does from 3.2.2 on."""
+    """Asks the accepting host's resolver, unless an IP SAN decides the matter, as it does from 3.2.2 on."""
     leaves = [peer.files[flag].certificates[0] for flag in _PEER_FILES if flag in peer.files]
-    unsettled = [leaf for leaf in leaves if oldest < (3, 2, 2) or not addresses & {*leaf.addresses}]
-    names = {name for leaf in unsettled for name in leaf.dns_names}
+    undecided = [leaf for leaf in leaves if oldest < (3, 2, 2) or not addresses & {*leaf.addresses}]
+    names = {name for leaf in undecided for name in leaf.dns_names}
     if not names:
         return [Source(address) for address in sorted(addresses)]
     plain = sorted(name for name in names if not name.startswith("*."))

@@ -5,21 +5,23 @@ Nothing here touches a host.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 from etcdlift.base import Release
 from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.config.admission import demands_certificates
 from etcdlift.etcd.go_x509 import Certificate, Fault, chain_faults, name_fault, parse_faults, san
+from etcdlift.etcd.urls import host_of, items_in
 from etcdlift.spec.formats.spelling import is_true
 
-PEER, CLIENT = "peer-", ""  # the prefixes of the two ports' settings
+PEER = "peer-"  # the prefix of the peer port's settings
+CLIENT = ""  # and that of the client port's
 CA_FLAGS = ("trusted-ca-file", "ca-file")
 FILE_FLAGS = tuple(
     side + flag for side in (PEER, CLIENT) for flag in ("cert-file", "client-cert-file", *CA_FLAGS)
 )
-PEER_CERTIFICATES, CERTIFICATES = "peer-certificates", "certificates"
+PEER_CERTIFICATES = "peer-certificates"
+CERTIFICATES = "certificates"
 FROM_ELSEWHERE = "issue it yourself and install it with `etcdlift renew-certs CLUSTER --from FOLDER`"
 _NOT_SET = Fault("is not set, and peers demand a certificate")
 
@@ -41,6 +43,8 @@ class Source:
 
 @dataclass(frozen=True)
 class MemberTls:
+    """A member's TLS settings and files."""
+
     host: str
     peer_urls: tuple[str, ...]
     settings: Mapping[str, str] = field(repr=False)  # of its next start
@@ -49,6 +53,11 @@ class MemberTls:
     from_yaml: bool = False
     # By connecting host. Behind NAT there are several, of which that host's is one.
     sources: Mapping[str, Sequence[Source]] = field(default_factory=dict)
+
+    @property
+    def client_hosts(self) -> list[str]:
+        """The hosts in the https URLs that it advertises to clients."""
+        return https_hosts(items_in(self.settings, "advertise-client-urls"))
 
     def trusted(self, side: str) -> list[Certificate] | None:
         """Returns the CAs of one port, or None where the system's are used."""
@@ -62,6 +71,7 @@ class MemberTls:
         return will_be_converted or demands_certificates(self.settings, side, release)
 
     def dials_with(self, side: str, release: Release) -> CertificateFile | None:
+        """Returns the file that etcd presents as a client, to its peers or to its own client port."""
         own = self.files.get(side + "client-cert-file") if release >= (3, 5) else None
         return own or self.files.get(side + "cert-file")
 
@@ -76,6 +86,8 @@ class MemberTls:
 
 @dataclass(frozen=True)
 class Problem:
+    """A file that a build of etcd rejects."""
+
     host: str  # where the file is
     path: str
     fault: Fault
@@ -98,7 +110,7 @@ class Problem:
         issue = f"issue a new one from the cluster's CA, signed with SHA-256, with {needs}"
         if not renewable or self.fault == _NOT_SET:
             return f"{issue}; then restart etcd on {self.host} if it is running"
-        if self.fault.renewal_mends:
+        if self.fault.renewal_repairs:
             return f"run `etcdlift renew-certs CLUSTER`, or {issue}"
         return f"{issue}, and install it with `etcdlift renew-certs CLUSTER --from FOLDER`"
 
@@ -127,11 +139,11 @@ def _unloadable(member: MemberTls, side: str, build: Build) -> Iterator[Problem]
 
 
 def _when_dialling(local: MemberTls, other: MemberTls, build: Build) -> Iterator[Problem]:
-    file, hosts = other.files.get("peer-cert-file"), https_hosts(other.peer_urls)
+    file = other.files.get("peer-cert-file")
+    hosts = https_hosts(other.peer_urls)
     verifies = "peer-cert-file" in local.files or not is_true(local.settings.get("peer-auto-tls"))
     if file and hosts and verifies:
-        faults = chain_faults(file.certificates, local.trusted(PEER), "serverAuth", build)
-        faults += filter(None, (name_fault(file.certificates[0], host, build) for host in hosts))
+        faults = _as_server(file, hosts, local.trusted(PEER), build)
         faults += _not_allowed(local, PEER, file.certificates[0], build)
         yield from _problems(other, file, faults, build)
 
@@ -143,13 +155,21 @@ def _when_accepting(local: MemberTls, other: MemberTls, theirs: Release, build: 
     if not file:
         yield Problem(other.host, "peer-cert-file", _NOT_SET, build)
         return
-    leaf, sources = file.certificates[0], local.sources.get(other.host, ())
+    leaf = file.certificates[0]
+    sources = local.sources.get(other.host, ())
     faults = _as_client(local, PEER, file, build)
     checked = sources and local.checks_sources(build.release)
     if checked and not any(covers_source(leaf, source, build.release) for source in sources):
         where = " or ".join(source.address for source in sources)
         faults.append(Fault(f"covers {leaf.sans}, but not {where}, which its host connects from"))
     yield from _problems(other, file, faults, build)
+
+
+def _as_server(
+    file: CertificateFile, hosts: Sequence[str], trusted: Sequence[Certificate] | None, build: Build
+) -> list[Fault]:
+    faults = chain_faults(file.certificates, trusted, "serverAuth", build)
+    return [*faults, *filter(None, (name_fault(file.certificates[0], host, build) for host in hosts))]
 
 
 def _as_client(local: MemberTls, side: str, file: CertificateFile, build: Build) -> list[Fault]:
@@ -184,43 +204,44 @@ def _not_allowed(local: MemberTls, side: str, cert: Certificate, build: Build) -
         yield Fault(f"has no SAN for {names}, which {flag} demands", outlasts_renewal=True)
 
 
-def client_port_problems(member: MemberTls, ours: CertificateFile | None, build: Build) -> list[Problem]:
-    """Returns what keeps this build from starting its client port, or from admitting us there with `ours`."""
+def client_port_problems(member: MemberTls, login: CertificateFile | None, build: Build) -> list[Problem]:
+    """Returns what keeps this build from starting its client port, or from admitting etcdlift's `login`."""
     build = build.under(member.godebug)
     found = list(_unloadable(member, CLIENT, build))
-    if ours and member.demands_certificates(CLIENT, build.release):
-        found += _problems(member, ours, _as_client(member, CLIENT, ours, build), build)
+    if login and member.demands_certificates(CLIENT, build.release):
+        found += _problems(member, login, _as_client(member, CLIENT, login, build), build)
     return list(dict.fromkeys(found))
 
 
 def gateway_problems(member: MemberTls, build: Build) -> list[Problem]:
     """Returns why etcd will turn away its own HTTP gateway, which dials it with the server certificate."""
-    build, file = build.under(member.godebug), member.dials_with(CLIENT, build.release)
+    build = build.under(member.godebug)
+    file = member.dials_with(CLIENT, build.release)
     if not (file and member.demands_certificates(CLIENT, build.release)):
         return []
-    return list(_problems(member, file, _as_client(member, CLIENT, file, build), build))
+    return _problems(member, file, _as_client(member, CLIENT, file, build), build)
 
 
 def etcdctl_problems(member: MemberTls, build: Build) -> list[Problem]:
     """Returns why this build's etcdctl will reject the server certificate at the advertised URLs."""
     file = member.files.get("cert-file")
-    hosts = https_hosts(member.settings.get("advertise-client-urls", "").split(","))
-    if not (file and hosts):
+    if not (file and member.client_hosts):
         return []
-    faults = chain_faults(file.certificates, None, "serverAuth", build)
-    faults += filter(None, (name_fault(file.certificates[0], host, build) for host in hosts))
-    return list(_problems(member, file, faults, build))
+    return _problems(member, file, _as_server(file, member.client_hosts, None, build), build)
 
 
 def https_hosts(urls: Iterable[str]) -> list[str]:
-    hosts = (urlsplit(url.strip()).hostname for url in urls if url.strip().startswith("https://"))
+    hosts = [host_of(url) for url in urls if url.startswith("https://")]
     return list(dict.fromkeys(filter(None, hosts)))
 
 
-def _problems(
-    owner: MemberTls, file: CertificateFile, faults: Iterable[Fault], build: Build
-) -> Iterator[Problem]:
-    return (Problem(owner.host, file.path, fault, build) for fault in faults)
+def is_file_setting(flag: str) -> bool:
+    """Returns whether the setting names a certificate, a key, a CA or a CRL."""
+    return flag.endswith(("cert-file", "key-file", "ca-file", "crl-file"))
+
+
+def _problems(owner: MemberTls, file: CertificateFile, faults: Iterable[Fault], by: Build) -> list[Problem]:
+    return [Problem(owner.host, file.path, fault, by) for fault in faults]
 
 
 def peer_remedy(problem: Problem, members: Sequence[MemberTls], joiner: str | None = None) -> str:
@@ -240,6 +261,7 @@ def peer_remedy(problem: Problem, members: Sequence[MemberTls], joiner: str | No
 def report_peer_problems(
     findings: Findings, problems: Iterable[Problem], members: Sequence[MemberTls], joiner: str | None = None
 ) -> None:
+    """Adds a finding for each problem, with its remedy."""
     for problem in problems:
         advice = peer_remedy(problem, members, joiner)
         findings.fail(PEER_CERTIFICATES, str(problem), problem.host, advice=advice, waivable=True)

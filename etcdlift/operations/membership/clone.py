@@ -9,11 +9,13 @@ from etcdlift.base import Refused, Release
 from etcdlift.etcd.config.rules import Converged
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.etcd.urls import WILDCARDS, host_of, is_loopback, urls_in
 from etcdlift.hosts import Host
 from etcdlift.hosts.runtime.engines import engine_for
 from etcdlift.hosts.runtime.kubelet import kubelet_on
 from etcdlift.hosts.runtime.wrappers import Fixed, Manifest
-from etcdlift.operations.membership.template import Place, host_of, is_file_setting, is_loopback, urls_in
+from etcdlift.operations.certificates.tls_rules import is_file_setting
+from etcdlift.operations.membership.template import Place
 from etcdlift.spec.formats.container import through_mounts
 
 _PACKAGED = ("/usr/lib/", "/lib/")
@@ -21,12 +23,9 @@ _PACKAGED = ("/usr/lib/", "/lib/")
 
 def can_clone(model: Launch, host: Host) -> bool:
     """Returns whether the host can run the model's container. Raises Refused if its engine is down."""
-    startup, container = model.startup, model.startup.container
-    if (
-        not (container and model.image)
-        or model.config_format == "yaml"
-        or isinstance(startup.definition, Fixed)
-    ):
+    startup = model.startup
+    is_editable = model.config_format != "yaml" and not isinstance(startup.definition, Fixed)
+    if not (startup.container and model.image and is_editable):
         return False
     if isinstance(startup.definition, Manifest):
         kubelet = kubelet_on(host)
@@ -36,12 +35,12 @@ def can_clone(model: Launch, host: Host) -> bool:
         return True
     if host.spec.service_manager.kind != "systemd" or not startup.unit_name:
         return False
-    needed = [f"command -v {quote(container.engine[0])}"]
+    needed = [f"command -v {quote(startup.container.engine[0])}"]
     needed += [f"test -e {quote(path)}" for path in startup.texts if path.startswith(_PACKAGED)]
     is_generated = any(path.startswith("/run/") for path in startup.texts)
     if is_generated or not host.run(" && ".join(needed), "look for the container engine", check=False).ok:
         return False
-    engine_for(host, container.engine).images()
+    engine_for(host, startup.container.engine).images()
     return True
 
 
@@ -68,12 +67,12 @@ def inside(model: Launch, settings: Mapping[str, str]) -> dict[str, str]:
 
 def files_for(model: Launch, place: Place, settings: Mapping[str, str], release: Release) -> dict[str, str]:
     """Returns the new host's files by path. Probes and published ports get its address too."""
-    startup, new = model.startup, place.addresses[host_of(place.peer_url)]
+    startup = model.startup
     assert startup.after
-    urls = urls_in(model.settings, "initial-advertise-peer-urls") + urls_in(
-        model.settings, "listen-peer-urls"
-    )
-    own = {host_of(url) for url in urls if not is_loopback(host_of(url))} - {"0.0.0.0", "::"}
+    new = place.addresses[host_of(place.peer_url)]
+    urls = urls_in(model.settings, "initial-advertise-peer-urls")
+    urls += urls_in(model.settings, "listen-peer-urls")
+    own = {host_of(url) for url in urls if not is_loopback(host_of(url))} - set(WILDCARDS)
     # Not in an image's name, whose registry may be on that host.
     pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, own))})(?![\w.-]|(:\d+)?/\w+[\w/.-]*[:@])")
     texts = {

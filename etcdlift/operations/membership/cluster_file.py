@@ -23,9 +23,9 @@ class AdoptHosts(Change):
     path: str  # of the cluster file
 
     def undo(self, run: Run) -> None:
-        path, aside = Path(self.path), _aside(self)
+        path = Path(self.path)
         with suppress(OSError, BadFile, UnicodeError):
-            old = aside.read_bytes()
+            old = _aside(self).read_bytes()
             if path.read_bytes() in (old, with_hosts_moved(old.decode(), str(path)).encode()):
                 _replace(path, old)
                 return
@@ -33,6 +33,7 @@ class AdoptHosts(Change):
 
 
 def with_hosts_moved(text: str, source: str) -> str:
+    """Returns the cluster file's text with `etcd.new_hosts` appended to `etcd.hosts`."""
     etcd = parse_tree(text, source).pairs["etcd"][1]
     hosts = etcd.value["hosts"] + etcd.value["new_hosts"]
     plain = remove_key(set_values(text, source, {("etcd", "hosts"): hosts}), source, ("etcd", "new_hosts"))
@@ -68,8 +69,10 @@ def without_host(text: str, source: str, name: str) -> str:
     kept = [host for host, own in zip(hosts.value, names, strict=True) if own != name]
     plain = set_values(text, source, {("etcd", "hosts"): kept})
     with suppress(BadFile, LookupError, ValueError):  # this keeps comments and layout, where it works
-        item, body = hosts.items[names.index(name)], text.removeprefix(BOM)
-        start, end = body.rfind("\n", 0, item.start) + 1, body.find("\n", item.end - 1) + 1 or len(body)
+        item = hosts.items[names.index(name)]
+        body = text.removeprefix(BOM)
+        start = body.rfind("\n", 0, item.start) + 1
+        end = body.find("\n", item.end - 1) + 1 or len(body)
         cut = text.removesuffix(body) + body[:start] + body[end:]
         if read_yaml(cut, source) == read_yaml(plain, source):
             return cut
@@ -103,7 +106,8 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def _lines_moved(text: str, etcd: Node) -> str:
-    (_, old), (key, new) = etcd.pairs["hosts"], etcd.pairs["new_hosts"]
+    _, old = etcd.pairs["hosts"]
+    key, new = etcd.pairs["new_hosts"]
     if not (old.items and new.items):
         return text
     newline = "\r\n" if "\r\n" in text else "\n"

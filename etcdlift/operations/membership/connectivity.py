@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from shlex import join, quote
-from urllib.parse import urlsplit
 
 import paramiko
 
@@ -13,9 +12,10 @@ from etcdlift.base import Refused, Transient, Unreachable, keep_trying
 from etcdlift.cluster import Member
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
+from etcdlift.etcd.urls import host_of, port_of, urls_in
 from etcdlift.hosts import Host, files
 from etcdlift.hosts.runtime.interface import without_secrets
-from etcdlift.operations.membership.template import host_of, is_file_setting, settings_on_host, urls_in
+from etcdlift.operations.membership.template import with_host_paths
 from etcdlift.spec.credentials import EtcdSecrets
 from etcdlift.spec.formats.spelling import variable_name
 
@@ -23,40 +23,43 @@ _TRIAL_LIMIT = 300
 _START_LIMIT = 60
 
 
-def require_reachable(host: Host, url: str, tls: TlsFiles | None) -> None:
-    """Raises Refused unless etcd at `url` answers `host`. For https without `tls`, it only connects."""
-    try:
-        if url.startswith("https") and not tls:
-            host.dial(host_of(url), urlsplit(url).port or 443).close()
-            return
-        api = Api(Route(host, url, tls if url.startswith("https") else None, EtcdSecrets()))
+def require_reachable(host: Host, urls: Sequence[str], tls: TlsFiles | None) -> None:
+    """Raises Refused unless etcd at each URL answers `host`. For https without `tls`, it only connects."""
+    for url in urls:
         try:
-            keep_trying(lambda: api.v2.get_json("/version"), 2)
-        finally:
-            api.close()
-    except Unreachable:
-        raise
-    except (Transient, paramiko.SSHException) as error:
-        raise Refused(
-            f"it cannot reach {url}: {getattr(error, 'what', error)}",
-            host=host.name,
-            advice="check the address, the firewall, and that the certificates are for that address and CA",
-        ) from None
+            _try_url(host, url, tls)
+        except Unreachable:
+            raise
+        except (Transient, paramiko.SSHException) as error:
+            what = f"it cannot reach {url}: {getattr(error, 'what', error)}"
+            advice = "check the address, the firewall, and that the certificates are for that address and CA"
+            raise Refused(what, host=host.name, advice=advice) from None
+
+
+def _try_url(host: Host, url: str, tls: TlsFiles | None) -> None:
+    is_secure = url.startswith("https")
+    if is_secure and not tls:
+        host.dial(host_of(url), port_of(url) or 443).close()
+        return
+    with closing(Api(Route(host, url, tls if is_secure else None, EtcdSecrets()))) as api:
+        keep_trying(lambda: api.v2.get_json("/version"), 2)
 
 
 def peer_urls(member: Member) -> list[str]:
+    """Returns the peer URLs in the member's config, or else etcd's default."""
     return urls_in(member.launch.configured, "initial-advertise-peer-urls") or ["http://localhost:2380"]
 
 
 def require_peers_reachable(member: Member, urls: Sequence[str]) -> None:
     """Raises Refused unless the member reaches those peer URLs, with its peer certificate."""
-    paths, read = settings_on_host(member), partial(files.read, member.host)
+    paths = with_host_paths(member.launch, member.launch.settings)
+    read = partial(files.read, member.host)
     own = "peer-client" if member.launch.installed >= (3, 5) and "peer-client-cert-file" in paths else "peer"
     cas = [paths[flag] for flag in ("peer-trusted-ca-file", "peer-ca-file") if flag in paths]
-    cert, key = paths.get(f"{own}-cert-file"), paths.get(f"{own}-key-file")
+    cert = paths.get(f"{own}-cert-file")
+    key = paths.get(f"{own}-key-file")
     tls = TlsFiles(b"\n".join(map(read, cas)), read(cert), read(key)) if cas and cert and key else None
-    for url in urls:
-        require_reachable(member.host, url, tls)
+    require_reachable(member.host, urls, tls)
 
 
 @contextmanager
@@ -67,11 +70,7 @@ def trial_etcd(member: Member, *, serve_clients: bool) -> Iterator[None]:
     no client finds an empty etcd there.
     """
     launch = member.launch
-    on_host = {
-        flag: launch.startup.on_host(v) if is_file_setting(flag) else v
-        for flag, v in launch.configured.items()
-    }
-    settings = _trial_settings(on_host, peer_urls(member), serve_clients)
+    settings = _trial_settings(with_host_paths(launch, launch.configured), peer_urls(member), serve_clients)
     command = join(["env", *(f"{variable_name(flag)}={value}" for flag, value in settings.items())])
     user = "" if launch.user == "root" else quote(launch.user)
     script = f"""dir=$(mktemp -d) || exit

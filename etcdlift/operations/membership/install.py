@@ -4,7 +4,7 @@ import posixpath
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Cluster, FileEdit, Member
@@ -17,11 +17,13 @@ from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.hosts.runtime.kubelet import next_version
 from etcdlift.hosts.runtime.services import service_on
 from etcdlift.hosts.runtime.wrappers import Manifest
+from etcdlift.operations.certificates import joiner
+from etcdlift.operations.certificates.signing import CaKeys
 from etcdlift.operations.certificates.tls_facts import build_on, installed_build
-from etcdlift.operations.membership import clone, tls_files
+from etcdlift.operations.membership import clone
 from etcdlift.operations.membership.connectivity import peer_urls
+from etcdlift.operations.membership.members import others
 from etcdlift.operations.membership.template import Place, Template, place_of, settings_at
-from etcdlift.operations.membership.tls_files import planned_tls, require_accepted
 from etcdlift.operations.versions.checks import require_private
 from etcdlift.operations.versions.sources import reported_release
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
@@ -44,6 +46,8 @@ class InstallEtcd(EditsFiles):
 
 @dataclass(frozen=True)
 class InstallPlan:
+    """What a host gets so that it can run a member."""
+
     member: Member
     template: Template
     place: Place
@@ -60,10 +64,24 @@ class InstallPlan:
         """The files that define etcd's service, by path. There are none if the operator defines it."""
         return _service(self.member).definition(self.template.user, self.binary, self.config, self.form)
 
+    @property
+    def in_words(self) -> str:
+        """The step, as a plan shows it."""
+        parts = [] if self.present else [f"etcd {gates.name_of(self.template.release.series)}"]
+        parts += ["a unit", self.config] if self.definition else [self.config]
+        if self.model:
+            parts = [f"{self.model.image} to run as on {self.model.host_name}"]
+        elif container := self.template.model:
+            parts[-1] += f" (not in a container, since {container.host_name}'s cannot be repeated there)"
+        if names := sorted(map(posixpath.basename, self.tls_files)):
+            parts.append(f"and in {self.place.tls_folder}: {', '.join(names)}")
+        return f"{self.member.name}: install {', '.join(parts)}"
+
 
 def plan_install(cluster: Cluster, member: Member, template: Template) -> InstallPlan:
     """Returns what the host lacks, and changes nothing. Raises Refused if the install would fail."""
-    host, spec = member.host, member.spec
+    host = member.host
+    spec = member.spec
     config = spec.config or template.config
     place = place_of(member, template)
     model = template.model if template.model and clone.can_clone(template.model, host) else None
@@ -80,26 +98,28 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     if present and (present.series != template.release.series or gates.corruption(present)):
         present = None
     require_private(host, [place.data_dir], present or template.release)
-    members = [other for other in cluster.members if other.name != member.name]
+    members = others(cluster, member)
     settings = settings_at(place, template.settings)
     names = [*place.addresses, *place.addresses.values(), member.name, "localhost", "127.0.0.1"]
-    their_urls = [url for other in members for url in peer_urls(other) if url.startswith("https")]
-    names += tls_files.source_addresses(host, their_urls)
-    missing = tls_files.missing_files(cluster, host, template, settings, list(dict.fromkeys(names)))
-    form: ConfigFormat = "yaml" if is_yaml(config, spec.config_format) else spec.config_format or "shell"
-    if service.env_format and form != "yaml":
-        form = service.env_format
+    names += joiner.source_addresses(host, [url for other in members for url in peer_urls(other)])
+    keys = CaKeys(cluster, template.ca_places)
+    missing = joiner.missing_files(host, settings, list(dict.fromkeys(names)), template.read, keys)
+    form: ConfigFormat = service.env_format or spec.config_format or "shell"
+    if is_yaml(config, spec.config_format):
+        form = "yaml"
     if members:
         build = build_on(host, binary, present) if present else installed_build(members[0])
-        joiner = planned_tls(host, settings, missing)
-        require_accepted(joiner, build, members, cluster.spec.waive)
+        planned = joiner.planned_tls(host, settings, missing)
+        joiner.require_accepted(planned, build, members, cluster.spec.waive)
     if model:
         clone.files_for(model, place, settings, template.release)  # raises if they cannot be made
     return InstallPlan(member, template, place, binary, present, config, form, settings, missing, model)
 
 
 def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
-    member, host = plan.member, plan.member.host
+    """Writes the host's files, set up to join the members in `initial_cluster`."""
+    member = plan.member
+    host = member.host
     settings = plan.settings | {"initial-cluster": initial_cluster, "initial-cluster-state": "existing"}
     release = plan.present or plan.template.release
     if plan.model:
@@ -117,8 +137,7 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
             files.write(host, path, content, mode=0o600 if secret else 0o644, aside=aside_path(path, change))
         for edit in edits:
             apply_edit(edit, change)
-        script = _container_script(plan, texts) if plan.model else _data_dir_script(plan)
-        host.change(script, "prepare the data directory")
+        host.change(_ownership_script(plan, texts), "prepare the data directory")
         _service(member).reload()
         member.refresh()
         member.close()
@@ -126,6 +145,7 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
 
 
 def require_empty(plan: InstallPlan) -> InstallPlan:
+    """Returns the plan, or raises Refused if the host holds an etcd's data."""
     if files.exists(plan.member.host, data := f"{plan.place.data_dir}/member"):
         raise Refused(f"{data} holds an etcd's data", host=plan.member.name, advice="move it away")
     return plan
@@ -144,23 +164,13 @@ def _text_at(host: Host, path: str) -> str | None:
     return files.read_text(host, path) if files.exists(host, path) else None
 
 
-def _container_script(plan: InstallPlan, texts: dict[str, str]) -> str:
-    """Returns a script that gives the data and the keys the model's owner, and lets wrappers be run."""
-    look = f"stat -Lc %u:%g -- {quote(plan.template.data_dir)}/member"
-    owner, data = plan.template.host.run(look, "look at the data directory").text, quote(plan.place.data_dir)
-    keys = [quote(path) for flag, path in plan.settings.items() if flag.endswith("key-file")]
-    script = f"set -e; mkdir -p -m 700 -- {data}; chown {quote(owner)} -- {data} {' '.join(keys)}"
-    return script + "".join(
-        f"; chmod 755 -- {quote(path)}" for path, text in texts.items() if text.startswith("#!")
-    )
-
-
 def _release_at(host: Host, binary: str) -> Release | None:
     return reported_release(host.run(f"{quote(binary)} --version", "run etcd", check=False).text)
 
 
 def _copy_programs(plan: InstallPlan, change: Change) -> None:
-    host, folder = plan.member.host, posixpath.dirname(plan.binary)
+    host = plan.member.host
+    folder = posixpath.dirname(plan.binary)
     with tempfile.TemporaryDirectory() as scratch:
         programs = plan.template.programs(Path(scratch))
         for name in sorted(programs, reverse=True):  # etcd last: it is what a resumed run looks for
@@ -176,15 +186,22 @@ def _service(member: Member) -> Runtime:
     return service_on(member.host, member.spec.service or "etcd")
 
 
-def _data_dir_script(plan: InstallPlan) -> str:
-    data, user = quote(plan.place.data_dir), quote(plan.template.user)
+def _ownership_script(plan: InstallPlan, texts: dict[str, str]) -> str:
+    """Returns a script that makes the data directory, and gives it and the keys to the user of etcd."""
+    data = quote(plan.place.data_dir)
+    keys = join(path for flag, path in plan.settings.items() if flag.endswith("key-file"))
     script = f"set -e; mkdir -p -m 700 -- {data}"
+    if plan.model:
+        look = f"stat -Lc %u:%g -- {quote(plan.template.data_dir)}/member"
+        owner = plan.template.host.run(look, "look at the data directory").text
+        wrappers = [f"chmod 755 -- {quote(path)}" for path, text in texts.items() if text.startswith("#!")]
+        return "; ".join([script, f"chown {quote(owner)} -- {data} {keys}", *wrappers])
     if not plan.definition:
         return script
-    keys = [quote(path) for flag, path in plan.settings.items() if flag.endswith("key-file")]
+    user = quote(plan.template.user)
     return f"""{script}
 id {user} >/dev/null 2>&1 || useradd --system --no-create-home --home-dir {data} --shell /sbin/nologin {user}
-chown {user}: -- {data} {" ".join(keys)}
+chown {user}: -- {data} {keys}
 ! command -v restorecon >/dev/null || restorecon -R {data} {quote(plan.place.tls_folder)} {quote(plan.binary)}
 """
 

@@ -1,23 +1,22 @@
-"""Adding one member and taking one out. Each looks at the member list first, so it can be repeated."""
+"""Adds one member. It looks at the member list first, so it can be repeated."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable, keep_trying
-from etcdlift.cluster import Cluster, FileEdit, Member, differences, pick, probe
+from etcdlift.cluster import FileEdit, Member, differences, pick, probe
 from etcdlift.cluster.healthy import quota_of, require_links
 from etcdlift.cluster.quorum import ELECTION_WAIT, require_others_ready
 from etcdlift.etcd import member_list, records
-from etcdlift.etcd.member_list import ListedMember
 from etcdlift.etcd.v3 import Status
 from etcdlift.etcd.wal import WalReader
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
+from etcdlift.operations.membership.leave import leave
+from etcdlift.operations.membership.members import others, read_member_list
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
-from etcdlift.run.members import start_member, stop_member
+from etcdlift.run.members import start_member
 from etcdlift.run.raft_snapshots import force_snapshots, snapshot_count, without_snapshot
 from etcdlift.run.run import Change, Run
-from etcdlift.run.swap_data import set_member_aside
 
 LEARNERS_SINCE = (3, 4)
 _MOST_ENTRIES = 1_000_000
@@ -50,22 +49,6 @@ class JoinMember(EditsFiles):
         run.members[:] = others(run.cluster, joiner)
 
 
-def others(cluster: Cluster, member: Member) -> list[Member]:
-    return [other for other in cluster.members if other.name != member.name]
-
-
-def read_member_list(members: Sequence[Member]) -> list[ListedMember]:
-    """Returns the current member list or, without quorum, that of the first member that answers."""
-    for member in members:
-        with suppress(LiftError):
-            probe(member, 2)
-            return member_list.read(member.api.v3)
-    for member in members[:-1]:
-        with suppress(LiftError):
-            return member_list.read(member.api.v3)
-    return member_list.read(members[-1].api.v3)
-
-
 def join(run: Run, joiner: Member, edits: Sequence[FileEdit] = ()) -> None:
     """Adds the member and starts it. Its config is written first, so after a kill it only needs a start."""
     members = others(run.cluster, joiner)
@@ -87,21 +70,6 @@ def join(run: Run, joiner: Member, edits: Sequence[FileEdit] = ()) -> None:
     run.cluster.forget_agreement()
 
 
-def leave(cluster: Cluster, member: Member, urls: Sequence[str]) -> None:
-    """Takes the member with these peer URLs out of the cluster, stops it, and sets its data aside."""
-    members = others(cluster, member)
-    if len(members) > 1:  # the last but one is needed for the vote on its own removal
-        stop_member(member, cluster.members)
-
-    def remove() -> None:
-        if entry := member_list.find(read_member_list(members), urls):
-            member_list.remove(pick(members, leader=True).api.v3, entry)
-
-    keep_trying(remove, 2 * ELECTION_WAIT)
-    member.service.stop()
-    set_member_aside(member)
-
-
 def _start(run: Run, joiner: Member, change: Change) -> None:
     members = others(run.cluster, joiner)
 
@@ -112,7 +80,9 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
         try:
             return probe(member, timeout)
         except LiftError as error:  # it may not have heard of its promotion yet
-            raise Transient(error.what, host=error.host) if "learner" in error.what else error from None
+            if "learner" in error.what:
+                raise Transient(error.what, host=error.host) from None
+            raise
 
     try:
         joiner.service.set_enabled(True)

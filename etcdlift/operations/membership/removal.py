@@ -1,40 +1,45 @@
-"""Takes a member out of the cluster for good, whether it is dead or alive."""
+"""The `remove-member` command: takes a member out of the cluster for good, whether it is dead or alive."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
-from etcdlift.base import LiftError, Refused, attempt_each, keep_trying, some
-from etcdlift.cluster import Client, Findings, Member, pick
+from etcdlift.base import LiftError, Refused, attempt_each, some
+from etcdlift.cluster import Client, Findings, Member
 from etcdlift.cluster.healthy import require_links, require_one_cluster
-from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_ready
+from etcdlift.cluster.quorum import probe_each, require_ready
 from etcdlift.cluster.state.copies import JournalCopies
+from etcdlift.cluster.state.policy import Policy
+from etcdlift.cluster.topology import VALID_COUNTS, HostFacts, certain_entry
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.etcd.v3 import Status
+from etcdlift.operations.membership import leave
+from etcdlift.operations.membership.client_urls import Departure, UrlEdit
 from etcdlift.operations.membership.cluster_file import unlist_host
-from etcdlift.operations.membership.endpoints import Departure, UrlEdit, plan_url_edit, settings_left_dead
+from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import InstallEtcd
-from etcdlift.operations.membership.join import JoinMember, read_member_list
-from etcdlift.operations.membership.leaver import entry_of, is_needed_to_vote, require_quorum_after
-from etcdlift.operations.membership.odd_member import check_leaver, has_corrupt_alarm
-from etcdlift.operations.membership.replace import RemoveMember
+from etcdlift.operations.membership.join import JoinMember
+from etcdlift.operations.membership.members import MembersResult, read_member_list
+from etcdlift.operations.membership.replace import RemoveForReplacement
+from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.result import diff_of
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
 from etcdlift.operations.upkeep.defrag_member import Defragment
+from etcdlift.operations.upkeep.restart import warnings_of
+from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run.member_restart import Restart
-from etcdlift.run.members import stop_member
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.load import is_block_name
 
-_ELECTION = 6.0  # seconds
 _LAST_ENDPOINT = "last-endpoint"
-_ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveMember)
+_ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveForReplacement)
 
 
-class DropMember(Change):
+class DropMember(leave.Removal):
     KIND = "drop-member"
     WORDS = "the removal of a member"
-    can_be_undone = False  # etcd never takes a removed id back
 
 
 @dataclass
@@ -45,13 +50,71 @@ class RemovalPlan:
     size: int  # of the cluster afterwards
     down: list[str]  # other hosts whose members are unhealthy
     findings: Findings
-    takes_no_writes: bool = False  # because of an alarm or the quota
     can_be_stopped: bool = False
     url_edits: list[UrlEdit] = field(default_factory=list)
-    by_hand: list[str] = field(default_factory=list)  # clients whose configs we cannot edit
+    by_hand: list[str] = field(default_factory=list)  # clients whose configs etcdlift cannot edit
+
+    @property
+    def words(self) -> Outcome:
+        changed = [planned for planned in self.url_edits if planned.changes_file]
+        steps = ["take a backup"]
+        for one in changed:
+            when = "and restart" if one.restarts else "for its next start"
+            steps.append(f"{one.client.name}: take the member's URL out of {one.edit.path}, {when}")
+        if entry := self.entry:
+            urls = ", ".join(entry.peer_urls)
+            steps.append(f"remove the member {entry.id:x} at {urls}; this cannot be undone")
+        if self.can_be_stopped:
+            steps.append(f"stop and disable etcd on {self.name}; its data stays there")
+        if self.host:
+            steps.append(f"take {self.name} out of `etcd.hosts` in the cluster file")
+        spare = self.size - len(self.down) - (self.size // 2 + 1)
+        summary = f"Remove {self.name}. That leaves a cluster of {self.size}, of which {spare} more may fail."
+        diffs = [diff_of(planned.edit) for planned in changed]
+        return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *warnings_of(self.findings), *diffs])
+
+    def left_to_operator(self, unlisted: bool) -> list[str]:
+        """Returns what must still be done by hand. `unlisted` is what `remove` has returned."""
+        todo = [] if unlisted else [f"take {self.name} out of `etcd.hosts`, which could not be edited"]
+        if self.by_hand or not self.url_edits:
+            urls = ", ".join(self.entry.client_urls if self.entry else ()) or self.name
+            whom = ", ".join(self.by_hand) or "its clients"
+            todo.append(f"take {urls} out of the etcd endpoints of {whom}")
+        todo += [f"{found.host}: {found.advice}" for found in self.findings.all if found.check == "clients"]
+        if self.host and not self.can_be_stopped:
+            todo.append(f"if {self.name} comes back, disable its etcd")
+        for name in self.down:
+            todo.append(f"{name} is down too: bring it back, or run `etcdlift remove-member CLUSTER {name}`")
+        if self.size not in VALID_COUNTS and not self.down:
+            remedy = "list a host under `etcd.new_hosts` and run `etcdlift scale-up`"
+            todo.append(f"for an odd number of members, {remedy}")
+        return todo
 
 
-def plan_removal(run: Run, name: str) -> RemovalPlan | None:
+@dataclass(frozen=True)
+class RemoveMemberOperation(Operation[MembersResult]):
+    """Takes a member, dead or alive, out of the cluster for good. Run it again to resume."""
+
+    NAME = "remove-member"
+    POLICY = Policy(
+        starts_beside_open_run=True, is_repair=True, tolerates_odd_member=True, tolerates_unlisted_member=True
+    )
+
+    host: Annotated[
+        str,
+        Option(
+            "The member's host, by its name in the cluster file, or else the member's id.",
+            "HOST",
+            positional=True,
+        ),
+    ]
+    approved: Approved = False
+
+    def plan(self, run: Run) -> RemovalPlan | None:
+        return _plan_removal(run, self.host)
+
+
+def _plan_removal(run: Run, name: str) -> RemovalPlan | None:
     """Returns None if it has been removed already. Leaves in `run.members` the healthy ones that stay.
 
     `name` is an etcd host's, or else the name or id of a member that is on no listed host.
@@ -76,26 +139,24 @@ def plan_removal(run: Run, name: str) -> RemovalPlan | None:
         raise Refused(f"there is no etcd host and no member {name!r}", advice=f"name one of {some(known)}")
     findings = Findings(run.spec.waive)
     if entry:
-        require_quorum_after(name, listed, entry, len(healthy))
+        leave.require_quorum_after(name, listed, entry, len(healthy))
     if entry and entry.name:  # one that never started holds no data
-        check_leaver(run.cluster, name, findings)
+        leave.check_leaver(run.cluster, name, findings)
     run.members[:] = healthy
     others = [other for other in listed if other != entry]
     down = [member.name for member in staying if member not in healthy]
     plan = RemovalPlan(name, host, entry, len(others), down, findings)
-    plan.findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
-    if has_corrupt_alarm(healthy[0]):  # the removal may be its cure
-        plan.takes_no_writes = True
-    else:
-        plan.takes_no_writes = allow_lack_of_space(run, plan.findings)
+    findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
+    is_corrupt = "CORRUPT" in healthy[0].api.v3.alarms()  # the removal may be its cure
+    takes_no_writes = is_corrupt or allow_lack_of_space(run, findings)
     if host:
         with suppress(LiftError):
             plan.can_be_stopped = host.service.exists()
     names = list(filter(None, (host.name, host.spec.address))) if host else []
-    departure = Departure(names, entry.client_urls if entry else (), others)
+    departure = Departure(names, entry.client_urls if entry else (), others, takes_no_writes)
     if entry and host in answers:  # a dead member's clients have lost it already
-        _check_last_endpoints(run.clients, departure, plan.findings)
-    plan.findings.require_none()
+        _check_last_endpoints(run.clients, departure, findings)
+    findings.require_none()
     _plan_clients(run, plan, departure)
     return plan
 
@@ -103,7 +164,7 @@ def plan_removal(run: Run, name: str) -> RemovalPlan | None:
 def _healthy(name: str, staying: list[Member], answering: list[Member]) -> list[Member]:
     if not staying:
         raise Refused(f"{name} is the only etcd host", advice="first add others with `etcdlift scale-up`")
-    results = probe_each(answering, _ELECTION)
+    results = probe_each(answering, leave.ONE_ELECTION)
     if healthy := [member for member in answering if isinstance(results[member.name], Status)]:
         return healthy
     raise Refused(
@@ -121,8 +182,12 @@ def _entry(
 ) -> ListedMember | None:
     claimed = {status.member_id: member.name for member, status in answers.items() if member is not host}
     if host and host not in answers:
-        silent = [member.spec for member in hosts if member not in answers and member is not host]
-        return entry_of(host, [entry for entry in listed if entry.id not in claimed], silent)
+        unclaimed = [entry for entry in listed if entry.id not in claimed]
+        with suppress(LiftError):  # its config may still be readable
+            if entry := member_list.find(unclaimed, peer_urls(host)):
+                return entry
+        silent = [HostFacts.of(m.spec) for m in hosts if m not in answers and m is not host]
+        return certain_entry(HostFacts.of(host.spec), unclaimed, silent)
     if host:
         found = [entry for entry in listed if entry.id == answers[host].member_id]
     else:
@@ -137,10 +202,10 @@ def _entry(
 
 
 def _check_last_endpoints(clients: list[Client], departure: Departure, findings: Findings) -> None:
-    """Fails for each client that may know only the leaving member, and whose config we cannot edit."""
+    """Fails for each client that may know only the leaving member, and whose config etcdlift cannot edit."""
 
     def look(client: Client) -> list[str]:
-        return [] if plan_url_edit(client, departure) else settings_left_dead(client, departure)
+        return [] if departure.plan_edit(client) else departure.settings_left_dead(client)
 
     advice = f"give it the others' URLs ({', '.join(departure.staying_urls)}), and restart it"
     for client, found in zip(clients, attempt_each(look, clients), strict=True):
@@ -154,7 +219,7 @@ def _check_last_endpoints(clients: list[Client], departure: Departure, findings:
 
 def _plan_clients(run: Run, plan: RemovalPlan, departure: Departure) -> None:
     """A client that cannot be read is left to the operator, since it may have died with the member."""
-    found = attempt_each(lambda client: plan_url_edit(client, departure), run.clients)
+    found = attempt_each(departure.plan_edit, run.clients)
     for client, planned in zip(list(run.clients), found, strict=True):
         if isinstance(planned, UrlEdit):
             plan.url_edits.append(planned)
@@ -171,22 +236,17 @@ def remove(run: Run, plan: RemovalPlan, cluster_file: str) -> bool:
 
     Its data stays in place: on that data etcd ends at once, while on none it might begin a new cluster.
     """
-    members, host = run.members, plan.host if plan.can_be_stopped else None
+    members = run.members
+    host = plan.host if plan.can_be_stopped else None
     require_ready(members)
     listed = read_member_list(members)
     if plan.entry:
-        require_quorum_after(plan.name, listed, plan.entry, len(members))
-
-    def take_off_list() -> None:
-        if plan.entry and plan.entry.id in {entry.id for entry in read_member_list(members)}:
-            member_list.remove(pick(members, leader=True).api.v3, plan.entry)
-
+        leave.require_quorum_after(plan.name, listed, plan.entry, len(members))
+    leaver_id = plan.entry.id if plan.entry else None
+    must_vote = leave.is_needed_to_vote(listed, len(members))
     with run.change(DropMember(host=plan.name)), run.uninterrupted():
-        if host and not is_needed_to_vote(listed, len(members)):
-            stop_member(host, members)
-        keep_trying(take_off_list, 2 * ELECTION_WAIT)
+        leave.take_out(host, lambda entry: entry.id == leaver_id, members, must_vote)
         if host:
-            host.service.stop()
             host.service.set_enabled(False)
         _forget_open_changes(run, plan.name)
         if not plan.host:

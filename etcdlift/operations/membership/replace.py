@@ -1,32 +1,36 @@
 """Replacing a member on its own host: it is removed, and joins again with the other members' data."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.cluster import Cluster, FileEdit, Member, differences, probe
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.cluster.quorum import probe_each
+from etcdlift.cluster.state.policy import Policy
 from etcdlift.etcd import member_list
 from etcdlift.etcd.launch.launch import WrongDirectory
 from etcdlift.etcd.v3 import Status
+from etcdlift.operations.certificates.joiner import require_accepted
 from etcdlift.operations.certificates.tls_facts import installed_build, read_member
 from etcdlift.operations.membership.connectivity import peer_urls, require_peers_reachable
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install
-from etcdlift.operations.membership.join import JoinMember, leave, others, read_member_list
-from etcdlift.operations.membership.odd_member import require_sound_sources
+from etcdlift.operations.membership.join import JoinMember
+from etcdlift.operations.membership.leave import ONE_ELECTION, Removal, leave, require_sound_sources
+from etcdlift.operations.membership.members import MembersResult, others, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, template_from
-from etcdlift.operations.membership.tls_files import require_accepted
-from etcdlift.run.run import Change, Run
+from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.result import diff_of
+from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.run.run import Run
 from etcdlift.run.swap_data import settings_for_new_wal
 
-_ELECTION = 6.0  # seconds
 _FIRST_START_ONLY = dict.fromkeys(("force-new-cluster", "discovery", "discovery-srv"))  # None removes each
 
 
-class RemoveMember(Change):
+class RemoveForReplacement(Removal):
     KIND = "remove-member"
     WORDS = "the removal of a member to be replaced"
-    can_be_undone = False  # etcd never takes a removed id back
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,39 @@ class ReplacementPlan:
     edits: list[FileEdit]
     install: InstallPlan | None  # for a host that has lost etcd's files too
 
+    @property
+    def words(self) -> Outcome:
+        steps = ["take a backup"]
+        if self.install:
+            steps.append(self.install.in_words)
+        steps.append(f"stop {self.member.name}, remove it from the cluster, and set its data aside")
+        steps.append("add it again, start it, and compare its content with the cluster's")
+        summary = f"Replace the member on {self.member.name}."
+        return Outcome(summary, parts=[Lines("Plan", steps, "lead"), *map(diff_of, self.edits)])
+
+
+@dataclass(frozen=True)
+class ReplaceMemberOperation(Operation[MembersResult]):
+    """Removes a member, sets its data aside, and adds it again. Run it again to resume."""
+
+    NAME = "replace-member"
+    POLICY = Policy(
+        starts_beside_open_run=True, is_repair=True, tolerates_odd_member=True, tolerates_stray_host=True
+    )
+
+    host: Annotated[
+        str, Option("The member's host, by its name in the cluster file.", "HOST", positional=True)
+    ]
+    approved: Approved = False
+
+    def plan(self, run: Run) -> ReplacementPlan:
+        return plan_replacement(run, run.member(self.host))
+
 
 def just_replaced(cluster: Cluster, member: Member) -> bool:
     """Returns whether the last run replaced this member, and it is still healthy and equal to the others."""
     last = next(reversed(cluster.journal.runs), None)
-    change = last.find(JoinMember, member.name) if last and last.flow == "replace-member" else None
+    change = last.find(JoinMember, member.name) if last and last.flow == ReplaceMemberOperation.NAME else None
     try:
         return bool(change and change.state == "done" and probe(member) and not differences(cluster.members))
     except LiftError:
@@ -49,6 +81,7 @@ def just_replaced(cluster: Cluster, member: Member) -> bool:
 
 
 def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
+    """Raises Refused unless the member can leave and join again. `health --remediate` uses it too."""
     members = others(run.cluster, member)
     if begun := {change.host for change in run.record.changes if change.changes_cluster} - {member.name}:
         host = begun.pop()
@@ -58,8 +91,9 @@ def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
     require_sound_sources(run.cluster, member)
     ids = {status.member_id for status in statuses}
     listed = read_member_list(members)
+    reinstall = None
     try:
-        urls, reinstall = peer_urls(member), None
+        urls = peer_urls(member)
     except WrongDirectory:
         raise
     except Refused:  # it cannot be started as it is
@@ -78,7 +112,8 @@ def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
     if member_list.find(staying, urls):
         advice = "set initial-advertise-peer-urls in its config to an address of its own"
         raise Refused(f"its peer URL {urls[0]} is another member's", host=member.name, advice=advice)
-    cluster, edits = initial_cluster(staying, name, urls), []
+    cluster = initial_cluster(staying, name, urls)
+    edits = []
     if not reinstall:
         if (installed := member.launch.installed).series not in {s.release.series for s in statuses}:
             what = f"it has etcd {installed}, and the others run {statuses[0].release}"
@@ -95,9 +130,10 @@ def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
 
 
 def remove_old(run: Run, plan: ReplacementPlan) -> None:
+    """Installs etcd anew if the host has lost it, takes the member out, and sets its data aside."""
     if plan.install:
         install(run, plan.install, plan.initial_cluster)
-    with run.change(RemoveMember(host=plan.member.name)):
+    with run.change(RemoveForReplacement(host=plan.member.name)):
         leave(run.cluster, plan.member, plan.old_urls)
 
 
@@ -107,7 +143,7 @@ def _require_quorum_without(member: Member, members: list[Member]) -> list[Statu
             f"a cluster of {len(members) + 1} has no quorum without {member.name}",
             advice="use `etcdlift restore` if its data is lost",
         )
-    results = probe_each(members, _ELECTION).values()
+    results = probe_each(members, ONE_ELECTION).values()
     statuses = [result for result in results if isinstance(result, Status)]
     if errors := [result.headline for result in results if isinstance(result, LiftError)]:
         lack = "etcd adds no member while another is unhealthy" if statuses else "there is no quorum"

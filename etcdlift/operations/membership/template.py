@@ -1,29 +1,33 @@
 """What a new host takes from a member or a master's embedded etcd, and what it has of its own."""
 
-import ipaddress
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
-from urllib.parse import urlsplit
 
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Member
-from etcdlift.etcd.go_x509 import as_address
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.urls import WILDCARDS, as_address, urls_in
+from etcdlift.etcd.urls import host_of as host_of
+from etcdlift.etcd.urls import is_loopback as is_loopback
+from etcdlift.etcd.urls import with_host as with_host
 from etcdlift.hosts import Host, files
+from etcdlift.operations.certificates.held import ROLES
+from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, is_file_setting
 from etcdlift.operations.versions.programs import program_paths
 
 # These belong to one member, or to one start.
 _NOT_INHERITED = ("name", "data-dir", "wal-dir", "config-file", "force-new-cluster", "initial-cluster")
-_WILDCARDS = ("0.0.0.0", "::")
 _SHARED_FOLDERS = ("/etc", "/etc/default", "/etc/sysconfig")
 
 
 @dataclass(frozen=True)
 class Place:
+    """A new member's own name, folders and URLs."""
+
     name: str
     data_dir: str
     tls_folder: str
@@ -32,29 +36,8 @@ class Place:
     addresses: Mapping[str, str]  # the IP address of each of those URLs' hosts
 
 
-def host_of(url: str) -> str:
-    return urlsplit(url).hostname or ""
-
-
-def with_host(url: str, host: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{parts.port}"
-
-
-def is_loopback(host: str) -> bool:
-    return host == "localhost" or (as_address(host) is not None and ipaddress.ip_address(host).is_loopback)
-
-
-def urls_in(settings: Mapping[str, str], flag: str) -> list[str]:
-    urls = (url.strip().rstrip("/") for url in settings.get(flag, "").split(","))
-    return [url for url in urls if url.startswith(("http://", "https://"))]
-
-
-def is_file_setting(flag: str) -> bool:
-    return flag.endswith(("cert-file", "key-file", "ca-file", "crl-file"))
-
-
 def settings_at(place: Place, template: Mapping[str, str]) -> dict[str, str]:
+    """Returns the template's settings as a member at `place` needs them."""
     settings = {"name": place.name, "data-dir": place.data_dir} | {
         flag: value
         for flag, value in template.items()
@@ -83,12 +66,12 @@ def initial_cluster(listed: Sequence[ListedMember], name: str, peer_urls: Sequen
 
 
 def _is_local(url: str) -> bool:
-    return host_of(url) in _WILDCARDS or is_loopback(host_of(url))
+    return host_of(url) in WILDCARDS or is_loopback(host_of(url))
 
 
 def _listeners(url: str, address: str, template: Sequence[str]) -> list[str]:
     """Returns the URLs to listen on. They hold addresses, since from 3.2 on etcd listens on no name."""
-    if wildcard := next((host_of(each) for each in template if host_of(each) in _WILDCARDS), None):
+    if wildcard := next((host_of(each) for each in template if host_of(each) in WILDCARDS), None):
         return [with_host(url, wildcard)]
     extra = [] if is_loopback(address) else [each for each in template if _is_local(each)]
     return [with_host(url, address), *extra]
@@ -98,11 +81,10 @@ def _file_names(place: Place, template: Mapping[str, str]) -> dict[str, str]:
     """Returns the TLS files by flag. Their names are fixed, since the template's may name its own host."""
     names = {}
     for flag in filter(is_file_setting, template):
-        peer, use = flag.startswith("peer-"), flag.removeprefix("peer-").removesuffix("-file")
-        if use.endswith(("cert", "key")):
-            stem = ("peer" if peer else "server") + ("-client" if use.startswith("client-") else "")
-            name = f"{stem}.{'key' if use.endswith('key') else 'crt'}"
-        elif use.endswith("ca"):
+        if flag.endswith(("cert-file", "key-file")):
+            name = ROLES.get(flag.replace("key-file", "cert-file"), "server")
+            name += ".key" if flag.endswith("key-file") else ".crt"
+        elif flag.endswith("ca-file"):
             first = template.get("trusted-ca-file") or template.get("ca-file") or template[flag]
             name = "ca.crt" if template[flag] == first else f"{flag.removesuffix('-file')}.crt"
         else:
@@ -113,6 +95,8 @@ def _file_names(place: Place, template: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Template:
+    """The member or embedded etcd whose settings, CAs and programs a new host gets."""
+
     host: Host
     release: Release
     settings: Mapping[str, str] = field(repr=False)  # file names are as `host` sees them
@@ -128,15 +112,16 @@ class Template:
         return files.read(self.host, self.settings[flag])
 
 
-def settings_on_host(member: Member) -> dict[str, str]:
-    """Returns the member's settings, with file names as its host sees them."""
-    on_host, settings = member.launch.startup.on_host, member.launch.settings
+def with_host_paths(launch: Launch, settings: Mapping[str, str]) -> dict[str, str]:
+    """Returns the settings with the TLS files' paths as the host sees them, and not etcd's container."""
+    on_host = launch.startup.on_host
     return {flag: on_host(value) if is_file_setting(flag) else value for flag, value in settings.items()}
 
 
 def template_from(members: Sequence[Member]) -> Template:
     """Returns the first member as a template. Raises Refused if another minor is installed than it runs."""
-    first, launch = members[0], members[0].launch
+    first = members[0]
+    launch = first.launch
     release = first.api.v3.status().release
     if launch.installed.series != release.series:
         raise Refused(
@@ -152,11 +137,11 @@ def template_from(members: Sequence[Member]) -> Template:
                 copy.writelines(first.host.stream(f"cat -- {quote(path)}", f"read {path}"))
         return {name: folder / name for name in found}
 
-    ca_flags = [f"{side}{flag}" for side in ("", "peer-") for flag in ("trusted-ca-file", "ca-file")]
+    ca_flags = [side + flag for side in (CLIENT, PEER) for flag in CA_FLAGS]
     return Template(
         first.host,
         release,
-        settings_on_host(first),
+        with_host_paths(launch, launch.settings),
         [(member.host, ca) for member in members for flag in ca_flags if (ca := member.launch.path(flag))],
         programs,
         Template.binary if launch.startup.container else launch.binary,
@@ -169,11 +154,13 @@ def template_from(members: Sequence[Member]) -> Template:
 
 def place_of(member: Member, template: Template) -> Place:
     """Returns the new member's URLs and folders: those in the cluster file, else ones like the template's."""
-    spec, folder = member.spec, posixpath.dirname(member.spec.config or template.config)
+    spec = member.spec
+    folder = posixpath.dirname(spec.config or template.config)
 
     def url_like(flag: str, port: int) -> str:
         theirs = urls_in(template.settings, flag) or [f"http://localhost:{port}"]
-        like, name = min(theirs, key=lambda url: is_loopback(host_of(url))), spec.address or spec.name
+        like = min(theirs, key=lambda url: is_loopback(host_of(url)))
+        name = spec.address or spec.name
         return with_host(like, _resolve(template.host, name) if as_address(host_of(like)) else name)
 
     peer = spec.peer_url or url_like("initial-advertise-peer-urls", 2380)
