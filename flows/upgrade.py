@@ -7,12 +7,13 @@ from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.words import undo_outcome
+from etcdlift.operations.repair.purge_command import PurgeUndo
 from etcdlift.operations.upgrade.commands import UpgradeOperation
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
 from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.versions.planner import Hop
 from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks import migration
 from etcdlift.tasks.backup import back_up
@@ -49,14 +50,14 @@ def upgrade(job: Job[UpgradeResult], operation: UpgradeOperation) -> None:
     converge_etcd(job)
     converge_nodes(job)
     for hop in plan.hops_with_v2:
-        take_hop(job, hop)
+        _take_hop(job, hop)
     if plan.purge:
         migration.verify_cluster(job, move)  # the clients must be ready on v3 before v2 goes
         _purge(job, operation.cluster, plan.purge)
         move = None  # it would take the purge's deletes for a client's writes
     for hop in plan.hops_without_v2:
         go_on_after_purge(job.run)
-        take_hop(job, hop)
+        _take_hop(job, hop)
     migration.verify_cluster(job, move)
 
 
@@ -114,16 +115,22 @@ def _cut_over_by_rebuild(job: Job[UpgradeResult], move: rebuild.Rebuild) -> None
     move.closing.close()
 
 
-def _purge(job: Job, cluster: str, planned: PlannedPurge) -> None:
+def _take_hop(job: Job[UpgradeResult], hop: Hop) -> None:
+    done = take_hop(job, hop)
+    job.result.hops = [*(job.result.hops or []), done]
+
+
+def _purge(job: Job[UpgradeResult], cluster: str, planned: PlannedPurge) -> None:
     purge = plan_purge(job, planned)
     # A rebuild leaves only fences, and the purge that the plan promised is journalled all the same.
     follows_rebuild = job.run.record.find(SwapData, key=rebuild.KEY) and not job.run.record.find(PurgeV2)
     if purge.plan.due or follows_rebuild or job.run.unfinished(PurgeV2):
         job.run.require_window("the purge")
         back_up(job, "before purge-v2")
-        purge_keys(job, purge)
+        job.result.purge = purge_keys(job, purge)
     if not planned.only_fences:
         for client, edit in protobuf.due_edits(job.cluster, purge.plan.waves).items():
             store_protobuf(job, client, edit)
     if (change := job.run.record.find(PurgeV2)) and change.backup:
-        job.outcome.absorb(undo_outcome(cluster, change.backup, purge.plan, leaves_3_5=not planned.fence))
+        job.result.undo = PurgeUndo.of(cluster, change.backup, purge.plan, leaves_3_5=not planned.fence)
+        job.result.parts.append(job.result.undo.words)

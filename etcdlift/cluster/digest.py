@@ -17,6 +17,7 @@ class RunningDigest:
         self._sum = 0
 
     def add(self, kv: Any | None, sign: int = 1) -> None:
+        """Puts a key-value in, or with a `sign` of -1 takes it out."""
         if kv is not None:
             head = b"%d %d %s" % (len(kv.key), kv.lease, kv.key)
             if self._with_revisions:

@@ -11,11 +11,10 @@ from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.hosts import Host, files
-from etcdlift.names import ancestors, spelled_out
+from etcdlift.names import ancestors
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.keyspace.copier import CONFLICT_ADVICE
 from etcdlift.operations.keyspace.ledger import Ledger
-from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.reconcile import read_pairs
 from etcdlift.operations.migration.source import Source
 from etcdlift.run import stage_data
@@ -34,7 +33,7 @@ class Overlap:
 
     conflicts: list[bytes] = field(default_factory=list)
     copied: int = 0  # keys from an earlier attempt
-    neighbours: int = 0  # others' keys under the directories that would move
+    has_neighbours: bool = False  # others' keys lie under the directories that would move
     only_in_v3: list[bytes] = field(default_factory=list)  # the first of those that v2 lacks
     only_in_v3_count: int = 0
     missing: list[str] = field(default_factory=list)  # the first of v2's permanent keys that v3 lacks
@@ -42,34 +41,39 @@ class Overlap:
     hidden_missing: list[str] = field(default_factory=list)  # those of them that v2 listings do not show
     by_migrate: bool = False  # keys have their v2 index as revision, as `etcdctl migrate` leaves them
     all_present: bool = False  # v3 has every permanent key of v2, apart from hidden ones
-    v2_newer: bool = False
+    v2_newer: bool = False  # v2 has been written since another tool's copy
 
 
 def overlap(source: Source) -> Overlap:
     """Compares the live v3 store with the mirror, which must be up to date."""
-    v3, found = source.api.v3, Overlap()
+    v3 = source.api.v3
+    found = Overlap()
     if not v3.count(FIRST, PAST):
         return found
-    ledger, revision = Ledger(source.migration), v3.revision()
+    ledger = Ledger(source.migration)
+    revision = v3.revision()
     ledger.read_markers(v3)
-    shared = alike = absent = 0
+    shared = alike = 0
     for row, kv in read_pairs(source.mirror, v3):
         if kv is None:
             assert row
-            found.v2_newer |= row.modified > revision and "/_" not in row.path
+            hidden = "/_" in row.path
+            found.v2_newer |= row.modified > revision and not hidden
             if not (row.expires or row.rule_ttl):
-                absent, found.missing_count = absent + ("/_" not in row.path), found.missing_count + 1
-                if "/_" in row.path:
-                    found.hidden_missing.append(row.path)
+                found.missing_count += 1
                 if len(found.missing) < _LISTED:
                     found.missing.append(row.path)
+                if hidden:
+                    found.hidden_missing.append(row.path)
         elif ledger.owns(kv.mod_revision):
             found.copied += 1
         else:
             near = not source.mirror.roots.isdisjoint(ancestors(to_text(kv.key)))
-            found.neighbours += near
+            found.has_neighbours |= near
             if row:
-                shared, alike = shared + 1, alike + (kv.create_revision == row.created)
+                shared += 1
+                if kv.create_revision == row.created:
+                    alike += 1
                 found.v2_newer |= row.modified > kv.mod_revision
                 if kv.value != row.value or kv.lease or row.expires or row.rule_ttl:
                     found.conflicts.append(kv.key)
@@ -77,6 +81,7 @@ def overlap(source: Source) -> Overlap:
                 found.only_in_v3_count += 1
                 if len(found.only_in_v3) < _LISTED:
                     found.only_in_v3.append(kv.key)
+    absent = found.missing_count - len(found.hidden_missing)
     # A client that starts on an empty v3 makes some keys again, and a few may get their v2 index by chance.
     found.by_migrate = alike * 2 > shared and (alike > absent or alike >= _BEYOND_CHANCE)
     found.all_present = shared > 0 and not absent
@@ -84,6 +89,7 @@ def overlap(source: Source) -> Overlap:
 
 
 def check_keys(source: Source, findings: Findings, found: Overlap) -> None:
+    """Checks that each key can be written to v3, and would overwrite nobody's."""
     findings.checked += ["v3-conflicts", "value-size", "transform"]
     if found.conflicts:
         what = f"these v3 keys would be overwritten: {some(found.conflicts)}"
@@ -97,7 +103,9 @@ def check_keys(source: Source, findings: Findings, found: Overlap) -> None:
         names = some(found.only_in_v3, found.only_in_v3_count)
         what = f"after the move, the clients will also see these v3 keys, which v2 lacks: {names}"
         findings.warn("v3-conflicts", what, advice="delete them from v3 if they are not wanted")
-    large, twice, previous = [], [], b""
+    large = []
+    twice = []
+    previous = b""
     for key, size in source.mirror.sizes():
         if size + len(key) + _REQUEST_OVERHEAD > source.limits.request_bytes:
             large.append(key)
@@ -200,21 +208,3 @@ def _readable(store: BackupStore) -> BackupStore:
 
 def _mb(size: float) -> str:
     return f"{size / 1e6:,.0f} MB" if size > 1e7 else f"{size / 1e6:.1f} MB"
-
-
-def check_names(mirror: Mirror, strategy: Strategy, findings: Findings) -> None:
-    """Checks for v2 names and values that are not UTF-8, or that once were not."""
-    findings.checked.append("utf-8")
-    if staying := list(map(spelled_out, mirror.encoded_as("leave", "raw name"))):
-        what = f"these names stay on v2 and are not UTF-8: {some(staying)}"
-        if strategy == "rebuild":
-            what += "; a rebuild would put U+FFFD in them, and merge those that then look alike"
-            findings.fail("utf-8", what, advice="rename them, or use --strategy online")
-    if raw := [*mirror.encoded_as("move", "raw name"), *mirror.encoded_as("move", "raw value")]:
-        what = f"these keys are not UTF-8 in name or value: {some(list(map(spelled_out, raw)))}"
-        what += "; v3 gets their bytes, but in v2 a restart or a restore can put U+FFFD in their place"
-        findings.warn("utf-8", what)
-    if replaced := list(mirror.encoded_as("move", "U+FFFD")):
-        what = f"these keys hold U+FFFD on every member, and move as they are: {some(replaced)}"
-        what += "; an earlier restart of etcd may have put it in the place of bytes that were not UTF-8"
-        findings.warn("utf-8", what)

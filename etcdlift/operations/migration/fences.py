@@ -28,8 +28,8 @@ class Fence(Change):
 
 def plan(run: Run) -> Fence | None:
     """Returns the fences that the latest wave still needs."""
-    wave, begun = run.journal.migration, run.record.find(Fence)
-    if begun:
+    wave = run.journal.migration
+    if begun := run.record.find(Fence):
         return begun if begun.state == "started" else None
     applications = [a for a in run.cluster.applications if a.profile.keeps_resource_versions]
     if not (applications and wave and wave.strategy == "online"):
@@ -60,4 +60,5 @@ def take_down(run: Run, record: RunRecord) -> None:
 
 
 def paths_in(record: RunRecord) -> set[str]:
+    """Returns the v2 paths of the fences that this run has put up."""
     return {path for fence in record.all_of(Fence) for path in fence.paths}

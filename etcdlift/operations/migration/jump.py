@@ -23,9 +23,10 @@ from etcdlift.run.raft_snapshots import force_snapshots
 from etcdlift.run.run import Change, Run
 from etcdlift.run.scratch import restore_tool
 
-_MARGIN = 1000  # kept small, since a way back to v2 must make up for it by writes
+_MARGIN = 1000  # kept small, since a return to v2 must make up for it by writes
 _ROUNDS = 3
-_OLD, _WORK = "db.etcdlift-before-jump", "db.etcdlift-jump"
+_OLD = "db.etcdlift-before-jump"
+_WORK = "db.etcdlift-jump"
 _MIGRATE = """trap 'rm -rf {work}' EXIT; new={work}/member/snap/db; cp -a db $new
 {tool} migrate --data-dir {work} >&2; sync $new
 ln db {old}; touch {old}; mv -f $new db; sync ."""
@@ -177,9 +178,10 @@ def _set_alarm(run: Run, action: int) -> None:
 
 @contextmanager
 def _to_the_end(run: Run) -> Iterator[None]:
-    """Neither a signal, nor the window's end, nor our own alarm stops the block."""
-    before = run.not_after, run.may_be_full
-    run.not_after, run.may_be_full = None, True
+    """Neither a signal, nor the window's end, nor the jump's own alarm stops the block."""
+    before = (run.not_after, run.may_be_full)
+    run.not_after = None
+    run.may_be_full = True
     try:
         with run.uninterrupted():
             yield

@@ -9,9 +9,27 @@ from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.policy import Fate, Policies, first_layout
 from etcdlift.path_set import EVERYTHING, PathSet
+from etcdlift.spec.migration import Strategy
 
 _CHECK = "utf-8"
 _WANTED: tuple[Fate, ...] = ("move", "leave", "unfit")
+
+
+def check_names(mirror: Mirror, strategy: Strategy, findings: Findings) -> None:
+    """Checks for v2 names and values that are not UTF-8, or that once were not."""
+    findings.checked.append(_CHECK)
+    if strategy == "rebuild" and (staying := list(map(spelled_out, mirror.encoded_as("leave", "raw name")))):
+        what = f"these names stay on v2 and are not UTF-8: {some(staying)}"
+        what += "; a rebuild would put U+FFFD in them, and merge those that then look alike"
+        findings.fail(_CHECK, what, advice="rename them, or use --strategy online")
+    if raw := [*mirror.encoded_as("move", "raw name"), *mirror.encoded_as("move", "raw value")]:
+        what = f"these keys are not UTF-8 in name or value: {some(list(map(spelled_out, raw)))}"
+        what += "; v3 gets their bytes, but in v2 a restart or a restore can put U+FFFD in their place"
+        findings.warn(_CHECK, what)
+    if replaced := list(mirror.encoded_as("move", "U+FFFD")):
+        what = f"these keys hold U+FFFD on every member, and move as they are: {some(replaced)}"
+        what += "; an earlier restart of etcd may have put it in the place of bytes that were not UTF-8"
+        findings.warn(_CHECK, what)
 
 
 def check_restart(cluster: Cluster, findings: Findings) -> None:

@@ -12,7 +12,7 @@ from etcdlift.cluster.state.journal import Migration
 from etcdlift.operations.keyspace.kept import check_kept
 from etcdlift.operations.keyspace.policy import Policies, read_policies
 from etcdlift.operations.keyspace.unserved import missing_from_v3
-from etcdlift.operations.migration import checks, marks
+from etcdlift.operations.migration import checks, marks, raw_names
 from etcdlift.operations.migration.auth import check_auth
 from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.revisions import Raising, plan_raising
@@ -53,6 +53,7 @@ class Survey:
 
 
 def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> Survey:
+    """Runs the migration's checks, and returns the move that is due, or why there is none."""
     journal = findings.attempt("journal", lambda: cluster.journal)
     policies = findings.attempt("ttl-rules", lambda: read_policies(cluster))
     served = findings.attempt_each("v2", serves_v2, cluster.members)
@@ -64,12 +65,15 @@ def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> S
     wave = due_wave(cluster, policies)
     edits = [edit for client in (wave.clients if wave else ()) for edit in found.get(client, ())]
     check_client_apis(cluster, findings)
-    if journal.moved_waves:
-        _check_moved(cluster, findings, result)
+    if moved := journal.moved_waves:
+        findings.attempt("journal", lambda: _require_cut_over(cluster, moved[-1]))
+        result.v2_stored = result.v2_stays or any(done.fenced or not done.v2_removed for done in moved)
+        result.only_fences = result.v2_stored and all(done.v2_removed for done in moved)
     if wave is None:
         result.reason = "the cut-over is done, and nothing is copied from v2 after it"
     elif journal.cut_over and (run := run_to_end_first(journal)):
-        result.reason, result.v2_stays = f"run {run} ends first, and the next wave has not begun", True
+        result.reason = f"run {run} ends first, and the next wave has not begun"
+        result.v2_stays = True
         findings.warn("wave", result.reason, advice="run `etcdlift upgrade` once more after it")
     elif not all(served.values()):
         result.reason = f"the v2 API is a view of v3 ({V2V3})" if emulated else "the v2 API is off"
@@ -87,21 +91,12 @@ def survey(cluster: Cluster, findings: Findings, strategy: Strategy | None) -> S
     else:
         strategy = strategy or cluster.spec.migration.strategy or wave.strategy
         offered = policies.within(wave.migration.offered)
-        findings.attempt(
-            "v2-data",
-            lambda: _read_v2(
-                Source(cluster, offered, wave.migration), wave, strategy, findings, edits, result
-            ),
-        )
+
+        def read() -> None:
+            _read_v2(Source(cluster, offered, wave.migration), wave, strategy, findings, edits, result)
+
+        findings.attempt("v2-data", read)
     return result
-
-
-def _check_moved(cluster: Cluster, findings: Findings, result: Survey) -> None:
-    """Checks the waves that are cut over."""
-    journal = cluster.journal
-    findings.attempt("journal", lambda: _require_cut_over(cluster, journal.moved_waves[-1]))
-    result.v2_stored = result.v2_stays or any(w.fenced or not w.v2_removed for w in journal.moved_waves)
-    result.only_fences = result.v2_stored and all(wave.v2_removed for wave in journal.moved_waves)
 
 
 def _client_edits(client: Client) -> list[FileEdit]:
@@ -143,7 +138,7 @@ def _read_v2(
             result.reason = "v2 holds no key to move"
             return
         migrated = overlap.by_migrate and not edits and not overlap.v2_newer
-        uses_v3 = migrated or (reconfigured and overlap.neighbours)
+        uses_v3 = migrated or (reconfigured and overlap.has_neighbours)
         if uses_v3 and overlap.missing and marks.is_marked(cluster, wave.migration.number):
             result.reason = "the clients use v3 already"  # and have deleted there what it lacks
             _check_not_moved_before(cluster, wave, findings)
@@ -161,7 +156,7 @@ def _read_v2(
         for name in (application.spec.name for application in staying if application.profile.before_stop):
             what = f"a rebuild stops all members, and {name} would not be paused for it, since it stays on v2"
             findings.fail("strategy", what, advice="use --strategy online")
-    checks.check_names(source.mirror, strategy, findings)
+    raw_names.check_names(source.mirror, strategy, findings)
     for application in wave.applications:
         if application.profile.check:
             findings.attempt("clients", partial(application.profile.check, application, findings))
@@ -191,7 +186,7 @@ def _check_not_moved_before(cluster: Cluster, wave: Wave, findings: Findings) ->
 
 
 def _judge_other_tool(overlap: checks.Overlap, findings: Findings, result: Survey) -> None:
-    """Decides from the data whether another tool has moved a cluster that uses v3 without our doing."""
+    """Decides from the data whether another tool has moved a cluster that already uses v3."""
     missing = some(overlap.missing, overlap.missing_count)
     if overlap.all_present or (overlap.by_migrate and not overlap.v2_newer):
         result.reason = f"another tool has moved this cluster to v3; {_REPAIR}"

@@ -12,15 +12,17 @@ from etcdlift.operations.migration import fences, marks
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.words import MigrationFields
-from etcdlift.operations.result import RunResult
+from etcdlift.operations.repair.purge_command import PurgeResult
 from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.versions.hop import HopDone
 from etcdlift.report.outcome import Lines
 from etcdlift.run.run import Run
 
 
-class UpgradeResult(RunResult, MigrationFields):
+class UpgradeResult(PurgeResult, MigrationFields):
     plan: PlanResult | None = Field(default=None, exclude=True)  # the one approved, for a rehearsal
     v2_readers: Finding | None = None  # clients that still read v2, and were tolerated
+    hops: list[HopDone] | None = None
     changed: bool | None = None
     release: str | None = None
 
@@ -41,7 +43,7 @@ class UpgradeResult(RunResult, MigrationFields):
         facts = []
         if self.migration:
             facts.append(f"{counted(self.migration.keys, 'key')} copied to v3 and verified")
-        if "purge" in self.data:
+        if self.purge:
             facts.append("v2 is purged")
         facts.append(f"etcd {' and '.join(running)} is healthy on {counted(len(releases), 'member')}")
         if self.downtime:

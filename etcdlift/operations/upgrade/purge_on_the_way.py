@@ -24,6 +24,7 @@ class PlannedPurge:
 
     @property
     def fence(self) -> bool:
+        """Whether the purge leaves fences in v2."""
         return not (self.users or self.only_fences)
 
 
@@ -59,6 +60,7 @@ def plan_unfencing(cluster: Cluster, findings: Findings) -> PlannedPurge:
 
 
 def leaves_v2(hops: Sequence[Hop]) -> bool:
+    """Returns whether a hop reaches etcd 3.6, which has no v2."""
     return any(hop.arrives_at(V2_GONE) for hop in hops)
 
 

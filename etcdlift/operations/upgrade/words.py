@@ -11,12 +11,11 @@ from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.etcd import gates
 from etcdlift.hosts.runtime.interface import Runtime
-from etcdlift.operations.drift.words import drift_actions
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.migration.words import MigrationPlan
+from etcdlift.operations.repair.protobuf import protobuf_restarts
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.words import protobuf_restarts
 from etcdlift.operations.result import ConfigChange
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
@@ -166,7 +165,7 @@ class PlanResult(MigrationPlan):
 def _actions(plan: Plan) -> list[tuple[str, str]]:
     """Returns each action, with what can no longer be done after it, or else ""."""
     undoable = _move_actions(plan.move) if plan.move else []
-    actions = [(action, "") for action in (*undoable, *drift_actions(plan.drift))]
+    actions = [(action, "") for action in (*undoable, *plan.drift.actions)]
     actions += map(_hop_action, plan.hops_with_v2)
     if plan.purge:
         actions.append(

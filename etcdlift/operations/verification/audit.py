@@ -113,7 +113,7 @@ def audit(cluster: Cluster, waves: Sequence[Migration] = ()) -> Audit:
 
 
 def _audit_deadlines(cluster: Cluster, result: Audit) -> None:
-    """Names the keys that will outlast their deadlines. It is a fault if one of our runs caused that."""
+    """Names the keys that will outlast their deadlines. It is a fault if an etcdlift run caused that."""
     runs = [run for run in cluster.journal.runs if any(change.changes_cluster for change in run.changes)]
     by_us: list[bytes] = []
     by_etcd: list[bytes] = []
@@ -132,7 +132,9 @@ def _audit_deadlines(cluster: Cluster, result: Audit) -> None:
 
 def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) -> Audit:
     """Compares v3 with v2 or, once v2 is gone, with the recorded digest."""
-    problems, mismatches, notes = list[str](), list[Mismatch](), list[str]()
+    problems: list[str] = []
+    mismatches: list[Mismatch] = []
+    notes: list[str] = []
     if migration and migration.seal and (migration.v2_removed or migration.v2_overwritten or not v2_served):
         problems, note = check_digest(cluster.members, migration.seal)
         notes.append(note)
@@ -140,9 +142,8 @@ def _audit_wave(cluster: Cluster, migration: Migration | None, v2_served: bool) 
         mismatches = _against_v2(cluster, migration, notes)
     else:
         notes.append("v2 is off, so the members were only compared with each other")
-        if not (migration and migration.cut_over_at) and (
-            missing := missing_from_v3(cluster.members[0], _policies(cluster, migration))
-        ):
+        moved = migration and migration.cut_over_at
+        if not moved and (missing := missing_from_v3(cluster.members[0], _policies(cluster, migration))):
             problems.append(f"the v2 store is not served, and holds keys that v3 lacks: {some(missing)}")
     if migration and migration.cut_over_at:
         named = {mismatch.path for mismatch in mismatches}
@@ -192,14 +193,16 @@ def check_digest(members: list[Member], digest: StoreDigest) -> tuple[list[str],
 def _against_v2(cluster: Cluster, recorded: Migration | None, notes: list[str]) -> list[Mismatch]:
     migration = recorded.model_copy(deep=True) if recorded else Migration(strategy="other tool")
     cut_at = migration.seal.revision if migration.seal and migration.cut_over_at else 0
-    policies, leader = _policies(cluster, recorded), pick(cluster.members, leader=True)
+    policies = _policies(cluster, recorded)
+    leader = pick(cluster.members, leader=True)
     Ledger(migration).read_markers(leader.api.v3)
     if cut_at or migration.cluster_id not in ("", leader.api.v3.status().cluster_id):
         migration.term = 0  # a restore may have restarted the leases, and the count of terms with them
     expected = Expectations(ChangeRecord(cluster.members), policies.prefixes, cluster.tick)
     rules = [rule.spec for rule in policies.rules]
     verifier = Verifier(expected, rules, cluster.limits, migration, cluster.tick)
-    stores, clock = {member.name: member.api.v3 for member in cluster.members}, ServerClock(leader.host)
+    stores = {member.name: member.api.v3 for member in cluster.members}
+    clock = ServerClock(leader.host)
     try:
         found = verifier.check(stores, clock, cut_at)
     except Compacted:
