@@ -44,7 +44,6 @@ def plan_purge(job: Job, planned: PurgeV2Operation | PlannedPurge) -> Purge:
 def purge_keys(job: Job, purge: Purge) -> Purged:
     """Deletes the migrated paths, and reads v2 again to see that they are gone."""
     plan = purge.run(on_deleted=lambda plan: job.result.parts.extend(purge_parts(plan)))
-    job.result.data["purge"] = Purged.of(plan).model_dump()  # TEMPORARY
     return Purged.of(plan)
 
 

@@ -42,4 +42,4 @@ def check_kept(journal: Journal, mirror: Mirror, policies: Policies, v3: V3, fin
         what = f"a rollback left these keys in v3, which v2 lacks, and they would go live: {some(keys)}"
         advice = "delete them with `etcdctl del`, unless they are another client's"
         findings.fail(_CHECK, what, advice=advice, waivable=True)
-        findings.details["kept_in_v3"] = [printable(key) for key in keys[:100]]
+        findings.details.kept_in_v3 = [printable(key) for key in keys[:100]]

@@ -6,10 +6,10 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
 
 from etcdlift.base import counted, each, printable
 from etcdlift.cluster import Client, Findings
+from etcdlift.cluster.check_details import UnownedPrefix
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import Fate
@@ -27,20 +27,6 @@ _CHOICES = {
     "copy": "you stop its client before the upgrade, and start it on v3 after",
     "skip": "its keys are not wanted in v3",
 }
-
-
-@dataclass
-class Unowned:
-    prefix: str
-    keys: int
-    application: str | None  # a guess from its layout
-    policy: str
-    written: bool  # while we watched, and the cluster file has no policy for that
-
-    def __str__(self) -> str:
-        facts = [counted(self.keys, "key"), self.policy]
-        likely = [f"likely {self.application}"] if self.application else []
-        return f"{printable(self.prefix)} ({', '.join(likely + facts)})"
 
 
 def check_unowned(source: Source, findings: Findings) -> None:
@@ -72,7 +58,7 @@ def check_unowned(source: Source, findings: Findings) -> None:
     if owners_are_known:
         written = _written_prefixes(source, prefixes, owned | decided, wait=bool(undecided))
     found = [
-        Unowned(
+        UnownedPrefix(
             spelled_out(prefix),
             counts[prefix],
             prefixes.application(prefix),
@@ -81,7 +67,7 @@ def check_unowned(source: Source, findings: Findings) -> None:
         )
         for prefix in sorted({*counts, *sorted(written)[:_MOST_NAMED]})
     ]
-    findings.details["unowned_prefixes"] = list(map(asdict, found))
+    findings.details.unowned_prefixes = found
     open_prefixes = set(map(spelled_out, undecided))
     refused = [one for one in found if one.written or (owners_are_known and one.prefix in open_prefixes)]
     if named := [one for one in found if one not in refused]:
@@ -90,19 +76,23 @@ def check_unowned(source: Source, findings: Findings) -> None:
     refused.sort(key=lambda one: not one.written)
     for one in refused[:_MOST_SHOWN]:
         state = "is being written" if one.written else "has no policy"
-        findings.fail(
-            CHECK, f"{one} {state}, and no listed client owns it", advice=lines_to_paste(one.prefix)
-        )
+        what = f"{_described(one)} {state}, and no listed client owns it"
+        findings.fail(CHECK, what, advice=lines_to_paste(one.prefix))
     if rest := refused[_MOST_SHOWN:]:
         what = f"these prefixes need a policy too: {_rolled_up(rest, further)}"
         advice = "one line for a directory above them decides for all, and --json names them"
         findings.fail(CHECK, what, advice=advice)
 
 
-def _rolled_up(found: list[Unowned], further: int) -> str:
+def _described(one: UnownedPrefix) -> str:
+    likely = f"likely {one.application}, " if one.application else ""
+    return f"{printable(one.prefix)} ({likely}{counted(one.keys, 'key')}, {one.policy})"
+
+
+def _rolled_up(found: list[UnownedPrefix], further: int) -> str:
     """Lists the first prefixes, and counts the keys of the others with `further` more."""
     keys = further + sum(one.keys for one in found[_MOST_SHOWN:])
-    names = ", ".join(map(str, found[:_MOST_SHOWN]))
+    names = ", ".join(map(_described, found[:_MOST_SHOWN]))
     return f"{names}, and others with {counted(keys, 'key')}" if keys else names
 
 
