@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from etcdlift.base import LiftError, Refused, Stopped, counted, each
-from etcdlift.cluster import Client, Cluster, has_quorum, pick
-from etcdlift.cluster.clients import Services, all_services, running_services
+from etcdlift.base import LiftError, Refused, counted, each
+from etcdlift.cluster import Client, has_quorum, pick
+from etcdlift.cluster.clients import all_services, running_services
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count, LoggedWrites, Unknown, count_logged, most, to_json
 from etcdlift.run import all_members
 from etcdlift.run.all_members import StopEtcd
 from etcdlift.run.downtime import Downtime
-from etcdlift.run.run import Change, Run
+from etcdlift.run.outage import Outage
+from etcdlift.run.outage_rule import Phase
+from etcdlift.run.run import Run
 
 
 class WouldHarm(Refused):
@@ -52,7 +54,7 @@ def require_allowed(run: Run, writes: Count) -> None:
 
 
 def note_gone(run: Run) -> None:
-    """Records that the writes of the last count are gone, so that a later count adds to it."""
+    """Saves how many writes this undo discarded, so that a resumed rollback reports the total."""
     run.record.target["gone"] = run.record.target.get("last_count", 0)
     run.record.target.pop("saved", None)  # later writes need a backup of their own
 
@@ -67,20 +69,12 @@ def _recorded(record: RunRecord, name: str) -> Count:
     return Unknown() if count is None else int(count)
 
 
-class Undo(Change):
-    """A rollback's own record of undoing one change."""
+class StopsWriters(Outage):
+    """An outage of a rollback. It commits once the clients' last writes are counted, and may be lost."""
 
-    KIND = "undo"
-    WORDS = "a step of the rollback"
+    is_resumed_by_its_flow = True
 
-    running: Services | None = None  # the clients' services before this undo stopped them, if it did
-    clients: Services | None = None
-
-    def note_clients(self, clients: Sequence[Client]) -> None:
-        """Records which clients this undo stops, and what of them ran before its first attempt."""
-        self.clients = all_services(clients)
-        if self.running is None:
-            self.running = running_services(clients)
+    members_key: str | None = None  # that of the members' stop, if they stop too
 
     def stop_writers(
         self,
@@ -89,74 +83,98 @@ class Undo(Change):
         members_key: str | None,
         save: Callable[[Run, Count], None],
     ) -> None:
-        clients = [client for client in run.clients if client.is_among(self.clients or {})]
-        downtime = Downtime(run, (self.running or {}) if can_give_up(run) else {}, clients)
-        stop_writers(run, downtime, count, members_key, lambda writes: save(run, writes))
+        """Stops the clients and commits. Raises WouldDiscard unless the writes that `count` finds may go.
 
+        If they may, it calls `save` while etcd still runs. With `members_key` all members stop too, and
+        their logs show what unlisted clients wrote up to the end.
+        """
 
-def can_give_up(run: Run) -> bool:
-    """Once an undo has stopped the clients, their configs and data may no longer go together."""
-    return not any(own.running is not None and own.state == "done" for own in run.record.all_of(Undo))
+        def count_and_save() -> Count:
+            writes = count()
+            if writes and run.record.may_discard_writes:
+                save(run, writes)
+            return writes
 
+        self.members_key = members_key
+        with self.guarded(run):
+            if members_key is None:
+                self._pause_and_stop(run)
+                require_allowed(run, count_and_save())
+            else:
+                self._stop_everything(run, count_and_save, members_key)
+        self.commit(run)
 
-def stop_writers(
-    run: Run,
-    downtime: Downtime,
-    count: Callable[[], Count],
-    members_key: str | None,
-    save: Callable[[Count], None],
-) -> None:
-    """Stops the clients, and raises WouldDiscard unless the writes that `count` then finds may be lost.
-
-    If they may, it calls `save` while etcd still runs.
-    With `members_key` all members stop too, as a change with that key, and their logs show what unlisted
-    clients wrote up to the end. After a refusal or a failure, everything is started again.
-    """
-
-    def count_and_save() -> Count:
-        writes = count()
-        if writes and run.record.may_discard_writes:
-            save(writes)
-        return writes
-
-    try:
-        if members_key is None:
-            _stop_clients(run.cluster, downtime)
-            require_allowed(run, count_and_save())
-        else:
-            _stop_everything(run, downtime, count_and_save, members_key)
-    except Stopped:
-        raise
-    except LiftError:
-        if stop := run.record.find(StopEtcd, key=members_key or ""):
+    def go_back(self, run: Run) -> None:
+        """Starts everything again. The entry stays, so the next attempt knows which services once ran."""
+        if stop := run.record.find(StopEtcd, key=self.members_key or ""):
             with suppress(LiftError):  # the error's state says which members answer
                 stop.undo(run)
             run.mark_undone(stop)
-        if any(downtime.services.values()):
-            downtime.end()
-        raise
+        if self._may_start_clients(run):
+            Downtime(run, self.running, self.downtime(run).clients).end()
+
+    def keeps_clients_down(self, record: RunRecord) -> bool:
+        return False  # its state does not tell, since the entry also stays after going back
+
+    def _may_start_clients(self, run: Run) -> bool:
+        return any(self.running.values())
+
+    def _pause_and_stop(self, run: Run) -> None:
+        downtime = self.downtime(run)
+        if downtime.can_pause and has_quorum(run.members):
+            downtime.pause()
+        self.stop_clients(run)
+
+    def _stop_everything(self, run: Run, count: Callable[[], Count], key: str) -> None:
+        members = run.members
+        stop = run.record.find(StopEtcd, key=key)
+        if stop and stop.counted and not any(each(lambda m: m.service.is_running(), members)):
+            self.stop_clients(run)
+            return
+        if stop or not has_quorum(members):
+            self.stop_clients(run)
+            logs = LoggedWrites(members, stop.after if stop else 0)
+            lost = discarded(run.record) if stop else 0
+        else:
+            logs = LoggedWrites.from_now(members)
+            self._pause_and_stop(run)
+            logs.after = pick(members, leader=True).api.v3.settled_status().raft_index
+            lost = count()
+            require_allowed(run, lost)
+        stop = all_members.stop(run, key, after=logs.after)
+        require_allowed(run, lost + count_logged(logs))
+        stop.counted = True
 
 
-def _stop_clients(cluster: Cluster, downtime: Downtime) -> None:
-    if downtime.can_pause and has_quorum(cluster.members):
-        downtime.pause()
-    downtime.stop()
+class Undo(StopsWriters):
+    """A rollback's own record of undoing one change.
+
+    One that stops the clients ends as committed. They start when the undone run's own outage is undone.
+    """
+
+    KIND = "undo"
+    WORDS = "a step of the rollback"
+
+    phase: Phase = "done"  # most stop nothing
+
+    def note_clients(self, clients: Sequence[Client]) -> None:
+        """Begins an attempt to stop these clients. The first records which of their services run."""
+        if self.phase == "done":
+            self.running = running_services(clients)
+        self.clients = all_services(clients)
+        self.enter("stopping")
+
+    def commit(self, run: Run) -> None:
+        self.enter("committed")  # it need not be saved yet, since another attempt would count again
+
+    def _may_start_clients(self, run: Run) -> bool:
+        return super()._may_start_clients(run) and can_give_up(run)
 
 
-def _stop_everything(run: Run, downtime: Downtime, count: Callable[[], Count], key: str) -> None:
-    members, stop = run.members, run.record.find(StopEtcd, key=key)
-    if stop and stop.counted and not any(each(lambda m: m.service.is_running(), members)):
-        downtime.stop()
-        return
-    if stop or not has_quorum(members):
-        downtime.stop()
-        logs = LoggedWrites(members, stop.after if stop else 0)
-        lost = discarded(run.record) if stop else 0
-    else:
-        logs = LoggedWrites.from_now(members)
-        _stop_clients(run.cluster, downtime)
-        logs.after = pick(members, leader=True).api.v3.settled_status().raft_index
-        require_allowed(run, lost := count())
-    stop = all_members.stop(run, key, after=logs.after)
-    require_allowed(run, lost + count_logged(logs))
-    stop.counted = True
+def can_give_up(run: Run) -> bool:
+    """Returns False once an undo has stopped the clients: their configs and data may no longer match."""
+    return not any(own.phase == "committed" and own.state == "done" for own in run.record.all_of(Undo))
+
+
+def stop_writers(*_: object) -> None:  # TEMPORARY
+    raise NotImplementedError

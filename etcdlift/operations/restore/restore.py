@@ -54,7 +54,7 @@ class StopForRestore(Outage):
     def undo(self, run: Run) -> None:
         # The clients are paused if the restore paused them, or if this rollback found them running.
         undos = (own for own in run.record.changes if isinstance(own, Undo))
-        paused = self.paused or any(any(own.running.values()) for own in undos if own.running)
+        paused = self.paused or any(any(own.running.values()) for own in undos)
         self._start(run, self.running, paused=paused)
 
     def keeps_clients_down(self, record: RunRecord) -> bool:

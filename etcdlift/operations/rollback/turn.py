@@ -159,10 +159,6 @@ def turn_back(carry: Carry, record: RunRecord) -> None:
         outage.enter("committed")
 
 
-def end_downtime(run: Run, change: ReturnDowntime) -> None:
-    change.finish(run)
-
-
 def without_wave(latest: Migration, number: int) -> Migration | None:
     """Returns the waves as they would be if this one had left its paths on v2."""
     waves = deepcopy(latest).waves

@@ -1,6 +1,6 @@
-"""The upgrade of one member in a hop: how it is settled after a kill, and how it is undone.
+"""The upgrade of one member in a hop: how it recovers from a kill, and how it is undone.
 
-A finished hop is undone by a rewind. The old programs cannot read the new data, so they start on the backup.
+The old programs cannot read the data of a finished hop, so its undo restores the backup from before it.
 Throughout, `changes` are the upgrades of members in one run, oldest first.
 """
 
@@ -9,27 +9,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from pydantic import Field
-
 from etcdlift.base import Refused, Release, attempt_each, each
 from etcdlift.cluster import Cluster, Member, has_quorum
-from etcdlift.cluster.clients import Services, running_services
+from etcdlift.cluster.clients import running_services
 from etcdlift.cluster.cluster_version import highest_seen, require_may_run
-from etcdlift.cluster.readiness import Passed, passing
+from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count
 from etcdlift.operations.backup import losses, restore
 from etcdlift.operations.versions.programs import ReplacesPrograms
 from etcdlift.run import stage_data
 from etcdlift.run.all_members import StopEtcd
-from etcdlift.run.downtime import Downtime
 from etcdlift.run.member_restart import Restart
 from etcdlift.run.members import stop_all
 from etcdlift.run.run import Run
 from etcdlift.run.stage_data import StageData
 from etcdlift.run.still_stopped import require_stopped
-from etcdlift.run.stop_writers import WouldHarm, note_gone
-from etcdlift.run.swap_data import start_on_staged
+from etcdlift.run.stop_writers import StopsWriters, WouldHarm, note_gone
+from etcdlift.run.swap_data import is_swapping, start_on_staged
 
 
 class UpgradeEtcd(Restart, ReplacesPrograms):
@@ -40,11 +37,6 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
 
     new_release: str = ""  # an earlier etcdlift did not record it
     backup: str  # taken before the hop
-    # A rewind records its progress in the run's first upgrade.
-    clients: Services | None = None  # the clients' services that ran when the rewind began
-    rewinding: Services | None = None  # the same, once it can no longer be called off
-    paused: bool = False  # whether the rewind paused them, which it cannot do without quorum
-    passed: Passed = Field(default_factory=dict)  # the readiness checks that passed before it did
 
     def complete_from(self, repeat: Self) -> None:
         super().complete_from(repeat)
@@ -81,17 +73,17 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
     def undo(self, run: Run) -> None:
         changes = upgrades_in(run.journal.run_of(self))
         if needs_rewind(run, changes):
-            _rewind(run, changes)
+            _restore_before_hop(run, changes)
         else:
             self.restart_on_old_files(run)
 
     def discards(self, run: Run) -> Count:
-        """Returns the writes a rewind loses. Raises if old programs are gone, or a member is unfit."""
+        """Returns the writes that the backup lacks. Raises if old programs are gone, or a member is unfit."""
         changes = upgrades_in(run.journal.run_of(self))
         if self is not changes[0] or not needs_rewind(run, changes):
             return 0
         each(lambda change: change.require_kept(run.member(change.host)), changes)
-        each(partial(stage_data.require_fit, staged=restore.is_swapping(run, self.backup)), run.members)
+        each(partial(stage_data.require_fit, staged=is_swapping(run, self.backup)), run.members)
         return losses.since_backup(run, run.journal.run_of(self), self.backup)
 
     def outage(self, run: Run) -> str:
@@ -116,6 +108,18 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
         return member
 
 
+class RestoreBeforeHop(StopsWriters):
+    """The outage in which a rollback takes finished hops back. Its key is the backup's id."""
+
+    KIND = "restore-before-hop"
+    WORDS = "the restore of the data from before the hop"
+
+    paused: bool = False  # whether it paused the clients, which it cannot do without quorum
+
+    def go_forward(self, run: Run) -> None:
+        self.downtime(run).end_on_other_data(paused=self.paused)
+
+
 def upgrades_in(record: RunRecord, key: str | None = None) -> list[UpgradeEtcd]:
     """Returns a run's upgrades of a member, oldest first. With `key`, only those of that hop."""
     return [change for change in record.all_of(UpgradeEtcd) if key in (None, change.key)]
@@ -129,8 +133,9 @@ def require_rewindable(run: Run, record: RunRecord) -> None:
 
 def needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
     """Returns whether the cluster version has risen, or is about to since all members are newer."""
-    if changes[0].rewinding is not None or run.record.find(StopEtcd, key=changes[0].backup):
-        return True  # one has begun, so the members may have been stopped for it
+    outage = run.record.find(RestoreBeforeHop, key=changes[0].backup)
+    if (outage and outage.is_committed) or run.record.find(StopEtcd, key=changes[0].backup):
+        return True  # the restore has begun, so the members may have been stopped for it
     old = min(change.old for change in changes).series
     if not (seen := highest_seen(run.members)):  # no member can tell, and the old etcd might not start
         newer = {change.host for change in changes if Release.parse(change.key).series > old}
@@ -141,54 +146,53 @@ def needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
     return all(isinstance(series, tuple) and series > old for series in running)
 
 
-def _rewind(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
+def _restore_before_hop(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
+    """Gives all members their old programs, and the backup from before the first hop."""
     first = changes[0]
     backup = restore.fetch(run.cluster, first.backup)
-    key, old_members = backup.manifest.id, with_old_programs(run.cluster, changes)
-    if old_members and not restore.is_swapping(run, key):
+    key = backup.manifest.id
+    old_members = with_old_programs(run.cluster, changes)
+    if old_members and not is_swapping(run, key):
         restore.stage_on_members(run, old_members, backup, keep_peer_urls=True)
-    if first.rewinding is None:
-        _stop_or_call_off(run, first)
-    downtime = Downtime(run, first.rewinding or {}, passed=first.passed)
-    with run.uninterrupted():
-        downtime.stop()  # their watches would not survive the revision going back
+    with run.change(_outage_for(run, first.backup)) as outage, run.uninterrupted():
+        if not outage.is_committed:
+            _stop_or_call_off(run, outage, run.journal.run_of(first))
+        outage.downtime(run).stop()  # their watches would not survive the revision going back
         stop_all(run.members)
         for change in reversed(changes):
             change.revert_config(run)
             change.take_work_back(run, run.member(change.host))
-        if not (old_members or restore.is_swapping(run, key)):
+        if not (old_members or is_swapping(run, key)):
             each(Member.refresh, run.members)
             restore.stage_on_members(run, run.members, backup, keep_peer_urls=True)
         each(require_stopped, run.members)
         start_on_staged(run, key, backup.manifest.migration)
         restore.require_restored(run.cluster, backup.manifest)
-        downtime.end_on_other_data(paused=first.paused)
+        outage.finish(run)
         for change in changes:
             change.state = "undone"
         note_gone(run)
-        run.save()
 
 
-def _stop_or_call_off(run: Run, first: UpgradeEtcd) -> None:
-    """Stops the clients. Raises WouldHarm, and drops the staged data, if writes would be lost."""
-    backup = first.backup
-    if first.clients is None:
-        first.clients, first.passed = running_services(run.clients), passing(run.cluster, run.clients)
-        first.paused = any(first.clients.values()) and has_quorum(run.members)
-    running = first.clients
-    run.save()
-    count = partial(losses.since_backup, run, run.journal.run_of(first), backup)
+def _outage_for(run: Run, backup: str) -> RestoreBeforeHop:
+    if begun := run.unfinished(RestoreBeforeHop, key=backup):
+        return begun
+    running = running_services(run.clients)
+    passed = passing(run.cluster, run.clients)
+    paused = any(running.values()) and has_quorum(run.members)
+    return RestoreBeforeHop(key=backup, running=running, passed=passed, paused=paused)
+
+
+def _stop_or_call_off(run: Run, outage: RestoreBeforeHop, record: RunRecord) -> None:
+    """Stops the clients and members. Raises WouldHarm, and drops the staged data, if writes would be lost."""
+    count = partial(losses.since_backup, run, record, outage.key)
     try:
-        losses.stop_and_save(run, Downtime(run, running), count, backup)
+        outage.stop_writers(run, count, outage.key, losses.save_writes)
     except WouldHarm:
-        first.clients = None
-        if staged := run.record.find(StageData, key=backup):
+        outage.state = "undone"
+        if staged := run.record.find(StageData, key=outage.key):
             staged.undo(run)
         raise
-    first.rewinding = running
-    if "paused" not in first.model_fields_set:  # an older journal's rewind had begun
-        first.paused = any(running.values())
-    run.save()
 
 
 def with_old_programs(cluster: Cluster, changes: Sequence[UpgradeEtcd]) -> list[Member] | None:
