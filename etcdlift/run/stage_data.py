@@ -19,6 +19,7 @@ from etcdlift.etcd.wal import WalReader
 from etcdlift.hosts import files
 from etcdlift.hosts.patch import Patch
 from etcdlift.run import data_moves, earlier_swaps
+from etcdlift.run.disk_room import require_room
 from etcdlift.run.members import require_no_new_cluster
 from etcdlift.run.run import Change, Run
 from etcdlift.run.scratch import restore_tool
@@ -41,14 +42,13 @@ def require_fit(member: Member, *, staged: bool = False) -> None:
     for folder in member.layout.folders:
         _require_writable(member, folder)
     wal = member.layout.folders[-1]
-    free = files.free_bytes(member.host, wal.home)
-    if free < _NEW_WAL and not (staged or files.exists(member.host, wal.staged)):
-        raise Refused(
-            f"the disk of {member.layout.wal} has {free // 10**6} MB free, "
-            f"and a new WAL needs {_NEW_WAL // 10**6} MB beside the old one",
-            host=member.name,
-            advice="free some space there, or enlarge it",
-        )
+
+    def describe(free: int) -> str:
+        needs = f"a new WAL needs {_NEW_WAL // 10**6} MB beside the old one"
+        return f"the disk of {member.layout.wal} has {free // 10**6} MB free, and {needs}"
+
+    if not (staged or files.exists(member.host, wal.staged)):
+        require_room(member.host, wal.home, _NEW_WAL, describe)
 
 
 def _require_writable(member: Member, folder: Folder) -> None:

@@ -4,7 +4,8 @@ from shlex import join, quote
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.etcd.launch.data_layout import is_mount_point
-from etcdlift.hosts import Host, files
+from etcdlift.hosts import Host
+from etcdlift.run import disk_room
 
 # etcd's .tmp files are empty space that it has reserved.
 _FILES = "find -L . -maxdepth 1 -type f ! -name '*.tmp' -print0 | sort -z"
@@ -25,12 +26,11 @@ def require_room(source: Host, data_dir: str, target: Host, new_dir: str, wal_di
     folders = join(f"{folder}/" for folder in _parts(data_dir, wal_dir).values())
     script = f"find -L {folders} -maxdepth 1 -type f -printf '%s\\n'"
     size = sum(map(int, source.run(script, "measure etcd's data").text.split()))
-    if (free := files.free_bytes(target, new_dir)) < 2 * size:
-        raise Refused(
-            f"{new_dir} has {free >> 20} MiB free, and needs {2 * size >> 20} MiB: twice etcd's data",
-            host=target.name,
-            advice="free some space",
-        )
+
+    def describe(free: int) -> str:
+        return f"{new_dir} has {free >> 20} MiB free, and needs {2 * size >> 20} MiB: twice etcd's data"
+
+    disk_room.require_room(target, new_dir, 2 * size, describe, "free some space")
 
 
 def copy_data(source: Host, data_dir: str, target: Host, new_dir: str, wal_dir: str = "") -> None:
