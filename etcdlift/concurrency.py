@@ -78,7 +78,8 @@ class lazy(Generic[R]):
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> R:
-        name, known = self._compute.__name__, vars(instance)
+        name = self._compute.__name__
+        known = vars(instance)
         with known.setdefault(f"_computing_{name}", threading.Lock()):
             if name not in known:
                 known[name] = self._compute(instance)

@@ -10,7 +10,7 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.base import LiftError, Stopped
-from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
 from etcdlift.tasks.html import Attempt, write_report
 from etcdlift.tasks.recorder import Recorder, recording
@@ -23,7 +23,8 @@ def conduct(
     begun: Callable[[Recorder], None] = lambda _: None,
 ) -> State[Any]:
     """Returns the final state. A run fails when its outcome is not ok, so that automations can alert."""
-    cluster, began = parameters["cluster"], time.time()
+    cluster = parameters["cluster"]
+    began = time.time()
     with get_client(sync_client=True) as client:
         with recording(client) as recorder:
             begun(recorder)
@@ -86,8 +87,11 @@ def _summary(recorder: Recorder, result: Result | LiftError) -> Outcome:
     summary = summed_up(_words(result), job.result.words, downtime(job.result, job.run.record, time.time()))
     if recorder.cancelled and isinstance(result, Result) and job.run.changed:
         summary = replace(summary, summary=f"The cancel came too late to stop it. {summary.summary}")
-    steps = [f"{'' if s.ok else 'FAILED: '}{s.title}{s.note and ': '}{s.note}" for s in job.steps]
-    summary.parts += [Lines("The steps that ran", steps, "detail")] if job.run.recorded else []
+    if job.run.recorded:
+        steps = [
+            with_note(step.title if step.ok else f"FAILED: {step.title}", step.note) for step in job.steps
+        ]
+        summary.parts.append(Lines("The steps that ran", steps, "detail"))
     return summary
 
 

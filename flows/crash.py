@@ -31,7 +31,8 @@ def after_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> N
         return
     with suppress(Locked), get_client(sync_client=True) as client:  # the work goes on, or has been retried
         flow_run = client.read_flow_run(flow_run.id)
-        summary, page = _look(operation.NAME, flow_run), RunPage(client, flow_run, print)
+        summary = _look(operation.NAME, flow_run)
+        page = RunPage(client, flow_run, print)
         page.show("Crashed", summary)
         page.force(Crashed(message=page.message(summary)))
 

@@ -55,7 +55,8 @@ def render_report(
     attempt: Attempt, cluster: str, result: Outcome | LiftError, began: float, ended: float
 ) -> str:
     outcome = result if isinstance(result, Outcome) else attempt.so_far.words
-    record, parts = attempt.record, layout.grouped(layout.by_weight(outcome.parts))
+    record = attempt.record
+    parts = layout.grouped(layout.by_weight(outcome.parts))
     down = downtime(attempt.so_far, record, ended)
     hosts: dict[str, list[Span]] = {}
     for change in record.changes:

@@ -61,7 +61,8 @@ class Job(Generic[Res]):
         try:
             yield step
         except BaseException as error:
-            step.ok, step.note = False, error.headline.split("\n")[0] if isinstance(error, LiftError) else ""
+            step.ok = False
+            step.note = error.headline.partition("\n")[0] if isinstance(error, LiftError) else ""
             raise
         finally:
             step.ended = time.time()
@@ -108,7 +109,8 @@ def step(title: str, *, retry: bool = True) -> Callable[[Work[J, P, R]], Work[J,
         def call(job: J, /, *args: P.args, **kwargs: P.kwargs) -> R:
             # Prefect sees neither arguments nor results, which it would walk through and could record.
             names = list(inspect.signature(work).parameters)[1:]
-            shown, results = title.format_map(dict(zip(names, args, strict=False)) | kwargs), []
+            shown = title.format_map(dict(zip(names, args, strict=False)) | kwargs)
+            results = []
 
             def attempt() -> None:
                 job.run.checkpoint()

@@ -18,7 +18,7 @@ from prefect.states import Paused, Running
 
 from etcdlift.base import LiftError, Refused, Stopped, printable
 from etcdlift.report.operator import Operator, current_operator
-from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
 from etcdlift.run.run import clients_are_down
 from etcdlift.tasks.job import Job
@@ -45,9 +45,7 @@ class Recorder(Operator):
         self._terminal = terminal or Operator()
         self._log = get_run_logger()
         self._step = ""
-        self._progress: tuple[str, float] | None = (
-            None  # the latest step that told of any, and its percentage
-        )
+        self._progress: tuple[str, float] | None = None  # a step's title, and its percentage
         self._approved = False
         self._showing = threading.Lock()
 
@@ -59,8 +57,8 @@ class Recorder(Operator):
         self._terminal.end(title, note, seconds, ok)
         if ok and self._progress and self._progress[0] == title:
             self._progress = title, 100
-        line = printable(f"{title}{note and ': '}{note} ({seconds:.1f} s)")
-        (self._log.info if ok else self._log.error)("%s", line)
+        line = printable(f"{with_note(title, note)} ({seconds:.1f} s)")
+        self._log.log(logging.INFO if ok else logging.ERROR, "%s", line)
 
     def say(self, text: str) -> None:
         self._terminal.say(text)
@@ -74,12 +72,14 @@ class Recorder(Operator):
         return self.cancelled or self._terminal.wants_stop()
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
-        self.plan, self._approved = plan, False
+        self.plan = plan
+        self._approved = False
         paused = not (in_advance or self._attended) and self.flow_run.deployment_id
-        choice = "Resume approves this plan, and Cancel refuses it." if paused else ""
-        asked = " ".join(
-            filter(None, (plan.summary, plan.stakes * (plan.stakes not in plan.summary), choice))
-        )
+        asked = plan.summary
+        if plan.stakes not in asked:
+            asked += f" {plan.stakes}"
+        if paused:
+            asked += " Resume approves this plan, and Cancel refuses it."
         with self._showing:
             self.page.show("Waiting for approval", Outcome(asked, parts=plan.parts))
         if paused:
@@ -101,7 +101,8 @@ class Recorder(Operator):
 
     def watch(self, over: threading.Event) -> None:
         """Polls for a cancel, and keeps the page true. It runs in a thread, so that it holds up no step."""
-        sent, shown = None, None
+        sent = None
+        shown = None
         while not over.wait(_POLL):
             if state := self.page.state():
                 self.cancelled |= state.is_cancelling() or state.is_cancelled()
@@ -110,16 +111,19 @@ class Recorder(Operator):
                     self.page.force(Running(name=_STOPPING, message=_WINDING_DOWN))
             with self._showing:
                 if self._approved and not over.is_set() and (now := self._present()) != shown:
-                    self.page.show(*(shown := now), plan=self.plan)
+                    shown = now
+                    self.page.show(*shown, plan=self.plan)
             if self._progress and self._progress != sent:
-                self.page.progress(*(sent := self._progress))
+                sent = self._progress
+                self.page.progress(*sent)
         if self._progress and self._progress != sent:
             self.page.progress(*self._progress)
 
     def _present(self) -> tuple[str, Outcome]:
         """Returns what the page says meanwhile, which stays there if this machine dies."""
         lines = ["THE CLIENTS ARE STOPPED."] if self.job and clients_are_down(self.job.run.record) else []
-        lines += [f"The run is cancelled. {_WINDING_DOWN}"] if self.cancelled else []
+        if self.cancelled:
+            lines.append(f"The run is cancelled. {_WINDING_DOWN}")
         lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")
         present = Outcome(f"Its step is: {self._step}.", parts=[Lines("State", lines, "lead")])
         return _STOPPING if self.cancelled else "Running", present
@@ -157,7 +161,8 @@ def _adds_something(record: logging.LogRecord) -> bool:
 def recording(client: SyncPrefectClient) -> Iterator[Recorder]:
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
         logging.getLogger(name).addFilter(_adds_something)
-    recorder, over = Recorder(client, current_operator.get()), threading.Event()
+    recorder = Recorder(client, current_operator.get())
+    over = threading.Event()
     watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)
     watcher.start()
     token = current_operator.set(recorder)

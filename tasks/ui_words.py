@@ -20,7 +20,8 @@ def for_the_ui(text: str) -> str:
     """Names a flow in the place of each of our commands, and a parameter in that of each of its flags."""
 
     def parameter(flag: re.Match[str]) -> str:
-        name, value = _BY_FLAG.get(flag[1]), flag[2]
+        name = _BY_FLAG.get(flag[1])
+        value = flag[2]
         return f"the parameter `{name}`{f' set to {value}' if value else ''}" if name else flag[0]
 
     def reworded(piece: str) -> str:
@@ -32,7 +33,10 @@ def for_the_ui(text: str) -> str:
         if not command or _NO_FLOW.search(piece):
             return piece
         flags = " and ".join(map(parameter, re.finditer(_FLAG, command[3] or "")))
-        return f"the {command[1]} flow{command[2] and f' ({command[2].strip()})'}{flags and f' with {flags}'}"
+        words = f"the {command[1]} flow"
+        if command[2]:
+            words += f" ({command[2].strip()})"
+        return f"{words} with {flags}" if flags else words
 
     return "".join(map(reworded, re.split("(`[^`]*`)", text)))
 

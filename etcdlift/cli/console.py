@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from etcdlift.base import LiftError, Refused, printable
 from etcdlift.report.operator import Operator
-from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, plain, say, show
 
@@ -40,7 +40,7 @@ class TerminalOperator(Operator):
                 self._bar.stop()
             self._bar = None
             mark = plain("ok  ", "green") if ok else plain("no  ", "red")
-            details = plain(f"{note and ': '}{note} ({seconds:.1f} s)", "dim")
+            details = plain(f"{with_note('', note)} ({seconds:.1f} s)", "dim")
             self._console.print(mark + plain(title) + details, soft_wrap=True)
 
     def say(self, text: str) -> None:

@@ -34,7 +34,8 @@ def convert(args: Namespace) -> Converted:
             f"there is no profile {args.profile!r}", advice=f"choose from {', '.join(PROFILE_NAMES)}"
         )
     target = Target(release, load_profile(args.profile).etcd_defaults, args.keep_v2)
-    source, old = str(args.file), read_text(args.file)
+    source = str(args.file)
+    old = read_text(args.file)
     if args.format == "yaml" or (not args.format and looks_like_yaml(old)):
         text = unix_lines(old).removesuffix("\n") + "\n"
         pod = read_pod(text, source)

@@ -20,7 +20,8 @@ _LAB = LabOptions(profile="openshift", keys=3000, controller_lease_ttl=0, tied_t
 
 
 def demo(args: Namespace) -> Result:
-    to, ui = args.to, args.ui
+    to = args.to
+    ui = args.ui
     if to and ui:
         raise Refused("--to does not go with --ui", advice="give `to` in the UI when you start the run")
     if to:

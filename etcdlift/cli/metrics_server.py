@@ -44,7 +44,8 @@ class MetricsServer:
     """It listens as soon as it is made, so that a port which is taken is refused before Prefect starts."""
 
     def __init__(self, listen: str, interval: str) -> None:
-        (address, port), self._interval = parse_listen(listen), parse_interval(interval)
+        (address, port) = parse_listen(listen)
+        self._interval = parse_interval(interval)
         self._latest: dict[str, Readings] = {}
         self._ended = threading.Event()
         registry = registry_of(lambda: list(self._latest.values()))
@@ -72,7 +73,8 @@ class MetricsServer:
             threading.Thread(target=contextvars.copy_context().run, args=work, daemon=True).start()
 
     def _keep_reading(self, cluster: str, name: str) -> None:
-        operator, said = TerminalOperator(), list[str]()
+        operator = TerminalOperator()
+        said = list[str]()
         while not self._ended.is_set():
             readings = self._latest[cluster] = _read(cluster, name)
             for line in unread(readings):

@@ -1,4 +1,4 @@
-"""A live cluster as one run sees it: its members, its clients, and the steps that every flow shares."""
+"""A live cluster as one run sees it: its members, its clients, its journal and its lock."""
 
 from etcdlift.cluster.agreement import differences
 from etcdlift.cluster.client import Client

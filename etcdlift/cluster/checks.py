@@ -150,7 +150,8 @@ def _certificate_files(member: Member) -> dict[str, bool]:
 
 def _check_certificates(member: Member, findings: Findings) -> None:
     for path, expiry in certificate_expiries(member).items():
-        left, when = expiry - datetime.now(UTC), f"{expiry:%Y-%m-%d %H:%M} UTC"
+        left = expiry - datetime.now(UTC)
+        when = f"{expiry:%Y-%m-%d %H:%M} UTC"
         advice = ROTATE_BY_HAND if _certificate_files(member)[path] else RENEW
         if left < timedelta(days=1):
             what = f"{path} {'expires' if left > timedelta() else 'expired'} at {when}"

@@ -132,7 +132,8 @@ class Client:
     @lazy
     def config_parts(self) -> list[str]:
         """The files of a config that is a directory, in the order in which they are read. Otherwise none."""
-        path, suffixes = self.config_path, self.profile.part_suffixes
+        path = self.config_path
+        suffixes = self.profile.part_suffixes
         if not (path and suffixes) or (found := files.files_in(self.host, path)) is None:
             return []
         if not (parts := [file for file in found if file.endswith(suffixes)]):

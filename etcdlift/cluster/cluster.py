@@ -1,4 +1,4 @@
-"""A live cluster to look at: its hosts, members, clients and journal. To change it, see `steps.run.Run`."""
+"""A live cluster to look at: its hosts, members, clients and journal. To change it, see `run.run.Run`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -69,7 +69,8 @@ class Cluster:
 
     def host(self, spec: HostSpec) -> Host:
         """Returns the connection to a machine, which all of its roles share."""
-        key, lock = spec.model_dump_json(include=set(HostSpec.model_fields)), self.safe_points.lock
+        key = spec.model_dump_json(include=set(HostSpec.model_fields))
+        lock = self.safe_points.lock
         if key not in self._hosts:
             secrets = self.credentials.ssh_by_block.get(spec.ssh.credentials or "", self.credentials.ssh)
             self._hosts[key] = Host(spec, secrets)

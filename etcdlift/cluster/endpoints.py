@@ -37,7 +37,9 @@ class Verdict(NamedTuple):
 
 def gateway_root(release: Release) -> str:
     """Returns the first segment of the paths of v3's JSON gateway."""
-    return "v3" if release.series >= (3, 4) else "v3beta" if release.series == (3, 3) else "v3alpha"
+    if release.series >= (3, 4):
+        return "v3"
+    return "v3beta" if release.series == (3, 3) else "v3alpha"
 
 
 def check_endpoints(clients: Sequence[Client], member: Member, findings: Findings) -> None:

@@ -1,1 +1,1 @@
-"""Each job, planned and carried out with the shared steps."""
+"""One folder for each operation, or for a few that share their logic: its plan, its work and its words."""

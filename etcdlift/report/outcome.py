@@ -78,3 +78,8 @@ class Outcome:
 
 def cell_text(value: object) -> str:
     return printable("" if value is None else value)
+
+
+def with_note(title: str, note: str) -> str:
+    """Returns a step's title, with its note if it has one."""
+    return f"{title}: {note}" if note else title

@@ -1,1 +1,1 @@
-"""Each change to a cluster, written once, with its guards."""
+"""A run under the lock, and the changes that several operations make, each written once with its guards."""

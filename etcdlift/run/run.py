@@ -72,6 +72,8 @@ def _way_out_of(record: RunRecord) -> str:
 
 
 class Run:
+    """A cluster with the lock, and the journal's record of what is done to it."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.record = RunRecord(flow="")  # it enters the journal with its first change
@@ -125,7 +127,8 @@ class Run:
     def finish(self) -> None:
         self._earlier_target = {}
         if self.recorded and self.record.state == "open":
-            self.record.state, self.record.ended = "done", time.time()
+            self.record.state = "done"
+            self.record.ended = time.time()
             self.save()
 
     @property
@@ -144,7 +147,8 @@ class Run:
             if change := self.record.find(type(new), new.host, new.key):
                 change.complete_from(new)
             else:
-                change, new.number = new, len(self.record.changes)
+                change = new
+                new.number = len(self.record.changes)
                 self.record.changes.append(change)
             change.state = "started"
             self.save()
@@ -174,12 +178,14 @@ class Run:
 
     def mark_undone(self, change: Change) -> None:
         with self._saving:
-            change.state, change.ended = "undone", time.time()
+            change.state = "undone"
+            change.ended = time.time()
             self.save()
 
     def mark_done(self, change: Change) -> None:
         with self._saving:
-            change.state, change.ended = "done", time.time()
+            change.state = "done"
+            change.ended = time.time()
             self.save()
 
     def save(self) -> None:
