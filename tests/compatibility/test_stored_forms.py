@@ -111,7 +111,7 @@ def test_a_v2_store_is_not_rewritten_with_a_name_that_json_has_changed():
 
 
 def test_a_journal_of_format_1_opens_whole():
-    journal = decode(Journal, SAMPLE.read_bytes(), "sample")
+    journal = Journal.from_bytes(SAMPLE.read_bytes(), "sample")
     assert journal.cut_over and journal.runs[0].find(MigrationDowntime).state == "done"
     stored = json.loads(SAMPLE.read_bytes())["body"]
     assert {type(change) for run in journal.runs for change in run.changes} <= set(KINDS.values())

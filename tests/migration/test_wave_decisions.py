@@ -11,6 +11,7 @@ from etcdlift.cluster.client import Layout
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.envelope import decode, encode
 from etcdlift.cluster.state.journal import Journal, Migration
+from etcdlift.cluster.state.older_formats import migrate_wave
 from etcdlift.cluster.waves import uses_v3, wave_of
 from etcdlift.names import covers
 from etcdlift.operations.keyspace.policy import Policies
@@ -68,9 +69,9 @@ def test_a_path_belongs_to_the_first_wave_that_does_not_leave_it_and_to_no_other
 
 def test_a_journal_of_the_first_release_is_a_first_wave():
     sample = Path(__file__).parents[1] / "samples/journal-format-1.json"
-    (first,) = decode(Journal, sample.read_bytes(), "sample").moved_waves
+    (first,) = Journal.from_bytes(sample.read_bytes(), "sample").moved_waves
     assert (first.number, "/any" in first.scope, bool(first.remaining)) == (1, True, False)
-    old = Migration(strategy="online", left=["/a"], roots=["/a/moved", "/b"])
+    old = Migration(**migrate_wave({"strategy": "online", "left": ["/a"], "roots": ["/a/moved", "/b"]}))
     second = wave({}, old)
     assert [path for path in ("/a/x", "/a/moved/x", "/b/x", "/c") if path in second.scope] == ["/a/x"]
 
@@ -81,7 +82,7 @@ def client(host, service, *owned):
 
 
 FIRST = wave({"/b": "leave", "/c": "leave"}, clients={"h1": ["a"]}, cut_over_at=1)
-OLD_FIRST = Migration(strategy="online", left=["/b", "/c"], cut_over_at=1)
+OLD_FIRST = Migration(**migrate_wave({"strategy": "online", "left": ["/b", "/c"], "cut_over_at": 1}))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def kv(key, created, modified=None):
         (CUT_OVER, [kv("/service/ours/old", 5), kv("/service/ours/new", 40)], "named"),
         (CUT_OVER | {"shared": ["/service"]}, [kv("/service/ours/new", 40)], "named"),
         (CUT_OVER | {"shared": [f"/{n}" for n in range(MOST_PATHS)]}, [kv("/service/ours/new", 40)], "named"),
-        (CUT_OVER | {"left": ["/service/*/new"]}, [kv("/service/ours/new", 40)], "named"),
+        (CUT_OVER | {"on_v2": [("/service/*/new", True)]}, [kv("/service/ours/new", 40)], "named"),
         (CUT_OVER | {"roots": ["/"]}, [kv("/newcomer/a", 40)], "named"),
         (CUT_OVER | {"shared": ["/old"]}, [kv("/old/new", 40)], "kept"),
     ],

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from itertools import dropwhile
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer
 
 from etcdlift.cluster.state.envelope import decode, encode
-from etcdlift.cluster.state.older_formats import migrate_journal, migrate_wave
+from etcdlift.cluster.state.older_formats import migrate_journal
 from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.etcd.access import Access
 from etcdlift.path_set import EVERYTHING, Entry, PathSet
@@ -204,11 +204,6 @@ class Migration(BaseModel):
     clients: dict[str, list[str]] | None = None  # the services that move with this wave, by host
     backup: str | None = None  # from before this wave
     v2_overwritten: bool = False  # by a rollback that keeps writes, so v2 is no longer as at the cut-over
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, stored: Any) -> Any:
-        return migrate_wave(stored) if isinstance(stored, dict) else stored
 
     @property
     def waves(self) -> "list[Migration]":
