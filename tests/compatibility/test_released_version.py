@@ -4,7 +4,6 @@ Today's code is used only as its users use it: the command line, the flows and t
 """
 
 import os
-import runpy
 import subprocess
 import sys
 from functools import partial
@@ -12,93 +11,20 @@ from uuid import uuid4
 
 import pytest
 
-from tests.harness import old_release
 from tests.harness.cluster_file import configure, leave_on_v2
 from tests.harness.members import config_files
-from tests.harness.prefect_api import Api
 from tests.harness.scenarios import SCENARIOS, resume, roll_back, set_up
 from tests.harness.stores import V2, equal_v3
 
 pytestmark = pytest.mark.slow
 
+RELEASE = "4ab167e"
 # How many members each run has, and where the release is killed in it.
 HALF_WAY = {
     "online": (1, ("copy last", 1, "after")),  # the clients are stopped, and v3 holds the copy
     "rebuild": (3, ("swap-data", 1, "after")),  # all members are stopped, and the swap is not yet recorded
     "hop": (3, ("upgrade-etcd", 2, "during")),  # the members have two releases between them
 }
-
-
-def changes(old, new, path=""):
-    """Returns where `new` lacks or alters something of `old`. It may add fields."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [c for key in old for c in changes(old[key], new.get(key, "(gone)"), f"{path}.{key}")]
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [
-            c for n, pair in enumerate(zip(old, new, strict=True)) for c in changes(*pair, f"{path}[{n}]")
-        ]
-    return [] if old == new else [f"{path} was {old!r}, and is {new!r}"]
-
-
-class TestAgainstSamples:
-    def test_every_command_accepts_its_flags_and_requires_nothing_more(self):
-        today = old_release.commands()
-        for name, old in old_release.sample("commands").items():
-            assert set(old["accepts"]) <= set(today[name]["accepts"]), name
-            assert today[name]["requires"] <= old["requires"], name
-
-    def test_every_flow_keeps_its_name_and_parameters(self, prefect_server):
-        for name, old in old_release.sample("flows").items():
-            assert changes(old, old_release.flow_parameters(name), name) == []
-
-    def test_cluster_files_mean_what_they_meant(self, prefect_server, tmp_path):
-        for text, old in old_release.sample("cluster-files").items():
-            assert changes(old, old_release.meaning_of(text, tmp_path)) == [], text
-
-    @pytest.mark.parametrize("kind", old_release.sample("blocks"))
-    def test_a_saved_block_loads_whole(self, prefect_server, kind):
-        from etcdlift import blocks
-
-        old, block, name = old_release.sample("blocks")[kind], getattr(blocks, kind), f"t-{uuid4().hex[:8]}"
-        api = Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
-        block.register_type_and_schema()
-        of_type = api.get(f"/block_types/slug/{old['slug']}")["id"]
-        schema, *_ = api.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [of_type]}})
-        api.post(
-            "/block_documents/",
-            name=name,
-            data=old["data"],
-            block_type_id=of_type,
-            block_schema_id=schema["id"],
-        )
-        assert changes(old["data"], old_release.fields_of(block.load(name))) == []
-
-    def test_json_output_keeps_every_field_and_its_type(self, prefect_server, make_lab):
-        today = old_release.json_fields(make_lab(**old_release.TOUR_LAB))
-        gone = {name: set(old) - set(today[name]) for name, old in old_release.sample("json-fields").items()}
-        assert {name: fields for name, fields in gone.items() if fields} == {}
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """The release's files."""
-    folder = tmp_path_factory.mktemp("release")
-    try:
-        old_release.unpack(folder)
-    except LookupError as error:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"NOT CHECKED: the release's own runs and backups. Run `git fetch --unshallow`: {error}")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def old(release, prefect_server, tmp_path_factory):
-    """The release's own Killer, which runs the release's commands."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(release))
-        killer = runpy.run_path(str(release / "tests/killer.py"))["Killer"](tmp_path_factory.mktemp("old"))
-    yield killer
-    killer.close()
 
 
 def killed_half_way(make_lab, old, scenario):

@@ -1,7 +1,7 @@
-"""Release 4ab167e, from git's history, and descriptions of what users build on in it or in today's code.
+"""Earlier releases, from git's history, and descriptions of what users build on in them or in today's code.
 
-`python -m tests.harness.old_release` writes that release's descriptions to tests/samples. This module imports
-etcdlift only inside functions, so that it can be pointed at either.
+`python -m tests.harness.old_release RELEASE` writes that release's descriptions to tests/samples. This module
+imports etcdlift only inside functions, so that it can be pointed at either.
 """
 
 import io
@@ -16,16 +16,16 @@ from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 
-RELEASE = "4ab167e"
+RELEASES = ("4ab167e", "e3e3db5")
 ROOT = Path(__file__).parents[2]
-SAMPLES = ROOT / f"tests/samples/release-{RELEASE}"
+SAMPLES = ROOT / "tests/samples"
 SECRET_BLOCKS = {
     "SshCredentials": {"private_key": "key", "passphrase": "one", "sudo_password": "two"},
     "EtcdCredentials": {"user": "admin", "password": "three"},
     "BackupStore": {"url": "s3://bucket/etcd", "options": {"secret": "four"}},
 }
 # In this order, on one lab. Each with the exit status that it must have.
-TOUR = (
+_FIRST_TOUR = (
     ("preflight CLUSTER", 0),
     ("plan CLUSTER --to 3.3", 0),
     ("config CLUSTER", 3),
@@ -43,21 +43,37 @@ TOUR = (
     ("restore CLUSTER latest --yes", 0),
     ("convert-config CONFIG --to 3.4", 0),
 )
+_SECOND_TOUR = (
+    ("plan CLUSTER", 0),
+    ("v2-usage CLUSTER --watch 1s", 3),
+    ("rehearse CLUSTER", 0),
+    ("upgrade CLUSTER --yes --strategy rebuild", 0),
+    ("status CLUSTER", 0),
+    ("restart CLUSTER --yes", 0),
+    ("defrag CLUSTER --yes", 0),
+    ("renew-certs CLUSTER --yes", 0),
+    ("rollback CLUSTER --yes --keep-writes", 0),
+    ("upgrade CLUSTER --yes --to 3.3 --purge-v2", 0),
+    ("health CLUSTER", 0),
+    ("backup CLUSTER", 0),
+    ("restore CLUSTER latest --yes", 0),
+)
+TOURS = {"4ab167e": _FIRST_TOUR, "e3e3db5": _SECOND_TOUR}
 TOUR_LAB = {"members": 1, "keys": 20, "heartbeat_ms": 50, "election_ms": 500, "tied_to_parent": True}
 
 
-def unpack(folder):
+def unpack(release, folder):
     """Writes the release's files into `folder`. Raises LookupError if git cannot give them."""
     try:
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
+        archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise LookupError(f"release {RELEASE} is not in this clone's history: {error}") from None
+        raise LookupError(f"release {release} is not in this clone's history: {error}") from None
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
 
 
-def sample(name):
-    return json.loads((SAMPLES / f"{name}.json").read_text())
+def sample(release, name):
+    return json.loads((SAMPLES / f"release-{release}/{name}.json").read_text())
 
 
 def command_line(*words):
@@ -114,14 +130,14 @@ def meaning_of(text, folder):
     return json.loads(fields.replace(str(folder), "FOLDER").replace(str(Path.home()) + "/", "~/"))
 
 
-def json_fields(lab):
-    """Runs the tour on a lab. Returns, by command, the path and the type of each field that --json gave."""
+def json_fields(release, lab):
+    """Runs a release's tour. Returns, by command, the path and the type of each field that --json gave."""
     from tests.harness.cluster_file import configure
 
     lab.offer("3.3")
     files = {"CLUSTER": configure(lab), "CONFIG": lab.hosts[0].etcd_config}
     found = {}
-    for command, expected in TOUR:
+    for command, expected in TOURS[release]:
         status, out = command_line(*(files.get(word, word) for word in command.split()), "--json")
         assert status == expected, f"{command}: exit status {status}\n{out}"
         found[command] = sorted(set(_typed_paths(json.loads(out))))
@@ -152,11 +168,15 @@ def _saved_blocks(cluster_file):
     with get_client(sync_client=True) as client:
         for block in [*made, blocks.EtcdCluster.from_file(cluster_file)]:
             document = client.read_block_document(block.save("sample", overwrite=True))
-            saved[type(block).__name__] = {"slug": document.block_type.slug, "data": document.data}
+            saved[type(block).__name__] = {
+                "slug": document.block_type.slug,
+                "data": document.data,
+                "loaded": fields_of(type(block).load("sample")),
+            }
     return saved
 
 
-def _describe_release(folder):
+def _describe_release(release, folder):
     from etcdlift.cli.prefect_server import prefect_api
     from etcdlift.lab import Lab, LabOptions
 
@@ -171,23 +191,24 @@ def _describe_release(folder):
             "flows": {name: flow_parameters(name) for name in all_flows()},
             "cluster-files": {text: meaning_of(text, folder) for text in texts},
             "blocks": _saved_blocks(folder / "deployments/openshift.yaml"),
-            "json-fields": json_fields(lab),
+            "json-fields": json_fields(release, lab),
         }
 
 
-def _write_samples():
+def _write_samples(release):
     with tempfile.TemporaryDirectory() as folder:
-        unpack(folder)
+        unpack(release, folder)
         sys.path.insert(0, folder)
         os.chdir(folder)
         os.environ.pop("PREFECT_API_URL", None)
         os.environ |= {"PYTHONPATH": folder, "PREFECT_HOME": f"{folder}/prefect"}
         assert import_module("etcdlift").__file__.startswith(folder)
-        SAMPLES.mkdir(exist_ok=True)
-        for name, entries in _describe_release(Path(folder)).items():
+        samples = SAMPLES / f"release-{release}"
+        samples.mkdir(exist_ok=True)
+        for name, entries in _describe_release(release, Path(folder)).items():
             lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-            (SAMPLES / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
+            (samples / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":
-    _write_samples()
+    _write_samples(sys.argv[1])

@@ -1,0 +1,31 @@
+"""An earlier release's own code, for a module that names it as RELEASE."""
+
+import os
+import runpy
+
+import pytest
+
+from tests.harness import old_release
+
+
+@pytest.fixture(scope="module")
+def release(request, tmp_path_factory):
+    """The release's files."""
+    folder = tmp_path_factory.mktemp("release")
+    try:
+        old_release.unpack(request.module.RELEASE, folder)
+    except LookupError as error:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"NOT CHECKED: the release's own runs and backups. Run `git fetch --unshallow`: {error}")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def old(release, prefect_server, tmp_path_factory):
+    """The release's own Killer, which runs the release's commands."""
+    (module,) = release.glob("tests/**/killer.py")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(release))
+        killer = runpy.run_path(str(module))["Killer"](tmp_path_factory.mktemp("old"))
+    yield killer
+    killer.close()
