@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, field_serializer, model
 from etcdlift.base import Refused, some
 from etcdlift.blocks import form
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
+from etcdlift.prefect_private import BlockHooks
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.credentials import Credentials
 from etcdlift.spec.load import is_block_name, load_cluster, ssh_blocks
@@ -19,7 +20,7 @@ from etcdlift.spec.overrides import groups_as_given, list_overrides, looks_fille
 B = TypeVar("B", bound=Block)
 
 
-class EtcdCluster(Block, ClusterSpec):
+class EtcdCluster(BlockHooks, Block, ClusterSpec):
     """An etcd cluster and the hosts that use it, with the fields of a cluster file. It holds no secret."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -48,26 +49,24 @@ class EtcdCluster(Block, ClusterSpec):
     def model_json_schema(cls, *args: Any, **options: Any) -> dict[str, Any]:
         return form.flattened(super().model_json_schema(*args, **options))
 
-    def _to_block_document(self, *args: Any, **options: Any) -> BlockDocument:
+    def before_saving(self, document: BlockDocument) -> None:
         """Stores of each section only what was given, as a cluster file does."""
-        document = super()._to_block_document(*args, **options)
         given = self.model_dump(mode="json", exclude_unset=True)
         document.data |= {name: given.get(name, form.empty(name)) for name in form.SECTIONS}
         document.data["overrides"] = list_overrides(self) if looks_filled_in(self) else []
-        return document
 
     @classmethod
-    def _from_block_document(cls, block_document: BlockDocument) -> Self:
-        schema = block_document.block_schema
-        data = block_document.data
+    def before_loading(cls, document: BlockDocument) -> None:
+        """Refuses a block from which the form has dropped a section."""
+        schema = document.block_schema
+        data = document.data
         is_from_this_form = schema and "definitions" not in schema.fields and "overrides" in data
         if is_from_this_form and (lost := [name for name in form.SECTIONS if name not in data]):
             raise Refused(
-                f"the block {block_document.name!r} has lost {some(lost)}: "
+                f"the block {document.name!r} has lost {some(lost)}: "
                 "Prefect's form drops a section that is empty or not valid JSON",
                 advice="edit the block, and give that section again, or {} for none",
             )
-        return super()._from_block_document(block_document)
 
     @classmethod
     def from_spec(cls, spec: ClusterSpec) -> Self:

@@ -11,36 +11,32 @@ from etcdlift.operations.rehearsal import resume
 from etcdlift.operations.rehearsal.commands import RehearseOperation
 from etcdlift.operations.rehearsal.place import private_folder
 from etcdlift.operations.rehearsal.private_copy import require_copyable, running_hosts
-from etcdlift.operations.rehearsal.result import Rehearsal
+from etcdlift.operations.rehearsal.result import Rehearsal, RehearseResult
 from etcdlift.operations.rehearsal.resume import Target
-from etcdlift.operations.rehearsal.words import rehearsal_outcome
-from etcdlift.report.outcome import Outcome
 from etcdlift.tasks import rehearsal
 from etcdlift.tasks.backup import back_up_alone
 from etcdlift.tasks.job import Job
-from etcdlift.tasks.rehearsal import CopyOperator, add_failure, run_on_copy, stage
+from etcdlift.tasks.rehearsal import CopyOperator, stage
 
 
 @cluster_flow(RehearseOperation, takes_lock=False)
-def rehearse(job: Job, operation: RehearseOperation) -> None:
-    backup = operation.backup
+def rehearse(job: Job[RehearseResult], operation: RehearseOperation) -> None:
     target = Target(to=operation.to, strategy=operation.strategy, purge_v2=operation.purge_v2)
     with private_folder(job.cluster.spec) as place:
         require_copyable(job.cluster)
-        job.run.record.flow = "rehearse"
-        if backup:
-            job.outcome = _rehearse(job, backup, target, place)
+        job.run.record.flow = operation.NAME
+        if operation.backup:
+            _rehearse(job, operation.backup, target, place)
             return
         if earlier := resume.interrupted(job.cluster):
             job.operator.say(f"Going on with the interrupted rehearsal, from its backup {earlier.backup}.")
-            backup, target = earlier.backup, target.completed_from(earlier.target)
+            backup = earlier.backup
+            target = target.completed_from(earlier.target)
         else:
             backup = _back_up(job)
         resume.note_begun(job.cluster, backup, target)
-        outcome = _rehearse(job, backup, target, place)
+        _rehearse(job, backup, target, place)
         resume.note_ended(job.cluster)
-        job.outcome = outcome
-        return
 
 
 def _back_up(job: Job) -> str:
@@ -60,27 +56,29 @@ def _back_up(job: Job) -> str:
         job.run.record = own
 
 
-def _rehearse(job: Job, name: str, target: Target, place: Path) -> Outcome:
+def _rehearse(job: Job[RehearseResult], name: str, target: Target, place: Path) -> None:
     backup = rehearsal.open_backup(job, name, place)
-    result = Rehearsal(backup.manifest.id)
-    programs = rehearsal.find_programs(job, result, backup, target.to, place)
+    found = Rehearsal(backup.manifest.id)
+    programs = rehearsal.find_programs(job, found, backup, target.to, place)
     with running_hosts(job.cluster, backup, programs, place) as copy:
-        copy.judge_target_by(result.programs[-1].wanted)
-        operator, upgraded = CopyOperator(job, copy), None
-        with stage(job, result, "restore"):
+        copy.judge_target_by(found.programs[-1].wanted)
+        on_copy = CopyOperator(job, copy)
+        upgraded = None
+        with stage(job, found, "restore"):
             rehearsal.load_copy(job, copy)
             before = copy.state()
-        if not result.faults:
-            with stage(job, result, "upgrade"):
-                upgraded = run_on_copy(operator, upgrade, **result.target_for_copy(target), approved=True)
-                add_failure(result, "upgrade", upgraded)
-        plan = operator.plan  # there is none if the upgrade was refused, or had nothing to do
-        if not result.faults:
-            with stage(job, result, "verify"):
-                add_failure(result, "verify", run_on_copy(operator, verify))
+        if not found.faults:
+            with stage(job, found, "upgrade"):
+                parameters = target.model_dump() | {"to": found.target_for_copy(target.to)}
+                upgraded = on_copy.run(upgrade, **parameters, approved=True)
+                found.add_result("upgrade", upgraded)
+        plan = on_copy.plan  # there is none if the upgrade was refused, or had nothing to do
+        if not found.faults:
+            with stage(job, found, "verify"):
+                found.add_result("verify", on_copy.run(verify))
         if plan and not copy.has_purged():
-            with stage(job, result, "rollback"):
+            with stage(job, found, "rollback"):
                 # The only writes to the copy are those by which its leases end.
-                run_on_copy(operator, rollback, discard_writes=True, approved=True)
+                on_copy.run(rollback, discard_writes=True, approved=True)
                 rehearsal.require_as_before(job, copy, before)
-        return rehearsal_outcome(result, copy, plan, upgraded, job.outcome)
+        job.result.add_rehearsal(found, copy, plan, upgraded)

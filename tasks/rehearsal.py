@@ -3,7 +3,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from prefect import Flow
 
@@ -12,28 +12,46 @@ from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.rehearsal import programs, source
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
-from etcdlift.operations.rehearsal.result import Fault, Rehearsal, Stage
-from etcdlift.operations.rehearsal.words import as_on_hosts
+from etcdlift.operations.rehearsal.result import Rehearsal, Stage, as_on_hosts
+from etcdlift.operations.upgrade.conclusion import UpgradeResult
+from etcdlift.operations.upgrade.words import PlanResult
 from etcdlift.report.operator import Operator, current_operator
-from etcdlift.report.outcome import Outcome, Step
+from etcdlift.report.outcome import Step
 from etcdlift.report.result import Result
 from etcdlift.tasks.job import Job, step
 
+R = TypeVar("R", bound=Result)
+
 
 class CopyOperator(Operator):
-    """Approves whatever is done to the copy, and passes its steps on to the rehearsal's own operator."""
+    """Passes the steps of a flow that runs on the copy on to the rehearsal's own operator."""
 
     def __init__(self, job: Job, copy: PrivateCopy) -> None:
         self.copy = copy
-        self.plan: Outcome | None = None
         self.job: Job[Result] | None = None  # of the flow that runs on the copy
         self._job = job
+
+    @property
+    def plan(self) -> PlanResult | None:
+        """The plan that was approved, if the last flow was an upgrade. It is there even if that failed."""
+        return self.job.result.plan if self.job and isinstance(self.job.result, UpgradeResult) else None
+
+    def run(self, flow: Flow[..., R], **parameters: Any) -> R:
+        """Runs a flow's steps within this flow run, so that a failure on the copy is no failed upgrade."""
+        work: Callable[..., R] = inspect.unwrap(flow.fn)
+        token = current_operator.set(self)
+        try:
+            return work("the copy", **parameters)
+        finally:
+            current_operator.reset(token)
 
     def begin(self, title: str) -> None:
         self._job.operator.begin(f"Copy: {title}")
 
     def end(self, title: str, note: str, seconds: float, ok: bool) -> None:
-        title, note, now = f"Copy: {title}", as_on_hosts(note, self.copy), time.time()
+        title = f"Copy: {title}"
+        note = as_on_hosts(note, self.copy)
+        now = time.time()
         self._job.steps.append(Step(title, now - seconds, now, note, ok))
         self._job.operator.end(title, note, seconds, ok)
 
@@ -45,9 +63,6 @@ class CopyOperator(Operator):
 
     def wants_stop(self) -> bool:
         return self._job.cluster.safe_points.asked_to_stop
-
-    def approve(self, plan: Outcome, in_advance: bool) -> None:
-        self.plan = self.plan or plan
 
 
 @step("Open the backup")
@@ -61,7 +76,8 @@ def open_backup(job: Job, name: str, place: Path) -> Fetched:
 @step("Find the programs")
 def find_programs(job: Job, result: Rehearsal, backup: Fetched, to: str | None, place: Path) -> Programs:
     """Returns those to start on. A release on the way that cannot be unpacked is a fault of the upgrade."""
-    offered, start = job.cluster.spec.binaries, Release.parse(backup.manifest.release)
+    offered = job.cluster.spec.binaries
+    start = Release.parse(backup.manifest.release)
     result.programs = [programs.obtain(offered, start, place / "programs")]
     try:
         result.programs += programs.offer(offered, start, to, place)
@@ -100,18 +116,3 @@ def stage(job: Job, result: Rehearsal, name: Stage) -> Iterator[None]:
         result.add_error(name, error)
     finally:
         result.seconds[name] = time.monotonic() - began
-
-
-def run_on_copy(operator: CopyOperator, flow: Flow[..., Any], **parameters: Any) -> Any:
-    """Runs a flow's steps within this flow run, so that a failure on the copy is no failed upgrade."""
-    work: Callable[..., Result] = inspect.unwrap(flow.fn)
-    token = current_operator.set(operator)
-    try:
-        return work("the copy", **parameters)
-    finally:
-        current_operator.reset(token)
-
-
-def add_failure(result: Rehearsal, name: Stage, outcome: Outcome) -> None:
-    if not outcome.ok:
-        result.faults.append(Fault(name, outcome.summary))

@@ -137,7 +137,9 @@ def test_an_earlier_backup_gives_the_settings_in_its_config_files(tmp_path, name
 @pytest.mark.parametrize(("own", "joint"), [("", ""), ("mend it", "mend it. Otherwise ")])
 def test_a_fault_loses_the_advice_that_holds_only_for_the_copy(own, joint):
     result, advice = Rehearsal(), "run `etcdlift upgrade` again to resume, or `etcdlift rollback` to undo it"
-    result.add_error("upgrade", LiftError("it broke", advice=joint + advice))
+    error = LiftError("it broke", advice=joint + advice)
+    error.remedy = own
+    result.add_error("upgrade", error)
     assert [fault.advice for fault in result.faults] == [own]
 
 

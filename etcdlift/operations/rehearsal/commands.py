@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from etcdlift.operations.operation import Operation, Option
-from etcdlift.operations.result import RunResult
+from etcdlift.operations.rehearsal.result import RehearseResult
 from etcdlift.operations.upgrade.commands import ChosenStrategy, PurgesV2, To
 from etcdlift.operations.versions import planner
 
 
 @dataclass(frozen=True)
-class RehearseOperation(Operation[RunResult]):
+class RehearseOperation(Operation[RehearseResult]):
     """Runs the upgrade, its verification and its rollback on a private copy, made from a backup."""
 
     NAME = "rehearse"

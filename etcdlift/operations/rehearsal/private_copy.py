@@ -64,7 +64,7 @@ class PrivateCopy:
         return Cluster(self.spec, offline_profile, credentials, observer)
 
     def judge_target_by(self, wanted: Release) -> None:
-        """Lets the copy end on a release that can corrupt data, if that only stands in for a fit one."""
+        """Lets the copy end on a release that can corrupt data, if that only stands in for a safe one."""
         if not gates.first_without_corruption(wanted):
             self.spec = self.spec.model_copy(update={"waive": [*self.spec.waive, gates.TARGET_CORRUPTS]})
 
@@ -98,7 +98,7 @@ class PrivateCopy:
                 stage_data.graft_v2(members, lambda _: v2)
             else:
                 prove(members[0], data, manifest)
-            swap_data.swap(run, manifest.id, manifest.migration)
+            swap_data.replace_data(run, manifest.id, manifest.migration)
             all_members.start(run, manifest.id)
             require_restored(cluster, manifest)
             run.journal.runs.clear()  # so that a rollback can undo only the upgrade

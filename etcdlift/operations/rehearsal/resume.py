@@ -22,9 +22,11 @@ class Target(BaseModel):
     purge_v2: bool = False
 
     def completed_from(self, earlier: "Target") -> "Target":
-        """As in an upgrade, a new `to` must ask for the purge again."""
+        """Fills in what was not given. As in an upgrade, a new `to` must ask for the purge again."""
         given = self.model_dump(exclude_defaults=True)
-        return earlier.model_copy(update=given | ({"purge_v2": self.purge_v2} if self.to else {}))
+        if self.to:
+            given["purge_v2"] = self.purge_v2
+        return earlier.model_copy(update=given)
 
 
 class Interrupted(BaseModel):
@@ -47,10 +49,11 @@ def note_ended(cluster: Cluster) -> None:
 def interrupted(cluster: Cluster) -> Interrupted | None:
     """Returns the rehearsal to go on with, if its backup is recent, intact and of these hosts."""
     with suppress(FileNotFoundError, ValidationError, Refused):
-        found, store = Interrupted.model_validate_json(_note(cluster).read_bytes()), BackupStore.of(cluster)
+        found = Interrupted.model_validate_json(_note(cluster).read_bytes())
+        store = BackupStore.of(cluster)
         manifest = store.manifest(found.backup)
-        is_ours = not set(manifest.hosts).isdisjoint(cluster.copies.fingerprints)
-        if is_ours and time.time() - manifest.created < _STILL_FRESH:
+        is_of_these_hosts = not set(manifest.hosts).isdisjoint(cluster.copies.fingerprints)
+        if is_of_these_hosts and time.time() - manifest.created < _STILL_FRESH:
             store.check(manifest)
             return found
     return None
