@@ -13,7 +13,7 @@ def renew_certs(job: Job[RenewalResult], operation: RenewCertsOperation) -> None
     plan = preflight(job, operation.plan)
     job.result.add_findings(plan.findings)
     if plan.members:
-        job.approve(plan.words)
+        job.approve(plan.words(len(job.cluster.members)))
         if plan.has_quorum:
             back_up(job, reuse=True)
     for batch in plan.batches:

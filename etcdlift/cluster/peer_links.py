@@ -12,11 +12,10 @@ from urllib.parse import urlsplit
 from etcdlift.base import LiftError, Transient, Unreachable, attempt_each, each, keep_trying
 from etcdlift.cluster.member import Member
 from etcdlift.etcd.v3 import Rejected, rpc
-from etcdlift.hosts.network import kernel_address
+from etcdlift.hosts.network import parse_connections
 
 CHECK = "peer-links"
 _STREAMS = 2  # a member keeps this many raft streams open to each peer
-_ESTABLISHED = "01"
 # The pause leaves out connections that end with their TLS handshake.
 _SOCKETS = """ls -l /proc/{pid}/fd | sed -n 's/.*socket:\\[\\([0-9]*\\)\\]$/\\1/p'; sleep 0.3
 cat /proc/{pid}/net/tcp /proc/{pid}/net/tcp6; true"""
@@ -51,8 +50,9 @@ def broken_links(members: Sequence[Member], patience: float = 0) -> list[LiftErr
 def lasting_connections(printed: str) -> Counter[Endpoint]:
     """Counts a process's established connections by remote end, from its socket inodes and /proc/net/tcp."""
     rows = [line.split() for line in printed.splitlines()]
-    own = {row[0] for row in rows if len(row) == 1}
-    return Counter(_endpoint(row[2]) for row in rows if row[9:] and row[9] in own and row[3] == _ESTABLISHED)
+    inodes = {row[0] for row in rows if len(row) == 1}
+    own = "\n".join(" ".join(row) for row in rows if len(row) > 9 and row[9] in inodes)
+    return Counter((c.remote_address, c.remote_port) for c in parse_connections(own, little_endian=True))
 
 
 def unreached(connections: Mapping[Endpoint, int], peers: Mapping[str, Sequence[str]]) -> list[str]:
@@ -92,8 +92,3 @@ def _require_link_to_leader(member: Member) -> None:
             member.api.v3.call("LeaseTimeToLive", rpc.LeaseTimeToLiveRequest(ID=1), 3)
     except Transient:
         raise Transient("its etcd cannot connect to the leader", host=member.name) from None
-
-
-def _endpoint(text: str) -> Endpoint:
-    digits, port = text.split(":")
-    return kernel_address(digits, little_endian=True), int(port, 16)

@@ -14,12 +14,17 @@ from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.go_x509 import UNTRUSTED, Fault, chain_faults, read_certificates
 from etcdlift.hosts.handshake import first_certificate
-from etcdlift.operations.certificates import needs
+from etcdlift.operations.certificates import install, successors
 from etcdlift.operations.certificates.held import Held
-from etcdlift.operations.certificates.needs import Additions
 from etcdlift.operations.certificates.renew import RenewCertsOperation
-from etcdlift.operations.certificates.signing import EcdsaKeyOnHost, RsaKeyOnHost
-from etcdlift.operations.certificates.successors import Replacement, reissue, with_leaf
+from etcdlift.operations.certificates.signing import (
+    Additions,
+    EcdsaKeyOnHost,
+    RsaKeyOnHost,
+    reissue,
+    with_leaf,
+)
+from etcdlift.operations.certificates.successors import Replacement
 from etcdlift.operations.certificates.supplied import check_supplied, replacement_from
 from etcdlift.operations.certificates.tls_rules import Problem, Source
 from etcdlift.spec.formats.certificates import Authority
@@ -78,8 +83,8 @@ def test_a_successor_keeps_subject_key_and_names_and_gains_what_is_asked(ca):
     ids=["SHA-1", "negative serial", "critical key id"],
 )
 def test_a_successor_lacks_what_a_new_go_rejects(pair):
-    assert needs.has_repairable_fault(held(pair, "client"), [member_tls("a", {}, {})])
-    assert not chain_faults([renewed(pair, CA, Additions())], [read(CA)], "clientAuth", needs.NEWEST)
+    assert successors.has_repairable_fault(held(pair, "client"), [member_tls("a", {}, {})])
+    assert not chain_faults([renewed(pair, CA, Additions())], [read(CA)], "clientAuth", successors.NEWEST)
 
 
 def test_the_chain_and_a_key_in_the_same_file_stay():
@@ -106,7 +111,7 @@ def test_the_names_that_are_added(role, common_name, names, gained):
     urls = {"advertise-client-urls": "https://10.0.0.9:2379,https://0.0.0.0:2379,http://plain:2379"}
     own = member_tls("a", urls, {"peer-cert-file": pair}, "a.example")
     other = member_tls("b", {}, {}, sources={"a": [Source("10.0.0.1")]})
-    assert list(needs.additions(held(pair, role), [own, other]).names) == gained
+    assert list(successors.additions(held(pair, role), [own, other]).names) == gained
 
 
 @pytest.mark.parametrize(
@@ -120,14 +125,14 @@ def test_the_names_that_are_added(role, common_name, names, gained):
 def test_a_server_certificate_gains_client_use_only_where_etcd_logs_in_with_it(files, gained):
     pair = issue(CA, "a", ["a"], [SERVER])
     own = member_tls("a", {}, dict.fromkeys(files, pair))
-    assert needs.additions(held(pair, "server"), [own]).usages == gained
+    assert successors.additions(held(pair, "server"), [own]).usages == gained
 
 
 def test_the_issuers_lead_through_the_file_to_the_trusted_root():
     middle = make_ca("middle", CA)
     chain = read_certificates(issue(middle, "a").cert + middle.cert)
-    assert needs.issuers(chain, [read(make_ca()), read(CA)]) == [read(middle), read(CA)]
-    assert needs.issuers(chain[:1], [read(CA)]) == []
+    assert successors.issuers(chain, [read(make_ca()), read(CA)]) == [read(middle), read(CA)]
+    assert successors.issuers(chain[:1], [read(CA)]) == []
 
 
 @pytest.mark.parametrize(
@@ -142,7 +147,7 @@ def test_the_issuers_lead_through_the_file_to_the_trusted_root():
     ],
 )
 def test_which_releases_need_no_restart(release, reloads):
-    assert needs.reloads(Release.parse(release)) == reloads
+    assert install.reloads(Release.parse(release)) == reloads
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from etcdlift.spec.hosts import ClientTls
 
 
 def client_tls(host: Host, launch: Launch, given: ClientTls) -> TlsFiles:
+    """Returns the files under `etcd.tls`, or else those of etcd's own that its client port accepts."""
     client_ca = launch.path("trusted-ca-file") or launch.path("ca-file")
     ca_path = given.ca or client_ca or launch.path("peer-trusted-ca-file") or launch.path("peer-ca-file")
     ca = files.read(host, ca_path) if ca_path else None
@@ -22,7 +23,8 @@ def client_tls(host: Host, launch: Launch, given: ClientTls) -> TlsFiles:
         return TlsFiles(ca)
     trusted = ca if ca and ca_path == client_ca else files.read(host, client_ca)
     for side in ("peer-", ""):
-        cert_path, key_path = launch.path(f"{side}cert-file"), launch.path(f"{side}key-file")
+        cert_path = launch.path(f"{side}cert-file")
+        key_path = launch.path(f"{side}key-file")
         if cert_path and key_path and _is_client_cert_of(trusted, cert := files.read(host, cert_path)):
             return TlsFiles(ca, cert, files.read(host, key_path))
     raise Refused(

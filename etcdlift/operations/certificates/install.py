@@ -13,7 +13,6 @@ from etcdlift.cluster.converge import require_same_identity
 from etcdlift.cluster.healthy import require_healthy
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.hosts import files
-from etcdlift.operations.certificates import needs
 from etcdlift.operations.certificates.held import Port, read_ports
 from etcdlift.operations.certificates.successors import Replacement
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
@@ -116,7 +115,7 @@ def require_same_start(cluster_size: int, member: Member) -> None:
     """Raises Refused unless the member would come back as it is. It does not use etcd's API."""
     require_startable(member, cluster_size)
     require_same_identity(member.launch)
-    if (running := _process_release(member)) != (installed := member.launch.installed):
+    if (running := process_release(member)) != (installed := member.launch.installed):
         raise Refused(
             f"it needs a restart, but runs etcd {running} and would restart as {installed}",
             host=member.name,
@@ -124,7 +123,7 @@ def require_same_start(cluster_size: int, member: Member) -> None:
         )
 
 
-def _process_release(member: Member) -> Release:
+def process_release(member: Member) -> Release:
     """Returns the release of the running process, or else the installed one. It does not use etcd's API."""
     if pid := member.launch.pid:
         said = member.host.run(f"/proc/{pid}/exe --version", "ask etcd for its version", check=False).text
@@ -133,9 +132,9 @@ def _process_release(member: Member) -> Release:
     return member.launch.installed
 
 
-def reloads_files(member: Member) -> bool:
-    """Returns whether the member will serve a replaced certificate with no restart."""
-    return needs.reloads(_process_release(member))
+def reloads(release: Release) -> bool:
+    """Returns whether the release serves a replaced certificate to every new connection, with no restart."""
+    return release >= (3, 3, 4) or (3, 2, 19) <= release < (3, 3)
 
 
 def restart_if_stale(run: Run, member: Member) -> bool:

@@ -11,13 +11,12 @@ from pathlib import Path
 from etcdlift.base import LiftError, Refused, Unreachable, attempt_each, some
 from etcdlift.cluster import Cluster, Findings, Member, has_quorum
 from etcdlift.cluster.checks import check_members
-from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.cluster.restart_checks import check_restart
-from etcdlift.operations.certificates import install, needs, tls_facts, tls_rules
+from etcdlift.operations.certificates import install, tls_facts, tls_rules
 from etcdlift.operations.certificates.held import LOGIN, ROLES, Holder, can_be_asked, read_holder
 from etcdlift.operations.certificates.install import ReplaceCertificates
-from etcdlift.operations.certificates.successors import Renewer, Replacement, ending_cas
+from etcdlift.operations.certificates.successors import NEWEST, Renewer, Replacement, ending_cas
 from etcdlift.operations.certificates.supplied import read_supplied
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES, CertificateFile, MemberTls, Problem
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
@@ -33,7 +32,6 @@ _JUST_RENEWED = 24 * 3600  # seconds
 class Renewal:
     """The plan of `renew-certs`."""
 
-    cluster_size: int
     findings: Findings
     replacements: Sequence[Replacement]
     members: Sequence[Member]  # those with work, in order
@@ -52,8 +50,7 @@ class Renewal:
     def of(self, member: Member) -> list[Replacement]:
         return [one for one in self.replacements if one.old.host == member.name]
 
-    @property
-    def words(self) -> Outcome:
+    def words(self, cluster_size: int) -> Outcome:
         steps = ["Back up" if self.has_quorum else "Take no backup, since etcd cannot be asked for one"]
         if self.replacements:
             steps.append("Replace these files, and keep the old ones beside them")
@@ -64,9 +61,8 @@ class Renewal:
             if self.expired:
                 steps.append("Writes may pause meanwhile, since a member cannot join peers that have expired")
         steps.append("See what each member serves, and restart one that has not taken up its new certificate")
-        steps += restart_outage(self.cluster_size)
-        parts = findings_outcome(self.findings).parts
-        parts += [table_of(self.replacements), Lines("Steps", steps, "lead")]
+        steps += restart_outage(cluster_size)
+        parts = [*self.findings.parts, table_of(self.replacements), Lines("Steps", steps, "lead")]
         return Outcome("Renew the certificates.", parts=parts)
 
 
@@ -120,18 +116,18 @@ def _schedule(
     expired = bool(locked or ended)
 
     read_by_etcd = {one.old.host for one in replacements if one.old.roles != (LOGIN,)}
-    restarts = [
-        member
-        for member in members
-        if member.service.is_running()
-        and (member in stale or (member.name in read_by_etcd and not install.reloads_files(member)))
-    ]
-    size = len(run.members)
+
+    def needs_restart(member: Member) -> bool:
+        if member in stale:
+            return True
+        return member.name in read_by_etcd and not install.reloads(install.process_release(member))
+
+    restarts = [member for member in members if member.service.is_running() and needs_restart(member)]
     ending = ending_cas(holders, replacements)
     report = findings.warn if members else findings.fail
     for error in ending:
         report(CERTIFICATES, error.what, advice=error.advice)
-    findings.attempt_each("restart", partial(install.require_same_start, size), restarts)
+    findings.attempt_each("restart", partial(install.require_same_start, len(run.members)), restarts)
     if restarts and not expired:
         check_members(run.cluster, findings)
         findings.attempt_each("restart", lambda member: check_restart(member, findings), restarts)
@@ -140,9 +136,7 @@ def _schedule(
     if quorum and not expired:
         allow_lack_of_space(run, findings)
     run.may_be_full = True
-    return Renewal(
-        size, findings, replacements, members, restarts, starts, expired, quorum, unreached, ending
-    )
+    return Renewal(findings, replacements, members, restarts, starts, expired, quorum, unreached, ending)
 
 
 def _read_holders(cluster: Cluster) -> tuple[list[Holder], list[LiftError]]:
@@ -192,7 +186,7 @@ def _judge(after: Sequence[Holder], replacements: Sequence[Replacement], finding
     logins = {r.old.host: CertificateFile(r.old.path, r.chain) for r in replacements if LOGIN in r.old.roles}
     installed = tls_facts.installed_builds([holder.member for holder in after])
     reported: list[Problem] = []
-    for builds in (installed, dict.fromkeys(installed, needs.NEWEST)):
+    for builds in (installed, dict.fromkeys(installed, NEWEST)):
         problems = tls_rules.peer_problems(facts, builds)
         for fact in facts:
             problems += tls_rules.client_port_problems(fact, logins.get(fact.host), builds[fact.host])

@@ -1,25 +1,30 @@
-"""Finds the keys of the cluster's CAs. A key never leaves its host: openssl signs with it there."""
+"""Signs with the keys of the cluster's CAs. A key never leaves its host: openssl uses it there."""
 
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from shlex import quote
 from typing import cast
 
+from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_public_key
 
 from etcdlift.base import LiftError, Refused, attempt_each, lazy
 from etcdlift.cluster import Cluster
 from etcdlift.etcd.go_x509 import Certificate
 from etcdlift.hosts import Host, files
-from etcdlift.spec.formats.certificates import Authority, SigningKey
+from etcdlift.spec.formats.certificates import Authority, Extension, Life, SigningKey, alternative_name
 
 # Relative to the CA certificate's folder: OpenShift's installer; kubeadm and an OpenShift master; cfssl.
 _USUAL_CA_KEYS = ("ca/ca.key", "ca.key", "ca-key.pem")
 _NO_PROMPT = "-passin pass:"
 _NOT_FOUND = 127
 _SIGN_YOURSELF = "sign the certificates yourself"
+_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----.*?-----END \1-----", re.DOTALL)
+_NOT_INHERITED = (x509.AuthorityKeyIdentifier, x509.PrecertificateSignedCertificateTimestamps)
+_NEVER_CRITICAL = (x509.SubjectKeyIdentifier, x509.AuthorityInformationAccess)
 
 
 @dataclass(frozen=True)
@@ -94,3 +99,36 @@ def _key_at(host: Host, path: str) -> KeyOnHost | None:
     if isinstance(public, ec.EllipticCurvePublicKey):
         return EcdsaKeyOnHost(public, sign)
     raise Refused(f"{path} is neither an RSA nor an ECDSA key", host=host.name, advice=_SIGN_YOURSELF)
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What a renewed certificate gets that the old one lacks."""
+
+    names: Sequence[str] = ()  # host names and addresses
+    usages: Sequence[x509.ObjectIdentifier] = ()
+
+
+def reissue(old: x509.Certificate, authority: Authority, more: Additions, life: Life) -> str:
+    """Returns, as PEM, a certificate with the subject, key and extensions of `old`, and with `more`."""
+    names = [alternative_name(name) for name in more.names]
+    extensions: list[Extension] = []
+    for extension in old.extensions:
+        value = extension.value
+        if isinstance(value, x509.SubjectAlternativeName):
+            value = x509.SubjectAlternativeName([*value, *names])
+            names = []
+        elif isinstance(value, x509.ExtendedKeyUsage):
+            value = x509.ExtendedKeyUsage([*value, *more.usages])
+        if not isinstance(value, _NOT_INHERITED):
+            extensions.append((value, extension.critical and not isinstance(value, _NEVER_CRITICAL)))
+    if names:
+        extensions.append((x509.SubjectAlternativeName(names), False))
+    return authority.sign(old.subject, old.public_key(), extensions, life).public_bytes(Encoding.PEM).decode()
+
+
+def with_leaf(text: str, leaf: str) -> str:
+    """Returns a PEM file with another first certificate. Text outside the blocks describes the old one."""
+    blocks = list(_PEM_BLOCK.finditer(text))
+    first = next(block for block in blocks if block[1].endswith("CERTIFICATE"))
+    return "".join(leaf if block is first else f"{block[0]}\n" for block in blocks)

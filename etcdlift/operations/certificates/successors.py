@@ -1,28 +1,28 @@
-"""Decides which certificates to renew, and has their CA issue each one's successor."""
+"""Decides which certificates to renew, and what each one's successor must gain for the newest etcd."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
-from etcdlift.base import Refused, each, lazy
+from etcdlift.base import Refused, Release, each, lazy
 from etcdlift.cluster import Cluster, Findings
 from etcdlift.cluster.checks import EXPIRING, ROTATE_BY_HAND
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.etcd.go_x509 import USAGES, Certificate, read_certificates, san
-from etcdlift.operations.certificates import needs
-from etcdlift.operations.certificates.held import Held, Holder
-from etcdlift.operations.certificates.needs import Additions
-from etcdlift.operations.certificates.signing import CaKeys
-from etcdlift.operations.certificates.tls_rules import CERTIFICATES, FROM_ELSEWHERE, PEER
-from etcdlift.spec.formats.certificates import CLOCK_SKEW, Authority, Extension, Life, alternative_name
+from etcdlift.etcd import gates, go_x509
+from etcdlift.etcd.build import STRICTEST_GO, Build
+from etcdlift.etcd.go_x509 import USAGES, Certificate
+from etcdlift.etcd.urls import WILDCARDS, as_address
+from etcdlift.operations.certificates import tls_rules
+from etcdlift.operations.certificates.held import LOGIN, ROLES, Held, Holder
+from etcdlift.operations.certificates.signing import Additions, CaKeys, reissue, with_leaf
+from etcdlift.operations.certificates.tls_rules import CERTIFICATES, CLIENT, FROM_ELSEWHERE, PEER, MemberTls
+from etcdlift.spec.formats.certificates import CLOCK_SKEW
 
-_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----.*?-----END \1-----", re.DOTALL)
-_NOT_INHERITED = (x509.AuthorityKeyIdentifier, x509.PrecertificateSignedCertificateTimestamps)
-_NEVER_CRITICAL = (x509.SubjectKeyIdentifier, x509.AuthorityInformationAccess)
+NEWEST = Build(Release(*gates.NEWEST), STRICTEST_GO)
+_HOST_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Replacement:
 
     @lazy
     def chain(self) -> tuple[Certificate, ...]:
-        return read_certificates(self.text.encode())
+        return go_x509.read_certificates(self.text.encode())
 
     @property
     def leaf(self) -> Certificate:
@@ -49,8 +49,65 @@ class Replacement:
 def only_in(one: Certificate, other: Certificate) -> list[str]:
     """Returns the SANs and extended key usages that `one` has and `other` lacks."""
     theirs = {name.lower() for name in (*other.dns_names, *other.addresses)}
-    names = [san(name) for name in (*one.dns_names, *one.addresses) if name.lower() not in theirs]
+    names = [go_x509.san(name) for name in (*one.dns_names, *one.addresses) if name.lower() not in theirs]
     return names + [usage for usage in USAGES if one.allows(usage) and not other.allows(usage)]
+
+
+def additions(held: Held, everyone: Sequence[MemberTls]) -> Additions:
+    """Returns the SANs and usages that the newest etcd demands of the certificate, and that it lacks."""
+    own = next(each for each in everyone if each.host == held.host)
+    leaf = held.leaf
+    hosts = tls_rules.https_hosts(own.peer_urls) if "peer" in held.roles else []
+    if "server" in held.roles:
+        hosts += own.client_hosts
+    names = [host for host in hosts if host not in WILDCARDS and go_x509.name_fault(leaf, host, NEWEST)]
+    if dials(held, own, PEER) and (names or leaf.sans):  # with no SAN at all, the source is not checked
+        for sources in (other.sources.get(held.host, ()) for other in everyone):
+            covered = any(tls_rules.covers_source(leaf, source, NEWEST.release) for source in sources)
+            if not (leaf.sans and covered):
+                names += (source.address for source in sources)
+    # Old clients take the CN for a host name until there is a SAN, or for some until there is a DNS SAN.
+    ends_common_name = not leaf.dns_names and any(not (leaf.sans and as_address(name)) for name in names)
+    if ends_common_name and _HOST_NAME.fullmatch(leaf.common_name) and leaf.common_name not in leaf.addresses:
+        names.append(leaf.common_name)
+    usages = [USAGES[usage] for usage in _usages(held, own) if not leaf.allows(usage)]
+    return Additions(tuple(dict.fromkeys(names)), tuple(usages))
+
+
+def dials(held: Held, own: MemberTls, side: str) -> bool:
+    """Returns whether etcd presents this file as a client, to its peers or to its own client port."""
+    flag = "client-cert-file" if side + "client-cert-file" in own.files else "cert-file"
+    return ROLES[side + flag] in held.roles
+
+
+def _usages(held: Held, own: MemberTls) -> Iterator[str]:
+    if held.is_served:
+        yield "serverAuth"
+    demanding = (side for side in (PEER, CLIENT) if own.demands_certificates(side, NEWEST.release))
+    if LOGIN in held.roles or any(dials(held, own, side) for side in demanding):
+        yield "clientAuth"
+
+
+def has_repairable_fault(held: Held, everyone: Sequence[MemberTls]) -> bool:
+    """Returns whether the newest etcd rejects the certificate for something that a renewal repairs."""
+    usage = "serverAuth" if held.is_served else "clientAuth"
+    faults = go_x509.chain_faults([held.leaf], None, usage, NEWEST)
+    return additions(held, everyone) != Additions() or any(fault.renewal_repairs for fault in faults)
+
+
+def expires_soon(cert: Certificate, now: datetime) -> bool:
+    return cert.expiry - now < EXPIRING
+
+
+def issuers(chain: Sequence[Certificate], authorities: Sequence[Certificate]) -> list[Certificate]:
+    """Returns the CAs above a file's first certificate, nearest first, as far as they are known."""
+    path = [chain[0]]
+    while path[-1].parsed.issuer != path[-1].parsed.subject:
+        above = [ca for ca in (*authorities, *chain) if ca not in path and go_x509.is_signed_by(path[-1], ca)]
+        if not above:
+            break
+        path.append(max(above, key=lambda ca: ca.expiry))
+    return path[1:]
 
 
 def authorities_of(holders: Sequence[Holder]) -> list[Certificate]:
@@ -74,8 +131,8 @@ class Renewer:
         made: list[Replacement] = []
         left: list[tuple[Refused, bool]] = []
         for held in (held for holder in self._holders for held in holder.held):
-            faulty = needs.has_repairable_fault(held, self._everyone)
-            ends_soon = needs.expires_soon(held.leaf, self._now)
+            faulty = has_repairable_fault(held, self._everyone)
+            ends_soon = expires_soon(held.leaf, self._now)
             due = faulty or ends_soon
             would_be_longer = ends_soon and self._life > EXPIRING
             is_fresh = held.leaf.serial in fresh and not (faulty or would_be_longer)
@@ -92,13 +149,13 @@ class Renewer:
 
     def _waits_for_ca(self, held: Held, faulty: bool) -> bool:
         """Returns whether its CA ends so soon that a successor gains nothing. `ending_cas` names that CA."""
-        ends = [ca.expiry for ca in needs.issuers(held.chain, self._authorities)]
+        ends = [ca.expiry for ca in issuers(held.chain, self._authorities)]
         if not ends or min(ends) - self._now >= EXPIRING:
             return False
         return min(ends) <= self._now or (min(ends) <= held.leaf.expiry and not faulty)
 
     def _successor(self, held: Held, findings: Findings) -> Replacement:
-        above = needs.issuers(held.chain, self._authorities)
+        above = issuers(held.chain, self._authorities)
         if not above:
             issuer = held.leaf.parsed.issuer.rfc4514_string()
             what = f"{held.path} was issued by {issuer!r}, which is in no CA file"
@@ -108,7 +165,7 @@ class Renewer:
             what = f"no usable RSA or ECDSA key of the CA {ca.common_name!r} was found to renew {held.path}"
             advice = f"put the CA's key on a member and name it in `etcd.ca_key`, or {FROM_ELSEWHERE}"
             raise Refused(self._keys.explain(what), host=held.host, advice=advice)
-        more = needs.additions(held, self._everyone)
+        more = additions(held, self._everyone)
         old = held.leaf.parsed
         if more.names:
             self._check_new_names(held, above, findings)
@@ -124,9 +181,9 @@ class Renewer:
             findings.fail(CERTIFICATES, what, held.host, advice=FROM_ELSEWHERE, waivable=True)
         own = next(tls for tls in self._everyone if tls.host == held.host)
         others = [tls for tls in self._everyone if tls is not own]
-        checked = any(other.demands_certificates(PEER, needs.NEWEST.release) for other in others)
+        checked = any(other.demands_certificates(PEER, NEWEST.release) for other in others)
         known = any(other.sources.get(held.host) for other in others)
-        if needs.dials(held, own, PEER) and checked and not (known or held.leaf.sans):
+        if dials(held, own, PEER) and checked and not (known or held.leaf.sans):
             what = f"with SANs, {held.path} must cover the address that its host dials from, which is unknown"
             advice = "install iproute2 on the members"
             findings.fail(CERTIFICATES, what, held.host, advice=advice, waivable=True)
@@ -134,31 +191,6 @@ class Renewer:
     @lazy
     def _start(self) -> datetime:
         return slowest_clock(self._holders) - CLOCK_SKEW
-
-
-def reissue(old: x509.Certificate, authority: Authority, more: Additions, life: Life) -> str:
-    """Returns, as PEM, a certificate with the subject, key and extensions of `old`, and with `more`."""
-    names = [alternative_name(name) for name in more.names]
-    extensions: list[Extension] = []
-    for extension in old.extensions:
-        value = extension.value
-        if isinstance(value, x509.SubjectAlternativeName):
-            value = x509.SubjectAlternativeName([*value, *names])
-            names = []
-        elif isinstance(value, x509.ExtendedKeyUsage):
-            value = x509.ExtendedKeyUsage([*value, *more.usages])
-        if not isinstance(value, _NOT_INHERITED):
-            extensions.append((value, extension.critical and not isinstance(value, _NEVER_CRITICAL)))
-    if names:
-        extensions.append((x509.SubjectAlternativeName(names), False))
-    return authority.sign(old.subject, old.public_key(), extensions, life).public_bytes(Encoding.PEM).decode()
-
-
-def with_leaf(text: str, leaf: str) -> str:
-    """Returns a PEM file with another first certificate. Text outside the blocks describes the old one."""
-    blocks = list(_PEM_BLOCK.finditer(text))
-    first = next(block for block in blocks if block[1].endswith("CERTIFICATE"))
-    return "".join(leaf if block is first else f"{block[0]}\n" for block in blocks)
 
 
 def slowest_clock(holders: Sequence[Holder]) -> datetime:
@@ -175,9 +207,9 @@ def ending_cas(holders: Sequence[Holder], replacements: Sequence[Replacement]) -
     for holder in holders:
         relied_on = [max(bundle, key=lambda ca: ca.expiry) for bundle in holder.authorities.values()]
         for held in holder.held:
-            relied_on += needs.issuers(new_chains.get(held, held.chain), authorities_of(holders))
+            relied_on += issuers(new_chains.get(held, held.chain), authorities_of(holders))
         for ca in relied_on:
-            if needs.expires_soon(ca, now):
+            if expires_soon(ca, now):
                 errors[ca.parsed] = Refused(ca_expiry(ca, now), advice=ROTATE_BY_HAND)
     return list(errors.values())
 

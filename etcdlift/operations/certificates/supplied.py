@@ -13,7 +13,7 @@ from etcdlift.cluster.access import has_no_users
 from etcdlift.cluster.checks import ROTATE_BY_HAND
 from etcdlift.etcd.config.admission import CERTIFICATE_USERS, admission
 from etcdlift.etcd.go_x509 import UNTRUSTED, Certificate, chain_faults, read_certificates
-from etcdlift.operations.certificates import needs, successors
+from etcdlift.operations.certificates import successors
 from etcdlift.operations.certificates.held import Held, Holder
 from etcdlift.operations.certificates.successors import Replacement, authorities_of, only_in
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES
@@ -101,11 +101,11 @@ def check_supplied(
     if new.expiry <= now or start > earliest:
         what = f"{name} is valid only from {start:%Y-%m-%d %H:%M} to {new.expiry:%Y-%m-%d %H:%M} UTC"
         findings.fail(CERTIFICATES, what, old.host, advice="issue it again, or set the hosts' clocks")
-    for ca in needs.issuers(one.chain, authorities):
+    for ca in successors.issuers(one.chain, authorities):
         if ca.expiry <= now:
             findings.fail(CERTIFICATES, successors.ca_expiry(ca, now), old.host, advice=ROTATE_BY_HAND)
-    anchors = [ca for ca in needs.issuers(old.chain, authorities) if ca in authorities]
-    if anchors and UNTRUSTED in chain_faults(one.chain, anchors, "serverAuth", needs.NEWEST):
+    anchors = [ca for ca in successors.issuers(old.chain, authorities) if ca in authorities]
+    if anchors and UNTRUSTED in chain_faults(one.chain, anchors, "serverAuth", successors.NEWEST):
         what = f"{name} is not from {anchors[-1].common_name!r}, the CA of the old one"
         advice = "have that CA issue it, and put any intermediate CA after it in the file"
         findings.fail(CERTIFICATES, what, old.host, advice=advice, waivable=True)

@@ -6,9 +6,9 @@ from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable, k
 from etcdlift.cluster import FileEdit, Member, differences, pick, probe
 from etcdlift.cluster.healthy import quota_of, require_links
 from etcdlift.cluster.quorum import ELECTION_WAIT, require_others_ready
+from etcdlift.cluster.stored_v2 import open_log
 from etcdlift.etcd import member_list, records
 from etcdlift.etcd.v3 import Status
-from etcdlift.etcd.wal import WalReader
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
 from etcdlift.operations.membership.leave import leave
@@ -125,7 +125,7 @@ def snapshot_if_needed(members: Sequence[Member]) -> str:
     member = next(iter(without_snapshot(members)), None)
     if not member or (revision := member.api.v3.revision()) <= 1:
         return ""
-    entries = WalReader(member.host, member.launch.wal_dir, 0).entries()
+    entries = open_log(member, 0).entries()
     sizes = [len(entry.data) for entry in entries if records.writes_v3_keys(entry)]
     in_reach = snapshot_count(members) <= _MOST_ENTRIES
     if len(sizes) < revision - 1:

@@ -33,6 +33,7 @@ from etcdlift.run.member_restart import Restart
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.load import is_block_name
 
+_HOST_HELP = "The member's host, by its name in the cluster file, or else the member's id."
 _LAST_ENDPOINT = "last-endpoint"
 _ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveForReplacement)
 
@@ -100,65 +101,53 @@ class RemoveMemberOperation(Operation[MembersResult]):
         starts_beside_open_run=True, is_repair=True, tolerates_odd_member=True, tolerates_unlisted_member=True
     )
 
-    host: Annotated[
-        str,
-        Option(
-            "The member's host, by its name in the cluster file, or else the member's id.",
-            "HOST",
-            positional=True,
-        ),
-    ]
+    host: Annotated[str, Option(_HOST_HELP, "HOST", positional=True)]
     approved: Approved = False
 
     def plan(self, run: Run) -> RemovalPlan | None:
-        return _plan_removal(run, self.host)
-
-
-def _plan_removal(run: Run, name: str) -> RemovalPlan | None:
-    """Returns None if it has been removed already. Leaves in `run.members` the healthy ones that stay.
-
-    `name` is an etcd host's, or else the name or id of a member that is on no listed host.
-    """
-    if begun := {change.host for change in run.record.all_of(DropMember)} - {name}:
-        other = begun.pop()
-        advice = f"first finish it with `etcdlift remove-member CLUSTER {other}`"
-        raise Refused(f"the removal of {other} is half done", advice=advice)
-    known = {member.name: member for member in run.members}  # an earlier attempt may have left some out
-    hosts = [known.get(spec.name) or run.cluster.member_on(spec) for spec in run.spec.etcd_hosts]
-    host = next((member for member in hosts if member.name == name), None)
-    statuses = attempt_each(lambda member: member.api.v3.status(), hosts)
-    answers = {m: status for m, status in zip(hosts, statuses, strict=True) if isinstance(status, Status)}
-    require_one_cluster({member.name: status for member, status in answers.items()})
-    staying = [member for member in hosts if member is not host]
-    healthy = _healthy(name, staying, [member for member in staying if member in answers])
-    listed = read_member_list(healthy)
-    entry = _entry(name, host, hosts, answers, listed)
-    if not (host or entry or run.record.find(DropMember, name)):
-        if any(record.find(DropMember, name) for record in run.journal.runs):
-            return None
-        raise Refused(f"there is no etcd host and no member {name!r}", advice=f"name one of {some(known)}")
-    findings = Findings(run.spec.waive)
-    if entry:
-        leave.require_quorum_after(name, listed, entry, len(healthy))
-    if entry and entry.name:  # one that never started holds no data
-        leave.check_leaver(run.cluster, name, findings)
-    run.members[:] = healthy
-    others = [other for other in listed if other != entry]
-    down = [member.name for member in staying if member not in healthy]
-    plan = RemovalPlan(name, host, entry, len(others), down, findings)
-    findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
-    is_corrupt = "CORRUPT" in healthy[0].api.v3.alarms()  # the removal may be its cure
-    takes_no_writes = is_corrupt or allow_lack_of_space(run, findings)
-    if host:
-        with suppress(LiftError):
-            plan.can_be_stopped = host.service.exists()
-    names = list(filter(None, (host.name, host.spec.address))) if host else []
-    departure = Departure(names, entry.client_urls if entry else (), others, takes_no_writes)
-    if entry and host in answers:  # a dead member's clients have lost it already
-        _check_last_endpoints(run.clients, departure, findings)
-    findings.require_none()
-    _plan_clients(run, plan, departure)
-    return plan
+        """Returns None if it has been removed already. Leaves in `run.members` the healthy ones that stay."""
+        name = self.host
+        if begun := {change.host for change in run.record.all_of(DropMember)} - {name}:
+            other = begun.pop()
+            advice = f"first finish it with `etcdlift remove-member CLUSTER {other}`"
+            raise Refused(f"the removal of {other} is half done", advice=advice)
+        known = {member.name: member for member in run.members}  # a retry may lack some of the hosts
+        hosts = [known.get(spec.name) or run.cluster.member_on(spec) for spec in run.spec.etcd_hosts]
+        host = next((member for member in hosts if member.name == name), None)
+        statuses = attempt_each(lambda member: member.api.v3.status(), hosts)
+        answers = {m: status for m, status in zip(hosts, statuses, strict=True) if isinstance(status, Status)}
+        require_one_cluster({member.name: status for member, status in answers.items()})
+        staying = [member for member in hosts if member is not host]
+        healthy = _healthy(name, staying, [member for member in staying if member in answers])
+        listed = read_member_list(healthy)
+        entry = _entry(name, host, hosts, answers, listed)
+        if not (host or entry or run.record.find(DropMember, name)):
+            if any(record.find(DropMember, name) for record in run.journal.runs):
+                return None
+            what = f"there is no etcd host and no member {name!r}"
+            raise Refused(what, advice=f"name one of {some(known)}")
+        findings = Findings(run.spec.waive)
+        if entry:
+            leave.require_quorum_after(name, listed, entry, len(healthy))
+        if entry and entry.name:  # one that never started holds no data
+            leave.check_leaver(run.cluster, name, findings)
+        run.members[:] = healthy
+        others = [other for other in listed if other != entry]
+        down = [member.name for member in staying if member not in healthy]
+        plan = RemovalPlan(name, host, entry, len(others), down, findings)
+        findings.attempt("peer-links", lambda: require_links(healthy, run.spec.waive))
+        is_corrupt = "CORRUPT" in healthy[0].api.v3.alarms()  # the removal may be its cure
+        takes_no_writes = is_corrupt or allow_lack_of_space(run, findings)
+        if host:
+            with suppress(LiftError):
+                plan.can_be_stopped = host.service.exists()
+        names = list(filter(None, (host.name, host.spec.address))) if host else []
+        departure = Departure(names, entry.client_urls if entry else (), others, takes_no_writes)
+        if entry and host in answers:  # a dead member's clients have lost it already
+            _check_last_endpoints(run.clients, departure, findings)
+        findings.require_none()
+        _plan_clients(run, plan, departure)
+        return plan
 
 
 def _healthy(name: str, staying: list[Member], answering: list[Member]) -> list[Member]:

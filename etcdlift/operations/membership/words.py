@@ -5,7 +5,8 @@ from etcdlift.report.outcome import Lines, Outcome
 
 
 def externalize_proposal(plan: ExternalizePlan) -> Outcome:
-    master, host = plan.embedded.master.name, plan.install.member.name
+    master = plan.embedded.master.name
+    host = plan.install.member.name
     steps = [
         plan.install.in_words,
         f"test {plan.install.place.client_url} from {master}, and take a backup",

@@ -1,1 +1,0 @@
-from etcdlift.operations.certificates.renew import RenewCertsOperation as RenewCertsOperation  # TEMPORARY

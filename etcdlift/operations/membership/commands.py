@@ -1,4 +1,0 @@
-# TEMPORARY
-from etcdlift.operations.membership.removal import RemoveMemberOperation as RemoveMemberOperation
-from etcdlift.operations.membership.replace import ReplaceMemberOperation as ReplaceMemberOperation
-from etcdlift.operations.membership.scale_up import ScaleUpOperation as ScaleUpOperation
