@@ -128,11 +128,13 @@ def test_a_journal_of_format_2_opens_whole():
     assert journal.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
 
 
-def test_a_journal_is_saved_in_a_format_that_an_etcdlift_without_waves_refuses():
+def test_a_journal_is_saved_in_a_format_that_an_earlier_etcdlift_refuses():
     saved = Journal.from_bytes(SAMPLE.read_bytes(), "sample").to_bytes()
     assert Journal.from_bytes(saved, "saved").cut_over
-    with pytest.raises(Refused, match="format 2"):
+    with pytest.raises(Refused, match="format 3"):
         decode(Journal, saved, "saved", newest=1)
+    with pytest.raises(Refused, match="format 3"):
+        decode(Journal, saved, "saved", newest=2)
 
 
 def test_any_cut_of_a_journal_is_seen():

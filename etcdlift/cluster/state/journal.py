@@ -14,7 +14,7 @@ from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.etcd.access import Access
 from etcdlift.path_set import EVERYTHING, Entry, PathSet
 
-FORMAT = 2
+FORMAT = 3
 _RUNS_KEPT = 10
 MOST_PATHS = 1000  # in a migration's `roots` and `shared`
 

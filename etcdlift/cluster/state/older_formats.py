@@ -16,9 +16,10 @@ def migrate_journal(journal: Body, format_number: int) -> Body:
     if wave := journal.get("migration"):
         migrate_wave(wave)
     for run in journal["runs"]:
-        for change in run["changes"]:
+        for change in list(run["changes"]):
             if wave := change["data"].get(_WAVE_FIELDS.get(change["kind"])):
                 migrate_wave(wave)
+            _migrate_outage(journal, run, change)
     return journal
 
 
@@ -32,3 +33,49 @@ def migrate_wave(wave: Body) -> Body:
         moved = [(root, False) for root in roots if any(covers(prefix, root) for prefix in left)]
         wave["on_v2"] = moved + [(prefix, True) for prefix in left]
     return wave
+
+
+def _migrate_outage(journal: Body, run: Body, change: Body) -> None:
+    """Format 3 has one `phase` for all outages. Before it, each kind showed its commit in its own way."""
+    data = change["data"]
+    if change["kind"] == "move-etcd" and "passed" in data:
+        data["passed"] = {change["host"]: data["passed"]}
+    elif change["kind"] == "upgrade-etcd":
+        _move_outage_to_rollback(journal, run, change)
+    elif _was_committed(journal, run, change):
+        data["phase"] = "committed"
+
+
+def _was_committed(journal: Body, run: Body, change: Body) -> bool:
+    if change["kind"] == "undo":
+        return change["data"].get("running") is not None
+    if change["state"] != "started":
+        return False
+    if change["kind"] == "downtime":
+        return bool(journal["migration"] and journal["migration"]["cut_over_at"])
+    if change["kind"] == "return-downtime":
+        commit = ("turn-back", change["key"], "done")
+        return any((other["kind"], other["key"], other["state"]) == commit for other in run["changes"])
+    return change["kind"] == "downgrade-outage" and bool(change["data"].get("log_end"))
+
+
+def _move_outage_to_rollback(journal: Body, run: Body, upgrade: Body) -> None:
+    """A rollback past a hop kept its outage in the first upgrade. Now that is a change in its own run."""
+    data = upgrade["data"]
+    stopping = data.pop("clients", None)
+    committed = data.pop("rewinding", None)
+    outage = {name: data.pop(name) for name in ("paused", "passed") if name in data}
+    if upgrade["state"] == "undone" or run["state"] not in ("open", "rolling-back"):
+        return
+    if committed is not None:
+        outage |= {"phase": "committed", "running": committed}
+    elif stopping is not None:
+        outage["running"] = stopping
+        outage.setdefault("paused", any(stopping.values()))
+    else:
+        return
+    for rollback in journal["runs"]:
+        if rollback["flow"] == "rollback" and rollback["state"] == "open":
+            change = {"kind": "restore-before-hop", "key": data["backup"], "state": "started", "data": outage}
+            change |= {"number": len(rollback["changes"]), "started": rollback["started"]}
+            rollback["changes"].append(change)

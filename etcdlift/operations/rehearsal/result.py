@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeVar, cast
 from pydantic import Field
 
 from etcdlift.base import LiftError, some
+from etcdlift.operations.migration.words import MigrationFields
+from etcdlift.operations.repair.purge_command import PurgeResult
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import Programs
 from etcdlift.operations.rehearsal.settings import left_out
@@ -109,13 +111,14 @@ class RehearsalReport(Fields):
     not_shown: list[str]
 
 
-class RehearseResult(UpgradeResult):
+class RehearseResult(PurgeResult, MigrationFields):
     """Some fields of the plan and of the result of the copy's upgrade, and how each stage went."""
 
     actions: list[str] | None = None
     client_changes: list[ConfigChange] | None = None
     config_drift: list[ConfigChange] | None = None
     hops: list[PlannedHop] | None = None
+    release: str | None = None
     rehearsal: RehearsalReport | None = None
 
     def add_rehearsal(

@@ -17,6 +17,7 @@ from etcdlift.operations.backup.encryption import decrypt
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.backup.store import BackupStore
+from etcdlift.run.disk_room import require_room
 from etcdlift.run.scratch import WAL
 
 # In the log a member is JSON, and in a snapshot JSON within a JSON string.
@@ -64,11 +65,11 @@ def open_backup(cluster: Cluster, store: BackupStore, manifest: Manifest, place:
 
 def _require_room(place: Path, size: int, members: int) -> None:
     needed = 3 * size + members * (_COPIES_ON_A_MEMBER * size + _ROOM_FOR_A_MEMBER)
-    if (free := shutil.disk_usage(place).free) < needed:
-        raise Refused(
-            f"{place.parent} has {free // 10**6:,} MB free, and a copy needs about {needed // 10**6:,} MB",
-            advice="free that much, or choose another disk with `state_dir`",
-        )
+
+    def describe(free: int) -> str:
+        return f"{place.parent} has {free // 10**6:,} MB free, and a copy needs about {needed // 10**6:,} MB"
+
+    require_room(None, place, needed, describe, "free that much, or choose another disk with `state_dir`")
 
 
 def disconnect(data: Path) -> None:
