@@ -9,10 +9,10 @@ from pydantic import Field
 
 from etcdlift.base import LiftError, some
 from etcdlift.operations.migration.words import MigrationFields
-from etcdlift.operations.repair.purge_command import PurgeResult
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import Programs
 from etcdlift.operations.rehearsal.settings import left_out
+from etcdlift.operations.repair.purge_command import PurgeResult
 from etcdlift.operations.result import ConfigChange
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.words import PlannedHop, PlanResult
