@@ -9,11 +9,10 @@ from etcdlift.base import AtRisk, LiftError, attempt_each, counted, each, requir
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.journal import Migration, RunRecord, StoreDigest
+from etcdlift.cluster.stored_v2 import snapshot_and_log
 from etcdlift.cluster.write_counts import LoggedWrites
 from etcdlift.etcd import jump_seed, v2_store
-from etcdlift.etcd.snap import newest_snap
 from etcdlift.etcd.v3 import V3, Status, rpc
-from etcdlift.etcd.wal import WalReader
 from etcdlift.operations.backup.capture import capture, save_v3
 from etcdlift.operations.backup.take import member_records
 from etcdlift.operations.backup.workspace import workspace
@@ -198,8 +197,7 @@ def longest_log(cluster: Cluster, preferred: str = "") -> tuple[Member, tuple[in
     """Returns a stopped member whose log has every acknowledged write, and that log's last term and index."""
 
     def progress(member: Member) -> tuple[int, int]:
-        snap = newest_snap(member.host, member.snap_dir)
-        log = WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0)
+        _, log = snapshot_and_log(member)
         for _ in log.entries():
             pass
         return log.last_term, log.last_index

@@ -1,4 +1,4 @@
-"""Copying a stopped etcd's data directory from one host to another."""
+"""Copies a stopped etcd's data directory from one host to another."""
 
 from shlex import join, quote
 
@@ -23,6 +23,7 @@ def require_renamable(host: Host, data_dir: str) -> None:
 
 
 def require_room(source: Host, data_dir: str, target: Host, new_dir: str, wal_dir: str = "") -> None:
+    """Raises Refused unless the target has room for twice the source's data."""
     folders = join(f"{folder}/" for folder in _parts(data_dir, wal_dir).values())
     script = f"find -L {folders} -maxdepth 1 -type f -printf '%s\\n'"
     size = sum(map(int, source.run(script, "measure etcd's data").text.split()))

@@ -1,3 +1,0 @@
-from etcdlift.operations.restore.restore import RestoreOperation
-
-__all__ = ["RestoreOperation"]
