@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from pathlib import Path
+from shlex import quote
 from typing import Any, BinaryIO
 
 from etcdlift.base import Transient
@@ -78,6 +79,11 @@ def capture(
         entries = (entry for entry in logged if entry.index <= status.raft_index)
     with create(folder / WAL) as file:
         return _write_log(WalWriter(file), reader, snap, entries, extra_key, v3_after)
+
+
+def copy_own_db(member: Member) -> str:
+    """Returns the script that gives a scratch etcd a stopped member's v3 file, which `capture` left out."""
+    return f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"
 
 
 def _write_log(

@@ -1,7 +1,6 @@
 """Decides whether a rollback can keep the numbers that watchers hold, and does what that takes."""
 
 from dataclasses import dataclass
-from shlex import quote
 
 from etcdlift.base import LiftError, Stopped
 from etcdlift.cluster import Findings, pick
@@ -9,7 +8,7 @@ from etcdlift.cluster.access import read_access_at
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.etcd.access import Access
 from etcdlift.etcd.gates import V2_GONE
-from etcdlift.operations.backup.capture import capture
+from etcdlift.operations.backup.capture import capture, copy_own_db
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver
@@ -18,7 +17,7 @@ from etcdlift.operations.versions.member_upgrade import needs_rewind, upgrades_i
 from etcdlift.run import raise_by_writes, served
 from etcdlift.run.all_members import StartEtcd
 from etcdlift.run.run import Run
-from etcdlift.run.scratch import DB, scratch_etcd
+from etcdlift.run.scratch import scratch_etcd
 from etcdlift.run.served import Numbers, Served, Store
 from etcdlift.run.stop_writers import Undo
 from etcdlift.run.swap_data import SwapData
@@ -46,10 +45,9 @@ def read_last_state(run: Run) -> Access | None:
     try:
         member, _ = rebuild.longest_log(run.cluster)
         with_v2 = member.launch.installed < V2_GONE
-        copy_db = f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"
         with workspace(run.cluster) as folder:
             capture(member, folder, run.cluster.tick, v3=False, stopped=True, v3_after=0)
-            with scratch_etcd(member, folder, prepare=copy_db) as scratch:
+            with scratch_etcd(member, folder, prepare=copy_own_db(member)) as scratch:
                 api = scratch.api
                 served.note(run, Numbers(v2=api.v2.index() if with_v2 else 0, v3=api.v3.status().revision))
                 return read_access_at(api, with_v2=with_v2)
@@ -60,7 +58,7 @@ def read_last_state(run: Run) -> Access | None:
 
 
 def check_rollback(run: Run, record: RunRecord, findings: Findings) -> Gaps:
-    """Checks a plain rollback of `record`. One that has begun is not refused again."""
+    """Checks a rollback of `record` that keeps no writes. One that has begun is not refused again."""
     swap = next(iter(record.all_of(SwapData)), None)
     if run.record.all_of(Undo) or not (swap or record.find(CutOver) or upgrades_in(record)):
         return Gaps()
