@@ -1,6 +1,5 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.backup.commands import BackupOperation
-from etcdlift.operations.backup.words import BackupResult, trouble
+from etcdlift.operations.backup.words import BackupOperation, BackupResult, trouble
 from etcdlift.tasks.backup import back_up_alone, prune_backups
 from etcdlift.tasks.job import Job
 

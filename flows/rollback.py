@@ -5,12 +5,16 @@ from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.backup.checks import require_usable_store
 from etcdlift.operations.backup.losses import saving_writes
 from etcdlift.operations.rollback import undo
-from etcdlift.operations.rollback.commands import RollbackOperation
+from etcdlift.operations.rollback.operation import (
+    RollbackOperation,
+    RollbackResult,
+    offering_to_keep_writes,
+    proposal,
+)
 from etcdlift.operations.rollback.plan import RollbackPlan
 from etcdlift.operations.rollback.rollback import ends_to_settle, run_to_keep_writes_of
 from etcdlift.operations.rollback.rolling import can_roll
 from etcdlift.operations.rollback.turn import Turn
-from etcdlift.operations.rollback.words import RollbackResult, offering_to_keep_writes, proposal
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Outcome
 from etcdlift.run.run import Change

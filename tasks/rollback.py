@@ -8,12 +8,11 @@ from etcdlift.cluster.state.journal import RunRecord, in_words
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback import rolling, turn, undo, watchers
 from etcdlift.operations.rollback.carry import Carry
-from etcdlift.operations.rollback.commands import RollbackOperation
 from etcdlift.operations.rollback.downgrade import Downgrade
+from etcdlift.operations.rollback.operation import RollbackOperation, RollbackResult
 from etcdlift.operations.rollback.plan import RollbackPlan, carry_for
 from etcdlift.operations.rollback.remove_copy import remove_copy
 from etcdlift.operations.rollback.turn import ReturnDowntime, Turn
-from etcdlift.operations.rollback.words import RollbackResult
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.report.outcome import Lines
 from etcdlift.run.node_restart import restart_nodes
@@ -108,13 +107,13 @@ def verify_ahead(job: Job, carry: Carry) -> None:
 
 @step("Stop the clients", retry=False)
 def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) -> ReturnDowntime:
-    """They start again on v3 if `stack` ends with a failure before the turn."""
+    """They start again on v3 if `stack` ends with a failure before the return to v2."""
     return stack.enter_context(turn.clients_down(carry, record))
 
 
 @step("Carry the last writes")
 def carry_rest(job: Job, carry: Carry) -> None:
-    """Carries what changed since the last pass."""
+    """Copies back what changed since the last pass."""
     job.note(f"{counted(carry.copy(last=True), 'key')} written or deleted")
 
 

@@ -15,7 +15,7 @@ from etcdlift.operations.keyspace.back.v3_view import Held
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.ownership import Claims
 from etcdlift.operations.keyspace.policy import Policies
-from etcdlift.operations.rollback.commands import RollbackOperation
+from etcdlift.operations.rollback.operation import RollbackOperation
 from etcdlift.operations.rollback.turn import without_wave
 from etcdlift.operations.verification.back import judge_expiry
 from etcdlift.operations.verification.expected import LeaseReading

@@ -25,29 +25,43 @@ class StoredFile(BaseModel):
             return cls(size=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())
 
 
-class Manifest(BaseModel):
+class _Described(BaseModel):
+    """What both the manifest and `--json` say of a backup."""
+
     id: str
-    cluster: str
     cluster_id: str
-    # These three are the journal's at that time. The first release recorded none of them.
-    identity: str = ""
-    cluster_ids: list[str] = Field(default_factory=list)
-    hosts: list[str] = Field(default_factory=list)
+    identity: str = ""  # the journal's at that time; the first release recorded none
     created: float = Field(default_factory=time.time)
     reason: str = ""
     release: str
-    source: str  # the host whose data this is
-    members: dict[str, MemberRecord]  # by host
-    raft_index: int = 0
     v2_index: int | None  # the backup holds at least this much; None where v2 was not served
     v3_revision: int  # likewise
     v3_keys: int  # at that revision
     alarms: list[str] = Field(default_factory=list)  # which an etcd that starts on this data has too
-    doubts: dict[str, str] = Field(default_factory=dict)  # by kind, why this may not be the true data
     lacks: list[str] = Field(default_factory=list)  # for each host whose configs are missing, why
+    recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
+
+
+class BackupEntry(_Described):
+    """A backup as `--json` lists it."""
+
+    marks: list[str]
+    path: str
+    bytes: int
+    owner: str
+
+
+class Manifest(_Described):
+    cluster: str
+    # These two are the journal's at that time. The first release recorded neither.
+    cluster_ids: list[str] = Field(default_factory=list)
+    hosts: list[str] = Field(default_factory=list)
+    source: str  # the host whose data this is
+    members: dict[str, MemberRecord]  # by host
+    raft_index: int = 0
+    doubts: dict[str, str] = Field(default_factory=dict)  # by kind, why this may not be the true data
     migration: Migration | None
     client_configs: dict[str, str] = Field(default_factory=dict)  # path by host
-    recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
     # As they are stored. A checksum of the plain text would let a secret in a known config be guessed.
     files: dict[str, StoredFile] = Field(default_factory=dict)
 
@@ -70,6 +84,9 @@ class Manifest(BaseModel):
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files.values())
+
+    def entry(self, path: str, owner: str = "this") -> BackupEntry:
+        return BackupEntry(**dict(self), marks=self.marks, path=path, bytes=self.size, owner=owner)
 
     def give_identity_to(self, journal: Journal) -> None:
         """Makes a journal that has no identity that of the cluster whose backup this is."""

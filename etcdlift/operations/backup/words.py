@@ -1,13 +1,20 @@
-"""The result of a backup, and the list of backups."""
+"""The `backup` command: its parameters, its result, and what it tells the operator."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
 
+from etcdlift.base import LiftError
+from etcdlift.cluster import Cluster
 from etcdlift.cluster.agreement import Agreement
-from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue
+from etcdlift.cluster.state.policy import Policy
+from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue, read_catalogue, read_without_hosts
 from etcdlift.operations.backup.checks import HISTORY, WENT_BACK_ADVICE
-from etcdlift.operations.backup.entry import BackupEntry
 from etcdlift.operations.backup.manifest import Manifest
+from etcdlift.operations.backup.retention import ways_back
+from etcdlift.operations.operation import Operation, Option
 from etcdlift.operations.result import RunResult
+from etcdlift.operations.rollback.rollback import needed_backups
 from etcdlift.report.outcome import Lines, Part, Table
 
 _COLUMNS = ("Backup", "Taken", "etcd", "v2 index", "v3 revision", "v3 keys", "MB", "Reason")
@@ -23,7 +30,7 @@ class BackupResult(RunResult):
 
 def add_backup(result: RunResult, url: str, manifest: Manifest) -> None:
     """Adds a backup that the command has just taken to its result."""
-    result.backups = [*(result.backups or []), BackupEntry.of(manifest, f"{url}/{manifest.id}")]
+    result.backups = [*(result.backups or []), manifest.entry(f"{url}/{manifest.id}")]
     result.backup = result.backups[0]
     kind = "Encrypted backup" if manifest.recipients else "Backup"
     result.parts.append(Table(f"{kind} in {url}, proven by starting it", _COLUMNS, [_row(manifest)]))
@@ -51,7 +58,7 @@ def listing(catalogue: Catalogue, kept: Mapping[str, str]) -> BackupResult:
     readable = catalogue.readable
     owners = {backup: catalogue.owner(manifest) for backup, manifest in readable.items()}
     result = BackupResult(summary=f"{len(readable)} in {catalogue.url}.", damaged=catalogue.damaged)
-    result.backups = [BackupEntry.of(m, f"{catalogue.url}/{b}", owners[b]) for b, m in readable.items()]
+    result.backups = [m.entry(f"{catalogue.url}/{b}", owners[b]) for b, m in readable.items()]
     result.kept = {backup: kept[backup] for backup in readable if backup in kept}
     for owner, words in OWNER_WORDS.items():
         if rows := [_row(manifest) for backup, manifest in readable.items() if owners[backup] == owner]:
@@ -81,3 +88,34 @@ def _by_backup(title: str, notes: Mapping[str, str]) -> list[Part]:
 
 def _row(m: Manifest) -> list[object]:
     return [m.id, m.when, m.release, m.v2_index, m.v3_revision, m.v3_keys, f"{m.size / 1e6:.1f}", m.reason]
+
+
+@dataclass(frozen=True)
+class BackupOperation(Operation[BackupResult]):
+    """Backs up both stores and the configs, proves the backup by starting it, then applies retention."""
+
+    NAME = "backup"
+    POLICY = Policy(
+        starts_beside_open_run=True,
+        only_copies=True,
+        tolerates_odd_member=True,
+        tolerates_stray_host=True,
+        tolerates_joined_hosts=True,
+    )
+
+    only_lists: Annotated[
+        bool, Option("List the backups, and take none.", flags=("--list",), in_flow=False)
+    ] = False
+
+    @property
+    def only_looks(self) -> bool:
+        return self.only_lists
+
+    def look(self, cluster: Cluster) -> BackupResult:
+        try:
+            journal = cluster.journal
+        except LiftError as error:  # the list is needed most when the hosts are gone
+            cluster.observer.say(f"Owners are judged by the hosts' addresses alone: {error.headline}")
+            return listing(read_without_hosts(cluster), {})
+        catalogue = read_catalogue(cluster)
+        return listing(catalogue, needed_backups(journal) | ways_back(catalogue.own, journal.migration))
