@@ -5,9 +5,8 @@ Users, roles, passwords and the auth switch are data, and so is the revocation o
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from etcdlift.base import LiftError, Refused, Stopped, some
@@ -25,11 +24,10 @@ from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.run.all_members import StartEtcd
-from etcdlift.run.downtime import Downtime
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Run
 from etcdlift.run.scratch import DB
-from etcdlift.run.stop_writers import WouldHarm, note_access, stop_writers
+from etcdlift.run.stop_writers import WouldHarm, note_access
 from etcdlift.run.swap_data import SwapData
 
 _AUTH_OFF = "auth-off"
@@ -148,11 +146,6 @@ def may_open(record: RunRecord, now: Access | None, logged: list[str] | Unknown)
 
 def _has_users(access: Access) -> bool:
     return any(auth.enabled or auth.users for auth in (access.v3, access.v2) if auth)
-
-
-def stop_and_save(run: Run, downtime: Downtime, count: Callable[[], Count], members_key: str | None) -> None:
-    """Does what `stop_writers` does, and backs up the writes that may be discarded once the clients stop."""
-    stop_writers(run, downtime, count, members_key, partial(save_writes, run))
 
 
 def save_writes(run: Run, writes: Count) -> None:

@@ -26,7 +26,7 @@ from etcdlift.run.run import Run
 from etcdlift.run.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
 from etcdlift.run.served import Numbers
 from etcdlift.run.stage_data import MemberRecord
-from etcdlift.run.swap_data import is_swapping as is_swapping
+from etcdlift.run.swap_data import is_swapping
 from etcdlift.spec.formats.spelling import is_true
 
 _STAGED = "staged"  # in the run's target: the revision at which the staged data starts, and its keys

@@ -61,7 +61,7 @@ def _stop_writers(run: Run, record: RunRecord, own: Undo) -> None:
         return count_discards(run, record)
 
     own.note_clients(clients)
-    include_running(record, own.running or {})
+    include_running(record, own.running)
     include_added(run.cluster, record, wave_moved_by(run.journal, record))
     run.save()
     swaps = [swap for swap in record.all_of(SwapData) if swap.state == "done"]
