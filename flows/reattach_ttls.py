@@ -1,7 +1,11 @@
 from etcdlift.base import counted
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.repair.reattach import ReattachTtls
-from etcdlift.operations.repair.reattach_command import ReattachResult, ReattachTtlsOperation, plan_words
+from etcdlift.operations.repair.reattach import (
+    ReattachResult,
+    ReattachTtls,
+    ReattachTtlsOperation,
+    plan_words,
+)
 from etcdlift.report.outcome import Outcome
 from etcdlift.tasks.backup import back_up
 from etcdlift.tasks.checks import check_members

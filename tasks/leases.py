@@ -7,7 +7,6 @@ from etcdlift.cluster import has_quorum
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.operations.keyspace import own_leases
 from etcdlift.operations.result import RenewedLeases
-from etcdlift.operations.upgrade import late_leases
 from etcdlift.tasks.job import Job, step
 
 
@@ -17,7 +16,7 @@ def note_leases(job: Job) -> None:
         return
     try:
         if has_quorum(job.run.members):
-            keep_trying(lambda: late_leases.note_taken_over(job.run), ELECTION_WAIT)
+            keep_trying(lambda: own_leases.note_taken_over(job.run), ELECTION_WAIT)
     except Stopped:
         raise
     except LiftError:
@@ -46,7 +45,7 @@ def renew_late_leases(job: Job) -> None:
     counts = job.result.renewed_leases or RenewedLeases()
     job.result.renewed_leases = counts
     with suppress(Transient):  # the step tries again
-        if not late_leases.are_due(job.run):
+        if not own_leases.are_due(job.run):
             return
     _renew(job, counts)
 
@@ -54,7 +53,7 @@ def renew_late_leases(job: Job) -> None:
 @step("Give migrated keys their deadlines back")
 def _renew(job: Job, counts: RenewedLeases) -> None:
     """Moves them off the leases that elections have started again. A client's write wins."""
-    done = late_leases.renew(job.run)
+    done = own_leases.renew(job.run)
     job.note(f"new leases for {counted(done.keys, 'key')}, and {done.expired} past their deadline")
     counts.keys += done.keys
     counts.expired += done.expired

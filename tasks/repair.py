@@ -1,15 +1,15 @@
 from etcdlift.base import counted
 from etcdlift.cluster import Client, FileEdit, Findings
-from etcdlift.operations.repair import protobuf, reattach
+from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge
 from etcdlift.operations.repair.purge_command import Purged, PurgeV2Operation, purge_parts
-from etcdlift.operations.repair.reattach_command import ReattachTtlsOperation
+from etcdlift.operations.repair.reattach import ReattachTtls, ReattachTtlsOperation, Repair
 from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
 from etcdlift.tasks.job import Job, step
 
 
 @step("Find keys without a lease")
-def find_unleased(job: Job, operation: ReattachTtlsOperation) -> reattach.Repair:
+def find_unleased(job: Job, operation: ReattachTtlsOperation) -> Repair:
     """Compares v3 with what v2 still knows, and with the TTL rules."""
     repair = operation.plan(job.run)
     matched = sum(rule.matched for rule in repair.counts.rules.values())
@@ -18,9 +18,9 @@ def find_unleased(job: Job, operation: ReattachTtlsOperation) -> reattach.Repair
 
 
 @step("Attach leases")
-def attach_leases(job: Job, repair: reattach.Repair) -> None:
+def attach_leases(job: Job, repair: Repair) -> None:
     """Puts each key again with a lease, unless a client has written it meanwhile."""
-    with job.run.change(reattach.ReattachTtls()):
+    with job.run.change(ReattachTtls()):
         repair.attach()
     job.note(counted(repair.leased, "key"))
 

@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etcdlift.base import to_bytes, to_text
-from etcdlift.etcd.logged_bytes import Mention
 from etcdlift.names import as_in_json, is_utf8, spelled_out
-from etcdlift.operations.keyspace.exact_v2 import was_in_snapshot
+from etcdlift.operations.keyspace.exact_v2 import Mention, was_in_snapshot
 from etcdlift.operations.verification.verifier import Mismatch, without_respelled
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 from etcdlift.base import Refused
-from etcdlift.operations.usage.commands import with_words
-from etcdlift.operations.usage.survey import survey_usage, watch_seconds
+from etcdlift.operations.usage.survey import survey_usage, watch_seconds, with_words
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster

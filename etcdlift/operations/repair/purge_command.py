@@ -19,7 +19,8 @@ from etcdlift.report.result import Fields
 from etcdlift.run.run import Run
 
 
-class Purged(Fields):
+@dataclass(frozen=True)
+class Purged:
     """What a purge takes out of v2, and what it leaves there."""
 
     keys: int
