@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from etcdlift.base import some
 from etcdlift.cluster import Cluster, Findings, Member, pick
 from etcdlift.cluster.access import V2Auth, read_v2_auth
+from etcdlift.cluster.check_details import AuthFacts
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.config.admission import admission
 from etcdlift.etcd.v2 import V2
@@ -64,14 +64,13 @@ def check_auth(cluster: Cluster, findings: Findings, strategy: Strategy) -> None
         return
     v2, v3_users = facts
     judge_auth(v2, v3_users, strategy, findings, has_clients=bool(cluster.clients))
-    commands = v3_commands(v2)
-    findings.details["auth"] = {
-        "v2_enabled": v2.enabled,
-        "v3_enabled": v3_users is not None,
-        "users": v2.users,
-        "roles": {role: [asdict(grant) for grant in granted] for role, granted in v2.roles.items()},
-        "v3_commands": commands,
-    }
+    findings.details.auth = AuthFacts(
+        v2_enabled=v2.enabled,
+        v3_enabled=v3_users is not None,
+        users=v2.users,
+        roles=v2.roles,
+        v3_commands=v3_commands(v2),
+    )
 
 
 def check_removal(auth: V2Auth, members: Sequence[Member], findings: Findings, *, keys_stay: bool) -> None:

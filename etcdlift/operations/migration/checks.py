@@ -133,7 +133,8 @@ def check_hidden(found: Overlap, findings: Findings) -> None:
 
 def check_room(source: Source, strategy: Strategy, findings: Findings, found: Overlap) -> None:
     """Checks the quota, and the free space on the members and for the backup."""
-    cluster, tally = source.cluster, source.mirror.tally()
+    cluster = source.cluster
+    tally = source.mirror.tally()
     keys, size = tally.get("move", (0, 0))
     present = source.api.v3.status().db_size
     # etcd's backend takes about half as much again as the keys, values and their headers.

@@ -22,12 +22,13 @@ from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
 
 
-class Move(CopyInPasses[Verifier]):
+class Move(CopyInPasses):
     """Copies into the live cluster. `Rebuild` overrides some methods to copy into a scratch etcd instead."""
 
     strategy: ClassVar[Strategy] = "online"
     SHORT_ROUND = 4
     MISMATCH_ADVICE = "find out what else writes these keys in v3"
+    verifier: Verifier
 
     def __init__(self, run: Run, source: Source, contents: Migration | None = None) -> None:
         super().__init__(run)

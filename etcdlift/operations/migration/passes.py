@@ -8,12 +8,13 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import ClassVar
 
 from etcdlift.base import LiftError, Refused, some
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.operations.verification.verifier import Mismatch
+from etcdlift.operations.verification.back import BackVerifier
+from etcdlift.operations.verification.verifier import Mismatch, Verifier
 from etcdlift.run.run import Run
 
 _ROUNDS_AHEAD = 3
@@ -21,19 +22,12 @@ _CLOCK_LIFE = 15  # seconds for which a reading of a host's clock is used
 _IN_FLIGHT = 0.15  # seconds for a stopped client's last request to land
 
 
-class _Verifier(Protocol):
-    checked: int  # keys, in its last check
-
-
-V = TypeVar("V", bound=_Verifier)
-
-
-class CopyInPasses(ABC, Generic[V]):
+class CopyInPasses(ABC):
     """One attempt. Call `copy` and `verify_ahead`, stop the clients, and call `copy` and `verify_rest`."""
 
     SHORT_ROUND: ClassVar[float]  # seconds; after such a round, the one in the downtime is shorter still
     MISMATCH_ADVICE: ClassVar[str]
-    verifier: V
+    verifier: Verifier | BackVerifier
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -72,7 +66,7 @@ class CopyInPasses(ABC, Generic[V]):
         self._require_none(self._unexcused(found))
         return checked
 
-    def _prepare_downtime(self) -> None:
+    def _prepare_downtime(self) -> None:  # noqa: B027
         """May do what would otherwise lengthen the downtime, once the whole copy has been checked."""
 
     def _catch_up(self, *, first: bool) -> None:

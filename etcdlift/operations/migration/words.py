@@ -16,7 +16,7 @@ from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.migration.wave import Wave
 from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChange, RunResult
 from etcdlift.operations.verification.verifier import RuleCount
-from etcdlift.report.outcome import Lines, Outcome, Table
+from etcdlift.report.outcome import Lines, Table
 from etcdlift.spec.migration import Strategy
 
 _LISTED = 50
@@ -183,9 +183,3 @@ def add_downtime(result: RunResult, change: MigrationDowntime) -> str:
     if change.unasked:
         note += f", not counting the time to become ready on {some(change.unasked)}"
     return note
-
-
-def downtime_outcome(change: MigrationDowntime) -> Outcome:  # TEMPORARY
-    result = RunResult()
-    add_downtime(result, change)
-    return Outcome(data={"downtime": result.to_json()["downtime"]} if result.downtime else {})

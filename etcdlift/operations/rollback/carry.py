@@ -12,8 +12,7 @@ from etcdlift.cluster.waves import clients_moved_by
 from etcdlift.etcd.v3 import FIRST, PAST, Compacted
 from etcdlift.names import covers
 from etcdlift.operations.keyspace.back.difference import BackCopier, Difference
-from etcdlift.operations.keyspace.back.v2_form import PROTOBUF
-from etcdlift.operations.keyspace.back.v3_view import V3View
+from etcdlift.operations.keyspace.back.v3_view import PROTOBUF, V3View
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
@@ -106,11 +105,12 @@ def _require_fit(unfit: Mapping[bytes, str]) -> None:
         raise error
 
 
-class Carry(CopyInPasses[BackVerifier]):
+class Carry(CopyInPasses):
     """Copies one wave back. Nothing is read until `look`, and nothing is changed until `copy`."""
 
     SHORT_ROUND = 2
     MISMATCH_ADVICE = "find out what else writes these keys"
+    verifier: BackVerifier
 
     def __init__(self, run: Run, moved_by: RunRecord, wave: Migration) -> None:
         super().__init__(run)
@@ -142,9 +142,6 @@ class Carry(CopyInPasses[BackVerifier]):
         _require_fit(self.view.unfit() | due.blocked)
         self._require_no_strays(due)
         return due
-
-    def carry(self, *, last: bool = False) -> int:  # TEMPORARY
-        return self.copy(last=last)
 
     def copy(self, *, last: bool = False) -> int:
         run = self.run

@@ -6,15 +6,12 @@ from typing import Annotated, Any
 from pydantic import AwareDatetime
 
 from etcdlift.cluster import Cluster
-from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan, make_plan
-from etcdlift.operations.upgrade.status import StatusOperation as StatusOperation  # TEMPORARY
 from etcdlift.operations.upgrade.words import PlanResult
-from etcdlift.operations.verification.audit import VerifyOperation as VerifyOperation  # TEMPORARY
 from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
 
@@ -44,7 +41,7 @@ class PreflightOperation(Operation[CheckedResult]):
 
     def look(self, cluster: Cluster) -> CheckedResult:
         findings = make_plan(cluster, self.to, self.strategy, self.purge_v2).findings
-        result = CheckedResult(summary=findings_outcome(findings).summary)
+        result = CheckedResult(summary=findings.summary)
         result.add_findings(findings)
         return result
 

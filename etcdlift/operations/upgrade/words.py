@@ -8,7 +8,6 @@ from pydantic import Field
 
 from etcdlift.base import counted, some
 from etcdlift.cluster.client import Client, ConfigFile
-from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.etcd import gates
 from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.operations.migration.cutover import CutOver
@@ -71,9 +70,7 @@ class PlanResult(MigrationPlan):
     @property
     def proposal(self) -> Outcome:
         """What the operator is asked to approve."""
-        words = Outcome(self.summary, parts=self.parts, stakes=self.stakes)
-        words.data = self.to_json()  # TEMPORARY
-        return words
+        return Outcome(self.summary, parts=self.parts, stakes=self.stakes)
 
     def add_plan(self, plan: Plan) -> None:
         """Fills in every field. Of a plan that was refused, it gives only the findings and the actions."""
@@ -82,7 +79,7 @@ class PlanResult(MigrationPlan):
         self.points_of_no_return = [PointOfNoReturn(action, after) for action, after in actions if after]
         self.add_findings(plan.findings)
         if not self.ok:
-            self.summary = findings_outcome(plan.findings).summary
+            self.summary = plan.findings.summary
             return
         if plan.move:
             self.add_move(plan.move)
