@@ -22,7 +22,6 @@ from etcdlift.operations.rollback.rollback import LEAVING_V3_ALONE, run_to_undo,
 from etcdlift.operations.rollback.turn import ReturnDowntime
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Lines, Outcome, Part
-from etcdlift.report.result import Fields
 from etcdlift.run.member_restart import Restart, restart_outage
 from etcdlift.run.run import Run
 from etcdlift.run.served import NAMES
@@ -129,12 +128,14 @@ def offering_to_keep_writes(run: Run) -> Iterator[None]:
         raise
 
 
-class CopiedBack(Fields):
+@dataclass
+class CopiedBack:
     put: int
     deleted: int
 
 
-class Downgraded(Fields):
+@dataclass
+class Downgraded:
     revision: int
     keys: int
     outage_seconds: float | None
