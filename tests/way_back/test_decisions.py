@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from etcdlift.base import Refused
+from etcdlift.base import Refused, Transient
 from etcdlift.cluster.client import ConfigFile, Layout
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
@@ -15,6 +15,7 @@ from etcdlift.operations.keyspace.back.v3_view import Held
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.ownership import Claims
 from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.rollback import plan as planner
 from etcdlift.operations.rollback.operation import RollbackOperation
 from etcdlift.operations.rollback.turn import without_wave
 from etcdlift.operations.verification.back import judge_expiry
@@ -211,3 +212,19 @@ def test_keep_writes_gives_way_to_discard_writes_only_if_it_had_no_run_to_keep_t
     assert plain.may_discard_writes and not plain.keeps_writes
     with pytest.raises(Refused, match="other flags"):
         choose_discard(keep_writes=True, run="an upgrade")
+
+
+def test_a_check_that_could_not_be_made_is_made_again_before_the_copy_back(monkeypatch):
+    def unreachable():
+        raise Transient("the connection dropped")
+
+    def plan_copy_back(run, plan, *, after_hops):
+        plan.findings.attempt("auth", unreachable)
+        return "the copy back"
+
+    monkeypatch.setattr(planner, "_plan_copy_back", plan_copy_back)
+    run = SimpleNamespace(journal=Journal(), spec=SimpleNamespace(waive=()))
+    plan = planner.RollbackPlan(RunRecord(flow="upgrade"), "kept", findings=None, changes=[])
+    for _ in range(2):  # as when the step is tried again
+        with pytest.raises(Transient, match="auth"):
+            planner.carry_for(run, plan)

@@ -228,6 +228,7 @@ def carry_for(run: Run, plan: RollbackPlan) -> Carry:
     if not plan.carry:
         plan.wave = wave_moved_by(run.journal, plan.record)
         plan.findings = Findings(run.spec.waive)
-        plan.carry = _plan_copy_back(run, plan, after_hops=False)
+        carry = _plan_copy_back(run, plan, after_hops=False)
         plan.findings.require_none()
+        plan.carry = carry  # only now, or a retry of the step would skip the checks
     return plan.carry
