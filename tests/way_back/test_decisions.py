@@ -10,8 +10,7 @@ from etcdlift.cluster.client import ConfigFile, Layout
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.cluster.state.journal import Journal, JournalEntry, Migration, RunRecord, StoreDigest
 from etcdlift.operations.keyspace.back.difference import LeaseEnd, decide
-from etcdlift.operations.keyspace.back.v2_form import v2_form, why_unfit
-from etcdlift.operations.keyspace.back.v3_view import Held
+from etcdlift.operations.keyspace.back.v3_view import Held, v2_form, why_unfit
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.ownership import Claims
 from etcdlift.operations.keyspace.policy import Policies
