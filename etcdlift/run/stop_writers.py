@@ -174,7 +174,3 @@ class Undo(StopsWriters):
 def can_give_up(run: Run) -> bool:
     """Returns False once an undo has stopped the clients: their configs and data may no longer match."""
     return not any(own.phase == "committed" and own.state == "done" for own in run.record.all_of(Undo))
-
-
-def stop_writers(*_: object) -> None:  # TEMPORARY
-    raise NotImplementedError

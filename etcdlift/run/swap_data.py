@@ -146,9 +146,6 @@ def replace_data(run: Run, key: str, migration: Migration | None) -> None:
         run.journal.migration = migration
 
 
-swap = replace_data
-
-
 def _look_before_swap(members: Sequence[Member], swap: SwapData) -> None:
     """Records in `swap` what is there now. Raises NotProved unless all the new data is staged."""
     found: dict[str, list[str]] = {}

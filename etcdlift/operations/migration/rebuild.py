@@ -13,7 +13,7 @@ from etcdlift.cluster.stored_v2 import snapshot_and_log
 from etcdlift.cluster.write_counts import LoggedWrites
 from etcdlift.etcd import jump_seed, v2_store
 from etcdlift.etcd.v3 import V3, Status, rpc
-from etcdlift.operations.backup.capture import capture, save_v3
+from etcdlift.operations.backup.capture import capture, copy_own_db, save_v3
 from etcdlift.operations.backup.take import member_records
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.keyspace.leases import too_short_for
@@ -211,6 +211,5 @@ def _last_v2(cluster: Cluster) -> bytes:
     member, _ = longest_log(cluster)
     with workspace(cluster) as folder:
         last = capture(member, folder, cluster.tick, v3=False, stopped=True)
-        copy_db = f"mkdir -p data/member/snap; cp {quote(member.snap_dir)}/db data/{DB}"
-        dump_v2(member, folder, last, folder / "v2.json", copy_db)
+        dump_v2(member, folder, last, folder / "v2.json", copy_own_db(member))
         return (folder / "v2.json").read_bytes()

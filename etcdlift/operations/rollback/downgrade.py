@@ -18,7 +18,7 @@ from etcdlift.cluster.digest import digests_of
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord, StoreDigest
 from etcdlift.etcd.v3 import Compacted, rpc
-from etcdlift.operations.backup.capture import capture, save_v3
+from etcdlift.operations.backup.capture import capture, copy_own_db, save_v3
 from etcdlift.operations.backup.take import member_records
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.migration.rebuild import longest_log
@@ -29,7 +29,7 @@ from etcdlift.run.all_members import MinorityMissing, StopEtcd
 from etcdlift.run.members import stop_all
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
-from etcdlift.run.scratch import DB, DUMPING, Scratch, scratch_etcd, write_v2_store
+from etcdlift.run.scratch import DUMPING, Scratch, scratch_etcd, write_v2_store
 from etcdlift.run.stage_data import MemberRecord, StageData
 from etcdlift.run.swap_data import is_swapping, replace_data
 from etcdlift.run.undo import undo_all
@@ -111,8 +111,7 @@ class DowngradeOutage(Outage):
         with workspace(run.cluster) as folder:
             data = folder / "data"
             index = capture(source, data, run.cluster.tick, v3=False, stopped=True, v3_after=self.saved_index)
-            copy_db = f"mkdir -p data/member/snap; cp {quote(source.snap_dir)}/db data/{DB}"
-            with scratch_etcd(source, data, DUMPING, prepare=copy_db) as scratch:
+            with scratch_etcd(source, data, DUMPING, prepare=copy_own_db(source)) as scratch:
                 self.revision, self.keys = scratch.api.v3.count_now()
                 save_v3(scratch.api.v3.snapshot(), folder / "db", run.cluster.tick)
                 write_v2_store(source, scratch, index, folder / "v2.json")
