@@ -1,12 +1,10 @@
 from collections.abc import Sequence
-from typing import Any
 
 from etcdlift.cluster import FileEdit, Member
 from etcdlift.operations.drift.words import changed_note
 from etcdlift.operations.membership import (
     client_urls,
     cluster_file,
-    externalize,
     join,
     removal,
     replace,
@@ -20,13 +18,6 @@ plan_replacement = engine_step("Preflight", replace.plan_replacement)
 prepare_joiner = engine_step("Install {plan.member.name}, and test its peers", scale_up.prepare)
 adopt_hosts = engine_step("List the new hosts as members", cluster_file.adopt_hosts)
 remove_old = engine_step("Remove {plan.member.name}, and set its data aside", replace.remove_old)
-prepare_etcd_host = engine_step("Install the etcd host, and test it from the master", externalize.prepare)
-move_etcd = engine_step("Move etcd out of the master", externalize.move_etcd, retry=False)
-
-
-@step("Preflight")
-def plan_externalize(job: Job) -> externalize.ExternalizePlan | None:
-    return externalize.plan_externalize(job.cluster)
 
 
 @step("Make sure that a joiner gets every key")
@@ -78,10 +69,7 @@ def remove_for_good(job: Job, plan: removal.RemovalPlan, cluster_file: str) -> N
 
 
 @step("List the members")
-def conclude(job: Job[Any], summary: str) -> Any:
-    if not isinstance(job.result, MembersResult):  # TEMPORARY, for externalize
-        job.result = MembersResult.model_construct(job.result.model_fields_set, **vars(job.result))
+def conclude(job: Job[MembersResult], summary: str) -> None:
     job.result.add_members(read_member_list(job.cluster.members))
     job.result.changed = job.run.changed
     job.result.summary = summary
-    return job.result

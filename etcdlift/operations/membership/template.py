@@ -10,10 +10,7 @@ from etcdlift.base import Refused, Release
 from etcdlift.cluster import Member
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.member_list import ListedMember
-from etcdlift.etcd.urls import WILDCARDS, as_address, urls_in
-from etcdlift.etcd.urls import host_of as host_of
-from etcdlift.etcd.urls import is_loopback as is_loopback
-from etcdlift.etcd.urls import with_host as with_host
+from etcdlift.etcd.urls import WILDCARDS, as_address, host_of, is_loopback, urls_in, with_host
 from etcdlift.hosts import Host, files
 from etcdlift.operations.certificates.held import ROLES
 from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, is_file_setting
