@@ -20,7 +20,7 @@ from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.ownership import Ownership, lacking_in_v2
 from etcdlift.operations.keyspace.policy import Policies, first_layout, policies_after
 from etcdlift.operations.versions.member_upgrade import upgrades_in
-from etcdlift.run.downtime import ClientsDown
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
 
 
@@ -120,7 +120,7 @@ class Copy(Change):
         for member, on in zip(cluster.members, attempt_each(serves_v2, cluster.members), strict=True):
             if on is False:
                 return [v2_is_off(member)]
-        restarted = any(isinstance(c, ClientsDown) and any(c.running.values()) for c in record.changes)
+        restarted = any(isinstance(c, Outage) and any(c.running.values()) for c in record.changes)
         live = not migration.seal or (restarted and not record.find(Copy, key="last"))
         mirror = self._mirror(cluster, migration)
         txn_ops = cluster.limits.txn_ops
