@@ -1,10 +1,13 @@
 """Each private or undocumented name of paramiko that hosts/transport.py relies on is still there."""
 
+import re
 import socket
+from pathlib import Path
 
 import paramiko
 import pytest
 
+import etcdlift
 from etcdlift.hosts.transport import Transport
 
 # paramiko's own code must still use a name that we set or override, or our change would do nothing.
@@ -42,3 +45,10 @@ def test_the_transport_takes_our_adjustments(certified, first):
         assert transport.preferred_keys[0] == first
         assert transport.packetizer.REKEY_BYTES > paramiko.Packetizer.REKEY_BYTES
         assert callable(transport._send_user_message)
+
+
+def test_no_other_module_uses_these_names():
+    names = {name for _, name in USED_BY} - {"transport", "sock", "key_type"}  # others have these too
+    pattern = re.compile(rf"\.({'|'.join(names)})\b")
+    sources = Path(etcdlift.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if pattern.search(path.read_text())] == ["transport.py"]
