@@ -14,8 +14,7 @@ from typing import Any
 import paramiko
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable
-from etcdlift.hosts.login import log_in, log_out
-from etcdlift.hosts.own_disk import raise_if_own_disk
+from etcdlift.hosts.login import log_in, log_out, raise_if_own_disk
 from etcdlift.hosts.transport import output_has_ended
 from etcdlift.spec.credentials import SshSecrets, reveal
 from etcdlift.spec.hosts import HostSpec

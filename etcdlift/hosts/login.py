@@ -1,5 +1,6 @@
 """Opens an SSH connection through Fabric, with strict host keys on every hop."""
 
+import errno
 import io
 import logging
 import socket
@@ -12,7 +13,6 @@ from fabric import Config, Connection
 
 from etcdlift.base import LiftError, Refused, Unreachable
 from etcdlift.hosts.known_hosts import trust_known_hosts
-from etcdlift.hosts.own_disk import raise_if_own_disk
 from etcdlift.hosts.ssh_config import NO_SSH, Hop, hops_to, local_file, ssh_program
 from etcdlift.hosts.transport import has_exchanged_keys
 from etcdlift.spec.credentials import SshSecrets, reveal
@@ -20,6 +20,7 @@ from etcdlift.spec.hosts import HostSpec
 
 # paramiko logs a traceback for each dropped connection, which we report ourselves.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # no socket reports these
 
 
 def log_in(spec: HostSpec, secrets: SshSecrets) -> list[Any]:
@@ -122,3 +123,12 @@ def _login_error(error: Exception, connection: Any, host: str) -> Refused | Unre
         host=host,
         advice="check the host, its sshd and the address, then run the command again",
     )
+
+
+def raise_if_own_disk(error: Exception) -> None:
+    """Raises an error that names the control machine's disk, if that failed. SSH also raises OSError."""
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        raise LiftError(
+            f"could not write to the control machine's disk: {error.strerror}",
+            advice="free some space in `state_dir`, the backup folder and TMPDIR, and run this again",
+        ) from None

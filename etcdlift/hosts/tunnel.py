@@ -11,7 +11,7 @@ import paramiko
 
 from etcdlift.base import LiftError
 from etcdlift.hosts.host import CHUNK, LINK_ERRORS, Host, send_all
-from etcdlift.hosts.own_disk import raise_if_own_disk
+from etcdlift.hosts.login import raise_if_own_disk
 
 _PROHIBITED = 1  # RFC 4254's reason for a channel that sshd does not allow
 

@@ -3,21 +3,26 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ruamel.yaml import events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from etcdlift.base import BadFile
 from etcdlift.spec.formats.text_file import BOM, check_size, line_at, unix_lines
-from etcdlift.spec.formats.yaml_limits import PARSER_ERRORS, limited_events
 
 NAME = r"[\w./-]++"  # a key that looks like one, and so may be quoted in a message or a diff
 _QUOTED_TEXT = re.compile(r"""(?:, but found|(?<=character)|(?<=handle)) (?:'(?!<\w)[^']*'|"[^"]*")""")
 _YAML_START = re.compile(r"""(?:\s|[#;].*+)*+(?:---|%YAML|\{|["']?[\w.-]+["']? *:(\s|$))""")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+# Limits on YAML, which aliases could otherwise make grow without bound. Each counts the aliases as expanded.
+MAX_DEPTH = 50
+MAX_NODES = 200_000
+MAX_CHARACTERS = 4_000_000
+_PARSER_ERRORS = (YAMLError, AssertionError, ValueError, OverflowError)  # on a bad %YAML line or escape
 
 
 @dataclass
@@ -85,12 +90,12 @@ def parse_tree(
     text = text.removeprefix(BOM)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _Builder(limited_events(text, source), source, scalar, last_wins).document()
+            return _Builder(_limited_events(text, source), source, scalar, last_wins).document()
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except ReaderError as error:
         raise BadFile(source, line_at(text, error.position), "there is a control character") from None
-    except PARSER_ERRORS:
+    except _PARSER_ERRORS:
         raise BadFile(source, None, "this is not valid YAML") from None
 
 
@@ -189,3 +194,64 @@ class _Builder:
             if not isinstance(merged, dict):
                 raise BadFile(self._source, key.line, "<< takes a mapping or a list of mappings")
             node.value |= {name: kept for name, kept in merged.items() if name not in node.value}
+
+
+@dataclass
+class _Size:
+    nodes: int = 1
+    characters: int = 0
+    height: int = 1
+    complete: bool = False
+
+
+def check_limits(text: str, source: str) -> None:
+    """Raises BadFile if the text passes a limit. Syntax errors are left to the program that reads it."""
+    with warnings.catch_warnings(action="ignore"), suppress(*_PARSER_ERRORS):
+        for _ in _limited_events(text, source):
+            pass
+
+
+def _limited_events(text: str, source: str) -> Iterator[Any]:
+    """Yields the parser's events. Raises BadFile at one that passes a limit, or an alias that cannot end."""
+    anchors: dict[str, _Size] = {}
+    parents = [_Size(nodes=0)]  # the file, then each collection that has not ended yet
+    nodes = characters = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, events.CollectionEndEvent):
+            _end(parents)
+        elif isinstance(event, events.NodeEvent):
+            line = event.start_mark.line + 1
+            size = _Size(characters=len(getattr(event, "value", "")))
+            if isinstance(event, events.AliasEvent):
+                size = anchors.get(event.anchor, size)
+                if not size.complete:
+                    raise BadFile(source, line, "this alias names no complete anchor above it")
+            elif event.anchor:
+                anchors[event.anchor] = size
+            nodes += size.nodes
+            characters += size.characters
+            if cause := _excess(len(parents) + size.height - 1, nodes, characters):
+                raise BadFile(source, line, cause)
+            parents.append(size)
+            if not isinstance(event, events.CollectionStartEvent):
+                _end(parents)
+        yield event
+
+
+def _end(parents: list[_Size]) -> None:
+    size = parents.pop()
+    parent = parents[-1]
+    size.complete = True
+    parent.nodes += size.nodes
+    parent.characters += size.characters
+    parent.height = max(parent.height, size.height + 1)
+
+
+def _excess(depth: int, nodes: int, characters: int) -> str | None:
+    if depth > MAX_DEPTH:
+        return f"nesting is deeper than the limit of {MAX_DEPTH} levels"
+    if nodes > MAX_NODES:
+        return f"with its aliases expanded, this has more than the limit of {MAX_NODES} values"
+    if characters > MAX_CHARACTERS:
+        return f"with its aliases expanded, this has more than the limit of {MAX_CHARACTERS} characters"
+    return None
