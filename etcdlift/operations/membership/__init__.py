@@ -1,1 +1,1 @@
-"""Changes to who is in the cluster: joining, replacing, and moving an embedded etcd out."""
+"""Changes to who is in the cluster: adding, replacing and removing members."""
