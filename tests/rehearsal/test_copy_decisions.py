@@ -19,7 +19,7 @@ from etcdlift.operations.backup.member_settings import read_settings
 from etcdlift.operations.rehearsal import place
 from etcdlift.operations.rehearsal.programs import NotToBeHad, obtain, on_the_way
 from etcdlift.operations.rehearsal.result import Rehearsal
-from etcdlift.operations.rehearsal.settings import carried_over, left_out, settings_of_copy
+from etcdlift.operations.rehearsal.settings import harmless_settings, left_out, settings_of_copy
 from etcdlift.operations.rehearsal.source import disconnect
 from etcdlift.operations.rehearsal.stand_ins import offline_profile
 from etcdlift.operations.versions.planner import Target
@@ -41,7 +41,7 @@ def test_limits_and_timing_are_carried_over_and_the_rest_is_named():
     named = {"discovery-srv": "example.com", "enable-distributed-tracing": "true", "wal-dir": "wal", "x": "1"}
     named |= {"auto-tls": "true", "peer-cert-allowed-cn": "etcd", "config-file": "etcd.yaml"}
     real = kept | named | {"name": "etcd1", "cert-file": "a.crt", "initial-cluster-token": "token"}
-    assert (carried_over(real), left_out(real)) == (kept, set(named))
+    assert (harmless_settings(real), left_out(real)) == (kept, set(named))
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,9 @@ def _overrides(config: ConfigFile) -> tuple[list[str], list[str]]:
 def check_overrides(read: ReadOverrides, cluster: ClusterView, findings: Findings) -> None:
     """Fails if --etcd-servers-overrides keeps resources in another etcd, whose keys nobody copies to v3."""
     for client, config in findings.attempt_each(_OVERRIDES, Client.config, cluster.clients).items():
-        overrides, servers = read(config) if config else ([], [])
+        if not config:
+            continue
+        overrides, servers = read(config)
         if not overrides:
             continue
         members = pick(cluster.members, leader=True).api.v3.members()

@@ -81,7 +81,7 @@ class JournalCopies:
 
     def __init__(self, hosts: Sequence[Host], local_dir: Path) -> None:
         self.distrusted: list[str] = []  # the places whose copies the next save sets aside
-        # Whether nothing ties the journal to these hosts: only this machine has it, and it names no hosts.
+        # Whether nothing ties the journal to these hosts: only this machine has it, and it lists no hosts.
         self.unconfirmed = False
         self._hosts = hosts
         self._local = local_dir / _NAME

@@ -180,11 +180,14 @@ class StoreDigest(BaseModel):
 
 
 class Migration(BaseModel):
-    """Where one wave of the move to v3 stands. A wave takes some of what the one before left on v2."""
+    """Where one wave of the move to v3 stands. A wave takes some of what the one before left on v2.
+
+    `tokens`, `transformed` and `clients` are None if an earlier release did not record them.
+    """
 
     strategy: Literal["online", "rebuild", "other tool"]
     revisions: list[tuple[int, int]] = Field(default_factory=list)  # ranges that the copy wrote
-    tokens: list[str] | None = None  # those in the names of the copy's markers; None in an older journal
+    tokens: list[str] | None = None  # those in the names of the copy's markers
     roots: list[str] = Field(default_factory=list)  # the v2 paths under which everything moved
     shared: list[str] = Field(default_factory=list)  # top-level paths with other v3 clients' keys
     left: list[str] = Field(default_factory=list)  # the prefixes that stayed on v2

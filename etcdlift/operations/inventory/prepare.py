@@ -110,6 +110,9 @@ def _check_patterns(patterns: list[tuple[int, str]], source: str) -> None:
 
 
 def _range_size(part: re.Match[str]) -> int:
-    first, last = (ord(part[3]), ord(part[4])) if part[3] else (int(part[1] or 0), int(part[2]))
-    uneven_padding = part[1] and len(part[1]) > 1 and part[1][0] == "0" and len(part[1]) != len(part[2])
-    return 0 if uneven_padding else len(range(first, last + 1, int(part[5] or 1)))
+    start, end, first_letter, last_letter, step = part.groups("")
+    if first_letter:
+        return len(range(ord(first_letter), ord(last_letter) + 1, int(step or 1)))
+    if len(start) > 1 and start[0] == "0" and len(start) != len(end):  # uneven padding
+        return 0
+    return len(range(int(start or 0), int(end) + 1, int(step or 1)))

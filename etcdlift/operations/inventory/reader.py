@@ -45,7 +45,8 @@ def read_inventory(path: Path) -> Inventory:
     if text.startswith(("#!", "$ANSIBLE_VAULT")):
         advice = "save it with `ansible-inventory -i FILE --list --yaml`, and give that file"
         raise BadFile(source, 1, "scripts and encrypted inventories are not read", advice=advice)
-    plugin, prepare = ("yaml", prepare_yaml) if looks_like_yaml(text) else ("ini", prepare_ini)
+    plugin = "yaml" if looks_like_yaml(text) else "ini"
+    prepare = prepare_yaml if plugin == "yaml" else prepare_ini
     check_variable_files(path.absolute().parent)
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, f"inventory.{plugin}")

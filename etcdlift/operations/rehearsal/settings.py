@@ -17,7 +17,7 @@ _SIDES = ("", "peer-")
 _TLS_FLAGS = ("cert-file", "key-file", "ca-file", "trusted-ca-file", "client-cert-auth")
 
 
-def carried_over(settings: Mapping[str, str]) -> dict[str, str]:
+def harmless_settings(settings: Mapping[str, str]) -> dict[str, str]:
     """Returns the settings that etcdlift knows to name no address, file or credential."""
 
     def is_harmless(flag: str, value: str) -> bool:
@@ -33,7 +33,7 @@ def carried_over(settings: Mapping[str, str]) -> dict[str, str]:
 def left_out(settings: Mapping[str, str]) -> set[str]:
     """Returns the names of the settings that the copy neither takes nor has its own value for."""
     tls = {side + flag for side in _SIDES for flag in _TLS_FLAGS}
-    others = settings.keys() - carried_over(settings).keys() - tls
+    others = settings.keys() - harmless_settings(settings).keys() - tls
     return {flag for flag in others if not _ALWAYS_REPLACED.fullmatch(flag)}
 
 
@@ -56,4 +56,4 @@ def settings_of_copy(
         "advertise-client-urls": host.client_url,
         "initial-cluster": ",".join(f"{member.name}={member.peer_url}" for member in members),
     }
-    return carried_over(real) | own | tls_settings(host, old_ca_files)
+    return harmless_settings(real) | own | tls_settings(host, old_ca_files)

@@ -36,7 +36,7 @@ def stand_in(real: ClientHost, profile: str, backup: Fetched, root: Path) -> dic
         "services": real.services,
         "service_manager": {"kind": "commands", **commands},
         "state_dir": str(root / "var/lib/etcdlift"),
-        "switch": real.switch and {"to_v3": "true", "to_v2": "true"},
+        "switch": {"to_v3": "true", "to_v2": "true"} if real.switch else None,
     }
     if not (usual := load_profile(profile).config_paths):
         return entry
