@@ -10,8 +10,7 @@ from pathlib import Path
 
 from etcdlift.base import BadFile
 from etcdlift.spec.formats.text_file import unix_lines
-from etcdlift.spec.formats.yaml_limits import check_limits
-from etcdlift.spec.formats.yaml_text import Node, key_name, parse_tree
+from etcdlift.spec.formats.yaml_text import Node, check_limits, key_name, parse_tree
 
 MAX_HOSTS = 10_000  # and groups
 MAX_HOST_LINE = 16_384
