@@ -52,4 +52,3 @@ def _restart_clients(job: Job, hop: Hop) -> None:
 def _confirm(job: Job, hop: Hop) -> None:
     engine.confirm(job.run, hop)
     job.note(f"cluster version {hop.minor}, and equal content on all members")
-    job.outcome.data.setdefault("hops", []).append({"from": str(hop.source), "to": str(hop.release)})

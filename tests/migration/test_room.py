@@ -2,7 +2,7 @@
 
 import pytest
 
-from etcdlift.operations.migration.checks import needs_by_file_system
+from etcdlift.run.disk_room import needs_by_file_system
 from tests.harness.engine import open_cluster
 
 
