@@ -1,4 +1,4 @@
 from etcdlift.flows.wrapper import looking_flow
-from etcdlift.operations.health.commands import MetricsOperation
+from etcdlift.operations.health.metrics import MetricsOperation
 
 metrics = looking_flow(MetricsOperation)

@@ -1,6 +1,10 @@
+from etcdlift.base import some
 from etcdlift.operations.drift import converge as configs
-from etcdlift.operations.drift.words import changed_note
 from etcdlift.tasks.job import Job, step
+
+
+def changed_note(hosts: list[str]) -> str:
+    return f"changed {some(hosts)}" if hosts else "nothing to change"
 
 
 @step("Converge etcd's config")

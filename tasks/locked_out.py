@@ -1,18 +1,28 @@
-from etcdlift.base import Refused, some
+"""Takes back a conversion of `ca-file` that has locked the password users out.
+
+An earlier etcdlift set client-cert-auth in its place, with which etcd 3.2 ignores passwords.
+"""
+
+from etcdlift.base import LiftError, Refused, attempt_each, some
+from etcdlift.cluster import Member
+from etcdlift.cluster.access import lets_us_in
+from etcdlift.etcd.config.admission import admission
 from etcdlift.operations.rollback.rollback import run_to_undo
 from etcdlift.report.outcome import Outcome
-from etcdlift.run import locked_out
 from etcdlift.run.member_restart import ConfigureEtcd
 from etcdlift.tasks.job import Job, step
 
 
 def locking_conversions(job: Job) -> list[ConfigureEtcd]:
-    """Returns those that lock us out, if this run may take them back. Raises Refused if only another may."""
+    """Returns the conversions that lock etcdlift out. Raises Refused if only another run may undo them."""
     record = run_to_undo(job.cluster.journal)
     policy = job.run.record.policy
     if not record or policy.restores_backup:
         return []
-    found = locked_out.locking_conversions(job.cluster, record)
+    members = {member.name: member for member in job.cluster.members}
+    untried = [c for c in record.all_of(ConfigureEtcd) if not c.let_us_in and c.host in members]
+    answers = attempt_each(lambda change: _is_locked(members[change.host or ""]), untried)
+    found = [change for change, answer in zip(untried, answers, strict=True) if answer is True]
     if found and not policy.undoes_runs and record is not job.run.record:
         advice = "take that back with `etcdlift rollback`"
         if record.state == "open":
@@ -34,4 +44,23 @@ def let_passwords_in(job: Job) -> bool:
 
 @step("Let password users in again")
 def _take_back(job: Job, conversions: list[ConfigureEtcd]) -> None:
-    locked_out.take_back(job.run, conversions)
+    """Restarts those members on their old files, one at a time."""
+    run = job.run
+    for change in reversed(conversions):
+        with run.uninterrupted():
+            run.changed = True
+            change.state = "started"  # so that a resume starts the member, if this is killed
+            run.save()
+            change.restart_on_old_files(run)
+            if not lets_us_in(run.member(change.host)):
+                raise LiftError("etcd denies our login on its old config too", host=change.host)
+            run.mark_undone(change)
+
+
+def _is_locked(member: Member) -> bool:
+    """Returns whether the member accepts etcdlift's password, and then denies its requests."""
+    launch = member.launch
+    if not (member.secrets.password and admission(launch.settings, launch.installed).ignores_passwords):
+        return False
+    member.api.v3.alarms()  # raises for a wrong password, and needs no permission
+    return not lets_us_in(member)

@@ -1,7 +1,7 @@
 from etcdlift.base import each
 from etcdlift.cluster import Member
 from etcdlift.etcd.limits import format_size
-from etcdlift.operations.upkeep import defrag, defrag_member, restart, space
+from etcdlift.operations.upkeep import defrag, defrag_member, restart
 from etcdlift.operations.upkeep.commands import DefragResult
 from etcdlift.tasks.job import Job, engine_step, step
 
@@ -25,4 +25,4 @@ def defragment(job: Job, member: Member, plan: defrag.DefragPlan) -> None:
 @step("Clear the alarm, and prove a write")
 def reopen(job: Job[DefragResult], plan: defrag.DefragPlan) -> None:
     disarmed = defrag.reopen(job.run)
-    job.result.conclude(plan, each(space.measure, plan.spaces), disarmed)
+    job.result.conclude(plan, each(defrag_member.measure, plan.spaces), disarmed)

@@ -91,7 +91,8 @@ def revert_edits(host: Host, change: EditsFiles) -> None:
 
 def preview_reverts(host: Host, changes: Sequence[EditsFiles]) -> tuple[list[AtRisk], list[str]]:
     """Returns what stands in the way of undoing these changes in turn, and the files with edits to keep."""
-    risks, merged = [], []
+    risks = []
+    merged = []
     for path in dict.fromkeys(path for change in changes for path in _paths(host, change)):
         found: FileVersion | AtRisk = _present(host, path)
         for change in changes:
@@ -143,15 +144,17 @@ def _before(host: Host, path: str, change: EditsFiles, present: FileVersion) -> 
     what = f"{path} was edited after etcdlift changed it"
     if written is None:
         return AtRisk(what, f"save your edit, copy {aside} over {path}, and run this again", host.name)
-    ours, theirs, original = (_text(content) for content in (written, present.content, old))
-    for base in [ours] if later is None else [_text(later), ours]:
-        if existed and (both := merge(base, theirs, original)) is not None:
+    as_written = _text(written)
+    as_found = _text(present.content)
+    original = _text(old)
+    for base in [as_written] if later is None else [_text(later), as_written]:
+        if existed and (both := merge(base, as_found, original)) is not None:
             return FileVersion(both.encode(errors="surrogateescape"), aside, has_later_edit=True)
     replaced = files.read_if_present(host, f"{aside}.undone")
-    if existed and replaced is not None and merge(ours, _text(replaced), original) == theirs:
+    if existed and replaced is not None and merge(as_written, _text(replaced), original) == as_found:
         return FileVersion(present.content, aside, has_later_edit=True)  # an earlier attempt has merged it
     advice = f"save your edit, copy {copy} over {path}, and run this again"
-    return AtRisk(f"{what}, in the same place:\n{config_diff(path, ours, theirs)}", advice, host.name)
+    return AtRisk(f"{what}, in the same place:\n{config_diff(path, as_written, as_found)}", advice, host.name)
 
 
 def _modified_after(host: Host, path: str, aside: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from etcdlift.base import Refused, each
-from etcdlift.cluster import Cluster, FileEdit
+from etcdlift.cluster import Cluster
 from etcdlift.cluster.nodes import NodeEdit, node_service
 from etcdlift.hosts import Host
 from etcdlift.hosts.runtime.interface import Runtime
@@ -29,16 +29,17 @@ class ConfigureNodes(EditsFiles):
         _restart(run, self)
 
 
-def configure_batch(run: Run, batch: Sequence[NodeEdit]) -> None:
+def configure_batch(run: Run, batch: Sequence[NodeEdit], key: str) -> None:
+    """Edits and restarts these nodes. With no nodes, it restarts those of the interrupted batch `key`."""
     edits = [node.edit for node in batch]
     running = {node.service.host.name: node.service.name for node in batch if node.service.is_running()}
-    run.require_window(f"the restart of {edits[0].host.name}")
-    _carry_out(run, f"from {edits[0].host.name}", edits, running)
-
-
-def finish_batch(run: Run, change: ConfigureNodes) -> None:
-    """Restarts an interrupted batch. Nodes that it had not yet edited are found again as drift."""
-    _carry_out(run, change.key, [], {})
+    if edits:
+        run.require_window(f"the restart of {edits[0].host.name}")
+    with run.change(ConfigureNodes(key=key, files=describe(edits), running=running)) as change:
+        back = f"these nodes have their old config back: {', '.join(change.files)}"
+        with run.undoing_on_failure(change, lambda _: change.undo(run), back):
+            each(lambda edit: apply_edit(edit, change), edits, run.spec.nodes.batch_size)
+            _restart(run, change)
 
 
 def restart_nodes(run: Run) -> int:
@@ -48,14 +49,6 @@ def restart_nodes(run: Run) -> int:
     with run.change(ConfigureNodes(key="restart", running=running)) as change:
         _restart(run, change)
     return len(change.running)
-
-
-def _carry_out(run: Run, key: str, edits: Sequence[FileEdit], running: dict[str, str]) -> None:
-    with run.change(ConfigureNodes(key=key, files=describe(edits), running=running)) as change:
-        back = f"these nodes have their old config back: {', '.join(change.files)}"
-        with run.undoing_on_failure(change, lambda _: change.undo(run), back):
-            each(lambda edit: apply_edit(edit, change), edits, run.spec.nodes.batch_size)
-            _restart(run, change)
 
 
 def _restart(run: Run, change: ConfigureNodes) -> None:

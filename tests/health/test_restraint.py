@@ -3,7 +3,7 @@
 import pytest
 
 from etcdlift.cluster.readiness import Problem
-from etcdlift.operations.health.restraint import why_not_restart
+from etcdlift.operations.health.health_pass import why_not_restart
 
 
 @pytest.mark.parametrize(

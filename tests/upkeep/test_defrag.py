@@ -8,7 +8,7 @@ import pytest
 from etcdlift.base import LiftError
 from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.upkeep import defrag, defrag_member
-from etcdlift.operations.upkeep.space import measure
+from etcdlift.operations.upkeep.defrag_member import measure
 from tests.harness.certificates import restart_members, set_setting
 from tests.harness.engine import open_run
 from tests.harness.members import pids

@@ -1,23 +1,29 @@
-"""One health pass: looks at each member, master and node once, and judges whether it is Ready."""
+"""One health pass: whether each member, master and node is Ready, and which must be left alone if not."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from etcdlift.base import LiftError, Refused, each, keep_trying
+from etcdlift.base import LiftError, Refused, attempt_each, each, keep_trying
 from etcdlift.cluster import Client, Cluster, Member, probe, readiness
+from etcdlift.cluster.clients import by_hand_advice
 from etcdlift.cluster.listed import listing_problems
 from etcdlift.cluster.nodes import node_service
+from etcdlift.cluster.state.journal import Journal, JournalEntry
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, size_problems
 from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.operations.health.history import Group, History, HistoryStore, Observation, advance
 from etcdlift.operations.health.policy import Verdict, judge
-from etcdlift.operations.health.restraint import clients_in_trouble
+from etcdlift.run import client_state
 from etcdlift.spec.hosts import NodeHost
 
 _ELECTION = 3.0  # seconds
+_HARM_OF_A_RESTART = {
+    "vault": "Vault runs, and a restart seals it",
+    "patroni": "Patroni runs, and may be recovering or copying PostgreSQL's data",
+}
 
 
 @dataclass(frozen=True)
@@ -133,3 +139,55 @@ def _why_left_alone(cluster: Cluster, target: Target, history: History, mismatch
     except LiftError as error:
         return "" if history.ready == "Unknown" else f"whether it may start is not known: {error.headline}"
     return "; ".join(reasons) if all(reasons) else ""
+
+
+def clients_in_trouble(cluster: Cluster, clients: Sequence[Client], last_ready: float) -> dict[Client, str]:
+    """Returns each client that is not Ready, with why it must be left alone, or "" if it may be restarted.
+
+    `last_ready` is when a pass last saw their host Ready.
+    """
+    found = {}
+    for client in clients:
+        if not all(service.is_running() for service in client.services):
+            found[client] = _why_not_start(cluster, client, last_ready)
+        elif readiness.CHECK not in cluster.spec.waive and (problem := readiness.problem_now(client)):
+            why = why_not_restart(client.application.profile, problem, _alarms(cluster))
+            found[client] = why or _why_not_start(cluster, client, last_ready)
+    return found
+
+
+def why_not_restart(profile: str, problem: readiness.Problem, alarms: Sequence[str]) -> str:
+    """Returns why a client that runs, and is not ready, must be left running, if it must."""
+    if problem.kind != "unready":
+        return "it runs, and nothing shows that the fault is its own"
+    if alarms:
+        return f"etcd has raised {' and '.join(alarms)}, so it might not start again"
+    return _HARM_OF_A_RESTART.get(profile, "")
+
+
+def _alarms(cluster: Cluster) -> list[str]:
+    answers = attempt_each(lambda member: member.api.v3.alarms(), cluster.members)
+    return next((answer for answer in answers if isinstance(answer, list)), [])
+
+
+def _why_not_start(cluster: Cluster, client: Client, last_ready: float) -> str:
+    if client.moved_by_hand and _last_api_change(cluster.journal) > last_ready:
+        return f"its services have not been Ready since their keys moved: {by_hand_advice(cluster, client)}"
+    if client_state.CHECK in cluster.spec.waive:
+        return ""
+    fault = client_state.wrong_api(cluster, client, if_started=True)
+    return f"{fault.what}: {fault.advice}" if fault else ""
+
+
+def _last_api_change(journal: Journal) -> float:
+    """Returns when the last run that moved clients between v2 and v3 did its last step, or 0."""
+    times = [wave.cut_over_at or 0 for wave in journal.moved_waves]
+    for record in journal.runs:
+        if any(map(_changes_api, record.changes)):
+            times += [change.ended or change.started for change in record.changes]
+    return max(times, default=0)
+
+
+def _changes_api(change: JournalEntry) -> bool:
+    """A cut-over does, in either direction. A restore records whether it does."""
+    return change.kind in ("cut-over", "turn-back") or getattr(change, "api_changed", False)

@@ -4,18 +4,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from prometheus_client import CollectorRegistry, generate_latest, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from etcdlift.base import LiftError, Refused, Stopped, each, printable
-from etcdlift.cluster import Cluster, Findings, Member, serves_v2
+from etcdlift.base import LiftError, Refused, Stopped, attempt_each, printable
+from etcdlift.cluster import Cluster, Findings, serves_v2
 from etcdlift.cluster.checks import certificate_expiries
 from etcdlift.cluster.drift import find_drift
 from etcdlift.operations.backup.catalogue import read_catalogue, read_without_hosts
 from etcdlift.operations.health.diagnosis import diagnose, v2_written_since_cut_over
 from etcdlift.operations.health.health_pass import run_pass
+from etcdlift.operations.operation import Operation, Option
 from etcdlift.report.outcome import Lines
 from etcdlift.report.result import Result
 
@@ -122,12 +124,13 @@ def _read_backups(cluster: Cluster, readings: Readings) -> None:
 
 def _read_certificates(cluster: Cluster, readings: Readings) -> None:
     """Reads the files, since a member with an expired certificate does not answer."""
-
-    def read(member: Member) -> None:
-        for path, expiry in certificate_expiries(member).items():
-            readings.set(EXPIRY, expiry.timestamp(), member.name, path)
-
-    each(read, cluster.members)
+    results = attempt_each(certificate_expiries, cluster.members)
+    for member, expiries in zip(cluster.members, results, strict=True):
+        if isinstance(expiries, dict):
+            for path, expiry in expiries.items():
+                readings.set(EXPIRY, expiry.timestamp(), member.name, path)
+    if errors := [result for result in results if isinstance(result, LiftError)]:
+        raise errors[0]
 
 
 def _read_drift(cluster: Cluster, readings: Readings) -> None:
@@ -170,7 +173,7 @@ class _Collector(Collector):
         for gauge in GAUGES:
             family = GaugeMetricFamily(gauge.name, gauge.meaning, labels=("cluster", *gauge.labels))
             for readings in clusters:
-                for labels, value in sorted(readings.samples.get(gauge, {}).items()):
+                for labels, value in readings.samples.get(gauge, {}).items():
                     family.add_metric([readings.cluster, *map(printable, labels)], float(value))
             yield family
 
@@ -209,3 +212,29 @@ def publish(readings: Readings, file: Path | None) -> MetricsResult:
     if readings.failures:
         result.parts.append(Lines("Not read, and so left out", unread(readings), "lead"))
     return result
+
+
+@dataclass(frozen=True)
+class MetricsOperation(Operation[MetricsResult]):
+    """Reads health, backups, certificates, quota, drift and v2 writes, as Prometheus metrics."""
+
+    NAME = "metrics"
+    ALWAYS_LOOKS = True
+    LOOK_TITLE = "Read the metrics"
+
+    output: Annotated[
+        str | None,
+        Option(
+            "A .prom file for node_exporter's textfile collector. It is replaced in one step.",
+            "FILE",
+            flags=("--output", "-o"),
+        ),
+    ] = None
+
+    def check(self) -> None:
+        if self.output and not self.output.endswith(".prom"):  # node_exporter reads no other
+            raise Refused(f"{self.output} does not end in .prom", advice="give a file such as etcdlift.prom")
+
+    def look(self, cluster: Cluster) -> MetricsResult:
+        file = Path(self.output).expanduser().absolute() if self.output else None
+        return publish(take_readings(cluster), file)

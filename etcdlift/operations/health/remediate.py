@@ -6,9 +6,8 @@ from typing import Literal
 
 from etcdlift.base import LiftError, Refused, Stopped, Unreachable, attempt_each
 from etcdlift.cluster import Cluster, Member
-from etcdlift.operations.health.health_pass import HealthPass, Target, observe_target
+from etcdlift.operations.health.health_pass import HealthPass, Target, clients_in_trouble, observe_target
 from etcdlift.operations.health.policy import Verdict
-from etcdlift.operations.health.restraint import clients_in_trouble
 from etcdlift.run.client_restart import start_client, stop_client
 from etcdlift.run.downtime import start_services, stop_services
 from etcdlift.run.members import NoData, require_startable, start_member

@@ -9,7 +9,7 @@ from etcdlift.etcd.limits import format_size, roomy_quota
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.result import RunResult
 from etcdlift.operations.upkeep.defrag import DefragPlan, plan_defrag, read_request
-from etcdlift.operations.upkeep.space import Space
+from etcdlift.operations.upkeep.defrag_member import Space
 from etcdlift.report.outcome import Table
 from etcdlift.report.result import Fields
 from etcdlift.run.run import Run

@@ -25,9 +25,14 @@ from etcdlift.operations.upkeep.checks import (
     require_restartable,
     require_valid_certificates,
 )
-from etcdlift.operations.upkeep.defrag_member import Defragment, require_room_for_copy
+from etcdlift.operations.upkeep.defrag_member import (
+    Defragment,
+    Space,
+    measure,
+    parse_size,
+    require_room_for_copy,
+)
 from etcdlift.operations.upkeep.restart import not_done, restart_costs, warnings_of
-from etcdlift.operations.upkeep.space import Space, measure, parse_size
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.run.all_members import clear_stale_alarms
 from etcdlift.run.database_file import LONGEST

@@ -1,17 +1,21 @@
-"""Defragments one member. Its old file is kept until the new one is proved to hold the same."""
+"""Measures one member's database, and defragments it. The old file is kept until the new one is proved."""
 
+import re
 from contextlib import suppress
+from dataclasses import dataclass
+from shlex import quote
 
-from etcdlift.base import AtRisk, Transient, require_proof
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from etcdlift.base import AtRisk, Refused, Transient, keep_trying, require_proof
 from etcdlift.cluster import Member, differences
 from etcdlift.cluster.digest import digests_of
-from etcdlift.cluster.healthy import require_healthy
+from etcdlift.cluster.healthy import NEARLY_FULL, quota_of, require_healthy
 from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.state.journal import StoreDigest
 from etcdlift.etcd.limits import format_size
 from etcdlift.etcd.v3 import Compacted, rpc
 from etcdlift.operations.upkeep.restart import RestartEtcd
-from etcdlift.operations.upkeep.space import measure
 from etcdlift.run.database_file import LONGEST, in_snap_dir, put_back
 from etcdlift.run.disk_room import require_room
 from etcdlift.run.member_restart import restart_member
@@ -19,8 +23,18 @@ from etcdlift.run.members import start_member
 from etcdlift.run.run import Change, Run
 from etcdlift.run.scratch import restore_tool
 
+_IN_USE = re.compile(r"^etcd_mvcc_db_total_size_in_use_in_bytes ([\d.e+]+)$", re.MULTILINE)
+_LEAST_WASTE = 100 << 20  # or a twentieth of the quota
+# Prints bolt's page size, then the flags, count and first word of the free list that its newer header names.
+_FREE_LIST = """words() { od -An -v -t "u$1" -j "$2" -N "$3" "$db"; }
+page=$(($(words 4 24 4))); set -- $(words 8 48 24) $(words 8 $((page + 48)) 24)
+test "$3" -gt "$6" || shift 3
+test ${#1} -gt 18 || echo $page $(words 2 $(($1 * page + 8)) 4) $(words 8 $(($1 * page + 16)) 8)"""
+_FREE_LIST_FLAG = 0x10
+_LONG_LIST = 0xFFFF
 _SPARE_ROOM = 64_000_000  # for the WAL's next segment
-_OLD, _WORK = "db.etcdlift-before-defrag", "db.etcdlift-defrag"
+_OLD = "db.etcdlift-before-defrag"
+_WORK = "db.etcdlift-defrag"
 
 # In a new folder, since older tools would take up a db.tmp that a crash has left, and revive deleted keys.
 _OFFLINE = """rm -rf {work} {old}; trap 'rm -rf {work}' EXIT; new={work}/member/snap/db
@@ -34,6 +48,61 @@ ln db {old}; touch {old}; mv -f $new db; sync ."""
 # etcd holds a lock on db.tmp while it writes it.
 _BEFORE_ONLINE = f"""test ! -e db.tmp || flock -n db.tmp rm db.tmp || {{ echo busy; exit 0; }}
 rm -rf {_WORK}; test -e {_OLD} || ln db {_OLD}"""
+
+
+@dataclass(frozen=True)
+class Space:
+    """The sizes of a member's database, in bytes."""
+
+    size: int
+    free: int | None  # within the file; None where the release does not tell
+    quota: int
+
+    @property
+    def in_use(self) -> int:
+        return self.size - (self.free or 0)
+
+    def wastes(self, percent: int) -> bool:
+        """Returns whether that share of the file is free, and is enough to be worth a defragmentation."""
+        return (self.free or 0) >= max(self.size * percent / 100, min(_LEAST_WASTE, self.quota / 20))
+
+    @property
+    def is_full_of_waste(self) -> bool:
+        """Whether the file is nearly at its quota only because of the free space within it."""
+        return self.in_use < NEARLY_FULL * self.quota <= self.size
+
+
+def measure(member: Member) -> Space:
+    size = member.api.v3.status().db_size
+    free = None
+    with suppress(Transient):  # /metrics may be closed
+        if found := _IN_USE.search(member.api.v2.get_text("/metrics")):
+            free = max(0, size - int(float(found[1])))
+    if free is None:
+        free = keep_trying(lambda: _free_in_file(member), 5)
+    return Space(size, free, quota_of(member))
+
+
+def _free_in_file(member: Member) -> int | None:
+    """Reads the file's list of free pages, which the releases without that metric mostly keep there."""
+    script = f"set -e; db={quote(member.snap_dir)}/db; {_FREE_LIST}"
+    printed = member.host.run(script, "read the database's header").text
+    if not printed:
+        return None
+    page, flags, count, first = map(int, printed.split())
+    if flags != _FREE_LIST_FLAG:
+        raise Transient("its database changed while its header was read", host=member.name)
+    return page * (first if count == _LONG_LIST else count)
+
+
+def parse_size(text: str) -> int:
+    """Returns the bytes of a quota that is written like 4GiB."""
+    with suppress(ValidationError):
+        if re.fullmatch(r"\d{1,15}(\.\d+)? ?[A-Za-z]{0,3}", text, re.ASCII):
+            size = int(TypeAdapter(ByteSize).validate_python(text))
+            if 0 < size < 1 << 50:
+                return size
+    raise Refused(f"{text[:40]!r} is not a size for the quota", advice="write it like 4GiB or 500MB")
 
 
 class Defragment(Change):

@@ -9,11 +9,11 @@ from typing import Literal
 
 from etcdlift.base import LiftError, Refused, Release, each
 from etcdlift.cluster import Cluster, Findings, Member
+from etcdlift.cluster.stored_v2 import snapshot_and_log
 from etcdlift.etcd import gates, records
 from etcdlift.etcd.build import OLDEST_GO, STRICTEST_GO, Build
 from etcdlift.etcd.launch.client_tls import client_tls
-from etcdlift.etcd.snap import newest_snap, stored_paths
-from etcdlift.etcd.wal import WalReader
+from etcdlift.etcd.snap import stored_paths
 from etcdlift.hosts import Host
 from etcdlift.operations.certificates import tls_facts, tls_rules
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES, CertificateFile, MemberTls, Problem
@@ -84,10 +84,9 @@ done"""
 
 def _require_no_v2_auth(release: Release, member: Member) -> None:
     """Raises Refused if the snapshot or log has v2 auth's directories. No API request removes them."""
-    snap = newest_snap(member.host, member.snap_dir)
-    paths = stored_paths(snap.read(member.host), _V2_AUTH) if snap else ()
-    entries = WalReader(member.host, member.launch.wal_dir, snap.index if snap else 0).entries()
-    requests = filter(None, map(records.v2_request, entries))
+    snapshot, log = snapshot_and_log(member)
+    paths = stored_paths(snapshot, _V2_AUTH) if snapshot else ()
+    requests = filter(None, map(records.v2_request, log.entries()))
     logged = (request.path for request in requests if request.method == b"PUT")
     if any(path.startswith(_V2_AUTH) for path in chain(paths, logged)):
         raise Refused(
