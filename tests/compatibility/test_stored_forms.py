@@ -22,6 +22,7 @@ from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.rollback.rollback import run_to_undo
 from etcdlift.scratch_db import open_scratch_db
 from etcdlift.spec.cluster import BackupSpec
+from tests.harness import old_release
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 SAMPLE = Path(__file__).parents[1] / "samples/journal-format-1.json"
@@ -126,6 +127,37 @@ def test_a_journal_of_format_2_opens_whole():
     assert journal.members == ["etcd1"] and journal.runs[-1].access and journal.leases.revisions
     assert {type(change) for run in journal.runs for change in run.changes} <= set(KINDS.values())
     assert journal.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
+
+
+def test_a_journal_of_format_3_opens_whole():
+    content = SAMPLE.with_name("journal-format-3.json").read_bytes()
+    journal = Journal.from_bytes(content, "sample")
+    assert journal.runs[-1].unfinished[-1].kind == "restore-before-hop"
+    assert journal.model_dump(mode="json", exclude_unset=True) == json.loads(content)["body"]
+
+
+@pytest.mark.parametrize(
+    ("killed_in", "kind", "committed"),
+    [
+        ("cut-over, before", "downtime", False),
+        ("cut-over, after", "downtime", True),
+        ("rebuild, before", "downtime", False),
+        ("return to v2, before", "return-downtime", False),
+        ("return to v2, after", "return-downtime", True),
+        ("downgrade, before", "downgrade-outage", False),
+        ("downgrade, after", "downgrade-outage", True),
+        ("rollback past a hop, before", "restore-before-hop", False),
+        ("restore, before", "stop-clients", False),
+        ("externalize, before", "move-etcd", False),
+    ],
+)
+def test_an_outage_of_release_e3e3db5_is_on_the_right_side_of_its_commit(killed_in, kind, committed):
+    content = json.dumps(old_release.sample("e3e3db5", "journals")[killed_in]).encode()
+    journal = Journal.from_bytes(content, "sample")
+    changes = [change for run in journal.runs for change in run.changes]
+    (outage,) = [change for change in changes if change.kind == kind]
+    assert outage.is_committed == committed
+    assert [change.kind for change in changes if change.model_extra] == []  # every field is understood
 
 
 def test_a_journal_is_saved_in_a_format_that_an_earlier_etcdlift_refuses():
