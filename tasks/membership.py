@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 
 from etcdlift.cluster import FileEdit, Member
-from etcdlift.operations.drift.words import changed_note
 from etcdlift.operations.membership import client_urls, cluster_file, join, removal, replace, scale_up
 from etcdlift.operations.membership.leave import clear_corrupt_alarm
 from etcdlift.operations.membership.members import MembersResult, read_member_list
+from etcdlift.tasks.config import changed_note
 from etcdlift.tasks.job import Job, engine_step, step
 
 plan_replacement = engine_step("Preflight", replace.plan_replacement)

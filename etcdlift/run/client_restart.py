@@ -1,7 +1,7 @@
 """The one way to restart a single client: paused if its profile can, and waited for until it is ready."""
 
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from etcdlift.run.run import Run
 
 
 class RestartsClient(EditsFiles):
-    """A change that restarts one client, perhaps on an edited config. A subclass need only give a `KIND`."""
+    """A change that restarts one client on an edited config. A subclass need only give a `KIND`."""
 
     services: list[str] = Field(default_factory=list)  # all of the client's; an older journal has none
     running: list[str] = Field(default_factory=list)  # those that ran before, or were about to start again
@@ -22,14 +22,13 @@ class RestartsClient(EditsFiles):
     was_unwell: bool = False  # it kept ending, or did not say that it was ready
 
     @classmethod
-    def of(cls, run: Run, client: Client, edits: Sequence[FileEdit] = (), key: str = "") -> Self:
+    def of(cls, run: Run, client: Client, edits: Sequence[FileEdit]) -> Self:
         """Returns the change, with what must be known of the client before it stops."""
         running = list(running_services([client])[client.name])
         keeps_ending = any(s.name in running and not s.is_running() for s in client.services)
         is_asked = bool(running) and readiness.CHECK not in run.spec.waive
         return cls(
             host=client.name,
-            key=key,
             files=describe(edits),
             services=[service.name for service in client.services],
             running=running,
@@ -61,7 +60,7 @@ class RestartsClient(EditsFiles):
     def _start(self, run: Run) -> None:
         """A client that was unhealthy before blocks no repair of etcd. The closing reports it."""
         try:
-            start_client(run, self.client(run), self.running, self.passed, was_unwell=self.was_unwell)
+            start_client(run, self.client(run), self.running, self.passed, unhealthy=self.was_unwell)
         except (Stopped, Transient):
             raise
         except LiftError as error:
@@ -70,26 +69,17 @@ class RestartsClient(EditsFiles):
             run.cluster.observer.say(f"As before its restart, {error.headline}")
 
 
-R = TypeVar("R", bound=RestartsClient)
-
-
-def restart_client(
-    run: Run, client: Client, kind: type[R], edits: Sequence[FileEdit] = (), key: str = ""
-) -> R:
+def restart_client(run: Run, client: Client, kind: type[RestartsClient], edits: Sequence[FileEdit]) -> None:
     """Applies the edits and restarts the client, as one journalled change. A stopped client stays stopped.
 
     If it does not become ready, it gets its old config back and is restarted on that.
     """
-    with run.change(kind.of(run, client, edits, key)) as change, run.uninterrupted():
+    with run.change(kind.of(run, client, edits)) as change, run.uninterrupted():
         for edit in edits:
             apply_edit(edit, change)
-        if edits:
-            back = f"{client.name} runs on its old config again"
-            with run.undoing_on_failure(change, lambda _: change.undo(run), back):
-                change.restart(run)
-        else:
+        back = f"{client.name} runs on its old config again"
+        with run.undoing_on_failure(change, lambda _: change.undo(run), back):
             change.restart(run)
-    return change
 
 
 def stop_client(run: Run, client: Client) -> None:
@@ -101,11 +91,11 @@ def stop_client(run: Run, client: Client) -> None:
 
 
 def start_client(
-    run: Run, client: Client, services: Sequence[str], passed: Sequence[str] = (), *, was_unwell: bool = False
+    run: Run, client: Client, services: Sequence[str], passed: Sequence[str] = (), *, unhealthy: bool = False
 ) -> None:
     """Starts these services, ends the application's pause, and waits until the checks that `passed` do again.
 
-    A client that `was_unwell` must pass each check that is open to us.
+    A client that was `unhealthy` before must pass each check that etcdlift is allowed to make.
     """
     if not services:
         return
@@ -113,7 +103,7 @@ def start_client(
     downtime.start()  # all of them first, so that none waits while another is watched
     start_services((service for service in client.services if service.name in services), watch=True)
     downtime.wait_until_ready()
-    if was_unwell:
+    if unhealthy:
         readiness.wait_until_mended(run.cluster, client)
 
 

@@ -133,8 +133,8 @@ def _check(run: Run, client: Client, before: ClientBefore) -> list[str]:
         readiness.wait_for_clients(run.cluster, [client], {})
     if down:
         return [*notes, f"{client.name}: {' and '.join(down)} is not running, as before"]
-    was_unwell = before.unready or any(change.was_unwell for change in restarts)
-    if not was_unwell or readiness.CHECK in run.spec.waive:
+    was_unhealthy = before.unready or any(change.was_unwell for change in restarts)
+    if not was_unhealthy or readiness.CHECK in run.spec.waive:
         return notes
     if problem := readiness.problem_now(client):
         if restarts:

@@ -14,7 +14,7 @@ from etcdlift.operations.membership.client_urls import Departure
 from etcdlift.operations.membership.cluster_file import without_host
 from etcdlift.operations.membership.leave import is_needed_to_vote, require_quorum_after
 from etcdlift.operations.upkeep.defrag import read_request
-from etcdlift.operations.upkeep.space import Space, parse_size
+from etcdlift.operations.upkeep.defrag_member import Space, parse_size
 from etcdlift.spec.hosts import HostSpec
 from etcdlift.spec.schedules import Schedules
 

@@ -139,7 +139,7 @@ def _member_row(member: MemberHealth) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class HealthOperation(Operation[HealthResult]):
-    """One pass over members, masters and nodes. With `remediate`, it mends at most one of them."""
+    """One pass over members, masters and nodes. With `remediate`, it repairs at most one of them."""
 
     NAME = "health"
     POLICY = Policy(starts_beside_open_run=True, is_routine=True, is_frequent=True)

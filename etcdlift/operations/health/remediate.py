@@ -84,7 +84,7 @@ def _restart_clients(run: Run, target: Target, last_ready: float) -> tuple[Resul
     try:
         for client in due:
             stop_client(run, client)
-            start_client(run, client, [service.name for service in client.services], was_unwell=True)
+            start_client(run, client, [service.name for service in client.services], unhealthy=True)
     except (Stopped, Unreachable):
         raise
     except LiftError as error:

@@ -1,4 +1,4 @@
-"""One hop on a live cluster: what comes before it, each member's turn, and the proof that it is complete."""
+"""One hop on a live cluster: its preparation, each member's upgrade, and the proof that it is complete."""
 
 from pydantic import Field
 
