@@ -1,6 +1,8 @@
 """The fields that several operations' results share, since the steps that fill them are shared."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
 
@@ -65,12 +67,14 @@ class ClientDowntime(Fields):
     without_readiness: list[str] | None = None  # the clients whose time to become ready is not counted
 
 
-class RenewedLeases(Fields):
+@dataclass
+class RenewedLeases:
     """How many migrated keys got their deadlines back after elections."""
 
     keys: int = 0
     expired: int = 0
-    without_room: int | None = None  # the keys that got no new lease, since etcd is full
+    # The keys that got no new lease, since etcd is full.
+    without_room: Annotated[int, Field(exclude_if=lambda count: not count)] = 0
 
 
 class RunResult(CheckedResult):

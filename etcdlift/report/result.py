@@ -9,7 +9,10 @@ from etcdlift.report.outcome import Outcome, Part
 
 
 class Fields(BaseModel, populate_by_name=True):
-    """Typed fields for `--json`. One whose default is None is left out until it has been given a value."""
+    """Typed fields for `--json`. One whose default is None is left out until it has been given a value.
+
+    No field may be named `keys`, since Prefect calls dict() on the model. A dataclass may have such a field.
+    """
 
     @model_serializer(mode="wrap")
     def _without_unset(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,13 @@
 
 import subprocess
 import sys
+from dataclasses import is_dataclass
 from pathlib import Path
+from typing import ClassVar, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+
+from etcdlift.operations.catalog import OPERATIONS
 
 PACKAGE = Path(__file__).parents[2] / "etcdlift"
 
@@ -40,3 +46,21 @@ def test_prefect_still_has_the_private_names_that_are_used():
     assert callable(Block._to_block_document) and callable(Block._from_block_document)
     assert callable(prefect_private.load_server())
     prefect_private.flush()
+
+
+def test_no_model_in_a_result_has_a_field_named_keys():
+    """Prefect calls dict() on each model that a flow returns, and such a field would fail the run."""
+
+    def models_in(annotation):
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            yield annotation
+        is_record = isinstance(annotation, type) and (
+            is_dataclass(annotation) or issubclass(annotation, BaseModel)
+        )
+        for inner in get_type_hints(annotation).values() if is_record else get_args(annotation):
+            if get_origin(inner) is not ClassVar:
+                yield from models_in(inner)
+
+    models = {model for operation in OPERATIONS.values() for model in models_in(operation.RESULT)}
+    assert len(models) > len(OPERATIONS) / 2
+    assert [model.__name__ for model in models if "keys" in model.model_fields] == []
