@@ -10,7 +10,7 @@ from etcdlift.cluster import FileEdit, Findings
 from etcdlift.cluster.check_details import CheckDetails
 from etcdlift.cluster.findings import Finding
 from etcdlift.etcd.config.diff import config_diff
-from etcdlift.operations.backup.entry import BackupEntry
+from etcdlift.operations.backup.manifest import BackupEntry
 from etcdlift.report.outcome import Diff, Lines
 from etcdlift.report.result import Fields, Result
 
@@ -74,7 +74,7 @@ class RenewedLeases:
     keys: int = 0
     expired: int = 0
     # The keys that got no new lease, since etcd is full.
-    without_room: Annotated[int, Field(exclude_if=lambda count: not count)] = 0
+    without_room: Annotated[int | None, Field(exclude_if=lambda count: not count)] = None
 
 
 class RunResult(CheckedResult):
