@@ -14,8 +14,7 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cli.console import TerminalOperator
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
-from etcdlift.operations.health.metrics import registry_of, unread
-from etcdlift.operations.health.readings import SOURCES, Readings, take_readings
+from etcdlift.operations.health.metrics import SOURCES, Readings, registry_of, take_readings, unread
 from etcdlift.spec.base import parse_duration
 
 _LISTEN = re.compile(r"(?:(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+))?:)?(?P<port>\d{1,5})", re.ASCII)
