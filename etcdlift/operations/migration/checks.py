@@ -1,16 +1,13 @@
 """Whether the v2 data fits into v3, and whether it would land on anyone else's keys."""
 
-import shutil
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from shlex import quote
+from pathlib import Path
 
 from etcdlift.base import Refused, counted, some, to_text
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.v3 import FIRST, PAST, V3
-from etcdlift.hosts import Host, files
+from etcdlift.hosts import Host
 from etcdlift.names import ancestors
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.keyspace.copier import CONFLICT_ADVICE
@@ -18,6 +15,7 @@ from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.reconcile import read_pairs
 from etcdlift.operations.migration.source import Source
 from etcdlift.run import stage_data
+from etcdlift.run.disk_room import NoRoom, needs_by_file_system, require_room
 from etcdlift.spec.migration import Strategy
 
 _REQUEST_OVERHEAD = 400
@@ -147,36 +145,23 @@ def check_room(source: Source, strategy: Strategy, findings: Findings, found: Ov
         findings.fail("quota", what, advice=advice, waivable=True)
     scratch = backup + _LOG_FILES + (2 * growth if strategy == "rebuild" else 0)
 
+    def check_disk(host: Host | None, path: str | Path, need: int, advice: str) -> None:
+        try:
+            require_room(host, path, need, lambda free: f"{path} has {_mb(free)} free and needs {_mb(need)}")
+        except NoRoom as error:
+            findings.fail("disk", error.what, error.host, waivable=True, advice=advice)
+
     def on_host(member: Member) -> None:
         needs = {member.snap_dir: 2 * growth + _LOG_FILES, member.spec.state_dir: scratch}
         for path, need in needs_by_file_system(member.host, needs).items():
-            if (has := files.free_bytes(member.host, path)) < need:
-                what = f"{path} has {_mb(has)} free and needs {_mb(need)}"
-                advice = "free that much there, or enlarge the disk"
-                findings.fail("disk", what, member.name, waivable=True, advice=advice)
+            check_disk(member.host, path, need, "free that much there, or enlarge the disk")
 
     findings.attempt_each("disk", on_host, cluster.members)
     if store := findings.attempt("backup-store", lambda: _readable(BackupStore.of(cluster))):
-        state = cluster.spec.local_dir  # where an encrypted backup is gathered
-        for folder in dict.fromkeys(
-            [store.local or state, *([state] if cluster.spec.backup.recipients else [])]
-        ):
-            has = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-            if has < 2 * backup:
-                what = f"{folder} has {_mb(has)} free and needs {_mb(2 * backup)}"
-                advice = "free that much, or choose another disk with `backup.url` or `state_dir`"
-                findings.fail("disk", what, waivable=True, advice=advice)
-
-
-def needs_by_file_system(host: Host, needs: Mapping[str, int]) -> dict[str, int]:
-    """Adds up the bytes that these paths need on each file system, under the first of its paths."""
-    first_paths: dict[str, str] = {}
-    totals = Counter[str]()
-    for path, need in needs.items():
-        script = f'p={quote(path)}; until test -e "$p"; do p=$(dirname -- "$p"); done; stat -Lc %d -- "$p"'
-        device = host.run(script, f"find the file system of {path}").text.strip()
-        totals[first_paths.setdefault(device, path)] += need
-    return totals
+        advice = "free that much, or choose another disk with `backup.url` or `state_dir`"
+        check_disk(None, store.local or cluster.spec.local_dir, 2 * backup, advice)
+        if store.local and cluster.spec.backup.recipients:  # an encrypted backup is first gathered locally
+            check_disk(None, cluster.spec.local_dir, 2 * backup, advice)
 
 
 def count_lasting_keys(v3: V3) -> int:
