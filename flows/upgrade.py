@@ -9,9 +9,8 @@ from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.purge_command import PurgeUndo
 from etcdlift.operations.upgrade.commands import UpgradeOperation
-from etcdlift.operations.upgrade.conclusion import UpgradeResult
-from etcdlift.operations.upgrade.plan import Plan
-from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge, go_on_after_purge
+from etcdlift.operations.upgrade.conclusion import UpgradeResult, go_on_after_purge
+from etcdlift.operations.upgrade.plan import Plan, PlannedPurge
 from etcdlift.operations.upgrade.words import PlanResult
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.run.swap_data import SwapData

@@ -1,4 +1,6 @@
-"""The end of an upgrade: its last checks, and its result."""
+"""The end of an upgrade: the run that follows a purge, the last checks, and the result."""
+
+import time
 
 from pydantic import Field
 
@@ -7,11 +9,14 @@ from etcdlift.cluster import clients, differences
 from etcdlift.cluster.findings import Finding
 from etcdlift.cluster.quorum import require_ready
 from etcdlift.cluster.readiness import wait_for_clients
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.keyspace.stray_writes import ADVICE, stray_writes
 from etcdlift.operations.migration import fences, marks
 from etcdlift.operations.migration.cutover import MigrationDowntime
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.words import MigrationFields
+from etcdlift.operations.repair import protobuf
+from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.repair.purge_command import PurgeResult
 from etcdlift.operations.upgrade.words import PlanResult
 from etcdlift.operations.versions.hop import HopDone
@@ -59,6 +64,17 @@ class UpgradeResult(PurgeResult, MigrationFields):
             self.failure_status = 1
         elif changed:
             self.parts.append(Lines("Next", ["Try your applications, and run `etcdlift verify`."], "lead"))
+
+
+def go_on_after_purge(run: Run) -> None:
+    """Ends a run that has purged, and begins one with its target. A rollback can then still undo that one."""
+    if not (run.record.find(PurgeV2) or run.record.all_of(protobuf.StoreProtobuf)):
+        return
+    run.record.state = "done"
+    run.record.ended = time.time()
+    run.record = RunRecord(flow=run.record.flow, target=dict(run.record.target))
+    run.journal.put_last(run.record)
+    run.save()
 
 
 def check_result(run: Run, move: Move | None) -> list[str]:

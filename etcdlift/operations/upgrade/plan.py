@@ -1,31 +1,42 @@
 """Looks at the cluster and says what an upgrade would do. Nothing here changes anything."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from etcdlift.cluster import Client, Cluster, Findings, Member
+from etcdlift.cluster import Client, Cluster, Findings, Member, pick, serves_v2
+from etcdlift.cluster.access import read_v2_auth
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
 from etcdlift.cluster.restart_checks import check_restart
-from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.cluster.state.journal import Journal, RunRecord
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.backup.checks import check_backups
 from etcdlift.operations.migration import raw_names
+from etcdlift.operations.migration.auth import check_removal
 from etcdlift.operations.migration.survey import PlannedMove, Survey, survey
-from etcdlift.operations.upgrade.purge_on_the_way import (
-    PlannedPurge,
-    leaves_v2,
-    open_upgrade,
-    plan_purge,
-    plan_unfencing,
-)
+from etcdlift.operations.repair import protobuf
+from etcdlift.operations.repair.purge import Purge, PurgeV2
 from etcdlift.operations.versions import preview
 from etcdlift.operations.versions.checks import check_certificates, check_hosts, check_programs
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.restart_before_hop import check_restarts
+from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
+
+
+@dataclass(frozen=True)
+class PlannedPurge:
+    users: bool  # v2's users and roles go too, since a hop to 3.6 follows
+    only_fences: bool = False  # no purge was asked for, and the hop to 3.6 needs the fences gone
+    to_protobuf: Sequence[str] = ()  # the API servers that restart afterwards
+
+    @property
+    def fence(self) -> bool:
+        """Whether the purge leaves fences in v2."""
+        return not (self.users or self.only_fences)
 
 
 @dataclass
@@ -69,7 +80,7 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     plan = Plan(findings, check_cluster(cluster, findings))
     if plan.statuses and (journal := findings.attempt("journal", lambda: cluster.journal)):
         # A resume needs no flags, so neither does its plan.
-        plan.resumes = open_upgrade(journal)
+        plan.resumes = _open_upgrade(journal)
         target = plan.resumes.target if plan.resumes else {}
         purge_v2 = purge_v2 or (not to and bool(target.get("purge_v2")))
         to = to or target.get("to")
@@ -84,10 +95,10 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     _plan_hops(cluster, plan, to, purge_v2 or only_fences)
     if purge_v2 and not findings.errors:
         plan.purge = findings.attempt(
-            "purge", partial(plan_purge, cluster, plan.migration, plan.hops, findings)
+            "purge", partial(_plan_purge, cluster, plan.migration, plan.hops, findings)
         )
-    elif only_fences and leaves_v2(plan.hops) and not findings.errors:
-        plan.purge = findings.attempt("purge", lambda: plan_unfencing(cluster, findings))
+    elif only_fences and _leaves_v2(plan.hops) and not findings.errors:
+        plan.purge = findings.attempt("purge", lambda: _plan_unfencing(cluster, findings))
     _check_names(cluster, plan)
     _check_restarts(cluster, plan)
     check_backups(cluster, findings, has_work=plan.has_work)
@@ -136,3 +147,50 @@ def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> No
         restarts = partial(check_restarts, cluster, plan.hops, moving, findings)
         plan.restarted = findings.attempt("clients", restarts) or []
     plan.previews = preview.preview_hops(cluster, findings, plan.hops)
+
+
+def _plan_purge(
+    cluster: Cluster, migration: Survey, hops: Sequence[Hop], findings: Findings
+) -> PlannedPurge | None:
+    """Returns None if there is nothing to purge. Most of its gates can be judged only after the cut-over."""
+    switching = list(protobuf.due_edits(cluster, cluster.journal.moved_waves))
+    if migration.move:
+        switching += protobuf.may_switch(cluster, migration.move.wave.clients)
+    planned = PlannedPurge(users=_leaves_v2(hops), to_protobuf=[client.name for client in switching])
+    if migration.move:
+        if planned.users:
+            auth = read_v2_auth(pick(cluster.members, leader=False).api.v2)
+            check_removal(auth, cluster.members, findings, keys_stay=False)
+        return planned
+    if not (migration.v2_stored or all(map(serves_v2, cluster.members))):
+        return planned if switching else None
+    run = _resumed_run(cluster)
+    purge = Purge(run, fence=planned.fence, users=planned.users)
+    purge.check(findings)
+    return planned if purge.plan.due or switching or run.unfinished(PurgeV2) else None
+
+
+def _plan_unfencing(cluster: Cluster, findings: Findings) -> PlannedPurge:
+    """Plans to take the fences away for a hop to 3.6. Fails if v2 holds anything else."""
+    purge = Purge(_resumed_run(cluster), fence=False, users=False)
+    purge.check(findings)
+    if not purge.deletes_only_fences:
+        what = "etcd 3.6 does not start on stored v2 data, and v2 holds keys or users beside its fences"
+        findings.fail("versions", what, advice="add --purge-v2 to delete them on the way")
+    return PlannedPurge(users=False, only_fences=True)
+
+
+def _leaves_v2(hops: Sequence[Hop]) -> bool:
+    """Returns whether a hop reaches etcd 3.6, which has no v2."""
+    return any(hop.arrives_at(V2_GONE) for hop in hops)
+
+
+def _open_upgrade(journal: Journal) -> RunRecord | None:
+    """Returns the unfinished upgrade, which the next one resumes."""
+    return next((record for record in journal.open_runs if record.policy.migrates), None)
+
+
+def _resumed_run(cluster: Cluster) -> Run:
+    run = Run(cluster)
+    run.record = _open_upgrade(cluster.journal) or run.record
+    return run

@@ -16,8 +16,7 @@ from etcdlift.operations.migration.words import MigrationPlan
 from etcdlift.operations.repair.protobuf import protobuf_restarts
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ConfigChange
-from etcdlift.operations.upgrade.plan import Plan
-from etcdlift.operations.upgrade.purge_on_the_way import PlannedPurge
+from etcdlift.operations.upgrade.plan import Plan, PlannedPurge
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.preview import HopPreview
