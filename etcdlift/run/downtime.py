@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from pydantic import Field
-
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable, attempt_each, each, keep_trying
 from etcdlift.cluster import Client, Cluster, Findings, has_quorum
 from etcdlift.cluster.clients import Services, by_hand_advice, has_service_in, running_services
 from etcdlift.cluster.readiness import Passed, logs_of_unready, wait_for_clients
 from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.run import served
-from etcdlift.run.run import Change, Run
+from etcdlift.run.run import Run
 from etcdlift.spec.formats.client_log import masked
 
 _STAY = 1  # a node that rejects its config ends sooner than this
@@ -47,13 +45,6 @@ def _require_stays_up(service: Runtime) -> None:
             raise
         what = f"{service.name} did not stay up:\n{masked(service.log_tail())}"
         raise LiftError(what, host=service.host.name) from None
-
-
-class ClientsDown(Change):
-    """A change during which the clients are stopped."""
-
-    running: Services = Field(default_factory=dict)  # those that ran before
-    passed: Passed = Field(default_factory=dict)  # the readiness checks that passed before
 
 
 def check_stop(cluster: Cluster, clients: Sequence[Client], findings: Findings) -> None:

@@ -15,16 +15,19 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import ClassVar, Self
 
+from pydantic import Field
+
 from etcdlift.base import LiftError, Stopped, Transient
 from etcdlift.cluster.clients import Services
+from etcdlift.cluster.readiness import Passed
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.run import outage_rule
-from etcdlift.run.downtime import ClientsDown, Downtime
+from etcdlift.run.downtime import Downtime
 from etcdlift.run.outage_rule import Action, Cause, Facts, Phase
-from etcdlift.run.run import Run
+from etcdlift.run.run import Change, Run
 
 
-class Outage(ClientsDown):
+class Outage(Change):
     """A subclass gives a `KIND`, and overrides those of the first five methods that it needs to."""
 
     can_be_cancelled: ClassVar[bool] = False  # it has safe points, so Stopped need not mean a lost lock
@@ -34,6 +37,8 @@ class Outage(ClientsDown):
 
     phase: Phase = "stopping"
     clients: Services | None = None  # those that stop, if not all that are listed
+    running: Services = Field(default_factory=dict)  # their services that ran before
+    passed: Passed = Field(default_factory=dict)  # the readiness checks that passed before
 
     def commit(self, run: Run) -> None:
         """Journals that the outage goes forward from now on."""
