@@ -39,15 +39,6 @@ class Job(Generic[Res]):
         self.clients_before: ClientsBefore = {}
         self.steps: list[Step] = []
 
-    @property
-    def outcome(self) -> Any:  # TEMPORARY
-        return self.result
-
-    @outcome.setter
-    def outcome(self, value: Any) -> None:  # TEMPORARY
-        if value is not self.result:
-            self.result = self.operation.RESULT.of(value)
-
     def approve(self, plan: Outcome) -> None:
         """Shows the plan, and returns only if it is to be carried out."""
         self.operator.approve(plan, self.operation.is_approved)

@@ -31,8 +31,6 @@ def downtime(result: Result, record: RunRecord, now: float) -> Period | None:
     """Returns the clients' downtime. A run that did not come to its end has it only in its journal."""
     if isinstance(result, RunResult) and (period := result.downtime):
         return Period(period.began, period.ended, f"{period.seconds:.1f} s")
-    if down := result.data.get("downtime"):
-        return Period(down["from"], down["to"], f"{down['seconds']:.1f} s")
     for change in reversed(record.changes):
         if isinstance(change, Outage) and (since := getattr(change, "stopped_at", None)):
             back = getattr(change, "restarted_at", None) or change.ended

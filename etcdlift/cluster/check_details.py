@@ -62,6 +62,3 @@ class CheckDetails(Fields):
     readiness: list[Answer] | None = None
     unowned_prefixes: list[UnownedPrefix] | None = None
     kept_in_v3: list[str] | None = None  # keys that a rollback left in v3
-
-    def __setitem__(self, name: str, value: object) -> None:  # TEMPORARY
-        setattr(self, name, getattr(CheckDetails.model_validate({name: value}), name))

@@ -1,11 +1,11 @@
-"""A result in a form that the terminal, Prefect artifacts and the HTML report can each show.
+"""Words in a form that the terminal, Prefect artifacts and the HTML report can each show.
 
 Every string here is plain text. Escaping is the business of whatever shows it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from etcdlift.base import printable
 
@@ -57,23 +57,12 @@ class Step:
 
 @dataclass
 class Outcome:
+    """The words of a plan or of a result."""
+
     summary: str = ""
     ok: bool = True
-    data: dict[str, Any] = field(default_factory=dict)  # the fields of --json
     parts: list[Part] = field(default_factory=list)
-    failure_status: int = 3  # the exit status when not ok
-    stdout: str | None = None  # printed as it is; the parts then go to stderr
     stakes: str = ""  # what a plan stops or loses, which the question repeats
-
-    def absorb(self, other: "Outcome") -> None:
-        if self.ok and not other.ok:
-            self.ok = False
-            self.failure_status = other.failure_status
-        self.data |= other.data
-        self.parts += other.parts
-
-    def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, "summary": self.summary, **self.data}
 
 
 def cell_text(value: object) -> str:

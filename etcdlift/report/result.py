@@ -35,25 +35,10 @@ class Result(Fields):
     may_pass: bool = Field(default=False, exclude=True)  # it is not ok only by faults that may pass
     stdout: str | None = Field(default=None, exclude=True)  # printed as it is; the words then go to stderr
 
-    data: dict[str, Any] = Field(default_factory=dict, exclude=True)  # TEMPORARY
-
-    def absorb(self, other: Outcome) -> None:  # TEMPORARY
-        if self.ok and not other.ok:
-            self.ok = False
-            self.failure_status = other.failure_status
-        self.data |= other.data
-        self.parts += other.parts
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> Self:  # TEMPORARY
-        result = cls(summary=outcome.summary, stdout=outcome.stdout)
-        result.absorb(outcome)
-        return result
-
     @property
     def words(self) -> Outcome:
         """What a terminal, an artifact or a report shows of this result."""
         return Outcome(self.summary, ok=self.ok, parts=self.parts)
 
     def to_json(self) -> dict[str, Any]:
-        return self.data | self.model_dump(by_alias=True)
+        return self.model_dump(by_alias=True)

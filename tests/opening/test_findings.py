@@ -1,10 +1,10 @@
-"""What preflight makes of a cancel and of a fault that may pass, and the exit status of a failed outcome."""
+"""What preflight makes of a cancel and of a fault that may pass, and the exit status of a failed result."""
 
 import pytest
 
 from etcdlift.base import Refused, Stopped, Transient, Unreachable
 from etcdlift.cluster import Findings
-from etcdlift.report.outcome import Outcome
+from etcdlift.operations.result import CheckedResult
 
 
 def findings_after(*errors):
@@ -35,8 +35,13 @@ def test_preflight_is_tried_again_only_if_every_fault_may_pass(errors, is_retrie
     assert isinstance(raised.value, Transient) == is_retried
 
 
-def test_an_outcome_takes_the_exit_status_of_the_first_failure_that_it_absorbs():
-    outcome = Outcome()
-    for part in (Outcome(failure_status=2), Outcome(ok=False, failure_status=1), Outcome(ok=False)):
-        outcome.absorb(part)
-    assert (outcome.ok, outcome.failure_status) == (False, 1)
+def test_a_result_keeps_the_exit_status_of_its_first_failure():
+    result = CheckedResult()
+    result.add_findings(Findings())
+    assert result.ok
+    result.add_findings(findings_after(Refused("no", advice="wait")))
+    assert (result.ok, result.failure_status) == (False, 2)
+
+    result = CheckedResult(ok=False, failure_status=1)
+    result.add_findings(findings_after(Refused("no", advice="wait")))
+    assert (result.ok, result.failure_status) == (False, 1)

@@ -7,7 +7,6 @@ import pytest
 
 from etcdlift.base import LiftError
 from etcdlift.cluster import Findings
-from etcdlift.cluster.finding_words import findings_outcome
 from etcdlift.cluster.readiness import check_readiness, passing, wait_for_clients
 from etcdlift.lab.host import wait_for
 from tests.harness.applications import add_client, free_port
@@ -58,7 +57,7 @@ def test_only_checks_that_passed_before_are_waited_for_and_each_of_them_is(make_
     with open_cluster(lab.cluster_file) as cluster:
         check_readiness(cluster.clients, findings := Findings(), waived=())
         passed = passing(cluster, cluster.clients)
-    assert findings_outcome(findings).parts[-1].rows == [
+    assert findings.parts[-1].rows == [
         ["api", "api /healthz/ready", "it answers with HTTP 404", "not waited for"],
         ["api", "api /healthz", "ready", "waited for"],
         ["api", "api /api/v1/namespaces/default", "ready", "waited for"],
