@@ -9,8 +9,7 @@ from etcdlift.etcd.config.convert import convert_yaml, tidying_notes
 from etcdlift.etcd.config.rules import BadSetting, Converged, Target, converge
 from etcdlift.etcd.config.settings import SETTINGS
 from etcdlift.etcd.launch.launch import Launch
-from etcdlift.etcd.launch.retag import with_image
-from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.etcd.launch.rewrite import rewrite, with_image
 from etcdlift.hosts import files
 from etcdlift.hosts.files import FileEdit
 from etcdlift.spec.formats.spelling import flag_name
