@@ -145,13 +145,6 @@ def pieces(content: Content) -> Iterator[bytes]:
         yield from [content] if isinstance(content, bytes) else content()
 
 
-def free_bytes(host: Host, path: str) -> int:
-    """Returns the free space on the file system that holds `path`, or would hold it."""
-    script = f'p={quote(path)}; until test -e "$p"; do p=$(dirname -- "$p"); done; stat -fc "%a %S" -- "$p"'
-    blocks, size = host.run(script, f"measure the free space at {path}").text.split()
-    return int(blocks) * int(size)
-
-
 class Answer:
     """Runs one script, and holds what it piped to `emit TAG` and the files that it named with `file PATH`."""
 
