@@ -11,11 +11,11 @@ from pydantic import ConfigDict, Field, ValidationError, field_serializer, model
 from etcdlift.base import Refused, some
 from etcdlift.blocks import form
 from etcdlift.blocks.credentials import BackupStore, EtcdCredentials, SshCredentials
+from etcdlift.blocks.older_blocks import groups_as_given, list_overrides, looks_filled_in
 from etcdlift.prefect_private import BlockHooks
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.credentials import Credentials
 from etcdlift.spec.load import is_block_name, load_cluster, ssh_blocks
-from etcdlift.spec.overrides import groups_as_given, list_overrides, looks_filled_in
 
 B = TypeVar("B", bound=Block)
 

@@ -1,6 +1,6 @@
 """Every failure that etcdlift expects. The class decides whether a task is tried again."""
 
-WHEN_MENDED = "run the same command again once the cause is gone"  # for a fault that has no known remedy
+WHEN_REPAIRED = "run the same command again once the cause is gone"  # for a fault that has no known remedy
 
 
 class LiftError(Exception):

@@ -1,17 +1,17 @@
 """The check that comes before every deletion, overwrite and rollback.
 
-A step that destroys something first looks, at that moment, for proof that it is ours or is safe elsewhere.
+A step that destroys something first looks for fresh proof that it is etcdlift's or is safe elsewhere.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from etcdlift.errors import WHEN_MENDED, LiftError, Refused, Stopped, Transient
+from etcdlift.errors import WHEN_REPAIRED, LiftError, Refused, Stopped, Transient
 
 
 @dataclass(frozen=True)
 class AtRisk:
-    """Something that a step would destroy, and that is not proved to be ours or safe elsewhere."""
+    """Something that a step would destroy, and that is not proved to be etcdlift's or safe elsewhere."""
 
     what: str
     advice: str
@@ -36,7 +36,7 @@ def require_proof(action: str, look: Callable[[], Iterable[AtRisk]]) -> None:
         raise
     except LiftError as error:
         what = f"will not {action}, since it cannot be shown to be safe: {error.headline}"
-        raise NotProved(what, advice=error.advice or WHEN_MENDED) from None
+        raise NotProved(what, advice=error.advice or WHEN_REPAIRED) from None
     if risks:
         advice = "; ".join(dict.fromkeys(risk.advice for risk in risks))
         raise NotProved(f"will not {action}: " + "\n".join(map(str, risks)), advice=advice)

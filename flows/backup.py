@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.backup.words import BackupOperation, BackupResult, trouble
+from etcdlift.operations.backup.operation import BackupOperation, BackupResult, trouble
 from etcdlift.tasks.backup import back_up_alone, prune_backups
 from etcdlift.tasks.job import Job
 

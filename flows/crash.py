@@ -18,7 +18,7 @@ from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
-from etcdlift.run.resume import wind_down
+from etcdlift.run.resume import recover_own_changes
 from etcdlift.run.run import Run
 from etcdlift.tasks.run_page import RunPage
 from etcdlift.tasks.summary import downtime, summed_up
@@ -44,7 +44,7 @@ def _look(command: str, flow_run: FlowRun) -> Outcome:
         run = Run(cluster)
         try:
             run.begin(command)
-            if flow_run.start_time and wind_down(run, since=flow_run.start_time.timestamp()):
+            if flow_run.start_time and recover_own_changes(run, since=flow_run.start_time.timestamp()):
                 error.state = "what it had stopped has been started again"
         except Locked:
             raise

@@ -1,5 +1,5 @@
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.upkeep.commands import DefragOperation, DefragResult
+from etcdlift.operations.upkeep.defrag_operation import DefragOperation, DefragResult
 from etcdlift.run.members import leader_last
 from etcdlift.tasks import upkeep
 from etcdlift.tasks.backup import back_up

@@ -3,7 +3,7 @@ from etcdlift.cluster import has_quorum
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.flows.replace_member import carry_out
 from etcdlift.flows.wrapper import cluster_flow
-from etcdlift.operations.health.commands import HealthOperation, HealthResult, remediation_proposal
+from etcdlift.operations.health.operation import HealthOperation, HealthResult, remediation_proposal
 from etcdlift.operations.health.policy import choose
 from etcdlift.operations.health.remediate import lock_for_remediation
 from etcdlift.tasks.health import report, restart, run_pass

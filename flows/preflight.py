@@ -1,4 +1,4 @@
 from etcdlift.flows.wrapper import looking_flow
-from etcdlift.operations.upgrade.commands import PreflightOperation
+from etcdlift.operations.upgrade.operation import PreflightOperation
 
 preflight = looking_flow(PreflightOperation)

@@ -2,7 +2,7 @@ from etcdlift.base import some
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.purge_command import (
+from etcdlift.operations.repair.purge_operation import (
     Purged,
     PurgeResult,
     PurgeUndo,

@@ -6,9 +6,9 @@ from etcdlift.flows.upgrade import upgrade
 from etcdlift.flows.verify import verify
 from etcdlift.flows.wrapper import cluster_flow, take_lock
 from etcdlift.operations.backup.age_identity import find_identity
-from etcdlift.operations.backup.words import trouble
+from etcdlift.operations.backup.operation import trouble
 from etcdlift.operations.rehearsal import resume
-from etcdlift.operations.rehearsal.commands import RehearseOperation
+from etcdlift.operations.rehearsal.operation import RehearseOperation
 from etcdlift.operations.rehearsal.place import private_folder
 from etcdlift.operations.rehearsal.private_copy import require_copyable, running_hosts
 from etcdlift.operations.rehearsal.result import Rehearsal, RehearseResult

@@ -12,9 +12,9 @@ from etcdlift.operations.rollback.operation import (
     proposal,
 )
 from etcdlift.operations.rollback.plan import RollbackPlan
-from etcdlift.operations.rollback.rollback import ends_to_settle, run_to_keep_writes_of
+from etcdlift.operations.rollback.return_outage import ReturnToV2
 from etcdlift.operations.rollback.rolling import can_roll
-from etcdlift.operations.rollback.turn import Turn
+from etcdlift.operations.rollback.runs import changes_to_recover, run_to_keep_writes_of
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Outcome
 from etcdlift.run.run import Change
@@ -30,7 +30,7 @@ from etcdlift.tasks.rollback import RollbackJob
 @cluster_flow(RollbackOperation)
 def rollback(job: RollbackJob, operation: RollbackOperation) -> None:
     operation.record_flags(job.run)
-    resume_interrupted(job, ends_to_settle(job.run))
+    resume_interrupted(job, changes_to_recover(job.run))
     if record := run_to_keep_writes_of(job.run):
         _keep_writes(job, operation, record)
     else:
@@ -75,8 +75,8 @@ def _keep_writes(job: RollbackJob, operation: RollbackOperation, record: RunReco
             _undo_changes(job, plan)
         if plan.wave:
             _return_to_v2(job, plan)
-    if turn := job.run.record.find(Turn, key=record.id):
-        steps.delete_copy(job, turn)
+    if returned := job.run.record.find(ReturnToV2, key=record.id):
+        steps.delete_copy(job, returned)
     _finish(job, plan)
 
 
@@ -103,12 +103,12 @@ def _undo_changes(job: RollbackJob, plan: RollbackPlan) -> None:
 
 def _return_to_v2(job: RollbackJob, plan: RollbackPlan) -> None:
     renew_late_leases(job)  # or v2 would get the life that elections have added
-    carry = steps.carry_back(job, plan)
-    steps.verify_ahead(job, carry)
+    copy_back = steps.copy_to_v2(job, plan)
+    steps.verify_ahead(job, copy_back)
     with ExitStack() as stack:
-        downtime = steps.stop_clients(job, carry, plan.record, stack)
-        steps.carry_rest(job, carry)
-        steps.verify_rest(job, carry)
+        downtime = steps.stop_clients(job, copy_back, plan.record, stack)
+        steps.copy_rest(job, copy_back)
+        steps.verify_rest(job, copy_back)
         job.run.checkpoint()
         with job.run.uninterrupted():
-            steps.turn_back(job, carry, plan.record, downtime)
+            steps.commit_return(job, copy_back, plan.record, downtime)

@@ -7,11 +7,11 @@ from etcdlift.operations.migration.revisions import RaisingMove
 from etcdlift.operations.migration.survey import PlannedMove
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.purge_command import PurgeUndo
-from etcdlift.operations.upgrade.commands import UpgradeOperation
+from etcdlift.operations.repair.purge_operation import PurgeUndo
 from etcdlift.operations.upgrade.conclusion import UpgradeResult, go_on_after_purge
+from etcdlift.operations.upgrade.operation import UpgradeOperation
 from etcdlift.operations.upgrade.plan import Plan, PlannedPurge
-from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.upgrade.plan_result import PlanResult
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks import migration

@@ -28,7 +28,7 @@ from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
-from etcdlift.run.resume import wind_down
+from etcdlift.run.resume import recover_own_changes
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.tasks.closing import close_run
 from etcdlift.tasks.job import Job, look
@@ -136,15 +136,15 @@ def _open_job(operation: Operation[R]) -> Iterator[Job[R]]:
             job.run.finish()
         except LiftError as error:
             if isinstance(error, Stopped) and job.run.changed and job.cluster.safe_points.asked_to_stop:
-                _wind_down(job, error)
+                _start_what_is_stopped(job, error)
             explain(job.run, error)
             raise
 
 
-def _wind_down(job: Job[Result], stop: Stopped) -> None:
+def _start_what_is_stopped(job: Job[Result], stop: Stopped) -> None:
     """A run that is asked to stop leaves nothing stopped, wherever its safe point lay."""
     try:
-        wind_down(job.run)
+        recover_own_changes(job.run)
     except LiftError as error:
         stop.state = f"what it had stopped could not be started again: {error.headline}"
 

@@ -2,9 +2,9 @@ from etcdlift.cluster import Member
 from etcdlift.operations.backup import retention, take
 from etcdlift.operations.backup.checks import require_quorum, require_usable_store
 from etcdlift.operations.backup.manifest import Manifest
+from etcdlift.operations.backup.operation import add_backup
 from etcdlift.operations.backup.store import BackupStore
-from etcdlift.operations.backup.words import add_backup
-from etcdlift.operations.rollback.rollback import needed_backups
+from etcdlift.operations.rollback.runs import needed_backups
 from etcdlift.tasks.job import Job, step
 
 

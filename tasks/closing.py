@@ -15,7 +15,7 @@ from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.report.outcome import Lines
 from etcdlift.run import served
 from etcdlift.run.all_members import clear_stale_alarms
-from etcdlift.run.client_state import require_clients_well
+from etcdlift.run.client_state import require_clients_healthy
 from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import give_deadlines_back
@@ -41,7 +41,7 @@ def require_success(job: Job) -> None:
         _require_access(job)
         served.require_not_fallen(job.run)
     require_running(job.cluster, job.run.expected_services)
-    if notes := require_clients_well(job.run, job.clients_before):
+    if notes := require_clients_healthy(job.run, job.clients_before):
         job.result.leave_to_operator(notes)
 
 

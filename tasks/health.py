@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
 from etcdlift.operations.health import health_pass, remediate
-from etcdlift.operations.health.commands import HealthResult, health_result
 from etcdlift.operations.health.diagnosis import diagnose
+from etcdlift.operations.health.operation import HealthResult, health_result
 from etcdlift.operations.health.policy import Verdict
 from etcdlift.tasks.job import Job, step
 

@@ -6,7 +6,7 @@ from etcdlift.base import LiftError, Stopped, Transient, counted, keep_trying
 from etcdlift.cluster import has_quorum
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.operations.keyspace import own_leases
-from etcdlift.operations.result import RenewedLeases
+from etcdlift.operations.keyspace.own_leases import RenewedLeases
 from etcdlift.tasks.job import Job, step
 
 

@@ -7,7 +7,7 @@ from etcdlift.base import LiftError, Refused, attempt_each, some
 from etcdlift.cluster import Member
 from etcdlift.cluster.access import lets_us_in
 from etcdlift.etcd.config.admission import admission
-from etcdlift.operations.rollback.rollback import run_to_undo
+from etcdlift.operations.rollback.runs import run_to_undo
 from etcdlift.report.outcome import Outcome
 from etcdlift.run.member_restart import ConfigureEtcd
 from etcdlift.tasks.job import Job, step

@@ -7,12 +7,12 @@ from functools import partial
 from etcdlift.base import counted
 from etcdlift.cluster.write_counts import LoggedWrites
 from etcdlift.operations.migration import cutover, fences, jump, rebuild
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
 from etcdlift.operations.migration.words import add_downtime
-from etcdlift.operations.upgrade.commands import UpgradeOperation
 from etcdlift.operations.upgrade.conclusion import UpgradeResult, check_result, late_v2_writes
+from etcdlift.operations.upgrade.operation import UpgradeOperation
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
@@ -71,19 +71,19 @@ def clients_stopped(job: Job[UpgradeResult], move: Move) -> Iterator[None]:
 
 
 @step("Stop the clients")
-def _stop_clients(job: Job, move: Move, change: MigrationDowntime) -> None:
+def _stop_clients(job: Job, move: Move, change: MigrationOutage) -> None:
     cutover.stop_on_v2(job.run, change, move.quiet)
     job.note(counted(sum(map(len, change.running.values())), "service"))
 
 
 @step("Start the clients on v3")
-def _start_clients(job: Job, change: MigrationDowntime) -> None:
+def _start_clients(job: Job, change: MigrationOutage) -> None:
     change.finish(job.run)
     job.note(add_downtime(job.result, change))
 
 
 @step("Bring the clients back")
-def _bring_clients_back(job: Job, change: MigrationDowntime) -> None:
+def _bring_clients_back(job: Job, change: MigrationOutage) -> None:
     change.recover(job.run)
     add_downtime(job.result, change)
     job.note("on v3" if job.cluster.journal.cut_over else "on v2")

@@ -11,7 +11,7 @@ from etcdlift.operations.backup.checks import require_backups
 from etcdlift.operations.migration import raw_names
 from etcdlift.run import served
 from etcdlift.run.client_state import look_at_clients
-from etcdlift.run.resume import loose_ends
+from etcdlift.run.resume import interrupted_changes
 from etcdlift.tasks.job import Job, step
 from etcdlift.tasks.leases import note_leases
 from etcdlift.tasks.locked_out import locking_conversions
@@ -28,7 +28,7 @@ def open_run(job: Job) -> None:
         served.note_at_opening(job.run)
     note_leases(job)
     # Otherwise `resume_interrupted` compares them, once they run again and let us in.
-    if not (locking_conversions(job) or loose_ends(job.run.record)):
+    if not (locking_conversions(job) or interrupted_changes(job.run.record)):
         require_agreement(job)
 
 

@@ -14,7 +14,7 @@ from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
 from etcdlift.operations.rehearsal.result import Rehearsal, Stage, as_on_hosts
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
-from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.upgrade.plan_result import PlanResult
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Step
 from etcdlift.report.result import Result

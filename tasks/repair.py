@@ -2,7 +2,7 @@ from etcdlift.base import counted
 from etcdlift.cluster import Client, FileEdit, Findings
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge
-from etcdlift.operations.repair.purge_command import Purged, PurgeV2Operation, purge_parts
+from etcdlift.operations.repair.purge_operation import Purged, PurgeV2Operation, purge_parts
 from etcdlift.operations.repair.reattach import ReattachTtls, ReattachTtlsOperation, Repair
 from etcdlift.operations.upgrade.plan import PlannedPurge
 from etcdlift.tasks.job import Job, step

@@ -1,7 +1,7 @@
 from etcdlift.cluster.state.journal import in_words
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.words import add_downtime
-from etcdlift.operations.restore import stranded_wal
+from etcdlift.operations.restore import misplaced_wal
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run import resume
 from etcdlift.run.run import Change
@@ -11,15 +11,15 @@ from etcdlift.tasks.opening import require_agreement
 
 
 def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
-    """Settles a killed run's unfinished changes, since preflight would refuse a member left stopped."""
+    """Recovers a killed run's unfinished changes, since preflight would refuse a member left stopped."""
     repair_earlier_swap(job)
     before_undo = ends is not None
-    ends = resume.loose_ends(job.run.record) if ends is None else ends
+    ends = resume.interrupted_changes(job.run.record) if ends is None else ends
     if ends:
         summary = f"Pick up the interrupted run {job.cluster.journal.run_of(ends[0]).id}."
         half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
         job.approve(Outcome(summary, parts=[half_done]))
-        _settle(job, ends, before_undo)
+        _recover(job, ends, before_undo)
     if let_passwords_in(job) or ends:
         job.cluster.forget_agreement()
         require_agreement(job)
@@ -27,21 +27,21 @@ def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
 
 def repair_earlier_swap(job: Job) -> None:
     """Brings back a cluster that an earlier release's rebuild or restore left without its WAL."""
-    if stranded := stranded_wal.find(job.cluster):
-        summary = f"Repair {stranded.swap}, which left members without the new WAL."
+    if misplaced := misplaced_wal.find(job.cluster):
+        summary = f"Repair {misplaced.swap}, which left members without the new WAL."
         job.approve(Outcome(summary))
-        _repair(job, stranded)
+        _repair(job, misplaced)
 
 
 @step("Repair an earlier swap")
-def _repair(job: Job, stranded: stranded_wal.Stranded) -> None:
+def _repair(job: Job, misplaced: misplaced_wal.MisplacedWal) -> None:
     with job.run.uninterrupted():
-        stranded_wal.repair(job.run, stranded)
+        misplaced_wal.repair(job.run, misplaced)
 
 
 @step("Pick up the interrupted run")
-def _settle(job: Job, ends: list[Change], before_undo: bool) -> None:
-    resume.settle(job.run, ends, before_undo=before_undo)
+def _recover(job: Job, ends: list[Change], before_undo: bool) -> None:
+    resume.recover_changes(job.run, ends, before_undo=before_undo)
     for change in ends:
-        if isinstance(change, MigrationDowntime):
+        if isinstance(change, MigrationOutage):
             add_downtime(job.result, change)

@@ -6,13 +6,13 @@ from etcdlift.base import counted
 from etcdlift.cluster import Findings
 from etcdlift.cluster.state.journal import RunRecord, in_words
 from etcdlift.operations.migration.undo import Copy
-from etcdlift.operations.rollback import rolling, turn, undo, watchers
-from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback import return_outage, rolling, undo, watchers
+from etcdlift.operations.rollback.copy_back import CopyBack
 from etcdlift.operations.rollback.downgrade import Downgrade
 from etcdlift.operations.rollback.operation import RollbackOperation, RollbackResult
-from etcdlift.operations.rollback.plan import RollbackPlan, carry_for
+from etcdlift.operations.rollback.plan import RollbackPlan, copy_back_for
 from etcdlift.operations.rollback.remove_copy import remove_copy
-from etcdlift.operations.rollback.turn import ReturnDowntime, Turn
+from etcdlift.operations.rollback.return_outage import ReturnOutage, ReturnToV2
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.report.outcome import Lines
 from etcdlift.run.node_restart import restart_nodes
@@ -92,47 +92,47 @@ def carry_out_downgrade(job: RollbackJob, downgrade: Downgrade) -> None:
 
 
 @step("Carry v3 back to v2")
-def carry_back(job: Job, plan: RollbackPlan) -> Carry:
+def copy_to_v2(job: Job, plan: RollbackPlan) -> CopyBack:
     """Makes v2 equal to v3 while the clients run."""
-    carry = carry_for(job.run, plan)
-    job.note(f"{counted(carry.copy(), 'key')} written or deleted")
-    return carry
+    copy_back = copy_back_for(job.run, plan)
+    job.note(f"{counted(copy_back.copy(), 'key')} written or deleted")
+    return copy_back
 
 
 @step("Verify v2")
-def verify_ahead(job: Job, carry: Carry) -> None:
+def verify_ahead(job: Job, copy_back: CopyBack) -> None:
     """Compares every key, value and expiry with v3, still while the clients run."""
-    job.note(f"{counted(carry.verify_ahead(), 'key')}")
+    job.note(f"{counted(copy_back.verify_ahead(), 'key')}")
 
 
 @step("Stop the clients", retry=False)
-def stop_clients(job: Job, carry: Carry, record: RunRecord, stack: ExitStack) -> ReturnDowntime:
+def stop_clients(job: Job, copy_back: CopyBack, record: RunRecord, stack: ExitStack) -> ReturnOutage:
     """They start again on v3 if `stack` ends with a failure before the return to v2."""
-    return stack.enter_context(turn.clients_down(carry, record))
+    return stack.enter_context(return_outage.clients_down(copy_back, record))
 
 
 @step("Carry the last writes")
-def carry_rest(job: Job, carry: Carry) -> None:
+def copy_rest(job: Job, copy_back: CopyBack) -> None:
     """Copies back what changed since the last pass."""
-    job.note(f"{counted(carry.copy(last=True), 'key')} written or deleted")
+    job.note(f"{counted(copy_back.copy(last=True), 'key')} written or deleted")
 
 
 @step("Verify the last writes")
-def verify_rest(job: Job, carry: Carry) -> None:
+def verify_rest(job: Job, copy_back: CopyBack) -> None:
     """Compares whatever changed in either store, and requires that v3 stays unwritten."""
-    job.note(f"{counted(carry.verify_rest(), 'key')}")
+    job.note(f"{counted(copy_back.verify_rest(), 'key')}")
 
 
 @step("Start the clients on v2")
-def turn_back(job: RollbackJob, carry: Carry, record: RunRecord, downtime: ReturnDowntime) -> None:
+def commit_return(job: RollbackJob, copy_back: CopyBack, record: RunRecord, downtime: ReturnOutage) -> None:
     """Records that v2 is the live store again, takes the fences down, and puts the old configs back."""
-    turn.turn_back(carry, record)
+    return_outage.commit_return(copy_back, record)
     downtime.finish(job.run)
-    job.result.add_copy_back(carry, downtime)
+    job.result.add_copy_back(copy_back, downtime)
 
 
 @step("Delete the wave's keys from v3")
-def delete_copy(job: RollbackJob, done: Turn) -> None:
+def delete_copy(job: RollbackJob, done: ReturnToV2) -> None:
     """Deletes only keys that nobody has written since v2 was verified against them."""
     job.result.add_remains(remove_copy(job.run, done))
 

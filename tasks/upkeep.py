@@ -2,7 +2,7 @@ from etcdlift.base import each
 from etcdlift.cluster import Member
 from etcdlift.etcd.limits import format_size
 from etcdlift.operations.upkeep import defrag, defrag_member, restart
-from etcdlift.operations.upkeep.commands import DefragResult
+from etcdlift.operations.upkeep.defrag_operation import DefragResult
 from etcdlift.tasks.job import Job, engine_step, step
 
 restart_member = engine_step("Restart {member.name}", restart.restart)

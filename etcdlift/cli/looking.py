@@ -13,12 +13,12 @@ from etcdlift.run.explain import explain
 from etcdlift.run.run import Run
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.credentials import Credentials
-from etcdlift.spec.load import is_block_name, load_cluster, names_blocks
+from etcdlift.spec.load import is_block_name, load_cluster, uses_blocks
 
 
 def read_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
     """Returns a cluster's settings and secrets. It imports Prefect only if there is a block to read."""
-    if not is_block_name(cluster) and not names_blocks(spec := load_cluster(Path(cluster))):
+    if not is_block_name(cluster) and not uses_blocks(spec := load_cluster(Path(cluster))):
         return spec, Credentials()
     from etcdlift.blocks.cluster import resolve_cluster
 

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.base import SERVED_REPORTS, Refused
-from etcdlift.errors import WHEN_MENDED
+from etcdlift.errors import WHEN_REPAIRED
 
 _PROCESS = "etcdlift.cli.prefect_process"
 _UI_PORT = 4200
@@ -93,7 +93,7 @@ def require_password(url: str) -> None:
         # Nothing secret is sent or believed, so the server's certificate does not matter.
         answer = httpx.get(address, verify=False, follow_redirects=False, timeout=60)
     except httpx.TimeoutException:
-        raise Refused(f"the Prefect server at {address} does not answer", advice=WHEN_MENDED) from None
+        raise Refused(f"the Prefect server at {address} does not answer", advice=WHEN_REPAIRED) from None
     except httpx.TransportError:  # it has just answered Prefect's client, so it demands a client certificate
         return
     if answer.is_success:

@@ -74,7 +74,7 @@ class Cluster:
         if key not in self._hosts:
             secrets = self.credentials.ssh_by_block.get(spec.ssh.credentials or "", self.credentials.ssh)
             self._hosts[key] = Host(spec, secrets)
-            self._hosts[key].fence = lock.fence if lock else None
+            self._hosts[key].guard = lock.guard if lock else None
         return self._hosts[key]
 
     def member_on(self, spec: EtcdHost) -> Member:
@@ -134,7 +134,7 @@ class Cluster:
         """Lets the hosts be changed under this lock, and releases it when the cluster is closed."""
         self.safe_points.lock = lock
         for host in self._hosts.values():
-            host.fence = lock.fence
+            host.guard = lock.guard
         vars(self).pop("journal", None)  # whatever was read before the lock may be stale
         self.forget_agreement()
         for member in self._all_members:
@@ -145,7 +145,7 @@ class Cluster:
         if lock := self.safe_points.lock:
             self.safe_points.lock = None
             for host in self._hosts.values():
-                host.fence = None
+                host.guard = None
             lock.release()
 
     def require_hosts(self) -> None:

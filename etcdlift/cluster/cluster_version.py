@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from etcdlift.base import Refused, Release, Transient, attempt_each, each, keep_trying
 from etcdlift.cluster.member import Member
-from etcdlift.etcd.gates import Series, name_of, way_back
+from etcdlift.etcd.gates import Series, downgrade_advice, name_of
 
 _AGREEMENT_WAIT = 90.0  # seconds; the leader looks every four
 
@@ -36,5 +36,5 @@ def require_may_run(members: Sequence[Member], release: Release) -> None:
     if seen and seen > release.series:
         raise Refused(
             f"will not put etcd {release} back: the cluster version has risen to {name_of(seen)}",
-            advice=way_back(seen),
+            advice=downgrade_advice(seen),
         )

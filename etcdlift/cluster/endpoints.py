@@ -141,7 +141,7 @@ def verdict_on(found: str | None, v3_failure: str | None, ours: str) -> Verdict:
 
 
 def _excused(host: Host, url: str, group: Endpoints, silent: Verdict) -> Verdict:
-    """Returns "untried" in the place of a silence that may be ours alone."""
+    """Returns "untried" in the place of a silence that only etcdlift may meet."""
     if "CERTIFICATE_VERIFY_FAILED" in silent.why and not group.tls.ca:
         return Verdict("untried", "is not tried, since the config names no CA for it")
     name = urlsplit(url).hostname or ""

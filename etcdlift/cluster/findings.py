@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
 from etcdlift.cluster.check_details import CheckDetails
-from etcdlift.errors import WHEN_MENDED
+from etcdlift.errors import WHEN_REPAIRED
 from etcdlift.report.outcome import Lines, Part, Table
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Findings:
         if waivable and not waived:
             advice = "; ".join(filter(None, (advice, f"to accept this, add {check} to `waive`")))
         if not waived:
-            advice = advice or WHEN_MENDED
+            advice = advice or WHEN_REPAIRED
         self._add(Finding(check, "waived" if waived else "error", host, message, advice))
 
     def warn(self, check: str, message: str, host: str | None = None, advice: str = "") -> None:

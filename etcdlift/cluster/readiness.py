@@ -176,7 +176,7 @@ def problem_now(client: Client) -> Problem | None:
     return min(found, key=lambda problem: problem.kind != "unready", default=None)
 
 
-def wait_until_mended(cluster: Cluster, client: Client) -> None:
+def wait_until_repaired(cluster: Cluster, client: Client) -> None:
     """Waits for a client that may not have been ready before: until each check that is open to us passes."""
 
     def first_problem() -> str | None:

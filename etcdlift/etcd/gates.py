@@ -97,7 +97,7 @@ def needed_to_leave(series: Series, *, auth_with_leases: bool) -> tuple[Release,
     return None
 
 
-def way_back(series: Series) -> str:
+def downgrade_advice(series: Series) -> str:
     """Returns advice on how to go back once the cluster version has risen to `series`."""
     restore = "undo that upgrade with `etcdlift rollback --keep-writes`, or restore the backup from before it"
     if series == (3, 5):

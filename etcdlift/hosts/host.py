@@ -20,7 +20,7 @@ from etcdlift.spec.credentials import SshSecrets, reveal
 from etcdlift.spec.hosts import HostSpec
 
 CHUNK = 1 << 20
-FENCED_OUT = 97  # the exit status of a change whose run no longer holds the lock
+LOCK_LOST = 97  # the exit status of a change whose run no longer holds the lock
 _WINDOW = 8 << 20  # large enough that a slow round trip does not limit a transfer
 _SESSIONS = 8  # and a spare one; sshd allows ten
 _STARTED = b"etcdlift-started\n"
@@ -64,7 +64,7 @@ class Host:
         self.spec = spec
         self.name = spec.name
         # Set while a run holds the cluster's lock. It wraps a script so that it runs only for that run.
-        self.fence: Callable[[Host, str], str] | None = None
+        self.guard: Callable[[Host, str], str] | None = None
         self._secrets = secrets or SshSecrets.from_environment()
         self._connections: list[Any] = []
         self._sudo_refused = False  # a wrong password is sent once only, since more may lock the account
@@ -92,10 +92,10 @@ class Host:
         self, script: str, what: str, *, stdin: Stdin = b"", check: bool = True, timeout: float | None = None
     ) -> Result:
         """Runs a script that changes the host. Only a run that holds the lock can."""
-        if self.fence is None:
+        if self.guard is None:
             raise LiftError(f"refused to {what} without holding the cluster's lock", host=self.name)
-        result = self.run(self.fence(self, script), what, stdin=stdin, check=False, timeout=timeout)
-        if result.status == FENCED_OUT:
+        result = self.run(self.guard(self, script), what, stdin=stdin, check=False, timeout=timeout)
+        if result.status == LOCK_LOST:
             raise Stopped(f"did not {what}: another run has taken the cluster's lock", host=self.name)
         return self._checked(result, what) if check else result
 

@@ -1,8 +1,6 @@
 """The fields that several operations' results share, since the steps that fill them are shared."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated
 
 from pydantic import Field
 
@@ -11,6 +9,7 @@ from etcdlift.cluster.check_details import CheckDetails
 from etcdlift.cluster.findings import Finding
 from etcdlift.etcd.config.diff import config_diff
 from etcdlift.operations.backup.manifest import BackupEntry
+from etcdlift.operations.keyspace.own_leases import RenewedLeases
 from etcdlift.report.outcome import Diff, Lines
 from etcdlift.report.result import Fields, Result
 
@@ -65,16 +64,6 @@ class ClientDowntime(Fields):
     ended: float = Field(serialization_alias="to")
     seconds: float
     without_readiness: list[str] | None = None  # the clients whose time to become ready is not counted
-
-
-@dataclass
-class RenewedLeases:
-    """How many migrated keys got their deadlines back after elections."""
-
-    keys: int = 0
-    expired: int = 0
-    # The keys that got no new lease, since etcd is full.
-    without_room: Annotated[int | None, Field(exclude_if=lambda count: not count)] = None
 
 
 class RunResult(CheckedResult):

@@ -44,7 +44,7 @@ class RestartsClient(EditsFiles):
         """Returns whether services of this client are among those that this change starts again."""
         return bool(self.host and self.running) and client.is_among({str(self.host): self.running})
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         self._start(run)
 
     def undo(self, run: Run) -> None:
@@ -104,7 +104,7 @@ def start_client(
     start_services((service for service in client.services if service.name in services), watch=True)
     downtime.wait_until_ready()
     if unhealthy:
-        readiness.wait_until_mended(run.cluster, client)
+        readiness.wait_until_repaired(run.cluster, client)
 
 
 def client_named(cluster: Cluster, name: str | None, services: Sequence[str] = ()) -> Client:

@@ -97,7 +97,7 @@ def look_at_clients(cluster: Cluster) -> ClientsBefore:
     return dict(zip(cluster.clients, attempt_each(look, cluster.clients), strict=True))
 
 
-def require_clients_well(run: Run, before: ClientsBefore) -> list[str]:
+def require_clients_healthy(run: Run, before: ClientsBefore) -> list[str]:
     """Raises unless each client is on the API that the journal says, and is ready.
 
     A fault that the run found, in a client that it left alone, stops no repair of etcd.

@@ -25,7 +25,7 @@ def discard_staged(member: Member) -> str:
     return f"rm -rf -- {join(paths)}\n"
 
 
-def stranded_wal(member: Member, suffix: str) -> str:
+def misplaced_wal(member: Member, suffix: str) -> str:
     """Returns a shell pattern for the new WAL, where it was set aside within the old `member`."""
     return f"{quote(folders(member)[0].spare(suffix))}/*.etcdlift-new"
 
@@ -40,7 +40,7 @@ def stage_again(member: Member, suffix: str) -> bool:
     new = quote(staged)
     path = quote(own.path)
     aside = quote(own.spare(suffix))
-    pending = [new, *(f"{quote(wal.staged)} {stranded_wal(member, suffix)}" for wal in apart)]
+    pending = [new, *(f"{quote(wal.staged)} {misplaced_wal(member, suffix)}" for wal in apart)]
     script = f"""{data_moves.TOOLS}pending=
 for d in {" ".join(pending)}; do ! test -d "$d" || pending=yes; done
 test -n "$pending" || exit 0

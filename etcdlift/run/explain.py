@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from etcdlift.base import LiftError, attempt_each, counted
 from etcdlift.cluster import Client, Member, has_quorum
-from etcdlift.errors import WHEN_MENDED
+from etcdlift.errors import WHEN_REPAIRED
 from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import WouldHarm, discarded
 
@@ -40,7 +40,7 @@ def explain(run: Run, error: LiftError) -> None:
         facts.append(f"the {record.flow} itself is complete")
     error.facts = facts
     error.state = "; ".join(facts)
-    error.advice = error.advice or WHEN_MENDED
+    error.advice = error.advice or WHEN_REPAIRED
 
 
 def _describe_members(members: Sequence[Member], facts: list[str]) -> bool:

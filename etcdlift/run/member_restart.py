@@ -46,7 +46,7 @@ class Restart(EditsFiles):
     def take_work_back(self, run: Run, member: Member) -> None:
         """Undoes `work_while_stopped`, however far that came."""
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Starts the member that an interrupted restart left down. The flow then repeats that restart."""
         member = run.member(self.host)
         try:
@@ -199,7 +199,7 @@ class PauseClients(Change):
     KIND = "pause-clients"
     WORDS = "the clients' pause while etcd restarts"
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         Downtime(run, {}).end_pause()
         run.mark_done(self)
 
@@ -224,9 +224,9 @@ def _paused_if_etcd_goes_down(run: Run) -> Iterator[None]:
             raise
         except LiftError:
             with suppress(LiftError):  # then the next run ends the pause
-                change.settle(run)
+                change.after_kill(run)
             raise
-        change.settle(run)
+        change.after_kill(run)
 
 
 def _needs_pause(run: Run) -> bool:

@@ -21,7 +21,7 @@ class ConfigureNodes(EditsFiles):
 
     running: dict[str, str] = Field(default_factory=dict)  # by host, the service that was running
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         each(lambda service: start_services([service]), _services(run, self))
 
     def undo(self, run: Run) -> None:

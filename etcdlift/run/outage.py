@@ -31,7 +31,7 @@ class Outage(Change):
     """A subclass gives a `KIND`, and overrides those of the first five methods that it needs to."""
 
     can_be_cancelled: ClassVar[bool] = False  # it has safe points, so Stopped need not mean a lost lock
-    is_resumed_by_its_flow: ClassVar[bool] = False  # after a kill it stays as it is, and is not settled
+    is_resumed_by_its_flow: ClassVar[bool] = False  # after a kill it stays as it is, until its flow goes on
     # What an error says of the cluster if the recovery fails too. Without it, the second error is raised.
     state_if_stuck: ClassVar[str] = ""
 
@@ -114,7 +114,7 @@ class Outage(Change):
         """Ends the outage after a failure."""
         self._carry_out(run, self._choose(run, cause))
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Ends the outage after a kill."""
         was_committed = self.is_committed
         try:

@@ -10,36 +10,36 @@ def changes_of(record: RunRecord) -> list[Change]:
     return record.all_of(Change)
 
 
-def loose_ends(record: RunRecord) -> list[Change]:
-    """Returns the unfinished changes that have a way to be settled."""
-    return [c for c in changes_of(record) if c.state == "started" and _can_be_settled(c)]
+def interrupted_changes(record: RunRecord) -> list[Change]:
+    """Returns the unfinished changes that know what to do after a kill."""
+    return [c for c in changes_of(record) if c.state == "started" and _can_be_recovered(c)]
 
 
-def _can_be_settled(change: Change) -> bool:
+def _can_be_recovered(change: Change) -> bool:
     if isinstance(change, Outage):
         return not change.is_resumed_by_its_flow
-    return type(change).settle is not Change.settle
+    return type(change).after_kill is not Change.after_kill
 
 
-def settle(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:
-    run.is_settling = True
+def recover_changes(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:
+    run.is_recovering = True
     try:
         with run.uninterrupted():
             for change in reversed(ends):
                 if change.state == "started":
                     run.changed = True
-                    (change.settle_before_undo if before_undo else change.settle)(run)
+                    (change.after_kill_before_undo if before_undo else change.after_kill)(run)
     finally:
-        run.is_settling = False
+        run.is_recovering = False
 
 
-def wind_down(run: Run, since: float = 0) -> bool:
-    """Settles this run's own changes that began after `since`. Returns whether there were any.
+def recover_own_changes(run: Run, since: float = 0) -> bool:
+    """Recovers this run's own changes that began after `since`. Returns whether there were any.
 
     Half a restore, or half a rollback that discards writes, can only be finished.
     """
     if run.record.policy.goes_back and not run.record.keeps_writes:
         return False
-    ends = [change for change in loose_ends(run.record) if change.started >= since]
-    settle(run, ends)
+    ends = [change for change in interrupted_changes(run.record) if change.started >= since]
+    recover_changes(run, ends)
     return bool(ends)

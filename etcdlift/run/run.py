@@ -30,19 +30,19 @@ class Change(JournalEntry):
     def undo(self, run: "Run") -> None:
         """Takes the change back."""
 
-    def settle(self, run: "Run") -> None:
+    def after_kill(self, run: "Run") -> None:
         """Leaves the cluster working after a kill in this change, so that preflight can pass."""
 
-    def settle_before_undo(self, run: "Run") -> None:
+    def after_kill_before_undo(self, run: "Run") -> None:
         """Does the same for a rollback."""
-        self.settle(run)
+        self.after_kill(run)
 
     def discards(self, run: "Run") -> Count:
         """Returns how many acknowledged writes the undo would discard now."""
         return 0
 
     def at_risk(self, run: "Run") -> list[AtRisk]:
-        """Returns what else the undo would destroy now, with no proof that it is ours or safe elsewhere."""
+        """Returns what else the undo would destroy that is neither etcdlift's nor safe elsewhere."""
         return []
 
     def outage(self, run: "Run") -> str:
@@ -84,7 +84,7 @@ class Run:
         self.checkpoint = cluster.safe_points.check
         self.uninterrupted = cluster.safe_points.uninterrupted
         self.member = cluster.member
-        self.is_settling = False  # it finishes or undoes what an earlier attempt began
+        self.is_recovering = False  # it finishes or undoes what an earlier attempt began
         # What the journal keeps in place of this command's flags, until its own work begins.
         self._earlier_target: dict[str, Any] = {}
         self._saving = threading.RLock()
@@ -141,7 +141,7 @@ class Run:
         """Journals a change before and after it is made. On a repeat, the first attempt's fields stay."""
         self.checkpoint()
         with self._saving:
-            if not self.is_settling:
+            if not self.is_recovering:
                 self._earlier_target = {}
             self.journal.put_last(self.record)
             if change := self.record.find(type(new), new.host, new.key):
@@ -164,7 +164,7 @@ class Run:
         try:
             yield
         except (Stopped, Transient):
-            raise  # the host is out of reach or no longer ours, so nothing can be put back now
+            raise  # the host is out of reach or the lock is lost, so nothing can be put back now
         except LiftError as error:
             undo(error)
             self.mark_undone(change)

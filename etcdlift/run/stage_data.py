@@ -30,7 +30,7 @@ _NEW_WAL = 2 * 64_000_000  # etcd reserves its first segment and the next
 def require_fit(member: Member, *, staged: bool = False) -> None:
     """Raises unless this member can take new data and start on it. Data already `staged` needs no room."""
     require_no_new_cluster(member)
-    if member.launch.binary.startswith("/proc/") and member.host.fence:  # a plan makes no copy of them
+    if member.launch.binary.startswith("/proc/") and member.host.guard:  # a plan makes no copy of them
         raise Refused(
             "etcd's programs could not be copied out of its container, and are needed while it is stopped",
             host=member.name,

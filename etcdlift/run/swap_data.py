@@ -33,7 +33,7 @@ class SwapData(Change):
     lacked_data: list[str] | None = None  # members without a whole old data directory
     # By member. An earlier release recorded none.
     folders: dict[str, tuple[Folder, ...]] = Field(default_factory=dict)
-    keep_own_wal: bool | None = None  # set while `restore.stranded_wal` repairs such a swap
+    keep_own_wal: bool | None = None  # set while `restore.misplaced_wal` repairs such a swap
 
     @property
     def suffix(self) -> str:

@@ -75,6 +75,6 @@ def ssh_blocks(spec: ClusterSpec) -> set[str]:
     return {name for ssh in (spec.ssh, *(host.ssh for host in hosts)) if (name := ssh.credentials)}
 
 
-def names_blocks(spec: ClusterSpec) -> bool:
+def uses_blocks(spec: ClusterSpec) -> bool:
     """Returns whether the cluster file refers to a saved block, which only Prefect can load."""
     return bool(ssh_blocks(spec) or spec.etcd.credentials or spec.backup.store)

@@ -13,9 +13,9 @@ from etcdlift.hosts.login import ways_to_name
 from etcdlift.operations.backup.catalogue import Catalogue, Site, in_history, owner_of
 from etcdlift.operations.backup.history import Position, backup_to_compare, shortfall
 from etcdlift.operations.backup.manifest import FORMAT, Manifest
-from etcdlift.operations.backup.retention import at_risk, unwanted, ways_back
+from etcdlift.operations.backup.retention import at_risk, needed_to_undo, unwanted
 from etcdlift.operations.backup.store import BackupStore, is_local
-from etcdlift.operations.rollback.rollback import needed_backups
+from etcdlift.operations.rollback.runs import needed_backups
 from etcdlift.run.stage_data import MemberRecord
 from etcdlift.run.swap_data import SwapData
 from etcdlift.spec.cluster import BackupSpec
@@ -149,12 +149,12 @@ def test_the_ways_back_outlast_the_journals_runs():
         "last hop": backup(reason="before 3.3.27 to 3.4.37", release="3.3.27", migration=moved),
         "nightly": backup(reason="backup", release="3.4.37", migration=moved),
     }
-    assert set(ways_back(own, moved.model_copy(update={"v2_removed": True}))) == {
+    assert set(needed_to_undo(own, moved.model_copy(update={"v2_removed": True}))) == {
         "on v2",
         "purge",
         "last hop",
     }
-    assert ways_back(own | {"rolled back": backup(reason="backup")}, None) == {}
+    assert needed_to_undo(own | {"rolled back": backup(reason="backup")}, None) == {}
 
 
 def test_a_clone_of_the_hosts_can_roll_back_but_owns_none_of_the_originals_backups():

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
-from etcdlift.etcd.go_x509 import UNTRUSTED, Fault, chain_faults, read_certificates
 from etcdlift.hosts.handshake import first_certificate
 from etcdlift.operations.certificates import install, successors
+from etcdlift.operations.certificates.go_x509 import UNTRUSTED, Fault, chain_faults, read_certificates
 from etcdlift.operations.certificates.held import Held
 from etcdlift.operations.certificates.renew import RenewCertsOperation
 from etcdlift.operations.certificates.signing import (

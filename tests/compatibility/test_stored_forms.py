@@ -18,8 +18,8 @@ from etcdlift.etcd import records, snap, v2_store
 from etcdlift.etcd.wal import Decoder, WalWriter
 from etcdlift.hosts.patch import Patch
 from etcdlift.operations.backup.retention import expired
-from etcdlift.operations.migration.cutover import MigrationDowntime
-from etcdlift.operations.rollback.rollback import run_to_undo
+from etcdlift.operations.migration.cutover import MigrationOutage
+from etcdlift.operations.rollback.runs import run_to_undo
 from etcdlift.scratch_db import open_scratch_db
 from etcdlift.spec.cluster import BackupSpec
 from tests.harness import old_release
@@ -113,7 +113,7 @@ def test_a_v2_store_is_not_rewritten_with_a_name_that_json_has_changed():
 
 def test_a_journal_of_format_1_opens_whole():
     journal = Journal.from_bytes(SAMPLE.read_bytes(), "sample")
-    assert journal.cut_over and journal.runs[0].find(MigrationDowntime).state == "done"
+    assert journal.cut_over and journal.runs[0].find(MigrationOutage).state == "done"
     stored = json.loads(SAMPLE.read_bytes())["body"]
     assert {type(change) for run in journal.runs for change in run.changes} <= set(KINDS.values())
     stored["migration"]["on_v2"] = []

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from etcdlift.base import LiftError, Refused, Stopped
 from etcdlift.cluster.state.journal import JournalEntry, RunRecord
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.result import ClientDowntime, RunResult
 from etcdlift.report.markdown import MOST_LINES, outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Step, Table
@@ -101,7 +101,7 @@ def test_the_timeline_places_steps_hosts_and_downtime():
 
 
 def test_a_run_that_failed_with_the_clients_stopped_shows_that():
-    attempt = attempt_of(changes=[MigrationDowntime(started=150, stopped_at=160)])
+    attempt = attempt_of(changes=[MigrationOutage(started=150, stopped_at=160)])
     assert "40.0 s so far" in report(attempt, half_done())
 
 

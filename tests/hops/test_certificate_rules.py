@@ -10,9 +10,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from etcdlift.base import Refused, Release
 from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
-from etcdlift.etcd.go_x509 import chain_faults, read_certificates
 from etcdlift.hosts.network import Connection, parse_connections, parse_lookups
 from etcdlift.operations.certificates import tls_rules
+from etcdlift.operations.certificates.go_x509 import chain_faults, read_certificates
 from etcdlift.operations.certificates.tls_facts import certificate_file, seen_sources
 from etcdlift.operations.certificates.tls_rules import Source, report_peer_problems
 from etcdlift.operations.versions.sources import build_of

@@ -7,8 +7,7 @@ import pytest
 from etcdlift.etcd.lease_ids import for_deadline
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.keyspace.own_leases import Lease, in_doubt, is_late, kept_alive, renew
-from etcdlift.operations.result import RenewedLeases
+from etcdlift.operations.keyspace.own_leases import Lease, RenewedLeases, in_doubt, is_late, kept_alive, renew
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.members import running

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from etcdlift.base import BadFile, LiftError, Refused, Stopped, Transient, Unreachable, each
 from etcdlift.hosts import Host, files
-from etcdlift.hosts.host import FENCED_OUT
+from etcdlift.hosts.host import LOCK_LOST
 from etcdlift.hosts.runtime.services import service_on
 from etcdlift.hosts.tunnel import Tunnel
 from etcdlift.lab.binaries import openssh_program
@@ -40,7 +40,7 @@ def log_in(lab, ssh_on_path):
     def log_in(name="etcd1", secrets=None, manager=None, **ssh):
         ssh = {"config_file": str(lab.folder / "ssh/config"), "sudo": False} | ssh
         hosts.append(Host(HostSpec(name=name, ssh=ssh, service_manager=manager or {}), secrets))
-        hosts[-1].fence = lambda host, script: script  # there is no run here to hold a lock
+        hosts[-1].guard = lambda host, script: script  # there is no run here to hold a lock
         return hosts[-1]
 
     yield log_in
@@ -240,10 +240,10 @@ def test_a_dropped_connection_is_a_passing_fault_and_the_next_command_logs_in_ag
 
 def test_nothing_changes_without_the_lock(log_in, tmp_path):
     host = log_in()
-    host.fence = None
+    host.guard = None
     with pytest.raises(LiftError, match="without holding the cluster's lock"):
         files.write(host, f"{tmp_path}/file", b"x")
-    host.fence = lambda host, script: f"exit {FENCED_OUT}; {script}"
+    host.guard = lambda host, script: f"exit {LOCK_LOST}; {script}"
     with pytest.raises(Stopped, match="another run"):
         files.write(host, f"{tmp_path}/file", b"x")
     assert not os.listdir(tmp_path)
@@ -395,6 +395,6 @@ def test_a_twin_on_the_host_is_used_only_if_it_is_the_same(log_in, tmp_path, on_
     if on_host:
         twin.write_bytes(on_host)
     host, scripts = log_in(), []
-    host.fence = lambda host, script: scripts.append(script) or script
+    host.guard = lambda host, script: scripts.append(script) or script
     files.write(host, str(path), b"wanted", twin=str(twin))
     assert path.read_bytes() == b"wanted" and len(scripts) == (1 if on_host == b"wanted" else 2)

@@ -58,11 +58,11 @@ def test_a_path_belongs_to_the_first_wave_that_does_not_leave_it_and_to_no_other
         latest = wave(file, latest)
     waves = decode(Journal, encode(Journal(migration=latest)), "journal").migration.waves
     for path in PATHS:
-        fates = [policies_of(file).policy(path).policy for file in history]
-        first = next((number for number, fate in enumerate(fates) if fate != "leave"), None)
+        handlings = [policies_of(file).policy(path).policy for file in history]
+        first = next((number for number, handling in enumerate(handlings) if handling != "leave"), None)
         for number, (file, one) in enumerate(zip(history, waves, strict=True)):
             assert (path in one.scope) == (number == first)
-            expected = fates[number] if number == first else "leave"
+            expected = handlings[number] if number == first else "leave"
             assert policies_of(file).within(one.offered).policy(path).policy == expected
         assert (path in latest.remaining) == (first is None)
 

@@ -7,7 +7,7 @@ import pytest
 
 from etcdlift.base import LiftError
 from etcdlift.lab.host import wait_for
-from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.copy_back import CopyBack
 from tests.harness.interruptions import kill_at
 from tests.harness.patroni import Database, inserting, v2_value, v3_value
 
@@ -94,7 +94,7 @@ def test_the_primary_stays_when_a_way_back_on_3_2_is_called_off(make_lab, lift, 
     primary = Database(lab, "pg1")
     lift("upgrade", lab.cluster_file, "--yes")
     before = primary.identity()
-    monkeypatch.setattr(Carry, "verify_rest", fail)
+    monkeypatch.setattr(CopyBack, "verify_rest", fail)
     with inserting(primary) as rows:
         assert "as if v2" in lift("rollback", lab.cluster_file, "--keep-writes", "--yes", expect=1).err
         require_steady_leader(lab, v3_value)

@@ -31,8 +31,8 @@ PARTS = {
 def test_a_scope_with_a_slash_has_its_leader_and_members_skipped():
     layout = PATRONI.layout(ConfigFile("scope: 14/orders\nname: db1\netcd: {hosts: a:2379}\n", "db1"))
     policies, names = Policies(layout, MigrationSpec()), ("leader", "members/db1", "config", "optime/leader")
-    fates = [policies.form(f"/service/14/orders/{name}", "x").fate for name in names]
-    assert (fates, layout.own) == (["skip", "skip", "move", "move"], "/service/14/orders")
+    handlings = [policies.form(f"/service/14/orders/{name}", "x").handling for name in names]
+    assert (handlings, layout.own) == (["skip", "skip", "move", "move"], "/service/14/orders")
 
 
 def test_a_config_directory_is_merged_as_patroni_merges_it(tmp_path):

@@ -148,7 +148,7 @@ def test_whatever_interrupts_it_the_clients_end_up_running_where_the_journal_say
     while world.stored.state == "started":
         world.outage = world.stored.model_copy()
         with suppress(LiftError, Killed):
-            world.outage.settle(world)
+            world.outage.after_kill(world)
     assert world.clients_on == {"done": "new", "undone": "old"}[world.stored.state]
 
 

@@ -21,7 +21,7 @@ def kv(key, created, modified=None):
 
 
 @pytest.mark.parametrize(
-    ("migration", "kvs", "fate"),
+    ("migration", "kvs", "handling"),
     [
         (COPIED, [kv("/service/ours/a", 15)], "deleted"),
         (COPIED, [kv("/service/ours/a", 15, 40)], "kept"),
@@ -37,10 +37,10 @@ def kv(key, created, modified=None):
         (CUT_OVER | {"shared": ["/old"]}, [kv("/old/new", 40)], "kept"),
     ],
 )
-def test_a_key_is_deleted_only_if_it_is_shown_to_be_ours(migration, kvs, fate):
+def test_a_key_is_deleted_only_if_it_is_shown_to_be_ours(migration, kvs, handling):
     delete, unproved = Ownership(Migration(**migration)).divide(kvs, {"/service/ours"})
-    assert delete == (kvs[-1:] if fate == "deleted" else [])
-    assert unproved == ([kvs[-1].key] if fate == "named" else [])
+    assert delete == (kvs[-1:] if handling == "deleted" else [])
+    assert unproved == ([kvs[-1].key] if handling == "named" else [])
 
 
 def test_an_unknown_count_never_becomes_a_number():

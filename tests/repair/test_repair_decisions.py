@@ -53,14 +53,19 @@ def test_a_purge_deletes_all_that_moved_and_nothing_that_was_left(keys, prefixes
     )
     policies = Policies(Layout(), spec)
     folders = {folder for key in keys for folder in ancestors(key)[1:]}
-    fates = {path: policies.form(path, None if path in folders else "x").fate for path in keys | folders}
-    nodes = {fate: [p for p in fates if fates[p] == fate] for fate in ("move", "directory", "skip", "fence")}
+    handlings = {
+        path: policies.form(path, None if path in folders else "x").handling for path in keys | folders
+    }
+    nodes = {
+        handling: [p for p in handlings if handlings[p] == handling]
+        for handling in ("move", "directory", "skip", "fence")
+    }
 
     planned = plan_deletes(nodes, policies, set(filter(None, map(policies.root_of, nodes["move"]))))
 
-    gone = {path for path in fates if {path, *ancestors(path)} & {*planned.delete, *planned.fence}}
+    gone = {path for path in handlings if {path, *ancestors(path)} & {*planned.delete, *planned.fence}}
     assert set(nodes["move"]) <= gone
-    assert "leave" not in {fates[path] for path in gone}
+    assert "leave" not in {handlings[path] for path in gone}
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def log_in(site, machine):
     def log_in(user="admin", password=PASSWORD, **ssh):
         spec = HostSpec(name=machine.address, ssh=site.ssh(user) | ssh)
         hosts.append(Host(spec, SshSecrets(sudo_password=password)))
-        hosts[-1].fence = lambda host, script: script  # there is no cluster here to lock
+        hosts[-1].guard = lambda host, script: script  # there is no cluster here to lock
         return hosts[-1]
 
     yield log_in

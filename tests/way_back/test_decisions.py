@@ -16,7 +16,7 @@ from etcdlift.operations.keyspace.ownership import Claims
 from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.operations.rollback import plan as planner
 from etcdlift.operations.rollback.operation import RollbackOperation
-from etcdlift.operations.rollback.turn import without_wave
+from etcdlift.operations.rollback.return_outage import without_wave
 from etcdlift.operations.verification.back import judge_expiry
 from etcdlift.operations.verification.expected import LeaseReading
 from etcdlift.path_set import PathSet
@@ -226,4 +226,4 @@ def test_a_check_that_could_not_be_made_is_made_again_before_the_copy_back(monke
     plan = planner.RollbackPlan(RunRecord(flow="upgrade"), "kept", findings=None, changes=[])
     for _ in range(2):  # as when the step is tried again
         with pytest.raises(Transient, match="auth"):
-            planner.carry_for(run, plan)
+            planner.copy_back_for(run, plan)

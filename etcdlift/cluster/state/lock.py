@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
 from etcdlift.hosts import Host
-from etcdlift.hosts.host import FENCED_OUT
+from etcdlift.hosts.host import LOCK_LOST
 
 _AGE = "$(( $(date +%s) - $(stat -c %Y lock) ))"
 _TAKEN = 98
@@ -152,13 +152,13 @@ class ClusterLock:
         if not self._recently_renewed():
             raise Transient("could not renew the lock on a majority of the etcd hosts")
 
-    def fence(self, host: Host, script: str) -> str:
+    def guard(self, host: Host, script: str) -> str:
         """Returns the script, wrapped so that it runs only while the host's lock file names this run."""
         self.check()
         if host not in self._confirmed:  # not an etcd host, or it was down; holding a majority is enough
             self._take(host, "true")
         folder = quote(host.spec.state_dir)
-        guarded = f"grep -qsF {self._holder.token} {folder}/lock || exit {FENCED_OUT}\n{script}"
+        guarded = f"grep -qsF {self._holder.token} {folder}/lock || exit {LOCK_LOST}\n{script}"
         return f"exec flock -o -s {folder}/guard sh -c {quote(guarded)}"
 
     def release(self) -> None:

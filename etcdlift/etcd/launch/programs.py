@@ -72,14 +72,14 @@ def _of_image(host: Host, spec: EtcdHost, startup: Startup) -> tuple[list[str], 
     if not image_id and inside and running:  # its tag has been removed
         return [f"{_folder_of(spec, running.image_id)}/etcd", inside], ""
     advice = f"get it there, for example with `{engine.pull_command(container.image)}`"
-    if not (image_id or host.fence):
+    if not (image_id or host.guard):
         what = f"etcd is stopped, and the host does not have its image {container.image}"
         raise Refused(what, advice=advice)
     image_id = image_id or engine.pull(container.image, advice)
     places = [f"{_folder_of(spec, image_id)}/etcd"]
     if inside and running and running.image_id == image_id:
         places.append(inside)
-    if host.fence or not places[1:]:  # a command that only looks makes no copy if it can do without
+    if host.guard or not places[1:]:  # a command that only looks makes no copy if it can do without
         try:
             copy_out(spec, engine, container.image, image_id, startup.command.program)
         except LiftError:

@@ -71,7 +71,7 @@ def _writes_after_cut_over(cluster: Cluster, manifest: Manifest) -> Count:
 
     def counts(key: bytes) -> bool:
         if wave.strategy == "online":
-            return ownership.may_be_migrated_clients(key)
+            return ownership.may_belong_to_moved_client(key)
         return not ledger.is_marker(key)
 
     since_backup = write_counts.v3_writes_since(cluster, manifest.v3_revision, counts)

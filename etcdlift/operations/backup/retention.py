@@ -35,7 +35,7 @@ def unwanted(
     return [*expired(good, policy, needed, now), *marked]
 
 
-def ways_back(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
+def needed_to_undo(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
     """Returns, by id, why a backup is needed to undo a cut-over, a purge or the last hop.
 
     `own` is oldest first. This goes by the manifests, since the journal forgets old runs.
@@ -74,7 +74,7 @@ def prune(cluster: Cluster, newest: str, needed: Collection[str]) -> list[str]:
     catalogue = read_catalogue(cluster)
     own = catalogue.own
     deleted = []
-    kept = {newest, *needed, *ways_back(own, cluster.journal.migration)}
+    kept = {newest, *needed, *needed_to_undo(own, cluster.journal.migration)}
     for backup in unwanted(own, policy, kept, time.time()):
         cluster.safe_points.check()
         try:

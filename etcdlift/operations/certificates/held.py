@@ -11,11 +11,11 @@ from cryptography import x509
 from etcdlift.base import LiftError, to_text
 from etcdlift.cluster import Member
 from etcdlift.cluster.peer_links import registered_peer_urls
-from etcdlift.etcd.go_x509 import Certificate
 from etcdlift.etcd.launch.launch import own_https_url
 from etcdlift.etcd.urls import host_of, items_in, port_of
 from etcdlift.hosts import files
 from etcdlift.hosts.handshake import served_certificate
+from etcdlift.operations.certificates.go_x509 import Certificate
 from etcdlift.operations.certificates.tls_facts import certificate_file, read_member
 from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, MemberTls
 

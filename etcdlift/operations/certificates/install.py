@@ -41,7 +41,7 @@ class ReplaceCertificates(EditsFiles):
         what = "its old certificates have expired, and would shut out its peers and clients"
         return [AtRisk(what, "finish it with `etcdlift renew-certs CLUSTER`", self.host)]
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Puts the old files back if a new key may lie beside an old certificate."""
         if self.keys:
             self.undo(run)
@@ -71,7 +71,7 @@ class RestartAfterExpiry(Change):
     KIND = "restart-after-expiry"
     WORDS = "the restart after a certificate's expiry"
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         start_member(run.member(self.host), len(run.members), 0, ready=None)
         run.mark_done(self)
 

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_publ
 
 from etcdlift.base import LiftError, Refused, attempt_each, lazy
 from etcdlift.cluster import Cluster
-from etcdlift.etcd.go_x509 import Certificate
 from etcdlift.hosts import Host, files
+from etcdlift.operations.certificates.go_x509 import Certificate
 from etcdlift.spec.formats.certificates import Authority, Extension, Life, SigningKey, alternative_name
 
 # Relative to the CA certificate's folder: OpenShift's installer; kubeadm and an OpenShift master; cfssl.

@@ -11,11 +11,11 @@ from etcdlift.base import Refused, Release, each, lazy
 from etcdlift.cluster import Cluster, Findings
 from etcdlift.cluster.checks import EXPIRING, ROTATE_BY_HAND
 from etcdlift.cluster.clock import ServerClock
-from etcdlift.etcd import gates, go_x509
+from etcdlift.etcd import gates
 from etcdlift.etcd.build import STRICTEST_GO, Build
-from etcdlift.etcd.go_x509 import USAGES, Certificate
 from etcdlift.etcd.urls import WILDCARDS, as_address
-from etcdlift.operations.certificates import tls_rules
+from etcdlift.operations.certificates import go_x509, tls_rules
+from etcdlift.operations.certificates.go_x509 import USAGES, Certificate
 from etcdlift.operations.certificates.held import LOGIN, ROLES, Held, Holder
 from etcdlift.operations.certificates.signing import Additions, CaKeys, reissue, with_leaf
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES, CLIENT, FROM_ELSEWHERE, PEER, MemberTls

@@ -12,8 +12,8 @@ from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.access import has_no_users
 from etcdlift.cluster.checks import ROTATE_BY_HAND
 from etcdlift.etcd.config.admission import CERTIFICATE_USERS, admission
-from etcdlift.etcd.go_x509 import UNTRUSTED, Certificate, chain_faults, read_certificates
 from etcdlift.operations.certificates import successors
+from etcdlift.operations.certificates.go_x509 import UNTRUSTED, Certificate, chain_faults, read_certificates
 from etcdlift.operations.certificates.held import Held, Holder
 from etcdlift.operations.certificates.successors import Replacement, authorities_of, only_in
 from etcdlift.operations.certificates.tls_rules import CERTIFICATES

@@ -10,10 +10,10 @@ from etcdlift.base import Refused, Release, each
 from etcdlift.cluster import Member
 from etcdlift.cluster.peer_links import registered_peer_urls
 from etcdlift.etcd.build import Build
-from etcdlift.etcd.go_x509 import read_certificates
 from etcdlift.etcd.urls import as_address, items_in
 from etcdlift.hosts import Host, files, network
 from etcdlift.hosts.network import Connection
+from etcdlift.operations.certificates.go_x509 import read_certificates
 from etcdlift.operations.certificates.tls_rules import FILE_FLAGS, PEER, CertificateFile, MemberTls, Source
 
 _PEER_FILES = ("peer-cert-file", "peer-client-cert-file")

@@ -10,8 +10,15 @@ from etcdlift.base import Release
 from etcdlift.cluster import Findings
 from etcdlift.etcd.build import Build
 from etcdlift.etcd.config.admission import demands_certificates
-from etcdlift.etcd.go_x509 import Certificate, Fault, chain_faults, name_fault, parse_faults, san
 from etcdlift.etcd.urls import host_of, items_in
+from etcdlift.operations.certificates.go_x509 import (
+    Certificate,
+    Fault,
+    chain_faults,
+    name_fault,
+    parse_faults,
+    san,
+)
 from etcdlift.spec.formats.spelling import is_true
 
 PEER = "peer-"  # the prefix of the peer port's settings

@@ -8,7 +8,11 @@ from etcdlift.base import Refused, some
 from etcdlift.cluster import Cluster, FileEdit, Findings
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.converge import running_release
-from etcdlift.cluster.drift import (
+from etcdlift.cluster.listed import require_listed
+from etcdlift.cluster.quorum import followers_first
+from etcdlift.cluster.restart_checks import check_restart
+from etcdlift.cluster.state.policy import Policy
+from etcdlift.operations.drift.find import (
     Drift,
     ProgramVersion,
     find_drift,
@@ -16,10 +20,6 @@ from etcdlift.cluster.drift import (
     look_at_etcd,
     look_at_nodes,
 )
-from etcdlift.cluster.listed import require_listed
-from etcdlift.cluster.quorum import followers_first
-from etcdlift.cluster.restart_checks import check_restart
-from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.result import ConfigChange, RunResult, diff_of
 from etcdlift.report.outcome import Lines, Outcome, Table

@@ -141,14 +141,14 @@ class MoveEtcd(Outage, EditsFiles):
     def look(self, run: Run, cause: Cause) -> Facts:
         return Facts(undo_keeps_writes=True)
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """The master's config shows the phase, since the journal learns of its edit only later."""
         if _embeds_etcd(client_named(run.cluster, self.host)):
             self.enter("stopped")
         else:
             self.enter("committed")
             start_member(run.members[0], 1, run.spec.health.nodeStartupTimeout)
-        super().settle(run)
+        super().after_kill(run)
 
     def undo(self, run: Run) -> None:
         """Copies the present data back, so that no write is lost."""

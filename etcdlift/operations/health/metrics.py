@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from etcdlift.base import LiftError, Refused, Stopped, attempt_each, printable
 from etcdlift.cluster import Cluster, Findings, serves_v2
 from etcdlift.cluster.checks import certificate_expiries
-from etcdlift.cluster.drift import find_drift
 from etcdlift.operations.backup.catalogue import read_catalogue, read_without_hosts
+from etcdlift.operations.drift.find import find_drift
 from etcdlift.operations.health.diagnosis import diagnose, v2_written_since_cut_over
 from etcdlift.operations.health.health_pass import run_pass
 from etcdlift.operations.operation import Operation, Option

@@ -8,7 +8,7 @@ from etcdlift.etcd.v2 import Node
 from etcdlift.names import REPLACEMENT, ancestors, is_utf8, outermost, spelled_out
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.pacing import in_batches
-from etcdlift.operations.keyspace.policy import Fate, Policies, clamp
+from etcdlift.operations.keyspace.policy import Handling, Policies, clamp
 from etcdlift.scratch_db import open_scratch_db, subtree
 
 _WORTH_A_FULL_READ = 20_000  # written paths
@@ -38,7 +38,7 @@ class Stored(NamedTuple):
     """A v2 key or directory, whether or not it moves."""
 
     path: str
-    fate: Fate
+    handling: Handling
     is_directory: bool
     expires: float | None
     modified: int
@@ -53,7 +53,7 @@ class Mirror:
         self._policies = policies
         self._tick = tick
         self._db = open_scratch_db(
-            "CREATE TABLE nodes (path UNIQUE, fate, key, size, "
+            "CREATE TABLE nodes (path UNIQUE, handling, key, size, "
             "expires, rule_ttl, created, modified, encoding, lost, dir, value);"
             "CREATE INDEX by_encoding ON nodes (encoding) WHERE encoding IS NOT NULL;"
             "CREATE INDEX by_key ON nodes (key, size) WHERE key IS NOT NULL;"
@@ -64,7 +64,9 @@ class Mirror:
     def refresh(self) -> None:
         """Catches up with v2. Raises Refused if a key that should move has bytes that cannot be recovered."""
         self.catch_up()
-        query = "SELECT path FROM nodes WHERE encoding IS NOT NULL AND lost AND fate NOT IN ('skip', 'leave')"
+        query = (
+            "SELECT path FROM nodes WHERE encoding IS NOT NULL AND lost AND handling NOT IN ('skip', 'leave')"
+        )
         if lost := sorted(map(spelled_out, self._paths(query))):
             error = Refused(
                 "these v2 keys have a name or value that is not UTF-8, which etcd shows only with U+FFFD, "
@@ -110,20 +112,20 @@ class Mirror:
     def with_rule_ttl(self, ttl: int) -> set[bytes]:
         return set(self._db.column("SELECT key FROM nodes WHERE expires IS NULL AND rule_ttl = ?", ttl))
 
-    def paths(self, fate: Fate) -> Iterator[str]:
-        return self._paths("SELECT path FROM nodes WHERE fate = ? ORDER BY path", fate)
+    def paths(self, handling: Handling) -> Iterator[str]:
+        return self._paths("SELECT path FROM nodes WHERE handling = ? ORDER BY path", handling)
 
     def all_paths(self) -> Iterator[str]:
         return self._paths("SELECT path FROM nodes")
 
-    def key_fates(self) -> Iterator[tuple[str, Fate]]:
-        """Yields the path and fate of each key, apart from fences."""
-        query = "SELECT path, fate FROM nodes WHERE NOT dir AND fate != 'fence'"
-        return ((to_text(path), fate) for path, fate in self._db.execute(query))
+    def key_handlings(self) -> Iterator[tuple[str, Handling]]:
+        """Yields the path and handling of each key, apart from fences."""
+        query = "SELECT path, handling FROM nodes WHERE NOT dir AND handling != 'fence'"
+        return ((to_text(path), handling) for path, handling in self._db.execute(query))
 
-    def stored(self, fate: Fate, newer_than: float = -1) -> Iterator[Stored]:
-        """Yields the nodes of that fate that expire, or were written past that v2 index."""
-        return self._nodes("fate = ? AND (expires OR modified > ?)", fate, newer_than)
+    def stored(self, handling: Handling, newer_than: float = -1) -> Iterator[Stored]:
+        """Yields the nodes of that handling that expire, or were written past that v2 index."""
+        return self._nodes("handling = ? AND (expires OR modified > ?)", handling, newer_than)
 
     def at(self, path: str) -> Stored | None:
         return next(self._nodes("path = ?", to_bytes(path)), None)
@@ -133,28 +135,30 @@ class Mirror:
         return self._nodes(_UNDER, *subtree(path))
 
     def _nodes(self, condition: str, *values: object) -> Iterator[Stored]:
-        query = f"SELECT path, fate, dir, expires, modified FROM nodes WHERE {condition}"
-        for path, fate, is_directory, expires, modified in self._db.execute(query, values):
-            yield Stored(to_text(path), fate, bool(is_directory), expires, modified)
+        query = f"SELECT path, handling, dir, expires, modified FROM nodes WHERE {condition}"
+        for path, handling, is_directory, expires, modified in self._db.execute(query, values):
+            yield Stored(to_text(path), handling, bool(is_directory), expires, modified)
 
-    def encoded_as(self, fate: Fate, encoding: Encoding) -> Iterator[str]:
-        return self._paths("SELECT path FROM nodes WHERE encoding = ? AND fate = ?", encoding, fate)
+    def encoded_as(self, handling: Handling, encoding: Encoding) -> Iterator[str]:
+        return self._paths("SELECT path FROM nodes WHERE encoding = ? AND handling = ?", encoding, handling)
 
     def moving_paths(self) -> Iterator[tuple[str, bool]]:
         """Yields the v2 path of each key that moves, and whether it needs a lease."""
-        query = "SELECT path, coalesce(expires, rule_ttl) NOT NULL FROM nodes WHERE fate = 'move'"
+        query = "SELECT path, coalesce(expires, rule_ttl) NOT NULL FROM nodes WHERE handling = 'move'"
         return ((to_text(path), expiring) for path, expiring in self._db.execute(query))
 
     def empty_directories(self) -> list[str]:
         bounds = "c.path >= +CAST(d.path || '/' AS BLOB) AND c.path < +CAST(d.path || '0' AS BLOB)"
         under = f"SELECT 1 FROM nodes c WHERE {bounds}"
-        query = f"SELECT path FROM nodes d WHERE fate = 'directory' AND NOT EXISTS ({under}) ORDER BY path"
+        query = (
+            f"SELECT path FROM nodes d WHERE handling = 'directory' AND NOT EXISTS ({under}) ORDER BY path"
+        )
         return list(self._paths(query))
 
     def tally(self) -> dict[str, tuple[int, int]]:
-        """Returns, by fate, the number of nodes and their bytes."""
-        query = "SELECT fate, count(*), sum(size) FROM nodes GROUP BY fate"
-        return {fate: (count, size) for fate, count, size in self._db.execute(query)}
+        """Returns, by handling, the number of nodes and their bytes."""
+        query = "SELECT handling, count(*), sum(size) FROM nodes GROUP BY handling"
+        return {handling: (count, size) for handling, count, size in self._db.execute(query)}
 
     def _paths(self, query: str, *values: object) -> Iterator[str]:
         return map(to_text, self._db.column(query, *values))
@@ -187,7 +191,7 @@ class Mirror:
         self._touch(path)
 
     def _columns(self, node: Node) -> tuple[object, ...]:
-        fate, key, value = self._policies.form(node.path, node.value)
+        handling, key, value = self._policies.form(node.path, node.value)
         rule_ttl = None
         size = len(node.path) + len(node.value or "")
         if key is not None and value is not None:
@@ -197,7 +201,7 @@ class Mirror:
             if root := self._policies.root_of(node.path):
                 self.roots.add(root)
         facts = (node.expires, rule_ttl, node.created, node.modified, _encoding(node), node.lost)
-        return (to_bytes(node.path), fate, key, size, *facts, node.value is None, value)
+        return (to_bytes(node.path), handling, key, size, *facts, node.value is None, value)
 
 
 def _row(columns: Any) -> Row:

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from etcdlift.base import LiftError, Transient, attempt_each
 from etcdlift.cluster import Cluster, Member, pick
@@ -24,7 +26,6 @@ from etcdlift.operations.keyspace.leases import LeaseBook, generation_of
 from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.operations.keyspace.reconcile import Write
 from etcdlift.operations.keyspace.v3_writer import V3Writer
-from etcdlift.operations.result import RenewedLeases
 from etcdlift.ranges import includes, merged
 from etcdlift.run.run import Change, Run
 
@@ -34,6 +35,16 @@ _SAME_MOMENT = 3  # seconds; etcd tells a lease's life in whole ones
 _MANY = 4
 _KEYS_AT_ONCE = 1000
 _KEEP_ALIVES = re.compile(r'^grpc_server_started_total\{[^}]*"LeaseKeepAlive"[^}]*\} [1-9]', re.MULTILINE)
+
+
+@dataclass
+class RenewedLeases:
+    """How many migrated keys got their deadlines back after elections."""
+
+    keys: int = 0
+    expired: int = 0
+    # The keys that got no new lease, since etcd is full.
+    without_room: Annotated[int | None, Field(exclude_if=lambda count: not count)] = None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from etcdlift.ranges import includes
 # own: the wave's, so a rollback deletes it. unsure: it may be another v3 client's, so it stays in v3.
 # lock: the application makes it again under its own lease. other: it is not touched.
 Claim = Literal["own", "unsure", "lock", "other"]
-CARRIED = ("own", "unsure")  # what a rollback that keeps writes copies back to v2
+COPIED_BACK = ("own", "unsure")  # what a rollback that keeps writes copies back to v2
 
 
 class Ownership:
@@ -60,7 +60,7 @@ class Ownership:
         """Returns whether a key of this revision is as at the cut-over, but for a renewed lease."""
         return revision <= self.cut_at or self._copy_wrote(revision)
 
-    def may_be_migrated_clients(self, key: bytes) -> bool:
+    def may_belong_to_moved_client(self, key: bytes) -> bool:
         """Returns whether a migrated client may own the key. It errs towards yes: never delete by it."""
         path = to_text(key)
         if not (key.startswith(b"/") and path in self._offered):
@@ -93,7 +93,7 @@ class Ownership:
         for kv in candidates:
             if self.claim(kv, is_in_own_directory) == "own":
                 delete.append(kv)
-            elif self.may_be_migrated_clients(kv.key):
+            elif self.may_belong_to_moved_client(kv.key):
                 unproved.append(kv.key)
         return delete, unproved
 

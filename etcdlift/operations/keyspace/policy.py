@@ -19,13 +19,13 @@ from etcdlift.path_set import PathSet, common
 from etcdlift.spec.migration import FENCES, MigrationSpec, Policy, PrefixPolicy, TtlRule
 
 T = TypeVar("T")
-Fate = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
+Handling = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
 _COPY = PrefixPolicy(prefix="/", policy="copy")
 _VAULT = PrefixPolicy(prefix="/", policy="transform", transform="vault")
 
 
 class Form(NamedTuple):
-    fate: Fate
+    handling: Handling
     key: bytes | None = None
     value: bytes | None = None
 

@@ -37,9 +37,9 @@ class DropEtcdUrls(RestartsClient):
     KIND = "drop-etcd-urls"
     WORDS = "the removal of an etcd address from a client's config"
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         with suppress(Unreachable):  # it may have died with the member, and the plan then names it
-            super().settle(run)
+            super().after_kill(run)
 
 
 @dataclass(frozen=True)

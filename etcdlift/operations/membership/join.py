@@ -27,7 +27,7 @@ class JoinMember(EditsFiles):
     KIND = "join-member"
     WORDS = "the joining of a member"
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Starts a joiner that has been added. Until then, a cluster that had one member has no quorum."""
         joiner = etcd_host(run.cluster, self.host)
         if not member_list.find(read_member_list(others(run.cluster, joiner)), peer_urls(joiner)):

@@ -41,7 +41,7 @@ def moving_clients(run: Run) -> list[Client]:
     return clients_of(run.journal.migration, run.clients)
 
 
-class MigrationDowntime(Outage):
+class MigrationOutage(Outage):
     KIND = "downtime"
     WORDS = "the clients' stop"
     can_be_cancelled = True
@@ -101,10 +101,10 @@ class MigrationDowntime(Outage):
         if missed:
             raise missed[0]
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         if not self.is_committed and (rebuild.is_swapped_in(run.record) or run.record.find(ClientConfig)):
             self.stop_again(run)
-        super().settle(run)
+        super().after_kill(run)
 
     def look(self, run: Run, cause: Cause) -> Facts:
         """Once the data or a config is on v3, a client may be using it."""
@@ -170,20 +170,20 @@ _TOLERATED: dict[type[Change], type[LiftError]] = {
 
 @contextmanager
 def clients_down(
-    run: Run, on_success: Callable[[MigrationDowntime], None], on_failure: Callable[[MigrationDowntime], None]
-) -> Iterator[MigrationDowntime]:
+    run: Run, on_success: Callable[[MigrationOutage], None], on_failure: Callable[[MigrationOutage], None]
+) -> Iterator[MigrationOutage]:
     """Journals the outage. `on_success` must call its `finish`, and `on_failure` its `recover`."""
     run.require_window("the clients' downtime")
     clients = moving_clients(run)
     passed = passing(run.cluster, clients)
-    with run.change(MigrationDowntime(running=running_services(clients), passed=passed)) as outage:
+    with run.change(MigrationOutage(running=running_services(clients), passed=passed)) as outage:
         with outage.guarded(run, lambda _: on_failure(outage)):
             yield outage
         with run.uninterrupted():
             on_success(outage)
 
 
-def stop_on_v2(run: Run, outage: MigrationDowntime, quiet: QuietPeriod) -> None:
+def stop_on_v2(run: Run, outage: MigrationOutage, quiet: QuietPeriod) -> None:
     """Stops the clients, and begins the quiet period."""
     outage.downtime(run).pause()
     outage.stopped_at = outage.stopped_at or time.time()
@@ -202,7 +202,7 @@ def rewrite_configs(run: Run) -> list[FileEdit]:
 
 def cut_over(run: Run) -> None:
     """Commits this run's outage: v3 is the live store from now on."""
-    outage = run.record.find(MigrationDowntime)
+    outage = run.record.find(MigrationOutage)
     assert outage
     outage.commit(run)
 
@@ -240,7 +240,7 @@ def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
     since = max(migration.seal.revision, history_begins(run, record))
     if migration.strategy == "online":
         ownership = Ownership(migration)
-        return write_counts.v3_writes_since(run.cluster, since, ownership.may_be_migrated_clients)
+        return write_counts.v3_writes_since(run.cluster, since, ownership.may_belong_to_moved_client)
     if not rebuild.is_swapped_in(record):
         return 0
     ledger = Ledger(migration)

@@ -42,7 +42,7 @@ class RevisionJump(Change):
 
     revision: int = 0  # the one to jump to
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Finishes the jump if a member has made it, and otherwise gives it up."""
         with _saying_what_is_held(self):
             for member in run.members:
@@ -59,8 +59,8 @@ class JumpMember(Restart):
     undo_starts_members = False
     undo = Change.undo  # type: ignore[pydantic-field]
 
-    def settle(self, run: Run) -> None:
-        """Leaves the member to `RevisionJump.settle`, which looks at where each one stands."""
+    def after_kill(self, run: Run) -> None:
+        """Leaves the member to `RevisionJump.after_kill`, which looks at where each one stands."""
         run.mark_undone(self)
 
     def work_while_stopped(self, run: Run, member: Member) -> None:

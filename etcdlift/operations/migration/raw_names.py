@@ -7,12 +7,12 @@ from etcdlift.cluster import Cluster, Findings, serves_v2
 from etcdlift.names import REPLACEMENT, is_utf8, spelled_out
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.mirror import Mirror
-from etcdlift.operations.keyspace.policy import Fate, Policies, first_layout
+from etcdlift.operations.keyspace.policy import Handling, Policies, first_layout
 from etcdlift.path_set import EVERYTHING, PathSet
 from etcdlift.spec.migration import Strategy
 
 _CHECK = "utf-8"
-_WANTED: tuple[Fate, ...] = ("move", "leave", "unfit")
+_WANTED: tuple[Handling, ...] = ("move", "leave", "unfit")
 
 
 def check_names(mirror: Mirror, strategy: Strategy, findings: Findings) -> None:
@@ -42,7 +42,9 @@ def check_restart(cluster: Cluster, findings: Findings) -> None:
 
 def check_mirror(mirror: Mirror, live: PathSet, findings: Findings) -> None:
     """Does the same for the `live` paths, where v2 has been read already."""
-    if names := [path for fate in _WANTED for path in mirror.encoded_as(fate, "raw name") if path in live]:
+    if names := [
+        path for handling in _WANTED for path in mirror.encoded_as(handling, "raw name") if path in live
+    ]:
         what = f"these v2 names are not UTF-8: {some(list(map(spelled_out, names)))}"
         what += "; a restart of etcd can put U+FFFD in them, and merge those that then look alike"
         advice = "rename them, or move them to v3 first, with `migration.raise_revision: writes`"

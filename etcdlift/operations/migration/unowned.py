@@ -12,7 +12,7 @@ from etcdlift.cluster import Client, Findings
 from etcdlift.cluster.check_details import UnownedPrefix
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.names import spelled_out
-from etcdlift.operations.keyspace.policy import Fate
+from etcdlift.operations.keyspace.policy import Handling
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.usage.activity import LOOK_BACK, Activity
 from etcdlift.operations.usage.prefixes import Prefixes, telling_names
@@ -21,7 +21,7 @@ from etcdlift.operations.usage.rules import HEARTBEAT, RENEWAL_WAIT, is_under
 CHECK = "unowned"
 _MOST_NAMED = 200  # in --json
 _MOST_SHOWN = 8
-_TAKEN: tuple[Fate, ...] = ("move", "skip", "directory")
+_TAKEN: tuple[Handling, ...] = ("move", "skip", "directory")
 _CHOICES = {
     "leave": "its client stays on v2",
     "copy": "you stop its client before the upgrade, and start it on v3 after",
@@ -43,7 +43,7 @@ def check_unowned(source: Source, findings: Findings) -> None:
 
     counts = Counter[str]()
     undecided: set[str] = set()
-    for path, kind in mirror.key_fates():
+    for path, kind in mirror.key_handlings():
         if is_under(owned, path) or (kind == "leave" and not is_under(decided, path)):
             continue
         prefix = prefixes.of(path)
@@ -108,7 +108,7 @@ def _owned_by(client: Client, source: Source) -> list[str]:
     """Returns nothing if the prefixes are only the profile's guess, and v2 has no key there."""
     prefixes = client.owned_prefixes()
     guessed = not (client.config_path or client.application.prefixes)
-    if guessed and not any(is_under(prefixes, path) for path, _ in source.mirror.key_fates()):
+    if guessed and not any(is_under(prefixes, path) for path, _ in source.mirror.key_handlings()):
         return []
     return prefixes
 

@@ -8,7 +8,7 @@ from itertools import islice
 from etcdlift.base import some
 from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import clamp
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.estimate import estimate
 from etcdlift.operations.migration.revisions import Raising
 from etcdlift.operations.migration.source import Source
@@ -170,7 +170,7 @@ class MigrationPlan(MigrationFields):
             self.parts.append(Lines(f"Wave {wave.migration.number}", lines))
 
 
-def add_downtime(result: RunResult, change: MigrationDowntime) -> str:
+def add_downtime(result: RunResult, change: MigrationOutage) -> str:
     """Reports how long the clients were down, if all were started on v3. Returns a note for the step."""
     if not change.restarted_at:
         return "some are left to you"

@@ -12,10 +12,10 @@ from etcdlift.operations.migration.words import MigrationFields
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import Programs
 from etcdlift.operations.rehearsal.settings import left_out
-from etcdlift.operations.repair.purge_command import PurgeResult
+from etcdlift.operations.repair.purge_operation import PurgeResult
 from etcdlift.operations.result import ConfigChange
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
-from etcdlift.operations.upgrade.words import PlannedHop, PlanResult
+from etcdlift.operations.upgrade.plan_result import PlannedHop, PlanResult
 from etcdlift.report.outcome import Diff, Lines, Table
 from etcdlift.report.result import Fields, Result
 

@@ -18,7 +18,7 @@ class StoreProtobuf(RestartsClient):
     WORDS = "the API server's restart to store protobuf"
     can_be_undone = False
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Goes back to JSON, since the API server may not have been restarted. The run then switches it."""
         self.undo(run)
         run.mark_undone(self)

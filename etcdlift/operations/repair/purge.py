@@ -14,18 +14,18 @@ from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.names import outermost
 from etcdlift.operations.keyspace.deletion import V2Deletion
 from etcdlift.operations.keyspace.mirror import Row
-from etcdlift.operations.keyspace.policy import Fate, Policies, read_policies
+from etcdlift.operations.keyspace.policy import Handling, Policies, read_policies
 from etcdlift.operations.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_removal, remove_v2_auth
 from etcdlift.operations.migration.source import Source
-from etcdlift.operations.usage.in_use import InUse, Polling
+from etcdlift.operations.repair.in_use import InUse, Polling
 from etcdlift.operations.verification.audit import audit
 from etcdlift.path_set import PathSet
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.migration import FENCE
 
-_KINDS: tuple[Fate, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
+_KINDS: tuple[Handling, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
 _KEEP_OR_DROP = "give them the policy `leave` to keep them, or `skip` to have them deleted"
 _MOVE_KEEP_OR_DROP = f"run `etcdlift upgrade` to move them, or purge one wave with --wave; or {_KEEP_OR_DROP}"
 _V3_BACKUP = "see `etcdlift restore` for a backup of v3"
@@ -55,7 +55,7 @@ class PurgePlan:
         return bool(self.delete or self.fence or (self.removes_users and self.auth.stored))
 
 
-def plan_deletes(nodes: Mapping[Fate, list[str]], policies: Policies, fences: set[str]) -> PurgePlan:
+def plan_deletes(nodes: Mapping[Handling, list[str]], policies: Policies, fences: set[str]) -> PurgePlan:
     """Returns the fewest deletes that keep only what stays on v2, the directories above it, and `fences`."""
     fences = outermost({path for path in fences if path != "/" and not policies.holds_left(path)})
     existing = fences.intersection(nodes["fence"])

@@ -29,7 +29,7 @@ from etcdlift.run.stop_writers import Undo
 from etcdlift.run.swap_data import is_swapping, start_on_staged
 
 
-class StopForRestore(Outage):
+class RestoreOutage(Outage):
     """The outage of a restore. Its entry is done once the clients have stopped, and its phase goes on."""
 
     KIND = "stop-clients"
@@ -238,7 +238,7 @@ def _stop_clients(run: Run, backup: Fetched) -> None:
     apis = apis_to_return_to(run.cluster, backup.manifest)
     moves = {api: [client for client in apis if apis[client] == api] for api in sorted(set(apis.values()))}
     edits = {api: client_edits(run.cluster, backup, dict.fromkeys(own, api)) for api, own in moves.items()}
-    new = StopForRestore(
+    new = RestoreOutage(
         running=running_services(run.clients),
         switched=all_services(list(apis)),
         passed=passing(run.cluster, run.clients),
@@ -259,6 +259,6 @@ def _stop_clients(run: Run, backup: Fetched) -> None:
 
 
 def start_clients(run: Run) -> None:
-    outage = run.record.find(StopForRestore) or StopForRestore()
+    outage = run.record.find(RestoreOutage) or RestoreOutage()
     with run.change(StartAfterRestore()):
         outage.finish(run)

@@ -8,7 +8,7 @@ from etcdlift.cluster.access import read_v2_auth
 from etcdlift.etcd import member_list
 from etcdlift.etcd.records import User
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
-from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.copy_back import CopyBack
 
 _COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
 _NO_PASSWORD = {"no_password": True}  # a user's options
@@ -38,15 +38,15 @@ def users_without_password(v3: V3) -> list[str]:
     return sorted(name for name, record in records.items() if record in found)
 
 
-def check_v2_is_guarded(carry: Carry, findings: Findings) -> None:
+def check_v2_is_guarded(copy_back: CopyBack, findings: Findings) -> None:
     """Fails if v3 demands a user, and v2 would give one of the keys to a client that names none."""
     findings.checked.append("auth")
-    api = pick(carry.run.members, leader=False).api
+    api = pick(copy_back.run.members, leader=False).api
     if not api.v3.auth_enabled():
         return
     auth = read_v2_auth(api.v2)
     # Each counts as a prefix, since the listing of a directory shows its keys' values.
-    guest = [grant for grant in auth.roles.get("guest", []) if carry.view.has_path_beginning(grant.key)]
+    guest = [grant for grant in auth.roles.get("guest", []) if copy_back.view.has_path_beginning(grant.key)]
     if not auth.enabled:
         what = (
             "v3 auth guards these keys and v2 auth does not, so any client could read and change them there"
@@ -59,27 +59,27 @@ def check_v2_is_guarded(carry: Carry, findings: Findings) -> None:
         findings.fail("auth", what, advice=advice, waivable=True)
 
 
-def check_clients(carry: Carry, findings: Findings) -> None:
-    if not carry.clients:
+def check_clients(copy_back: CopyBack, findings: Findings) -> None:
+    if not copy_back.clients:
         what = "this wave has no listed client: stop its clients first, and start them on v2 after"
         findings.warn("clients", what)
-    for client in carry.clients:
+    for client in copy_back.clients:
         if client.moved_by_hand:
             what = "its services will stay stopped, since nothing moves them to v2"
             findings.warn("clients", what, client.name, "move and start them yourself then")
 
 
-def check_ownership(carry: Carry, findings: Findings) -> None:
+def check_ownership(copy_back: CopyBack, findings: Findings) -> None:
     """Lists the keys that go back although they may be another client's, and the new ones that do not."""
-    if unsure := carry.view.claimed_as("unsure"):
+    if unsure := copy_back.view.claimed_as("unsure"):
         what = f"these keys may be another v3 client's, so v2 gets them and v3 keeps them: {some(unsure)}"
         findings.warn("ownership", what, advice="to keep a prefix out of v2, give it the policy `leave`")
-    v3 = pick(carry.run.members, leader=True).api.v3
-    cut_at = carry.claims.cut_at
-    scope = carry.wave.scope
+    v3 = pick(copy_back.run.members, leader=True).api.v3
+    cut_at = copy_back.claims.cut_at
+    scope = copy_back.wave.scope
     no_paths = (kv for ends in ((b"\0", FIRST), (PAST, b"\0")) for kv in v3.scan(*ends, 0, keys_only=True))
     staying = [kv.key for kv in no_paths if kv.create_revision > cut_at and kv.key != _COMPACTION_NOTE]
-    staying += [key for key in carry.view.claimed_as("other", cut_at) if to_text(key) in scope]
+    staying += [key for key in copy_back.view.claimed_as("other", cut_at) if to_text(key) in scope]
     if staying:
         what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
         findings.warn("ownership", what)

@@ -22,7 +22,7 @@ from etcdlift.operations.backup.capture import capture, copy_own_db, save_v3
 from etcdlift.operations.backup.take import member_records
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.migration.rebuild import longest_log
-from etcdlift.operations.rollback.turn import undone_run
+from etcdlift.operations.rollback.return_outage import undone_run
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in, with_old_programs
 from etcdlift.run import all_members, stage_data
 from etcdlift.run.all_members import MinorityMissing, StopEtcd
@@ -95,13 +95,13 @@ class DowngradeOutage(Outage):
         undo_all(run, [run.record.find(StageData, key=self.data_key)])
         run.mark_undone(self)
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         if self.is_committed and not is_swapping(run, self.data_key):
             self.downtime(run).stop()
             stop_all(run.members)  # some may have been started meanwhile, and have taken writes
             stage_data.discard_sent(run)
             self.stage_last(run, None)
-        super().settle(run)
+        super().after_kill(run)
 
     def stage_last(self, run: Run, sent: Path | None) -> None:
         """Stages the stopped members' data, as the longest log gives it, unless that is staged already."""

@@ -14,12 +14,12 @@ from etcdlift.operations.backup.losses import saved_in
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ClientDowntime, RunResult
-from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.copy_back import CopyBack
 from etcdlift.operations.rollback.downgrade import DowngradeOutage
 from etcdlift.operations.rollback.plan import RollbackPlan, make_plan
 from etcdlift.operations.rollback.remove_copy import Remains
-from etcdlift.operations.rollback.rollback import LEAVING_V3_ALONE, run_to_undo, wave_moved_by
-from etcdlift.operations.rollback.turn import ReturnDowntime
+from etcdlift.operations.rollback.return_outage import ReturnOutage
+from etcdlift.operations.rollback.runs import LEAVING_V3_ALONE, run_to_undo, wave_moved_by
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.run.member_restart import Restart, restart_outage
@@ -86,7 +86,7 @@ def _effects_of_keeping(run: Run, plan: RollbackPlan) -> list[str]:
             f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
             "Their keys are then deleted from v3.",
         ]
-    if plan.carry and plan.carry.raises_index:
+    if plan.copy_back and plan.copy_back.raises_index:
         effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
     if any(isinstance(change, Restart) for change in plan.changes):
         effects += restart_outage(len(run.members))
@@ -150,9 +150,9 @@ class RollbackResult(RunResult):
     downgrade: Downgraded | None = None
     written_to_v3: list[str] | None = None  # after the clients had returned to v2
 
-    def add_copy_back(self, carry: Carry, downtime: ReturnDowntime) -> None:
-        self.carried_back = CopiedBack(put=carry.put, deleted=carry.deleted)
-        writes = f"{counted(carry.put, 'put')} and {counted(carry.deleted, 'delete')}"
+    def add_copy_back(self, copy_back: CopyBack, downtime: ReturnOutage) -> None:
+        self.carried_back = CopiedBack(put=copy_back.put, deleted=copy_back.deleted)
+        writes = f"{counted(copy_back.put, 'put')} and {counted(copy_back.deleted, 'delete')}"
         lines = [f"{writes} were carried to v2, and verified"]
         if (began := downtime.stopped_at) and (ended := downtime.restarted_at):
             seconds = round(ended - began, 2)

@@ -16,17 +16,17 @@ from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.keyspace.back.difference import Difference
 from etcdlift.operations.migration.cutover import moving_clients
 from etcdlift.operations.rollback import checks, undo, watchers
-from etcdlift.operations.rollback.carry import Carry
 from etcdlift.operations.rollback.clients import check_listed
+from etcdlift.operations.rollback.copy_back import CopyBack
 from etcdlift.operations.rollback.downgrade import old_members
 from etcdlift.operations.rollback.repaired import check_joined_since, follow_repairs, require_same_members
-from etcdlift.operations.rollback.rollback import wave_moved_by
-from etcdlift.operations.rollback.turn import Turn
-from etcdlift.operations.rollback.v3_watchers import check_v3_watchers
+from etcdlift.operations.rollback.return_outage import ReturnToV2
+from etcdlift.operations.rollback.runs import wave_moved_by
+from etcdlift.operations.usage.v3_watchers import check_v3_watchers
 from etcdlift.operations.versions.member_upgrade import (
     UpgradeEtcd,
-    needs_rewind,
-    require_rewindable,
+    needs_backup_restored,
+    require_backup_readable,
     upgrades_in,
 )
 from etcdlift.run import stage_data
@@ -56,7 +56,7 @@ class RollbackPlan:
     # If writes are kept
     old_release: Release | None = None  # if hops are undone
     by_snapshot: bool = False  # the old release gets the data by a snapshot, in an outage
-    carry: Carry | None = None
+    copy_back: CopyBack | None = None
     due: Difference | None = None  # None while v2 is not served
 
     @property
@@ -111,7 +111,7 @@ def _require_undoable(run: Run, record: RunRecord) -> None:
 def _is_past_checking(run: Run, plan: RollbackPlan) -> bool:
     """Returns whether an earlier attempt passed the checks, and got so far that they cannot be repeated."""
     if plan.keeps_writes:
-        return run.record.find(Turn, key=plan.record.id) is not None  # the clients are back on v2
+        return run.record.find(ReturnToV2, key=plan.record.id) is not None  # the clients are back on v2
     begun = run.record.all_of(Undo)
     if not (begun and "discarded" in run.record.target):  # which `require_allowed` records
         return False
@@ -123,7 +123,7 @@ def _check_clients_can_stop(run: Run, plan: RollbackPlan) -> None:
         check_v3_watchers(run.cluster, moving_clients(run), plan.findings)
         check_stop_for_repair(run.cluster, moving_clients(run), plan.findings)
     upgrades = upgrades_in(plan.record)
-    if plan.record.policy.restores_backup or (upgrades and needs_rewind(run, upgrades)):
+    if plan.record.policy.restores_backup or (upgrades and needs_backup_restored(run, upgrades)):
         check_stop_for_repair(run.cluster, run.clients, plan.findings)
 
 
@@ -158,7 +158,7 @@ def _preview_files(run: Run, plan: RollbackPlan, edits: list[EditsFiles]) -> lis
 
 def _plan_discarding(run: Run, plan: RollbackPlan) -> None:
     """Counts the writes that would be lost, and raises WouldDiscard unless that is allowed."""
-    require_rewindable(run, plan.record)
+    require_backup_readable(run, plan.record)
     try:
         plan.discards = undo.count_discards(run, plan.record)
         require_allowed(run, plan.discards)
@@ -176,8 +176,8 @@ def _plan_keeping(run: Run, plan: RollbackPlan) -> None:
     if upgrades := [change for change in reversed(plan.changes) if isinstance(change, UpgradeEtcd)]:
         _plan_hops(run, plan, upgrades)
     if plan.wave:
-        carry = _plan_copy_back(run, plan, after_hops=bool(upgrades))
-        plan.carry = None if upgrades else carry  # a restore begins a new log
+        copy_back = _plan_copy_back(run, plan, after_hops=bool(upgrades))
+        plan.copy_back = None if upgrades else copy_back  # a restore begins a new log
         check_stop_for_repair(run.cluster, clients_of(plan.wave, run.clients), plan.findings)
     if plan.by_snapshot:
         check_stop_for_repair(run.cluster, run.clients, plan.findings)
@@ -193,7 +193,7 @@ def _plan_hops(run: Run, plan: RollbackPlan, upgrades: list[UpgradeEtcd]) -> Non
     check_joined_since(run, plan.record, old, findings)
     findings.require_none()
     findings.attempt_each("auth", lambda member: check_passwords_on(member, old, findings), run.members)
-    if not needs_rewind(run, upgrades):
+    if not needs_backup_restored(run, upgrades):
         return
     findings.attempt("older-release", lambda: checks.check_older_release(run.members, old, findings))
     plan.by_snapshot = (old.major, old.minor + 1) < ROLLING_DOWNGRADE
@@ -202,7 +202,7 @@ def _plan_hops(run: Run, plan: RollbackPlan, upgrades: list[UpgradeEtcd]) -> Non
         findings.attempt_each("etcd", stage_data.require_fit, run.members)
 
 
-def _plan_copy_back(run: Run, plan: RollbackPlan, *, after_hops: bool) -> Carry:
+def _plan_copy_back(run: Run, plan: RollbackPlan, *, after_hops: bool) -> CopyBack:
     wave = plan.wave
     assert wave
     if not wave.seal or pick(run.members, leader=True).api.v3.revision() < wave.seal.revision:
@@ -211,24 +211,24 @@ def _plan_copy_back(run: Run, plan: RollbackPlan, *, after_hops: bool) -> Carry:
     off = [member for member in run.members if not serves_v2(member)]
     if off and not after_hops:  # undoing the hops brings back the configs that served it
         raise Refused("its v2 store is not served", host=off[0].name, advice=advice_to_serve_v2(off[0]))
-    carry = Carry(run, plan.record, wave)
-    due = carry.look(v2=not off)
-    checks.check_clients(carry, plan.findings)
-    check_v3_watchers(run.cluster, carry.clients, plan.findings)
-    checks.check_ownership(carry, plan.findings)
+    copy_back = CopyBack(run, plan.record, wave)
+    due = copy_back.look(v2=not off)
+    checks.check_clients(copy_back, plan.findings)
+    check_v3_watchers(run.cluster, copy_back.clients, plan.findings)
+    checks.check_ownership(copy_back, plan.findings)
     if not off:
         plan.due = due
-        plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(carry, plan.findings))
-    carry.raises_index = bool(watchers.check_wave(run, wave, plan.findings).v2)
-    return carry
+        plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(copy_back, plan.findings))
+    copy_back.raises_index = bool(watchers.check_wave(run, wave, plan.findings).v2)
+    return copy_back
 
 
-def carry_for(run: Run, plan: RollbackPlan) -> Carry:
+def copy_back_for(run: Run, plan: RollbackPlan) -> CopyBack:
     """Returns the plan's copy back. Where hops were to be undone first, it looks at both stores again."""
-    if not plan.carry:
+    if not plan.copy_back:
         plan.wave = wave_moved_by(run.journal, plan.record)
         plan.findings = Findings(run.spec.waive)
-        carry = _plan_copy_back(run, plan, after_hops=False)
+        copy_back = _plan_copy_back(run, plan, after_hops=False)
         plan.findings.require_none()
-        plan.carry = carry  # only now, or a retry of the step would skip the checks
-    return plan.carry
+        plan.copy_back = copy_back  # only now, or a retry of the step would skip the checks
+    return plan.copy_back

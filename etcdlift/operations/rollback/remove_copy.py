@@ -10,11 +10,11 @@ from etcdlift.cluster import serves_v2
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.operations.keyspace.deletion import remove_wave
 from etcdlift.operations.keyspace.kept import note_kept
-from etcdlift.operations.keyspace.ownership import CARRIED
+from etcdlift.operations.keyspace.ownership import COPIED_BACK
 from etcdlift.operations.migration import marks
 from etcdlift.operations.migration.undo import v2_is_off
-from etcdlift.operations.rollback.carry import claims_of
-from etcdlift.operations.rollback.turn import Turn
+from etcdlift.operations.rollback.copy_back import claims_of
+from etcdlift.operations.rollback.return_outage import ReturnToV2
 from etcdlift.run.run import Change, Run
 
 
@@ -30,9 +30,9 @@ class Remains:
     revisions: set[int] = field(default_factory=set)  # at which all those were last written
 
 
-def remove_copy(run: Run, turn: Turn) -> Remains:
+def remove_copy(run: Run, returned: ReturnToV2) -> Remains:
     """Deletes the wave's own keys that nobody has written since v2 was verified against them."""
-    claims = claims_of(run.cluster, turn.wave, turn.clients_in(run.cluster))
+    claims = claims_of(run.cluster, returned.wave, returned.clients_in(run.cluster))
     remains = Remains()
 
     def due(v3: V3) -> Iterator[Any]:
@@ -40,8 +40,8 @@ def remove_copy(run: Run, turn: Turn) -> Remains:
         remains = Remains()
         for kv in v3.scan(FIRST, PAST, 0, keys_only=True):
             claim = claims.of(kv)
-            if kv.mod_revision > turn.revision:
-                if claim in CARRIED:
+            if kv.mod_revision > returned.revision:
+                if claim in COPIED_BACK:
                     remains.late.append(kv.key)
                     remains.revisions.add(kv.mod_revision)
             elif claim == "unsure":
@@ -58,8 +58,8 @@ def remove_copy(run: Run, turn: Turn) -> Remains:
     def risks() -> list[AtRisk]:
         return [v2_is_off(member) for member in run.members if not serves_v2(member)]
 
-    with run.change(RemoveCopy(key=turn.key)):
-        marks.remove_mark(run.cluster, turn.before.number)  # there is one wave fewer, whichever went back
+    with run.change(RemoveCopy(key=returned.key)):
+        marks.remove_mark(run.cluster, returned.before.number)  # there is one wave fewer, whichever went back
         if not remove_wave(run.cluster, claims, find, risks):
             raise Transient("the keys in v3 keep changing: is a v3 client still running?")
         note_kept(run.journal, remains.revisions)

@@ -9,7 +9,7 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE, Series, name_of
 from etcdlift.etcd.records import DowngradeRequest
 from etcdlift.etcd.v3 import V3, Rejected
-from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, needs_rewind, upgrades_in
+from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, needs_backup_restored, upgrades_in
 from etcdlift.run.run import Change, Run
 
 _STORAGE_WAIT = 300  # seconds
@@ -30,7 +30,7 @@ class StepDown(Change):
     run_id: str
     upgrade: int  # the number of the change that is undone
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         record = next(record for record in run.journal.runs if record.id == self.run_id)
         upgrade = record.changes[self.upgrade]
         assert isinstance(upgrade, UpgradeEtcd)
@@ -41,7 +41,7 @@ class StepDown(Change):
 
 def can_roll(run: Run, hop: list[UpgradeEtcd]) -> bool:
     """Returns whether the members of this hop can go back without an outage."""
-    return Release.parse(hop[0].key).series >= ROLLING_DOWNGRADE or not needs_rewind(run, hop)
+    return Release.parse(hop[0].key).series >= ROLLING_DOWNGRADE or not needs_backup_restored(run, hop)
 
 
 def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
@@ -49,12 +49,12 @@ def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
     hop = upgrades_in(record, upgrade.key)
     key = f"{record.id} {upgrade.key}"
     if upgrade.state != "undone":  # as it is when this step is tried again
-        if needs_rewind(run, hop) or run.unfinished(EnableDowngrade, key=key):
+        if needs_backup_restored(run, hop) or run.unfinished(EnableDowngrade, key=key):
             _enable(run, key, upgrade.old.series)
         record.state = "rolling-back"
         change = StepDown(host=upgrade.host, key=key, run_id=record.id, upgrade=upgrade.number)
         with run.change(change) as change:
-            change.settle(run)
+            change.after_kill(run)
     if not upgrades_in(record, upgrade.key) and run.record.find(EnableDowngrade, key=key):
         keep_trying(lambda: _end(run, upgrade.old.series), _END_WAIT)
 

@@ -12,13 +12,13 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count, most
 from etcdlift.operations.backup.losses import besides_keys, save_writes
 from etcdlift.operations.migration import rebuild
-from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime, moving_clients
+from etcdlift.operations.migration.cutover import CutOver, MigrationOutage, moving_clients
 from etcdlift.operations.migration.undo import Copy
-from etcdlift.operations.rollback.carry import CarryBack
 from etcdlift.operations.rollback.clients import include_added, include_running
-from etcdlift.operations.rollback.rollback import LEAVING_V3_ALONE, wave_moved_by
-from etcdlift.operations.rollback.turn import Turn, renumber_waves
-from etcdlift.operations.rollback.v3_watchers import require_no_v3_watchers
+from etcdlift.operations.rollback.copy_back import CopyBackPass
+from etcdlift.operations.rollback.return_outage import ReturnToV2, renumber_waves
+from etcdlift.operations.rollback.runs import LEAVING_V3_ALONE, wave_moved_by
+from etcdlift.operations.usage.v3_watchers import require_no_v3_watchers
 from etcdlift.proof import NotProved
 from etcdlift.run.client_api import ClientConfig
 from etcdlift.run.run import Change, Run
@@ -85,7 +85,7 @@ def at_risk(run: Run, record: RunRecord) -> list[AtRisk]:
 
 def moved_data(change: Change) -> bool:
     """Returns whether the change is a part of the migration, which the copy back undoes in its own way."""
-    return isinstance(change, Copy | MigrationDowntime | ClientConfig | CutOver) or change.key == rebuild.KEY
+    return isinstance(change, Copy | MigrationOutage | ClientConfig | CutOver) or change.key == rebuild.KEY
 
 
 def interrupted_undo(run: Run, record: RunRecord) -> Change | None:
@@ -124,10 +124,10 @@ def giving_up_on_failure(run: Run, record: RunRecord) -> Iterator[None]:
         raise
     except LiftError as error:
         half_done = [change for change in run.record.unfinished if change.changes_cluster]
-        if run.recorded and not run.record.find(Turn, key=record.id):
+        if run.recorded and not run.record.find(ReturnToV2, key=record.id):
             for change in half_done:
-                if isinstance(change, CarryBack):
-                    change.settle(run)
+                if isinstance(change, CopyBackPass):
+                    change.after_kill(run)
             if all(change.state != "started" for change in half_done):
                 record.state = "open" if record.state == "rolling-back" else record.state
                 run.record.state = "superseded"
@@ -156,10 +156,10 @@ def close(run: Run, record: RunRecord, *, kept_writes: bool) -> None:
 def _forget_what_is_outdated(run: Run, record: RunRecord) -> None:
     """Takes the wave's changes, and the later runs that were passed over, out of a next rollback's reach."""
     outdated: list[str] = []
-    if turn := run.record.find(Turn, key=record.id):
+    if returned := run.record.find(ReturnToV2, key=record.id):
         for change in filter(moved_data, record.all_of(Change)):
             change.state = "undone"
-        renumber_waves(run, turn)
+        renumber_waves(run, returned)
         # Their backups have this wave in v3, so no rollback may go back to them. A purge has lost its cause.
         outdated += LEAVING_V3_ALONE
         if run.record.target.get("wave"):

@@ -12,8 +12,8 @@ from etcdlift.operations.backup.capture import capture, copy_own_db
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver
-from etcdlift.operations.rollback.turn import without_wave
-from etcdlift.operations.versions.member_upgrade import needs_rewind, upgrades_in
+from etcdlift.operations.rollback.return_outage import without_wave
+from etcdlift.operations.versions.member_upgrade import needs_backup_restored, upgrades_in
 from etcdlift.run import raise_by_writes, served
 from etcdlift.run.all_members import StartEtcd
 from etcdlift.run.run import Run
@@ -73,7 +73,7 @@ def check_rollback(run: Run, record: RunRecord, findings: Findings) -> Gaps:
         _let_fall(run, "v3")
         after = Numbers(v2=wave.v2_index, v3=Served.of(run.record).numbers.v3)
         return _check(run, after, wave.previous, findings)
-    if upgrades_in(record) and needs_rewind(run, upgrades_in(record)):
+    if upgrades_in(record) and needs_backup_restored(run, upgrades_in(record)):
         return Gaps()  # the backup is given high numbers as it is staged
     return check_wave(run, wave, findings)
 

@@ -12,13 +12,13 @@ from etcdlift.cluster.readiness import wait_for_clients
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.keyspace.stray_writes import ADVICE, stray_writes
 from etcdlift.operations.migration import fences, marks
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.words import MigrationFields
 from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import PurgeV2
-from etcdlift.operations.repair.purge_command import PurgeResult
-from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.repair.purge_operation import PurgeResult
+from etcdlift.operations.upgrade.plan_result import PlanResult
 from etcdlift.operations.versions.hop import HopDone
 from etcdlift.report.outcome import Lines
 from etcdlift.run.run import Run
@@ -84,7 +84,7 @@ def check_result(run: Run, move: Move | None) -> list[str]:
     # A migration has just compared every key on every member, and each hop does so too.
     if run.recorded and not move and (problems := differences(run.members, v2=False)):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
-    if downtime := run.record.find(MigrationDowntime):
+    if downtime := run.record.find(MigrationOutage):
         clients.require_running(run.cluster, downtime.running)
     passed = downtime.passed if downtime else {}
     wait_for_clients(run.cluster, run.clients, passed, given_for=downtime.running if downtime else None)

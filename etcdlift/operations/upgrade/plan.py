@@ -7,13 +7,13 @@ from functools import partial
 from etcdlift.cluster import Client, Cluster, Findings, Member, pick, serves_v2
 from etcdlift.cluster.access import read_v2_auth
 from etcdlift.cluster.checks import check_cluster
-from etcdlift.cluster.drift import Drift, find_drift, hold_back_replaced
 from etcdlift.cluster.readiness import check_readiness
 from etcdlift.cluster.restart_checks import check_restart
 from etcdlift.cluster.state.journal import Journal, RunRecord
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.backup.checks import check_backups
+from etcdlift.operations.drift.find import Drift, find_drift, hold_back_replaced
 from etcdlift.operations.migration import raw_names
 from etcdlift.operations.migration.auth import check_removal
 from etcdlift.operations.migration.survey import PlannedMove, Survey, survey

@@ -114,7 +114,7 @@ class Defragment(Change):
     revision: int = 0  # when it ended
     digest: StoreDigest | None = None  # of the keys, before etcd rewrote the file itself
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Waits for the member, which goes on defragmenting after a kill."""
         start_member(run.member(self.host), len(run.members), run.spec.health.nodeStartupTimeout)
 

@@ -170,7 +170,7 @@ class Census:
         migration = self._migration
         if node.value is None:
             return path, "directory", 0, node.expires is not None, False
-        state: str = self._policies.form(node.path, node.value).fate
+        state: str = self._policies.form(node.path, node.value).handling
         if state == "fence":
             return path, state, 0, False, False
         newer = node.modified > (migration.v2_index if migration else math.inf)

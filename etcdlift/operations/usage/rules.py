@@ -21,9 +21,9 @@ def use_of(node: Stored, cut_over: float, began: int) -> Literal["busy", "expiri
     """
     if node.modified > began or (node.expires and node.modified > cut_over):
         return "busy"
-    if node.expires and (node.fate == "skip" or node.is_directory):
+    if node.expires and (node.handling == "skip" or node.is_directory):
         return "expiring"
-    if node.fate == "skip" and node.modified > cut_over and not node.is_directory:
+    if node.handling == "skip" and node.modified > cut_over and not node.is_directory:
         return "written"
     return None
 

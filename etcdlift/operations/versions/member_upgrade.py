@@ -54,25 +54,25 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
             self.require_kept(run.member(self.host))
         super().restart_on_old_files(run)
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """Leaves the member running: on the new release if it got that far, else on the old."""
         member = self._member_with_etcd(run)
-        super().settle(run)
+        super().after_kill(run)
         if self.state == "started" and member.api.v3.status().release != self.old:
             run.mark_done(self)
 
-    def settle_before_undo(self, run: Run) -> None:
+    def after_kill_before_undo(self, run: Run) -> None:
         """Starts a stopped member on the old release if it can. The new might raise the cluster version."""
         stopped = not self._member_with_etcd(run).service.is_running()
         if stopped and highest_seen(run.members) == self.old.series:
             self.restart_on_old_files(run)
             run.mark_undone(self)
         else:
-            self.settle(run)
+            self.after_kill(run)
 
     def undo(self, run: Run) -> None:
         changes = upgrades_in(run.journal.run_of(self))
-        if needs_rewind(run, changes):
+        if needs_backup_restored(run, changes):
             _restore_before_hop(run, changes)
         else:
             self.restart_on_old_files(run)
@@ -80,7 +80,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
     def discards(self, run: Run) -> Count:
         """Returns the writes that the backup lacks. Raises if old programs are gone, or a member is unfit."""
         changes = upgrades_in(run.journal.run_of(self))
-        if self is not changes[0] or not needs_rewind(run, changes):
+        if self is not changes[0] or not needs_backup_restored(run, changes):
             return 0
         each(lambda change: change.require_kept(run.member(change.host)), changes)
         each(partial(stage_data.require_fit, staged=is_swapping(run, self.backup)), run.members)
@@ -90,7 +90,7 @@ class UpgradeEtcd(Restart, ReplacesPrograms):
         changes = upgrades_in(run.journal.run_of(self))
         if self is not changes[0]:
             return ""
-        if not needs_rewind(run, changes):
+        if not needs_backup_restored(run, changes):
             text = "The upgraded members are restarted on their old release, one at a time."
             return f"{text} {super().outage(run)}".rstrip()
         text = f"The listed clients and all members stop at once, and go back to {self.backup}. "
@@ -125,13 +125,13 @@ def upgrades_in(record: RunRecord, key: str | None = None) -> list[UpgradeEtcd]:
     return [change for change in record.all_of(UpgradeEtcd) if key in (None, change.key)]
 
 
-def require_rewindable(run: Run, record: RunRecord) -> None:
+def require_backup_readable(run: Run, record: RunRecord) -> None:
     """Raises if undoing the run needs an encrypted backup that cannot be opened."""
-    if (changes := upgrades_in(record)) and needs_rewind(run, changes):
+    if (changes := upgrades_in(record)) and needs_backup_restored(run, changes):
         restore.require_decryptable(run.cluster, changes[0].backup)
 
 
-def needs_rewind(run: Run, changes: list[UpgradeEtcd]) -> bool:
+def needs_backup_restored(run: Run, changes: list[UpgradeEtcd]) -> bool:
     """Returns whether the cluster version has risen, or is about to since all members are newer."""
     outage = run.record.find(RestoreBeforeHop, key=changes[0].backup)
     if (outage and outage.is_committed) or run.record.find(StopEtcd, key=changes[0].backup):

@@ -121,7 +121,7 @@ def _check_target(target: Target, newest: Release) -> None:
         advice = "undo an upgrade with `etcdlift rollback`"
         if target.series < newest.series:
             advice += f"; once every member has run {name_of(newest.series)}, older binaries no longer start"
-            advice += f": {gates.way_back(newest.series)}"
+            advice += f": {gates.downgrade_advice(newest.series)}"
         raise Refused(f"{target} is older than {newest}, which already runs", advice=advice)
     if target.exact and (why := gates.corruption(target.exact)):
         advice = f"choose a later patch, or `--to {name_of(target.series)}`"

@@ -136,7 +136,7 @@ class ReplacesPrograms(Change):
 
     def require_kept(self, member: Member) -> None:
         """Raises Refused if the old image or the old programs are gone."""
-        if self.old_image and member.host.fence:
+        if self.old_image and member.host.guard:
             advice = f"load the image of etcd {self.old} there under that name"
             images.require_image(member, self.old_image, self.old, advice)
         if self.kept and not files.exists(member.host, f"{self.kept}/etcd"):

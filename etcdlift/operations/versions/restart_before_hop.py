@@ -25,7 +25,7 @@ class RestartClients(Outage):
         clients = [client for client in run.clients if client.is_among(self.running)]
         return Downtime(run, self.running, clients, passed=self.passed)
 
-    def settle_before_undo(self, run: Run) -> None:
+    def after_kill_before_undo(self, run: Run) -> None:
         """Starts the clients. One that does not become ready is no reason to refuse a rollback."""
         downtime = self.downtime(run)
         downtime.start()

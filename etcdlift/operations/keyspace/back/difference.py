@@ -170,7 +170,7 @@ class BackCopier:
         path = to_text(held.path or b"")
 
         def require_nothing_stays(top: str, reason: str) -> None:
-            if staying := next((n for n in mirror.under(top) if n.fate in _STAYING), None):
+            if staying := next((n for n in mirror.under(top) if n.handling in _STAYING), None):
                 found.blocked[held.key] = f"{reason}, which holds {staying.path} that stays on v2"
 
         for parent in ancestors(path)[1:]:
@@ -181,10 +181,10 @@ class BackCopier:
             if node.is_directory and node.expires and node.expires < until and parent not in found.expiring:
                 found.expiring.add(parent)
                 require_nothing_stays(parent, f"would outlive the v2 directory {parent}")
-            elif node.fate == "fence":
+            elif node.handling == "fence":
                 found.in_the_way[parent] = node
-            elif not node.is_directory and node.fate in _STAYING:
+            elif not node.is_directory and node.handling in _STAYING:
                 found.blocked[held.key] = f"would lie under {parent}, which is a key that stays on v2"
-        if (node := mirror.at(path)) and node.fate != "move":
+        if (node := mirror.at(path)) and node.handling != "move":
             require_nothing_stays(path, "would replace a v2 directory or key")
-            found.in_the_way |= {n.path: n for n in mirror.under(path) if n.fate != "move"}
+            found.in_the_way |= {n.path: n for n in mirror.under(path) if n.handling != "move"}

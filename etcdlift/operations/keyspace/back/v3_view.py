@@ -12,7 +12,7 @@ from urllib.parse import quote_plus
 from etcdlift.base import to_bytes, to_text
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted
 from etcdlift.names import ancestors, is_utf8
-from etcdlift.operations.keyspace.ownership import CARRIED, Claim, Claims
+from etcdlift.operations.keyspace.ownership import COPIED_BACK, Claim, Claims
 from etcdlift.operations.keyspace.pacing import in_batches
 from etcdlift.operations.keyspace.policy import Policies
 from etcdlift.scratch_db import open_scratch_db, subtree
@@ -128,7 +128,7 @@ class V3View:
 
     def _columns(self, kv: Any, new_directories: set[str]) -> tuple[object, ...]:
         claim = self.claims.of(kv)
-        if claim not in CARRIED:
+        if claim not in COPIED_BACK:
             return kv.key, None, claim, None, kv.lease, kv.mod_revision, b""
         path, value = v2_form(kv, self.claims.policies)
         if path in self._directories:

@@ -11,8 +11,8 @@ from etcdlift.cluster import Findings
 from etcdlift.cluster.v2_traffic import open_watches
 from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.keyspace.mirror import Stored
-from etcdlift.operations.keyspace.policy import Fate
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.keyspace.policy import Handling
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.readers import Readers, any_prefix_stays, judge_unseen
 from etcdlift.operations.migration.source import Source
 from etcdlift.operations.usage import rules
@@ -20,7 +20,7 @@ from etcdlift.operations.usage.activity import LOOK_BACK, Activity
 from etcdlift.operations.usage.rules import HEARTBEAT, RENEWAL_WAIT
 from etcdlift.path_set import EVERYTHING, PathSet
 
-_DELETED: tuple[Fate, ...] = ("move", "skip", "directory")
+_DELETED: tuple[Handling, ...] = ("move", "skip", "directory")
 _LEAVE = "give that client's whole prefix the policy `leave`"
 
 
@@ -56,7 +56,7 @@ class InUse:
             what = f"these skipped keys have no copy, and were written after the cut-over: {some(written)}"
             advice = f"{_LEAVE}, or see with `etcdlift v2-usage --watch 10m` that it has gone"
             findings.fail("idle", what, advice=advice, waivable=True)
-        if due := self._due_for_renewal([n for n in expiring if n.fate == "skip" and n.path not in busy]):
+        if due := self._due_for_renewal([n for n in expiring if n.handling == "skip" and n.path not in busy]):
             left = max(1, math.ceil(max(due.values()) - time.time()))
             what = f"these skipped keys are no listed client's, and may yet be renewed: {some(due)}"
             advice = f"{_LEAVE}, or run this again in {left} s, when they have expired"
@@ -142,7 +142,7 @@ class Polling:
     def check(self, findings: Findings) -> None:
         """Watches for the rest of the time, and adds a finding if someone else has read v2."""
         cluster = self._source.cluster
-        downtimes = [change for record in cluster.journal.runs for change in record.all_of(MigrationDowntime)]
+        downtimes = [change for record in cluster.journal.runs for change in record.all_of(MigrationOutage)]
         reads = rules.reads_since(downtimes[-1].v2_reads if downtimes else {}, self._readers.totals)
         cut_over_at = self._source.migration.cut_over_at or time.time()
         until = self._began + rules.time_to_watch(reads, time.time() - cut_over_at)

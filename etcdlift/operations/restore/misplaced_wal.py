@@ -19,7 +19,7 @@ from etcdlift.run.swap_data import SwapData
 
 
 @dataclass(frozen=True)
-class Stranded:
+class MisplacedWal:
     """A swap whose new WAL is not in place."""
 
     swap: SwapData
@@ -27,7 +27,7 @@ class Stranded:
     on_own_wal: list[Member]  # those that began another
 
 
-def find(cluster: Cluster) -> Stranded | None:
+def find(cluster: Cluster) -> MisplacedWal | None:
     """Returns what is to be repaired. It asks the hosts only if an earlier release swapped last."""
     swaps = [swap for record in cluster.journal.runs for swap in record.all_of(SwapData)]
     if not swaps or swaps[-1].state != "done" or swaps[-1].folders:
@@ -35,7 +35,7 @@ def find(cluster: Cluster) -> Stranded | None:
     suffix = swaps[-1].suffix
 
     def look(member: Member) -> list[str]:
-        script = f"""for d in {earlier_swaps.stranded_wal(member, suffix)}; do test -d "$d" || exit 0; done
+        script = f"""for d in {earlier_swaps.misplaced_wal(member, suffix)}; do test -d "$d" || exit 0; done
 printf '%s\\n' "$d"; for f in {quote(member.launch.wal_dir)}/*.wal; do ! test -f "$f" || echo own; done"""
         if len(earlier_swaps.folders(member)) == 1:
             return []
@@ -46,10 +46,10 @@ printf '%s\\n' "$d"; for f in {quote(member.launch.wal_dir)}/*.wal; do ! test -f
     paths = {member: lines[0] for member, lines in found.items()}
     if not found and swaps[-1].keep_own_wal is None:
         return None
-    return Stranded(swaps[-1], paths, [member for member, lines in found.items() if lines[1:]])
+    return MisplacedWal(swaps[-1], paths, [member for member, lines in found.items() if lines[1:]])
 
 
-def repair(run: Run, found: Stranded) -> None:
+def repair(run: Run, found: MisplacedWal) -> None:
     """Leaves the members running, or for a restore that is being resumed, ready to be staged again."""
     swap = found.swap
     record = run.journal.run_of(swap)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from etcdlift.base import Refused
 from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
-from etcdlift.operations.migration.cutover import CutOver, MigrationDowntime
+from etcdlift.operations.migration.cutover import CutOver, MigrationOutage
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.repair.purge import moved_wave
 from etcdlift.operations.versions.member_upgrade import upgrades_in
-from etcdlift.run.resume import loose_ends
+from etcdlift.run.resume import interrupted_changes
 from etcdlift.run.run import Change, Run
 
 # These leave v3 as its clients have it, so a rollback that keeps writes has nothing in them to undo.
@@ -67,15 +67,15 @@ def wave_moved_by(journal: Journal, record: RunRecord) -> Migration | None:
     return next((wave for wave in journal.moved_waves if wave.number == copies[0].wave), None)
 
 
-def ends_to_settle(run: Run) -> list[Change]:
+def changes_to_recover(run: Run) -> list[Change]:
     """Returns the unfinished changes of the run to undo, and those of an interrupted --keep-writes.
 
     The downtime is left out: ending it on v3 would let clients write what the rollback must then discard.
     """
     record = run_to_undo(run.journal)
-    ends = loose_ends(record) if record and record.state == "open" else []
-    own = loose_ends(run.record) if run.record.keeps_writes else []
-    return [change for change in ends if not isinstance(change, MigrationDowntime)] + own
+    ends = interrupted_changes(record) if record and record.state == "open" else []
+    own = interrupted_changes(run.record) if run.record.keeps_writes else []
+    return [change for change in ends if not isinstance(change, MigrationOutage)] + own
 
 
 def needed_backups(journal: Journal) -> dict[str, str]:

@@ -11,10 +11,10 @@ from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue, read_catalogue, read_without_hosts
 from etcdlift.operations.backup.checks import HISTORY, WENT_BACK_ADVICE
 from etcdlift.operations.backup.manifest import Manifest
-from etcdlift.operations.backup.retention import ways_back
+from etcdlift.operations.backup.retention import needed_to_undo
 from etcdlift.operations.operation import Operation, Option
 from etcdlift.operations.result import RunResult
-from etcdlift.operations.rollback.rollback import needed_backups
+from etcdlift.operations.rollback.runs import needed_backups
 from etcdlift.report.outcome import Lines, Part, Table
 
 _COLUMNS = ("Backup", "Taken", "etcd", "v2 index", "v3 revision", "v3 keys", "MB", "Reason")
@@ -118,4 +118,4 @@ class BackupOperation(Operation[BackupResult]):
             cluster.observer.say(f"Owners are judged by the hosts' addresses alone: {error.headline}")
             return listing(read_without_hosts(cluster), {})
         catalogue = read_catalogue(cluster)
-        return listing(catalogue, needed_backups(journal) | ways_back(catalogue.own, journal.migration))
+        return listing(catalogue, needed_backups(journal) | needed_to_undo(catalogue.own, journal.migration))

@@ -11,7 +11,7 @@ from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan, make_plan
-from etcdlift.operations.upgrade.words import PlanResult
+from etcdlift.operations.upgrade.plan_result import PlanResult
 from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from etcdlift.operations.operation import Operation, Option
 from etcdlift.operations.rehearsal.result import RehearseResult
-from etcdlift.operations.upgrade.commands import ChosenStrategy, PurgesV2, To
+from etcdlift.operations.upgrade.operation import ChosenStrategy, PurgesV2, To
 from etcdlift.operations.versions import planner
 
 

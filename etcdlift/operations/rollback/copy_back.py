@@ -16,11 +16,11 @@ from etcdlift.operations.keyspace.back.v3_view import PROTOBUF, V3View
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
-from etcdlift.operations.keyspace.ownership import CARRIED, Claims
+from etcdlift.operations.keyspace.ownership import COPIED_BACK, Claims
 from etcdlift.operations.keyspace.policy import read_policies, taken_out_of
 from etcdlift.operations.migration import fences
 from etcdlift.operations.migration.passes import CopyInPasses, sleep_until, start_quiet_period, still_written
-from etcdlift.operations.rollback.v3_watchers import require_no_v3_watchers
+from etcdlift.operations.usage.v3_watchers import require_no_v3_watchers
 from etcdlift.operations.verification.back import BackVerifier
 from etcdlift.operations.verification.expected import Expectations
 from etcdlift.operations.verification.verifier import Mismatch
@@ -38,7 +38,7 @@ _TO_JSON = (
 )
 
 
-class CarryBack(Change):
+class CopyBackPass(Change):
     """One pass. Its key names the run that is undone."""
 
     KIND = "carry-back"
@@ -47,7 +47,7 @@ class CarryBack(Change):
     wave: int = 1
     strays: list[int] = Field(default_factory=list)  # the v2 indexes of others' writes that were refused
 
-    def settle(self, run: Run) -> None:
+    def after_kill(self, run: Run) -> None:
         """After a kill, assumes that etcdlift made every v2 write since the pass began."""
         if run.journal.migration:
             _note_v2(run.cluster, run.journal.migration.waves[self.wave - 1])
@@ -105,7 +105,7 @@ def _require_fit(unfit: Mapping[bytes, str]) -> None:
         raise error
 
 
-class Carry(CopyInPasses):
+class CopyBack(CopyInPasses):
     """Copies one wave back. Nothing is read until `look`, and nothing is changed until `copy`."""
 
     SHORT_ROUND = 2
@@ -147,13 +147,13 @@ class Carry(CopyInPasses):
         run = self.run
         before = self.put + self.deleted
         rate = self._rate(last=last)
-        if failed := run.unfinished(CarryBack, key=self.key):  # some of its puts may have had no answer
-            failed.settle(run)
+        if failed := run.unfinished(CopyBackPass, key=self.key):  # some of its puts may have had no answer
+            failed.after_kill(run)
             self._copied_to = self.wave.v2_index
         due = self.look()
         self.wave.v2_overwritten = True
         self.wave.fenced = False
-        with run.change(CarryBack(key=self.key, wave=self.wave.number)):
+        with run.change(CopyBackPass(key=self.key, wave=self.wave.number)):
             leader = self._leader()
             v2 = leader.api.v2
             clock = self._clock_of(leader)
@@ -216,14 +216,14 @@ class Carry(CopyInPasses):
         ]
 
     def _goes_back(self, kv: Any) -> bool:
-        return self.claims.of(kv) in CARRIED
+        return self.claims.of(kv) in COPIED_BACK
 
     def _expires(self, key: bytes) -> bool:
         held = self.view.held(key)
         return held is None or bool(held.lease)
 
     def _require_no_strays(self, due: Difference) -> None:
-        passes = [change for record in self.run.journal.runs for change in record.all_of(CarryBack)]
+        passes = [change for record in self.run.journal.runs for change in record.all_of(CopyBackPass)]
         known = {index for change in passes if change.key == self.key for index in change.strays}
         strays = {
             index: path
@@ -231,7 +231,7 @@ class Carry(CopyInPasses):
             if index in known or (index > self._copied_to and index not in self._copier.indexes)
         }
         if strays and V2_WRITTEN not in self.run.spec.waive:
-            if own := self.run.record.find(CarryBack, key=self.key):
+            if own := self.run.record.find(CopyBackPass, key=self.key):
                 own.strays = sorted(strays)[:1000]  # the next attempt would take them for its own
                 self.run.save()
             error = Refused(

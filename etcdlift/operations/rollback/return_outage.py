@@ -14,9 +14,9 @@ from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.write_counts import v2_writes_since, v3_writes_since
 from etcdlift.operations.migration import fences
-from etcdlift.operations.migration.cutover import MigrationDowntime
+from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.undo import Copy
-from etcdlift.operations.rollback.carry import Carry
+from etcdlift.operations.rollback.copy_back import CopyBack
 from etcdlift.path_set import PathSet
 from etcdlift.run.client_api import ClientConfig, point_back, point_clients
 from etcdlift.run.outage import Outage
@@ -24,7 +24,7 @@ from etcdlift.run.outage_rule import Cause, Facts
 from etcdlift.run.run import Change, Run
 
 
-class Turn(Change):
+class ReturnToV2(Change):
     """The commit, which takes the wave out of the journal. Each key here is the id of the run to undo."""
 
     KIND = "turn-back"
@@ -50,7 +50,7 @@ class PointBack(Change):
     WORDS = "the return of the clients' configs to v2"
 
 
-class ReturnDowntime(Outage):
+class ReturnOutage(Outage):
     KIND = "return-downtime"
     WORDS = "the clients' stop for the way back"
     can_be_cancelled = True
@@ -79,32 +79,32 @@ class ReturnDowntime(Outage):
     def go_back(self, run: Run) -> None:
         """Starts the clients on v3 again."""
         downtime = self.downtime(run)
-        turn = run.record.find(Turn, key=self.key)
-        if turn and self.is_committed:
+        returned = run.record.find(ReturnToV2, key=self.key)
+        if returned and self.is_committed:
             if pointed := run.record.find(PointBack, key=self.key):
                 edits = [edit for client in downtime.clients for edit in client.v3_edits()]
-                point_clients(run, downtime.clients, "v3", edits, key=f"again {turn.number}")
+                point_clients(run, downtime.clients, "v3", edits, key=f"again {returned.number}")
                 pointed.state = "undone"
-            run.journal.migration = deepcopy(turn.before)
+            run.journal.migration = deepcopy(returned.before)
             self.enter("stopped")
-            run.mark_undone(turn)
-        elif turn:
-            turn.state = "undone"
+            run.mark_undone(returned)
+        elif returned:
+            returned.state = "undone"
         downtime.start()
         if not _unfinished_migration(undone_run(run, self)):
             downtime.wait_until_ready()
         run.mark_undone(self)
 
-    def settle(self, run: Run) -> None:
-        if run.record.find(Turn, key=self.key) and not self._configs_are_back(run):
+    def after_kill(self, run: Run) -> None:
+        if run.record.find(ReturnToV2, key=self.key) and not self._configs_are_back(run):
             self.stop_again(run)
-        super().settle(run)
+        super().after_kill(run)
 
     def look(self, run: Run, cause: Cause) -> Facts:
         """Until its config is back, a client whose host reboots starts on v3."""
-        turn = run.record.find(Turn, key=self.key)
-        if cause == "kill" and turn and self.is_committed and not self._configs_are_back(run):
-            return Facts(only_old_has_writes=_only_v3_was_written(run, turn))
+        returned = run.record.find(ReturnToV2, key=self.key)
+        if cause == "kill" and returned and self.is_committed and not self._configs_are_back(run):
+            return Facts(only_old_has_writes=_only_v3_was_written(run, returned))
         return Facts()
 
     def _configs_are_back(self, run: Run) -> bool:
@@ -118,40 +118,42 @@ def undone_run(run: Run, change: Change) -> RunRecord:
 
 
 @contextmanager
-def clients_down(carry: Carry, record: RunRecord) -> Iterator[ReturnDowntime]:
-    """Stops the clients. After a failure they start again on v3. Call `turn_back`, and then `finish`."""
-    run = carry.run
-    running = dict(running_services(carry.clients))
-    passed = passing(run.cluster, carry.clients)
+def clients_down(copy_back: CopyBack, record: RunRecord) -> Iterator[ReturnOutage]:
+    """Stops the clients. After a failure they start again on v3. Call `commit_return`, and then `finish`."""
+    run = copy_back.run
+    running = dict(running_services(copy_back.clients))
+    passed = passing(run.cluster, copy_back.clients)
     if forward := _unfinished_migration(record):
         # They never became ready on v3, so what counts is how they were on v2.
         running |= {host: list({*running.get(host, ()), *names}) for host, names in forward.running.items()}
         passed = forward.passed
-    new = ReturnDowntime(key=carry.key, running=running, passed=passed, clients=all_services(carry.clients))
+    new = ReturnOutage(
+        key=copy_back.key, running=running, passed=passed, clients=all_services(copy_back.clients)
+    )
     with run.change(new) as outage, outage.guarded(run):
         outage.downtime(run).pause()
         outage.stopped_at = time.time()
         outage.stop_clients(run)
-        carry.begin_quiet_period()
+        copy_back.begin_quiet_period()
         yield outage
 
 
-def turn_back(carry: Carry, record: RunRecord) -> None:
+def commit_return(copy_back: CopyBack, record: RunRecord) -> None:
     """Commits this run's outage: v2 is the live store from now on."""
-    run = carry.run
-    outage = run.record.find(ReturnDowntime, key=carry.key)
+    run = copy_back.run
+    outage = run.record.find(ReturnOutage, key=copy_back.key)
     assert outage
     if outage.is_committed:  # the step is being tried again
         run.save()  # a majority must know of the commit, even if the attempt to record it failed
         return
     latest = run.journal.migration
     assert latest
-    new = Turn(
-        key=carry.key,
+    new = ReturnToV2(
+        key=copy_back.key,
         before=deepcopy(latest),
-        wave_number=carry.wave.number,
-        clients=all_services(carry.clients),
-        revision=carry.verifier.revision,
+        wave_number=copy_back.wave.number,
+        clients=all_services(copy_back.clients),
+        revision=copy_back.verifier.revision,
     )
     with run.change(new):
         record.state = "rolling-back"
@@ -173,27 +175,27 @@ def without_wave(latest: Migration, number: int) -> Migration | None:
     return previous
 
 
-def renumber_waves(run: Run, turn: Turn) -> None:
+def renumber_waves(run: Run, returned: ReturnToV2) -> None:
     """Keeps each later wave's run tied to it. Call it once, with the save that ends the rollback."""
     for record in run.journal.runs:
         for copy in record.all_of(Copy):
-            if copy.wave > turn.wave_number:
+            if copy.wave > returned.wave_number:
                 copy.wave -= 1
 
 
-def _unfinished_migration(record: RunRecord) -> MigrationDowntime | None:
+def _unfinished_migration(record: RunRecord) -> MigrationOutage | None:
     """Returns that run's own outage, if its clients never became ready on v3."""
-    outage = record.find(MigrationDowntime)
+    outage = record.find(MigrationOutage)
     return outage if outage and outage.state == "started" else None
 
 
-def _only_v3_was_written(run: Run, turn: Turn) -> bool:
-    wave = turn.wave
+def _only_v3_was_written(run: Run, returned: ReturnToV2) -> bool:
+    wave = returned.wave
     scope = wave.scope
-    fenced = fences.paths_in(undone_run(run, turn))
+    fenced = fences.paths_in(undone_run(run, returned))
 
     def is_in_wave(key: bytes) -> bool:
         return key.startswith(b"/") and to_text(key) in scope and to_text(key) not in fenced
 
-    in_v3 = v3_writes_since(run.cluster, turn.revision, is_in_wave)
+    in_v3 = v3_writes_since(run.cluster, returned.revision, is_in_wave)
     return bool(in_v3) and not v2_writes_since(run.cluster, wave.raft_index, wave.v2_index, is_in_wave)

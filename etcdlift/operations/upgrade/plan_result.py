@@ -219,7 +219,7 @@ def _hop_rollback(hop: Hop) -> str:
         return f"{hop.source} can be put back at any time."
     return (
         f"Once the last member runs {hop.release}, {gates.name_of(hop.source.series)} binaries no longer "
-        f"start. The way back is then to {gates.way_back(hop.release.series)}."
+        f"start. The way back is then to {gates.downgrade_advice(hop.release.series)}."
     )
 
 
