@@ -97,7 +97,7 @@ def test_bad_journals_are_repaired_from_the_copies_or_refused(make_lab, lift, ki
     for content, said in (
         (sound[:-40], "every copy of the journal is damaged"),
         (foreign, "belongs to cluster abc"),
-        (sound.replace(b'"format": 2', b'"format": 3', 1), "has format 3"),
+        (sound.replace(b'"format": 3', b'"format": 4', 1), "has format 4"),
     ):
         for copy in copies:
             copy.write_bytes(content)
