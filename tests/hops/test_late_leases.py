@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from etcdlift.etcd.lease_ids import for_deadline
+from etcdlift.etcd.lease_ids import BY_EXPIRY, BY_RULE, for_deadline
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
 from etcdlift.operations.keyspace.own_leases import Lease, RenewedLeases, in_doubt, is_late, kept_alive, renew
@@ -29,6 +29,18 @@ NOW = 1_800_000_000
 )
 def test_only_a_lease_of_ours_that_outlasts_its_deadline_is_late(number, granted, left, late):
     assert is_late(number, granted, left, NOW) == late
+
+
+@pytest.mark.parametrize("tag", [BY_EXPIRY, BY_RULE])
+@pytest.mark.parametrize("granted", [30, 3600])
+def test_verify_names_no_lease_that_a_run_has_just_found_on_time(tag, granted):
+    """etcd gives the time that is left in whole seconds, so two readings can differ by nearly one."""
+    number = for_deadline(NOW + 10, 1, tag)
+    named = []
+    for left in range(10, 60):
+        named.append(Lease(number, granted, NOW + left + 0.99).is_too_late)
+        assert is_late(number, granted, left, NOW) or not named[-1]
+    assert named[-1] and not named[0]
 
 
 def started(ago, generation=3, granted=300):

@@ -62,6 +62,12 @@ class Lease:
         """When it last started: at its grant, an election or a keep-alive."""
         return self.ends - self.granted
 
+    @property
+    def is_too_late(self) -> bool:
+        """Whether `verify` names it. An earlier reading, which can be a second lower, found it late too."""
+        allowed = max(2, self.granted / 100)
+        return self.ends - self.deadline > (allowed + 1 if lease_ids.is_by_rule(self.id) else allowed)
+
 
 _WithKeys = tuple[Lease, list[bytes]]
 

@@ -118,7 +118,7 @@ def _audit_deadlines(cluster: Cluster, result: Audit) -> None:
     by_us: list[bytes] = []
     by_etcd: list[bytes] = []
     for lease, kvs in own_leases.Reading(cluster).due():
-        if lease.ends - lease.deadline > max(2, lease.granted / 100):
+        if lease.is_too_late:
             in_a_run = any(run.started <= lease.started <= (run.ended or math.inf) for run in runs)
             (by_us if in_a_run else by_etcd).extend(kv.key for kv in kvs)
     late = "keys will outlast their deadlines"
