@@ -6,7 +6,7 @@ from pathlib import Path
 from etcdlift.cli.parser import build_parser
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
-_MARK = "<!-- From here on, `python -m tests.manual.commands` writes this page. -->\n"
+_MARK = "<!-- From here on, `make generate` writes this page. -->\n"
 _EVERYWHERE = ("help", "json", "verbose", "yes", "approved", "cluster")  # the page's head has these
 
 
