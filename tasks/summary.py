@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from etcdlift.base import LiftError, Stopped, printable
 from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.operations.rehearsal.result import RehearseResult
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.report.result import Result
@@ -29,12 +30,16 @@ def verdict(result: Outcome | LiftError) -> str:
 
 def downtime(result: Result, record: RunRecord, now: float) -> Period | None:
     """Returns the clients' downtime. A run that did not come to its end has it only in its journal."""
+    if isinstance(result, RehearseResult):  # its downtime is that of the copy
+        return None
     if isinstance(result, RunResult) and (period := result.downtime):
         return Period(period.began, period.ended, f"{period.seconds:.1f} s")
     for change in reversed(record.changes):
         if isinstance(change, Outage) and (since := getattr(change, "stopped_at", None)):
             back = getattr(change, "restarted_at", None) or change.ended
-            return Period(since, back or now, f"{(back or now) - since:.1f} s{'' if back else ' so far'}")
+            if back:
+                return Period(since, back, f"{back - since:.1f} s")
+            return Period(since, now, f"{now - since:.1f} s so far")
     return None
 
 

@@ -41,27 +41,31 @@ def demo(args: Namespace) -> Result:
 
             result = serve([str(lab.cluster_file)], "Run `lab upgrade`, and Resume it to approve its plan. ")
             for report in sorted(load_cluster(lab.cluster_file).local_dir.glob("reports/*")):
-                result.summary += f"\nA report of the lab is now {_keep_report(report)}"
+                if kept := _keep_report(report):
+                    result.summary += f"\nA report of the lab is now {kept}"
             return result
         try:
             result = run_flow("upgrade", str(lab.cluster_file), to=to, approved=True, verbose=args.verbose)
         except LiftError as error:
             error.advice = "the lab is gone; `etcdlift lab up DIR` makes one that stays"
-            if "report" in error.details:
-                error.details["report"] = _keep_report(str(error.details["report"]))
-                error.advice += f". The report is now {error.details['report']}"
+            if kept := _keep_report(error.details.pop("report", None)):
+                error.details["report"] = kept
+                error.advice += f". The report is now {kept}"
             raise
+        result.report = _keep_report(result.report)
         if result.report:
-            result.report = _keep_report(result.report)
             result.summary += f"\nThe lab is gone. Its report is now {result.report}"
         return result
 
 
-def _keep_report(report: str | Path) -> str:
-    """Copies a report out of the lab. Returns its new path, or why it has none."""
+def _keep_report(report: object) -> str | None:
+    """Copies a report out of the lab, and returns its new path if it has one."""
+    if not report:
+        return None
     folder = ClusterSpec(name="demo").local_dir / "reports"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return str(shutil.copy(report, folder))
+        return str(shutil.copy(str(report), folder))
     except OSError as error:
-        return f"gone too: {error}"
+        TerminalOperator().say(f"The report goes with the lab: {error}")
+        return None

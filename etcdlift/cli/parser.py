@@ -11,7 +11,7 @@ from etcdlift.base import Refused
 
 _EPILOG = """exit status: 0 done; 1 failed part-way, run it again to resume; 2 bad input or refused, nothing
 changed; 3 a read-only command found drift, a mismatch or ill health"""
-_TYPES = {"str": str, "int": int, "path": os.path.abspath}
+_TYPES = {"str": str, "int": int, "path": lambda path: os.path.abspath(path) if path else path}
 
 
 class _Parser(argparse.ArgumentParser):

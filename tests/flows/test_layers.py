@@ -8,6 +8,7 @@ from typing import ClassVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
+from etcdlift.cli.parser import build_parser
 from etcdlift.operations.catalog import OPERATIONS
 
 PACKAGE = Path(__file__).parents[2] / "etcdlift"
@@ -64,3 +65,9 @@ def test_no_model_in_a_result_has_a_field_named_keys():
     models = {model for operation in OPERATIONS.values() for model in models_in(operation.RESULT)}
     assert len(models) > len(OPERATIONS) / 2
     assert [model.__name__ for model in models if "keys" in model.model_fields] == []
+
+
+def test_a_path_is_made_absolute_and_an_empty_one_stays_empty():
+    parse = build_parser().parse_args
+    assert parse(["health", "prod.yaml", "--policy", "a.yaml"]).policy == str(Path.cwd() / "a.yaml")
+    assert parse(["health", "prod.yaml", "--policy", ""]).policy == ""

@@ -10,12 +10,14 @@ from rich.console import Console
 from etcdlift.base import LiftError, Refused, Stopped
 from etcdlift.cluster.state.journal import JournalEntry, RunRecord
 from etcdlift.operations.migration.cutover import MigrationOutage
+from etcdlift.operations.rehearsal.result import RehearseResult
 from etcdlift.operations.result import ClientDowntime, RunResult
 from etcdlift.report.markdown import MOST_LINES, outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Step, Table
 from etcdlift.report.terminal import show
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.tasks.html import Attempt, render_report, write_report
+from etcdlift.tasks.summary import downtime
 from tests.harness.prefect_api import HOSTILE
 
 MARKUP = [HOSTILE, "```\\", "![x](y) *a* _b_ &amp; [/red]", "{{ 7 * 7 }}", "# a | b \\| c"]
@@ -137,3 +139,9 @@ def test_the_report_is_one_private_file_that_loads_nothing(tmp_path):
     assert path.parent == tmp_path / "reports" and stat.S_IMODE(path.stat().st_mode) == 0o600
     assert "etcd2: it broke" in path.read_text() and "Next: run it again" in path.read_text()
     assert not re.search(r"<script|<link|src=|href=|url\(|@import", path.read_text())
+
+
+def test_the_downtime_of_a_rehearsals_copy_is_not_the_clients():
+    period = ClientDowntime(began=150, ended=175, seconds=25)
+    assert downtime(RunResult(downtime=period), RunRecord(flow="upgrade"), 200).note == "25.0 s"
+    assert downtime(RehearseResult(downtime=period), RunRecord(flow="rehearse"), 200) is None

@@ -1,7 +1,5 @@
 """Whatever is wrong is found before anything changes, all at once and by name."""
 
-from datetime import timedelta
-
 import pytest
 
 from etcdlift.lab.provision import write_certificate
@@ -76,7 +74,7 @@ def test_all_findings_come_at_once_and_only_some_can_be_waived(make_lab, lift, m
     v2.put("/taken", "v2's")
     v2.put("/vault/.bad", "not base64!")
     lab.etcdctl("put", "/taken", "v3's")
-    monkeypatch.setattr(certificates, "_LIFE", timedelta(hours=2))
+    monkeypatch.setattr(certificates, "DEFAULT_DAYS", 2 / 24)
     authority = lab_authority(lab)
     write_certificate(tls / "peer", authority, "etcd1")
     prefixes = [{"prefix": "/vault", "policy": "transform", "transform": "vault"}]

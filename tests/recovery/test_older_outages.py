@@ -59,3 +59,10 @@ def test_a_restore_before_a_hop_moves_to_the_rollback(fields, phase):
 def test_a_move_of_an_embedded_etcd_keeps_its_readiness_checks():
     move = entry("move-etcd", data_dir="/d", peer_urls=[], series=[3, 2], passed=["healthz"]) | {"host": "m1"}
     assert load(run("externalize", move)).runs[0].changes[0].passed == {"m1": ["healthz"]}
+
+
+def test_a_cut_over_stays_committed_while_a_return_to_v2_has_taken_its_wave():
+    """The return may yet go back to v3, and an uncommitted outage would then put the clients on v2."""
+    upgrade = run("upgrade", entry("downtime"), entry("cut-over", "done"), state="rolling-back") | {"id": "u"}
+    rollback = run("rollback", entry("return-downtime", key="u"), entry("turn-back", "done", "u", **TURN))
+    assert load(upgrade, rollback).runs[0].changes[0].phase == "committed"

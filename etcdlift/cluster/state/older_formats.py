@@ -52,11 +52,18 @@ def _was_committed(journal: Body, run: Body, change: Body) -> bool:
     if change["state"] != "started":
         return False
     if change["kind"] == "downtime":
-        return bool(journal["migration"] and journal["migration"]["cut_over_at"])
+        is_cut_over = bool(journal["migration"] and journal["migration"]["cut_over_at"])
+        # A return to v2 takes the wave out of the journal, and may yet put it back.
+        return is_cut_over or any(_has_returned(other, run.get("id")) for other in journal["runs"])
     if change["kind"] == "return-downtime":
-        commit = ("turn-back", change["key"], "done")
-        return any((other["kind"], other["key"], other["state"]) == commit for other in run["changes"])
+        return _has_returned(run, change["key"])
     return change["kind"] == "downgrade-outage" and bool(change["data"].get("log_end"))
+
+
+def _has_returned(rollback: Body, undone_run: str | None) -> bool:
+    """Returns whether this run has committed the return to v2 of the run with that id."""
+    commit = ("turn-back", undone_run, "done")
+    return any((change["kind"], change["key"], change["state"]) == commit for change in rollback["changes"])
 
 
 def _move_outage_to_rollback(journal: Body, run: Body, upgrade: Body) -> None:
