@@ -23,6 +23,7 @@ class Converted(Result):
 
 
 def convert(args: Namespace) -> Converted:
+    """Converts a local config file for a release, and returns the new text without writing it."""
     release = Release.parse(args.to)
     if not (3, 0) <= release.series <= NEWEST:
         raise Refused(

@@ -20,6 +20,7 @@ _LAB = LabOptions(profile="openshift", keys=3000, controller_lease_ttl=0, tied_t
 
 
 def demo(args: Namespace) -> Result:
+    """Starts a lab, upgrades it or serves it, and removes it again."""
     to = args.to
     ui = args.ui
     if to and ui:

@@ -20,6 +20,7 @@ class Written(Result):
 
 
 def init(args: Namespace) -> Written:
+    """Writes a cluster file from an Ansible inventory."""
     name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", args.output.stem).strip("_.-")[:63] or "cluster"
     made = ClusterFile(read_inventory(args.inventory), str(args.inventory), name, args.profile)
     spec = made.spec

@@ -20,6 +20,7 @@ class LabResult(Result):
 
 
 def up(args: Namespace) -> LabResult:
+    """Starts a lab, and fetches the later releases that it can be upgraded to."""
     names = ("members", "etcd", "profile", "keys", "spare")
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     if args.embedded:

@@ -35,6 +35,7 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command line, and returns its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
     try:

@@ -36,6 +36,7 @@ def serve_clusters(args: Namespace) -> Result:
 
 
 def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None = None) -> Result:
+    """Saves each cluster as a block, and serves its deployments until a signal comes."""
     files = {cluster: load_cluster(Path(cluster)) for cluster in clusters if not is_block_name(cluster)}
     blocks: dict[str, str] = {}
     for cluster in clusters:

@@ -20,6 +20,7 @@ def count_problems(spec: ClusterSpec) -> list[str]:
 
 
 def size_problems(spec: ClusterSpec) -> list[str]:
+    """Returns what is wrong with the number of etcd hosts."""
     count = len({host.name.lower() for host in spec.etcd.hosts})
     if not count:
         if spec.masters.hosts:
@@ -39,6 +40,7 @@ def size_problems(spec: ClusterSpec) -> list[str]:
 
 
 def repeated_hosts(spec: ClusterSpec) -> list[str]:
+    """Returns a sentence for each etcd host that is listed twice."""
     hosts = [*spec.etcd_hosts, *spec.new_etcd_hosts]
     problems = [
         f"{name} is listed {count} times as an etcd host: keep one"

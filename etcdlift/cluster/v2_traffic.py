@@ -58,6 +58,7 @@ def open_watches(member: Member) -> int:
 
 
 def read_counters(member: Member) -> Counters:
+    """Reads from /metrics how many v2 requests the member has received."""
     metrics = {name: float(value) for name, value in _SAMPLE.findall(member.api.v2.get_text("/metrics"))}
     if not metrics:
         raise LiftError("etcd's /metrics has none of its counters", host=member.name)

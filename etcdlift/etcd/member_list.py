@@ -22,6 +22,7 @@ class ListedMember:
 
 
 def read(v3: V3) -> list[ListedMember]:
+    """Returns etcd's own list of its members."""
     return [
         ListedMember(
             member.ID,

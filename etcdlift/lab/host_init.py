@@ -44,6 +44,7 @@ def kill_descendants(spared: int | None = None) -> None:
 
 
 def supervise() -> None:
+    """Runs supervisord in this process."""
     from supervisor import poller, supervisord
 
     poll = poller.Poller.poll
@@ -60,6 +61,7 @@ def supervise() -> None:
 
 
 def main(owner: int, held_files: list[int]) -> None:
+    """Runs as a lab host's first process, which ends all the others with it."""
     # Whatever daemonizes itself in an SSH session stays in this process's tree.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)

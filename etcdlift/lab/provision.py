@@ -121,6 +121,7 @@ def etcd_service(host: LabHost) -> dict[str, str]:
 
 
 def install_supervisor(host: LabHost, services: dict[str, str], *, start_etcd: bool = True) -> None:
+    """Writes a lab host's supervisor config, with one program for each service."""
     package = importlib.util.find_spec("supervisor")
     if not package or not package.origin:
         raise Refused("the lab needs supervisor", advice=NEEDS_EXTRA)

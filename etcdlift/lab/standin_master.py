@@ -25,6 +25,7 @@ Tls = list[Path] | None  # CA, certificate and key
 
 
 def connect_v2(address: str, tls: Tls) -> Put:
+    """Returns a function that writes a key through the v2 API."""
     import http.client  # here, as grpc is below, so that a start pays for one API only
     import ssl
 
@@ -46,6 +47,7 @@ def connect_v2(address: str, tls: Tls) -> Put:
 
 
 def connect_v3(address: str, tls: Tls) -> Put:
+    """Returns a function that writes a key through the v3 API."""
     import grpc
 
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
@@ -69,6 +71,7 @@ def _protobuf_field(number: int, text: str) -> bytes:
 
 
 def embedded_flags(config: dict[str, Any], folder: Path) -> list[str]:
+    """Returns etcd's flags for the `etcdConfig` of a master."""
     scheme = "https" if config["servingInfo"].get("certFile") else "http"
     peer_url = f"{scheme}://{config['peerAddress']}"
     flags = {
@@ -90,6 +93,7 @@ def embedded_flags(config: dict[str, Any], folder: Path) -> list[str]:
 
 
 def write_steadily(config: dict[str, Any], folder: Path, log: int, name: str, rate: float) -> None:
+    """Writes keys at that rate through the API that the config names, and logs each write."""
     arguments = config["kubernetesMasterConfig"].get("apiServerArguments") or {}
     api = 3 if arguments.get("storage-backend") == ["etcd3"] else 2
     client = config["etcdClientInfo"]

@@ -46,6 +46,7 @@ def _wrapped(line: str, width: int) -> str:
 
 
 def show(console: Console, outcome: Outcome, *, verbose: bool = False) -> None:
+    """Prints the parts, and then the summary. Without `verbose`, the details are only named."""
     hidden = [part for part in outcome.parts if part.weight == "detail" and not verbose]
     for part in layout.grouped((p for p in outcome.parts if p not in hidden), line_numbers=verbose):
         say(console, part.title, "bold")

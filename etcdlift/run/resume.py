@@ -22,6 +22,7 @@ def _can_be_recovered(change: Change) -> bool:
 
 
 def recover_changes(run: Run, ends: list[Change], *, before_undo: bool = False) -> None:
+    """Has each change that is still unfinished leave the cluster working, the last one first."""
     run.is_recovering = True
     try:
         with run.uninterrupted():

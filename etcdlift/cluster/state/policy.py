@@ -20,6 +20,11 @@ class Policy:
     undoes_runs: bool = False
     restores_backup: bool = False
 
+    # Its backup
+    relies_on_backup: bool = False  # it passes a point after which only its backup leads back
+    checks_store_later: bool = False  # in its preflight, or once it knows that it takes a backup
+    destroys_no_write: bool = False  # so a resumed run may keep a backup that lacks the latest writes
+
     # What the opening tolerates
     tolerates_odd_member: bool = False  # one whose data differs from the majority's
     tolerates_unlisted_member: bool = False  # one on no listed host

@@ -124,6 +124,7 @@ def bundle_folder(argv: Sequence[str], working_directory: str) -> str | None:
 
 
 def read_bundle(path: str, text: str, name: str) -> Bundle:
+    """Parses the config.json of a runc bundle."""
     try:
         document = json.loads(text)
         folder = posixpath.dirname(path)

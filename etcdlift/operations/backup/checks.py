@@ -16,10 +16,6 @@ HISTORY = "backup-history"
 WENT_BACK_ADVICE = "put etcd's data directory back, or run `etcdlift restore CLUSTER latest`"
 _ENCRYPTION = "backup-encryption"
 _ELECTION = 6  # seconds
-# These flows pass a point after which only their backup leads back.
-_RELYING_ON_THEIR_BACKUP = ("upgrade", "purge-v2", "reattach-ttls")
-# `upgrade` has these checks in its preflight. The others often take no backup, and are checked if they do.
-_CHECKED_LATER = ("upgrade", "restore", "rollback", "health")
 
 
 def check_backups(cluster: Cluster, findings: Findings, *, has_work: bool) -> None:
@@ -56,7 +52,7 @@ def check_marks(manifest: Manifest, findings: Findings) -> None:
 def require_backups(run: Run) -> None:
     """Refuses at a run's start what its backup would refuse later. Half-done work is recovered first."""
     half_done = any(record.unfinished for record in run.journal.open_runs)
-    if run.record.flow not in _CHECKED_LATER and not half_done:
+    if not run.record.policy.checks_store_later and not half_done:
         require_usable_store(run)
 
 
@@ -67,7 +63,7 @@ def require_usable_store(run: Run) -> None:
     check_encryption(run.cluster, findings)
     # A rollback that has begun is better off with any backup than with none.
     has_begun = any(change.changes_cluster for change in record.changes)
-    if record.flow in _RELYING_ON_THEIR_BACKUP or (record.may_discard_writes and not has_begun):
+    if record.policy.relies_on_backup or (record.may_discard_writes and not has_begun):
         check_identity(run.cluster, findings)
     findings.require_none()
 
@@ -77,7 +73,7 @@ def require_whole(run: Run, lacks: Sequence[str], gone_back: str) -> None:
     findings = Findings(run.spec.waive)
     if gone_back and not run.record.policy.undoes_runs:
         findings.fail(HISTORY, gone_back, advice=WENT_BACK_ADVICE, waivable=True)
-    if run.record.flow in _RELYING_ON_THEIR_BACKUP:
+    if run.record.policy.relies_on_backup:
         for cause in lacks:
             what = f"the backup, which is the only way back, would lack a host's configs: {cause}"
             advice = "bring that host back and make its configs readable, or take it out of the cluster file"

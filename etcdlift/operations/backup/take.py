@@ -32,8 +32,6 @@ from etcdlift.run.stage_data import MemberRecord
 from etcdlift.run.swap_data import SwapData
 
 _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it took
-# These flows destroy no write that came after their backup. Any other needs one that holds every write.
-_KEEPING_WRITES = ("upgrade", "config", "scale-up", "restart", "defrag", "remove-member")
 
 
 def take_backup(
@@ -245,7 +243,7 @@ def reusable(run: Run, reason: str, source: Member | None) -> Manifest | None:
             return None
         if manifest.marks or manifest.recipients != run.spec.backup.recipients:
             return None
-        keeps_writes = run.record.flow in _KEEPING_WRITES
+        keeps_writes = run.record.policy.destroys_no_write
         if keeps_writes or _is_current(manifest, source or pick(run.members, leader=False)):
             store.check(manifest)
             return manifest

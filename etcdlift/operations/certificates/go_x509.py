@@ -185,6 +185,7 @@ def _chains(
 
 
 def is_signed_by(cert: Certificate, issuer: Certificate) -> bool:
+    """Returns whether the issuer's name and key fit the certificate."""
     if cert.parsed.issuer != issuer.parsed.subject:
         return False
     try:

@@ -57,7 +57,7 @@ class ConfigOperation(Operation[ConfigResult]):
     """Fails if an etcd or node config differs from a fresh host's. With `apply`, removes the difference."""
 
     NAME = "config"
-    POLICY = Policy(only_restarts=True)
+    POLICY = Policy(only_restarts=True, destroys_no_write=True)
     LOOK_TITLE = "Look for config drift"
 
     apply: Annotated[bool, Option("Remove the drift, with rolling restarts, and not only show it.")] = False

@@ -50,6 +50,7 @@ def raft_lag(one: Metrics, everyone: Sequence[Metrics]) -> int:
 
 
 def metric_problems(everyone: Sequence[Metrics], now: datetime) -> list[str]:
+    """Returns what the members' figures show to be wrong, such as a member that lags."""
     found = []
     if len({one.cluster_id for one in everyone}) > 1:
         listing = ", ".join(f"{one.name} is in {one.cluster_id}" for one in everyone)

@@ -142,7 +142,7 @@ class HealthOperation(Operation[HealthResult]):
     """One pass over members, masters and nodes. With `remediate`, it repairs at most one of them."""
 
     NAME = "health"
-    POLICY = Policy(starts_beside_open_run=True, is_routine=True, is_frequent=True)
+    POLICY = Policy(starts_beside_open_run=True, is_routine=True, is_frequent=True, checks_store_later=True)
     LOOK_TITLE = "Look at members, masters and nodes"
 
     remediate: Annotated[

@@ -40,6 +40,7 @@ class Inventory:
 
 
 def read_inventory(path: Path) -> Inventory:
+    """Returns an inventory's groups and variables, as Ansible reads them."""
     source = str(path)
     text = read_text(path)
     if text.startswith(("#!", "$ANSIBLE_VAULT")):

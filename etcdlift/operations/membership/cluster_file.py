@@ -64,6 +64,7 @@ def adopt_hosts(run: Run, cluster_file: str) -> str:
 
 
 def without_host(text: str, source: str, name: str) -> str:
+    """Returns a cluster file's text without that host under `etcd.hosts`."""
     hosts = parse_tree(text, source).pairs["etcd"][1].pairs["hosts"][1]
     names = [str(host["name"] if isinstance(host, dict) else host) for host in hosts.value]
     kept = [host for host, own in zip(hosts.value, names, strict=True) if own != name]

@@ -98,7 +98,11 @@ class RemoveMemberOperation(Operation[MembersResult]):
 
     NAME = "remove-member"
     POLICY = Policy(
-        starts_beside_open_run=True, is_repair=True, tolerates_odd_member=True, tolerates_unlisted_member=True
+        starts_beside_open_run=True,
+        is_repair=True,
+        tolerates_odd_member=True,
+        tolerates_unlisted_member=True,
+        destroys_no_write=True,
     )
 
     host: Annotated[str, Option(_HOST_HELP, "HOST", positional=True)]

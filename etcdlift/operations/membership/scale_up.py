@@ -55,7 +55,7 @@ class ScaleUpOperation(Operation[MembersResult]):
     """Joins the hosts under `etcd.new_hosts`, one at a time. Run it again to resume."""
 
     NAME = "scale-up"
-    POLICY = Policy(tolerates_joined_hosts=True)
+    POLICY = Policy(tolerates_joined_hosts=True, destroys_no_write=True)
 
     approved: Approved = False
 

@@ -59,6 +59,7 @@ def judge_auth(
 
 
 def check_auth(cluster: Cluster, findings: Findings, strategy: Strategy) -> None:
+    """Checks that the move to v3 leaves no key less protected, and notes v2's users and roles."""
     facts = findings.attempt("auth", lambda: _read_auth(pick(cluster.members, leader=False).api))
     if facts is None:
         return

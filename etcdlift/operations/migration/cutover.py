@@ -231,7 +231,7 @@ def _v2_is_as_verified(cluster: Cluster, quiet_since: int | None) -> bool:
 def _writes_since(run: Run, record: RunRecord) -> write_counts.Count:
     """Counts the writes that a rollback would discard. Only a rebuild's takes other v3 clients' too."""
     migration = run.journal.migration
-    if not migration or record.flow != "upgrade":
+    if not migration or not record.policy.migrates:
         return 0
     if not migration.seal:
         unknown = write_counts.Unknown("the journal lacks the cut-over's revision")

@@ -76,6 +76,7 @@ class JumpMember(Restart):
 
 
 def require_can_jump(member: Member, cluster_size: int) -> None:
+    """Raises Refused if the member cannot be restarted with a higher revision."""
     launch = member.launch
     if launch.installed >= (3, 5):
         what = f"etcd {launch.installed} no longer has `etcdctl migrate`"

@@ -63,6 +63,7 @@ def run_to_end_first(journal: Journal) -> str | None:
 
 
 def check_wave(cluster: Cluster, wave: Wave, strategy: Strategy, findings: Findings) -> None:
+    """Checks that the wave's clients and its prefixes belong together."""
     findings.checked.append(_CHECK)
     earlier = wave.migration.previous
     if not cluster.clients:

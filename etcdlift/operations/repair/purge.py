@@ -131,7 +131,7 @@ class Purge:
 
     def _check_due(self, findings: Findings) -> None:
         run = self._run
-        if open_runs := [r for r in run.journal.open_runs if r.flow == "upgrade" and r is not run.record]:
+        if open_runs := [r for r in run.journal.open_runs if r.policy.migrates and r is not run.record]:
             findings.fail("cut-over", f"the upgrade {open_runs[0].id} has not ended", advice=_UPGRADE)
         for edits in findings.attempt_each("clients", self._edits_if_affected, run.clients).values():
             for edit in edits:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from etcdlift.base import counted, some
 from etcdlift.cluster import Client, FileEdit
+from etcdlift.cluster.state.policy import Policy
 from etcdlift.names import spelled_out
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.repair.protobuf import protobuf_restarts
@@ -84,6 +85,7 @@ class PurgeV2Operation(Operation[PurgeResult]):
     """Deletes migrated data from v2 and fences it, after a verification and a fresh backup."""
 
     NAME = "purge-v2"
+    POLICY = Policy(relies_on_backup=True)
 
     fence: Annotated[
         bool, Option("Leave fences in v2 even though its users are removed. Otherwise they are left anyway.")

@@ -11,6 +11,7 @@ from etcdlift.base import Refused, Transient, counted, some, to_text
 from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.client import Rule
 from etcdlift.cluster.clock import ServerClock
+from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.leases import LeaseBook, generation_of, lease_for
 from etcdlift.operations.keyspace.mirror import Mirror, Row
@@ -238,6 +239,7 @@ class ReattachTtlsOperation(Operation[ReattachResult]):
     """Leases the keys that should expire on a cluster that another tool migrated. Clients keep running."""
 
     NAME = "reattach-ttls"
+    POLICY = Policy(relies_on_backup=True)
 
     approved: Approved = False
 

@@ -119,7 +119,9 @@ class RestoreOperation(Operation[RestoreResult]):
     """Rebuilds every member from a backup, also when quorum or all data is gone. Run it again to resume."""
 
     NAME = "restore"
-    POLICY = Policy(starts_beside_open_run=True, restores_backup=True, tolerates_odd_member=True)
+    POLICY = Policy(
+        starts_beside_open_run=True, restores_backup=True, tolerates_odd_member=True, checks_store_later=True
+    )
 
     backup: Annotated[
         str, Option("The id of a backup, `latest`, or a backup's folder or URL.", "BACKUP", positional=True)

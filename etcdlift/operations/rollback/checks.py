@@ -15,6 +15,7 @@ _NO_PASSWORD = {"no_password": True}  # a user's options
 
 
 def check_older_release(members: Sequence[Member], old: Release, findings: Findings) -> None:
+    """Fails for what the cluster has and a release before 3.4 cannot hold, such as a learner."""
     findings.checked.append("older-release")
     if old >= (3, 4):
         return

@@ -226,7 +226,9 @@ class RollbackOperation(Operation[RollbackResult]):
     """Undoes the open or last run, from wherever it stands. Run it again to resume."""
 
     NAME = "rollback"
-    POLICY = Policy(starts_beside_open_run=True, undoes_runs=True, tolerates_joined_hosts=True)
+    POLICY = Policy(
+        starts_beside_open_run=True, undoes_runs=True, tolerates_joined_hosts=True, checks_store_later=True
+    )
 
     discard_writes: Annotated[
         bool, Option("Go on although the writes that clients have made since will be lost.")

@@ -44,7 +44,7 @@ def require_same_members(run: Run, record: RunRecord) -> None:
     if any(removed & swap.folders.keys() for swap in record.all_of(SwapData)):
         why = "the data that it set aside still counts on that member"
         advice = f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}"
-        if record.flow == "upgrade":
+        if record.policy.migrates:
             advice = f"use `etcdlift rollback --keep-writes`, or {advice}"
     elif record.flow in ("scale-up", "externalize") and (
         record.state == "done" or all(member.name in joiners for member in run.members)

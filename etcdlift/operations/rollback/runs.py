@@ -90,7 +90,7 @@ def needed_backups(journal: Journal) -> dict[str, str]:
         for record in runs:
             needed |= dict.fromkeys(record.backups, f"{reason} {record.id}")
     for record in journal.open_runs:
-        if record.flow == "restore" and record.restoring:
+        if record.policy.restores_backup and record.restoring:
             needed[record.restoring] = f"being restored by run {record.id}"
     return needed
 

@@ -64,7 +64,7 @@ def check_rollback(run: Run, record: RunRecord, findings: Findings) -> Gaps:
         return Gaps()
     if not Served.of(run.record).certain and (not swap or record.all_of(StartEtcd)):
         read_last_state(run)
-    if swap and record.flow == "restore":
+    if swap and record.policy.restores_backup:
         return _check(run, _set_aside(run, record, swap), swap.migration, findings)
     wave = run.journal.migration
     if not (wave and (swap or record.find(CutOver))):

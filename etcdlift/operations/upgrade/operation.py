@@ -69,7 +69,7 @@ class UpgradeOperation(Operation[UpgradeResult]):
     """Moves v2 data and its clients to v3, converges configs, and upgrades etcd. Run it again to resume."""
 
     NAME = "upgrade"
-    POLICY = Policy(migrates=True)
+    POLICY = Policy(migrates=True, relies_on_backup=True, checks_store_later=True, destroys_no_write=True)
 
     to: To = None
     strategy: ChosenStrategy = None

@@ -142,6 +142,7 @@ def require_room_for_copy(member: Member) -> None:
 
 
 def defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
+    """Defragments one member, and returns the change with its sizes before and after."""
     require_ready(run.members)  # a member that is caught up is sent no snapshot meanwhile
     require_room_for_copy(member)
     if not run.unfinished(Defragment, member.name):

@@ -68,7 +68,7 @@ class DefragOperation(Operation[DefragResult]):
     """Defragments one member at a time, clears NOSPACE and proves a write. Run it again to resume."""
 
     NAME = "defrag"
-    POLICY = Policy(starts_beside_open_run=True, is_routine=True, only_restarts=True)
+    POLICY = Policy(starts_beside_open_run=True, is_routine=True, only_restarts=True, destroys_no_write=True)
 
     compact: Annotated[
         bool, Option("First discard the history of v3, and keep only the present revision.")

@@ -51,7 +51,7 @@ class RestartOperation(Operation[RestartResult]):
     """Restarts the members one at a time, the leader last. Run it again to resume."""
 
     NAME = "restart"
-    POLICY = Policy(is_routine=True, only_restarts=True)
+    POLICY = Policy(is_routine=True, only_restarts=True, destroys_no_write=True)
 
     approved: Approved = False
 

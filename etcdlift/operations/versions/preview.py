@@ -44,7 +44,7 @@ def _unconfirmed(cluster: Cluster, running: Mapping[str, Release]) -> list[Hop]:
     """Returns a hop with no hosts if one was interrupted after its last member, before it was confirmed."""
     oldest = min(running.values())
     key = gates.name_of(oldest.series)
-    record = next((record for record in cluster.journal.open_runs if record.flow == "upgrade"), None)
+    record = next((record for record in cluster.journal.open_runs if record.policy.migrates), None)
     if not record:
         return []
     changes = upgrades_in(record, key)

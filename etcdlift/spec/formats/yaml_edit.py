@@ -70,6 +70,7 @@ def append_item(text: str, parent: Node, value: str) -> str:
 
 
 def remove_item(text: str, parent: Node, at: int) -> str:
+    """Returns the text without that item of a list."""
     items = parent.items
     item = items[at]
     if parent.style != "flow":

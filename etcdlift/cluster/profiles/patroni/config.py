@@ -62,6 +62,7 @@ def endpoints(config: ConfigFile) -> list[Endpoints]:
 
 
 def probes(config: ConfigFile) -> list[Probe]:
+    """Returns the request by which Patroni's REST API says whether it is ready."""
     settings = YamlConfig(config)
     if not (address := settings.get("restapi", "listen")).value:
         return []

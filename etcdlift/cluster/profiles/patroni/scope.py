@@ -123,6 +123,7 @@ class Scope:
 
 
 def scopes_of(clients: list[Client]) -> list[Scope]:
+    """Groups the clients by the Patroni cluster that they belong to."""
     scopes: dict[tuple[str, bool], Scope] = {}
     for client in clients:
         settings = YamlConfig(client.config())
