@@ -9,6 +9,8 @@ from tests.harness import old_release
 from tests.harness.prefect_api import Api
 
 pytestmark = pytest.mark.parametrize("version", old_release.RELEASES)
+# The one default that has changed on purpose, as CHANGELOG.md says.
+CHANGED_DEFAULT = {"e3e3db5": [".migration.keep_json was False, and is None"]}
 
 
 def changes(old, new, path=""):
@@ -37,7 +39,8 @@ def test_every_flow_keeps_its_name_and_its_parameters_positions_and_defaults(ver
 @pytest.mark.slow
 def test_cluster_files_mean_what_they_meant(prefect_server, tmp_path, version):
     for text, old in old_release.sample(version, "cluster-files").items():
-        assert changes(old, old_release.meaning_of(text, tmp_path)) == [], text
+        expected = [] if "keep_json" in text else CHANGED_DEFAULT.get(version, [])
+        assert changes(old, old_release.meaning_of(text, tmp_path)) == expected, text
 
 
 @pytest.mark.slow
@@ -59,7 +62,8 @@ def test_a_saved_block_loads_whole(prefect_server, version, kind):
         block_type_id=of_type,
         block_schema_id=schema["id"],
     )
-    assert changes(old.get("loaded", old["data"]), old_release.fields_of(block.load(name))) == []
+    expected = CHANGED_DEFAULT.get(version, []) if kind == "EtcdCluster" else []
+    assert changes(old.get("loaded", old["data"]), old_release.fields_of(block.load(name))) == expected
 
 
 @pytest.mark.slow
