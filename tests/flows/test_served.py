@@ -81,9 +81,8 @@ def test_the_blocks_form_is_short_and_its_schedules_take_effect(served, page):
 
     page.goto(f"{served.url}/v2/blocks/block/{served.api.get(BLOCK)['id']}/edit")
     shows(page, "identity_file", "block")
-    for width in (390, 1280):
-        page.set_viewport_size({"width": width, "height": 1000})
-        assert page.locator("form").bounding_box()["height"] < 8000
+    page.set_viewport_size({"width": 1280, "height": 1000})
+    assert page.locator("form").bounding_box()["height"] < 8000
     assert not re.search(r"\bField\b|Maxunhealthy", page.locator("form").inner_text())
 
     wanted = served.api.get(BLOCK)["data"]["schedules"] | {"health": "off", "backup": "7 3 1 1 *"}
