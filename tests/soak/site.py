@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, fields
 from types import SimpleNamespace
 
 from etcdlift.lab.binaries import etcd_folder
@@ -12,9 +11,10 @@ from tests.harness import certificates
 from tests.harness.cluster_file import configure, editing
 from tests.harness.disks import Disks
 from tests.soak.clients import SECRET, Application, Compactor, Master, Watcher, Write, Writer
+from tests.soak.traits import Site, draw, releases  # noqa: F401
 from tests.soak.wire import Wire
 
-RELEASES = ("3.1", "3.2", "3.3", "3.4", "3.5")
+RELEASES = releases()
 ODD_NAMES = (
     "_hidden",
     "_dir/key",
@@ -38,54 +38,6 @@ _WAL = {
     "alias": lambda d: d.set_wal_dir(f"/{d.alias(d.member)}//wal/"),
     "mount point": lambda d: d.set_wal_dir(d.mount(d.move(d.member / "wal"), "1200m")),
 }
-
-
-@dataclass(frozen=True)
-class Site:
-    release: str = "3.2"
-    members: int = 3
-    spare: int = 0
-    profile: str = "generic"
-    embedded: bool = False
-    keep_json: bool = False
-    jump: bool = False
-    tls: str = ""
-    auth: bool = False
-    runtime: str = "supervisor"
-    wal: str = ""
-    snapshot_count: int = 500
-    quota_mb: int = 0
-    odd_keys: bool = False
-    neighbours: tuple = ()
-
-    def __str__(self):
-        return ", ".join(f"{f.name} {value}" for f in fields(self) if (value := getattr(self, f.name)))
-
-
-def draw(random):
-    def chance(share):
-        return random.random() < share
-
-    if chance(0.04):
-        return Site(random.choice(RELEASES[:2]), 1, profile="openshift", embedded=True, tls="ordinary")
-    release, members = random.choice(RELEASES), random.choices((1, 3, 5), (55, 42, 3))[0]
-    openshift, tls = chance(0.45), random.choice(("", "", "ordinary", "ordinary", "expiring", "no SAN"))
-    return Site(
-        release,
-        members,
-        spare=2 if members < 5 and chance(0.15) else 0,
-        profile="openshift" if openshift else "generic",
-        keep_json=openshift and chance(0.5),
-        jump=openshift and chance(0.4),
-        tls="ordinary" if tls == "no SAN" and release == "3.5" else tls,
-        auth=not (tls or openshift) and chance(0.4),
-        runtime="commands" if chance(0.25) else "supervisor",
-        wal=random.choice(list(_WAL)) if chance(0.35) else "",
-        snapshot_count=random.choice((20, 100, 500, 2000)),
-        quota_mb=random.choice((0, 0, 8, 64)),
-        odd_keys=chance(0.5),
-        neighbours=tuple(name for name in NEIGHBOURS if chance(0.2)),
-    )
 
 
 @contextmanager
@@ -113,7 +65,14 @@ def built(site, make_lab):
         for client in (*neighbours.values(), *(c for c in listed if isinstance(c, Application))):
             stack.callback(client.start().stop)
         yield SimpleNamespace(
-            site=site, lab=lab, wire=wire, listed=listed, neighbours=neighbours, hidden=hidden, env=env
+            site=site,
+            lab=lab,
+            wire=wire,
+            listed=listed,
+            neighbours=neighbours,
+            hidden=hidden,
+            env=env,
+            stack=stack,
         )
 
 
