@@ -61,7 +61,7 @@ class Watcher(Neighbour):
 
 class Compactor(Neighbour):
     def act(self, url):
-        self.wire.v3(url, "compaction", str(self.wire.v3(url, "get", "any")["header"]["revision"]))
+        self.wire.call(url, "Compact", revision=self.wire.revision(url))
 
 
 class Writer(Neighbour):
@@ -70,6 +70,7 @@ class Writer(Neighbour):
     def __init__(self, wire, name, pause, api):
         super().__init__(wire, name, pause)
         self.api, self.ledger, self.last = api, {}, 0.0
+        self.prefix = f"/{name}"
         self._numbers, self._random = itertools.count(), random.Random(name)
 
     def act(self, url):
@@ -89,26 +90,29 @@ class Writer(Neighbour):
             fields = {name: given for name, given in (("value", value), ("ttl", ttl)) if given is not None}
             self.wire.v2(url, "DELETE" if value is None else "PUT", key, **fields)
         elif value is None:
-            self.wire.v3(url, "del", key)
+            self.wire.call(url, "DeleteRange", key=key.encode())
         else:
-            lease = [f"--lease={self.wire.v3(url, 'lease', 'grant', str(ttl))['ID']:x}"] if ttl else []
-            self.wire.v3(url, "put", *lease, key, value)
+            lease = self.wire.call(url, "LeaseGrant", TTL=ttl).ID if ttl else 0
+            self.wire.call(url, "Put", key=key.encode(), value=value.encode(), lease=lease)
 
 
 class Application(Writer):
     """A listed client. The cluster file's own commands stop it, start it and switch its API."""
 
-    def __init__(self, wire, folder):
-        super().__init__(wire, "app", 0.6, 2)
-        self.flag, self.config, self._turn = folder / "app-runs", folder / "app-api", folder / "app-turn"
+    def __init__(self, wire, folder, name="app", api=2):
+        """Its keys lie under `prefix`, which is /NAME."""
+        super().__init__(wire, name, 0.6, api)
+        self.flag = folder / f"{name}-runs"
+        self.config = folder / f"{name}-api"
+        self._turn = folder / f"{name}-turn"
         self.flag.touch()
-        self.config.write_text("2\n")
+        self.config.write_text(f"{api}\n")
 
     def entry(self):
         commands = {"kind": "commands", "start": f"touch {self.flag}", "status": f"test -e {self.flag}"}
         commands["stop"] = f"rm -f {self.flag}; flock {self._turn} true"
         switch = {f"to_v{api}": f"echo {api} > {self.config}" for api in (2, 3)}
-        return {"service_manager": commands, "services": ["app"], "switch": switch}
+        return {"service_manager": commands, "services": [self.name], "switch": switch}
 
     def act(self, url):
         with self._turn.open("w") as turn:

@@ -1,5 +1,6 @@
 """Judges a cluster by plain etcdctl, HTTP and the hosts' files. It imports nothing of etcdlift."""
 
+import calendar
 import re
 import threading
 import time
@@ -36,7 +37,26 @@ class Judge:
         self._wire, self._lab, self._hidden = world.wire, world.lab, world.hidden
         self.listed = world.listed
         self._others = [client for client in world.neighbours.values() if isinstance(client, Writer)]
+        self.excused = {}  # by a host's name, why its member may differ, be down or be apart
+        self._given_up, self._restored_to = 0, None
         self._secrets = [SECRET, *(key.read_text().split("\n")[1] for key in self._lab.folder.rglob("*.key"))]
+
+    def after_attempt(self, words, status, output):
+        if words[0] == "restore" and status != 2:
+            self._restored_to = 1
+            if words[1] != "latest":
+                self._restored_to = calendar.timegm(time.strptime(words[1][:15], "%Y%m%dT%H%M%S"))
+        if words[0] == "rollback" and status == 0:
+            self._given_up = output.get("discarded_writes", 0)
+
+    def after_command(self):
+        self.require_writable()
+        self.require_data(self._given_up, self._restored_to)
+        self._given_up, self._restored_to = 0, None
+
+    def forget(self, key):
+        for client in (*self.listed, *self._others):
+            client.ledger.pop(key, None)
 
     def members(self):
         return _soon(self._wire.members, "no member has quorum")
@@ -60,7 +80,7 @@ class Judge:
         """A lease goes through raft and needs space as a put does, and leaves no key."""
 
         def write(url):
-            self._wire.v3(url, "lease", "revoke", f"{self._wire.v3(url, 'lease', 'grant', '60')['ID']:x}")
+            self._wire.call(url, "LeaseRevoke", ID=self._wire.call(url, "LeaseGrant", TTL=60).ID)
 
         for url in self.members():
             _soon(lambda url=url: write(url), "a member takes no writes", timeout=10)
@@ -159,9 +179,7 @@ class Judge:
         for url in members[1:]:
             if self._wire.v3_keys(url, revision)[0] != v3:
                 raise Guilty(f"{url} and {members[0]} differ in v3 at revision {revision}")
-            there, here = (
-                self._wire.v3(one, "get", "any")["header"]["revision"] for one in (url, members[0])
-            )
+            there, here = (self._wire.revision(one) for one in (url, members[0]))
             if not revision <= there <= here:
                 raise Guilty(f"{url} and {members[0]} differ in v3: their revisions are {there} and {here}")
             own = self._wire.v2_nodes(url, self._hidden)[0]
@@ -181,7 +199,7 @@ class Judge:
 
     def _life(self, url, lease):
         try:
-            return self._wire.v3(url, "lease", "timetolive", f"{lease:x}")["ttl"]
+            return self._wire.call(url, "LeaseTimeToLive", ID=lease).TTL
         except NoAnswer as fault:
             if "lease not found" in str(fault):  # as 3.1 says of one that has ended
                 return 0
