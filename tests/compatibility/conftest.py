@@ -1,7 +1,6 @@
 """An earlier release's own code, for a module that names it as RELEASE."""
 
 import os
-import runpy
 
 import pytest
 
@@ -23,9 +22,6 @@ def release(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def old(release, prefect_server, tmp_path_factory):
     """The release's own Killer, which runs the release's commands."""
-    (module,) = release.glob("tests/**/killer.py")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(release))
-        killer = runpy.run_path(str(module))["Killer"](tmp_path_factory.mktemp("old"))
+    killer = old_release.killer_of(release, tmp_path_factory.mktemp("old"))
     yield killer
     killer.close()

@@ -11,7 +11,7 @@ from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.profiles import load_profile
 from tests.harness.members import convert_offline
 from tests.soak.operator import Mishap
-from tests.soak.site import Site
+from tests.soak.traits import Site
 from tests.soak.trial import trial
 
 SAMPLE, SEED = (int(os.environ.get(name) or 0) for name in ("FAULT_SAMPLE", "FAULT_SEED"))
@@ -59,7 +59,7 @@ def test_every_flow_that_changes_a_cluster_has_a_scenario():
 def prepare(operator, before):
     host = operator.lab.hosts[-1]
     if before == "stop a member":
-        host.stop()
+        operator.stop_member(host)
     elif before == "migrate with etcdctl":
         host.stop(host.master_services[0])
         convert_offline(operator.lab, host)

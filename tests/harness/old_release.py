@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tarfile
@@ -15,6 +16,7 @@ import tempfile
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 RELEASES = ("4ab167e", "e3e3db5")
 ROOT = Path(__file__).parents[2]
@@ -70,6 +72,13 @@ def unpack(release, folder):
         raise LookupError(f"release {release} is not in this clone's history: {error}") from None
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+
+
+def killer_of(files, folder):
+    """Returns the Killer of the release that is unpacked in `files`. It runs that release's commands."""
+    (module,) = files.glob("tests/**/killer.py")
+    with patch.dict(os.environ, PYTHONPATH=str(files)):
+        return runpy.run_path(str(module))["Killer"](folder)
 
 
 def sample(release, name):

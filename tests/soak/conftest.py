@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from tests.soak import pairs
+
 _ENOUGH = 10  # histories; fewer say nothing of a majority
 _counts = Counter()
 
@@ -23,8 +25,10 @@ def pytest_sessionfinish(session):
 
 
 def pytest_terminal_summary(terminalreporter):
-    for group in ("histories", "commands", "mishap", "succeeded") if _counts else ():
+    for group in ("histories", "commands", "attempts", "mishap", "change", "succeeded") if _counts else ():
         own = [
             f"{name.partition(': ')[2]} {n}" for name, n in _counts.most_common() if name.startswith(group)
         ]
         terminalreporter.write_line(f"{group}: {_total(group)} ({', '.join(own)})")
+    for heading, _ in pairs.summary(pairs.have_run()) if _counts else ():
+        terminalreporter.write_line(f"{heading}. `python -m tests.soak.pairs` lists them.")

@@ -13,6 +13,7 @@ from tests.harness.processes import family
 from tests.soak.judge import Guilty
 
 SIGNALS = {"a kill": signal.SIGKILL, "a cancel": signal.SIGTERM}  # for the others, the command is frozen
+TAKE_A_MEMBER = ("a member down", "a host down", "a reboot")
 
 
 def has_reached(child):

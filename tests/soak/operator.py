@@ -1,22 +1,19 @@
 """An operator who runs a command, follows its advice until it ends, and has the judge look each time."""
 
-import calendar
-import re
+import os
 import shutil
 import signal
-import time
 from collections import Counter
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from tests.harness.cluster_file import editing
-from tests.soak import mishaps
-from tests.soak.clients import Writer
+from tests.soak import advice, mishaps
+from tests.soak.commands import only_looks
 from tests.soak.judge import Guilty, Judge
+from tests.soak.promises import Promise
 
-LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config")
-_WAYS_BACK = ("--keep-writes", "--discard-writes")
-_ROUNDS = 5
+_ROUNDS = 8
+_ENDINGS = {0: "succeeded", 1: "failed", 2: "refused", 3: "found something"}
 
 
 class Mishap(NamedTuple):
@@ -25,81 +22,129 @@ class Mishap(NamedTuple):
     host: object = None
 
 
-def only_looks(words):
-    return words[0] in LOOKING and not {"--apply", "--remediate"} & set(words)
-
-
 class Operator:
     def __init__(self, world, killer, random):
-        self.world, self.lab, self.judge = world, world.lab, Judge(world)
-        self.story, self.counts, self.backups = [], Counter(), []
+        self.world = world
+        self.lab = world.lab
+        self.judge = Judge(world)
+        self.promise = Promise()
+        self.story = []
+        self.counts = Counter()
+        self.backups = []
+        self.unrepaired = []  # changes that have left the site wrong
+        self.task = []  # the command that the operator has set out to run
+        self.half_done = False
         self.size = len(self.judge.members())
-        self._killer, self._random = killer, random
+        self._killer = killer
+        self._random = random
+        self._plans = ""
+        self._stopped = []
         self._logs = self.lab.folder / "commands"
         self._logs.mkdir()
 
-    def carry_out(self, words, mishap=None, detour=None, *, may_roll_back=True):
-        """Returns the last command and its result. `detour` is run in between, if the first one fails."""
-        self._plans, self._given_up, self._restored_to = "", 0, None
-        self._half_done = self._may_discard = False
-        task, ran = words, self._run(words, mishap)
-        if detour and self._half_done:
-            self._run(detour)
+    def stop_member(self, host):
+        """Ends a member's etcd, for the next command to find."""
+        host.stop()
+        self._stopped.append(host)
+        self.judge.excused[host.name] = "its etcd has ended"
+        self.story.append(f"etcd ends on {host.name}")
+
+    def carry_out(self, words, mishap=None, scheduled=(), *, may_roll_back=True):
+        """Returns the last command and its result. The `scheduled` run in between, if the first one fails."""
+        self.task = task = list(words)
+        self.half_done = False
+        self._plans = ""
+        ran = self._run(words, mishap)
+        for due in scheduled if self.half_done else ():
+            self._run(due, is_scheduled=True)
         for _ in range(_ROUNDS):
-            if ran.status in (0, 3) and (words[0] in (task[0], "rollback") or only_looks(task)):
+            if ran.status == 0 and (words[0] in (task[0], "rollback") or only_looks(task)):
                 break
-            following = task if ran.status == 0 else self._advised(words, ran, may_roll_back)
+            following = task
+            if ran.status != 0:
+                following = advice.follow(self, words, ran, self._random, may_roll_back=may_roll_back)
             if not following:
                 break
-            words, ran = following, self._run(following)
-        self.judge.require_writable()
-        self.judge.require_data(self._given_up, self._restored_to)
-        self.size = len(self.judge.members())
+            words = following
+            ran = self._run(words)
+        else:
+            if ran.status != 0:
+                raise Guilty(f"the advice was followed {_ROUNDS} times, and has led to no end")
+        self._conclude(words, ran)
         return words, ran
 
-    def _run(self, words, mishap=None):
-        judge, looks = self.judge, only_looks(words)
-        before = None if mishap and mishap.kind in mishaps.HARMS else judge.fingerprint()
-        self.story.append(f"etcdlift {' '.join(words)}")
-        with judge.counting_members() as counts, ExitStack() as harm:
+    def _conclude(self, words, ran):
+        advice.repair_all(self)
+        while self._stopped:
+            host = self._stopped.pop()
+            if not host.pid():  # a remediation may wait, as it does soon after another
+                self.lab.start_member(host)
+                self.story.append(f"the operator starts etcd on {host.name}")
+            self.judge.excused.pop(host.name, None)
+        self.judge.after_command()
+        self.promise.hear(self.task, words, ran.status, self._plans)
+        self.size = len(self.judge.members())
+        ending = _ENDINGS[ran.status]
+        if words[0] == "rollback" != self.task[0]:
+            ending = "rolled back"
+        self.counts[f"commands: {ending}"] += 1
+
+    def _run(self, words, mishap=None, *, is_scheduled=False):
+        harms = mishap and mishap.kind in mishaps.HARMS
+        before = None if harms else self.judge.fingerprint()
+        self.story.append(f"{'the schedule starts' if is_scheduled else 'etcdlift'} {' '.join(words)}")
+        with self.judge.counting_members() as counts, ExitStack() as harm:
             send = mishaps.SIGNALS.get(mishap and mishap.kind, signal.SIGSTOP)
             child = self._start(words, at=mishap and mishap.point, send=send)
-            if mishap and mishap.kind in mishaps.HARMS and mishaps.has_reached(child):
-                try:
-                    strike = mishaps.HARMS[mishap.kind]
-                    harm.enter_context(strike(mishap.host, lambda: self._start(["restart"]).wait()))
-                finally:
-                    child.go_on()
-            ran = child.wait()
-        struck = (child.folder / "reached").exists()
-        self._note(words, ran, mishap if struck else None)
-
-        judge.require_no_secret(ran.out + ran.err)
+            try:
+                if harms and mishaps.has_reached(child):
+                    self._strike(mishap, child, harm)
+                ran = child.wait()
+            finally:
+                self._keep_output(words, child)
+        struck = mishap if (child.folder / "reached").exists() else None
+        self._note(words, ran, struck)
         self._plans += ran.err
-        if not (self._half_done or (struck and mishap.kind in ("a member down", "a host down", "a reboot"))):
+        self._judge_attempt(words, ran, struck, before, counts)
+        if ran.status == 0 and (backup := ran.json.get("backup")):
+            self.backups.append(backup["id"])
+        self.half_done |= ran.status == 1 or ran.status < 0
+        return ran
+
+    def _strike(self, mishap, child, harm):
+        try:
+            strike = mishaps.HARMS[mishap.kind]
+            harm.enter_context(strike(mishap.host, lambda: self._start(["restart"]).wait()))
+        finally:
+            child.go_on()
+
+    def _judge_attempt(self, words, ran, struck, before, counts):
+        judge = self.judge
+        kind = struck.kind if struck else ""
+        judge.require_no_secret(ran.out + ran.err)
+        if not (self.half_done or kind in mishaps.TAKE_A_MEMBER):
             judge.require_quorum_kept(counts, self.size, self._plans)
-        if ran.status not in (0, 1, 2, 3) and not (struck and ran.status == -send):
+        if ran.status not in _ENDINGS and -ran.status != mishaps.SIGNALS.get(kind):
             raise Guilty(f"exit status {ran.status}")
-        if before and (ran.status == 2 or looks):
+        if before and (ran.status == 2 or only_looks(words)):
             judge.require_unchanged(before)
         if ran.status > 0 and "error" in ran.json and not ran.json["next"]:
             raise Guilty("an error gives no advice")
-        if words[0] == "restore":
-            self._restored_to = calendar.timegm(time.strptime(words[1][:15], "%Y%m%dT%H%M%S"))
-        self._may_discard |= "--discard-writes" in words
-        if self._may_discard and words[0] == "rollback" and ran.status == 0:
-            self._given_up = ran.json["discarded_writes"]
-        if ran.status == 0 and (backup := ran.json.get("backup")):
-            self.backups.append(backup["id"])
-        self._half_done |= ran.status == 1 or ran.status < 0
-        if struck and mishap.kind == "a cancel":
+        judge.after_attempt(words, ran.status, ran.json if ran.out else {})
+        if kind == "a cancel":
             judge.api()
-        return ran
 
     def _start(self, words, **options):
-        asks = not only_looks(words) and words[0] != "backup"
-        command = [words[0], self.lab.cluster_file, *words[1:], *["--yes"] * asks]
+        command = [words[0], self.lab.cluster_file, *words[1:]]
+        if not only_looks(words):
+            command.append("--yes")
         return self._killer.start(*command, env=self.world.env, **options)
+
+    def _keep_output(self, words, child):
+        if not (child.folder / "status").exists():
+            os.kill(child.pid, signal.SIGKILL)  # it has hung, and the history ends here
+        for stream in ("out", "err"):
+            shutil.copy(child.folder / stream, self._logs / f"{len(self.story):02}-{words[0]}.{stream}")
 
     def _note(self, words, ran, mishap):
         if mishap:
@@ -109,56 +154,6 @@ class Operator:
             self.counts[f"mishap: {mishap.kind}"] += 1
         said = ran.json.get("summary", ran.json.get("error")) if ran.out else ""
         self.story[-1] += f" -> {ran.status if ran.status >= 0 else 'killed'} {' '.join(said.split())[:300]}"
-        ending = {0: "succeeded", 1: "failed", 2: "refused", 3: "found something"}.get(ran.status, "killed")
-        self.counts.update([f"commands: {ending}", *[f"succeeded: {words[0]}"] * (ran.status == 0)])
-        name = f"{len(self.story):02}-{words[0]}"
-        for stream in ("out", "err"):
-            shutil.copy(ran.folder / stream, self._logs / f"{name}.{stream}")
-
-    def _advised(self, words, ran, may_roll_back):
-        """Does by hand what the output asks for, and returns the next command. None gives up."""
-        can_undo = may_roll_back and words[0] in ("upgrade", "config", "scale-up", "externalize", "restore")
-        if ran.status < 0:
-            return ["rollback"] if can_undo and self._random.random() < 0.4 else words
-        said = " ".join(str(ran.json.get(field) or "") for field in ("error", "summary", "next"))
-        said += "".join(f" [{f['check']}] {f['message']} {f['advice']}" for f in _errors(ran))
-        if self._mend(said):
-            return words
-        if words[0] == "rollback" and (ways := [f for f in _WAYS_BACK if f in said and f not in words]):
-            return ["rollback", self._random.choice(ways)]
-        if "finish it with `etcdlift rollback`" in said:
-            return ["rollback"]
-        if ran.status == 2 and not self._half_done and not re.search("SSH|not answer|healthy|space", said):
-            return None
-        offered = [[name] for name in re.findall(r"`etcdlift (upgrade|rollback)`", said) if name != words[0]]
-        if offered and (ran.status == 2 or (can_undo and self._random.random() < 0.3)):
-            return offered[0]
-        return words
-
-    def _mend(self, said):
-        """Returns whether there was something that only an operator can do."""
-        told = len(self.story)
-        for name, client in self.world.neighbours.items():
-            if name == "watcher" and client.active and re.search("v2-readers|watched|polled", said):
-                client.stop()
-                self.story.append("the operator stops the watcher")
-            elif isinstance(client, Writer) and f"/{client.name}" in said:
-                self._decide(f"/{client.name}", "leave")
-        for prefix in re.findall(r"\[unowned\] (/\S+) \([^)]*\) has no policy", said):
-            self._decide(prefix, "copy")
-        for check in re.findall("add (auth-guest|auth-leases|certificates|v2-members-api) to `waive`", said):
-            with editing(self.lab) as document:
-                document["waive"] = [*document.get("waive", []), check]
-            self.story.append(f"the operator waives {check}")
-        return len(self.story) > told
-
-    def _decide(self, prefix, policy):
-        with editing(self.lab) as document:
-            policies = document["migration"].setdefault("prefixes", [])
-            if prefix not in [entry["prefix"] for entry in policies]:
-                policies.append({"prefix": prefix, "policy": policy})
-                self.story.append(f"the operator gives {prefix} the policy `{policy}`")
-
-
-def _errors(ran):
-    return [finding for finding in ran.json.get("findings", []) if finding["level"] == "error"]
+        self.counts[f"attempts: {_ENDINGS.get(ran.status, 'killed')}"] += 1
+        if ran.status == 0:
+            self.counts[f"succeeded: {words[0]}"] += 1

@@ -5,22 +5,51 @@ from random import Random
 
 import pytest
 
-from tests.soak import site
+from tests.harness import old_release
+from tests.soak import pairs, traits
 from tests.soak.history import History
 from tests.soak.trial import trial
 
-pytestmark = [pytest.mark.soak, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(2400)]
 
-FIRST, RUNS = (int(os.environ.get(name) or 1) for name in ("SOAK_SEED", "SOAK_RUNS"))
+RELEASE = os.environ.get("SOAK_RELEASE")
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + RUNS))
-def test_a_history(make_lab, killer, record_property, seed):
-    random = Random(seed)
-    drawn = site.draw(random)
-    with trial(drawn, make_lab, killer, random, f"seed {seed}", f"make soak SEED={seed} RUNS=1") as operator:
+def seeds():
+    first = int(os.environ.get("SOAK_SEED") or 1)
+    runs = int(os.environ.get("SOAK_RUNS") or 1)
+    if among := os.environ.get("SOAK_AMONG"):
+        return pairs.steer(range(first, first + int(among)), runs, pairs.have_run())
+    return range(first, first + runs)
+
+
+@pytest.fixture(scope="module")
+def under_test(request, prefect_server, tmp_path_factory):
+    """The Killer that runs today's commands, or those of the commit that RELEASE names."""
+    if not RELEASE:
+        yield request.getfixturevalue("killer")
+        return
+    files = tmp_path_factory.mktemp("release")
+    old_release.unpack(RELEASE, files)
+    killer = old_release.killer_of(files, tmp_path_factory.mktemp("runs"))
+    yield killer
+    killer.close()
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_a_history(make_lab, under_test, record_property, seed):
+    site = traits.draw(Random(seed))
+    name = f"seed {seed}"
+    replay = f"make soak SEED={seed} RUNS=1"
+    if RELEASE:
+        name += f" on {RELEASE}"
+        replay += f" RELEASE={RELEASE}"
+    with trial(site, make_lab, under_test, Random(f"{seed} advice"), name, replay) as operator:
+        history = History(operator, seed)
         try:
-            History(operator, random).unfold()
+            history.unfold()
         finally:
             record_property("counts", dict(operator.counts))
-    print(f"seed {seed}: {drawn}", *operator.story, sep="\n  ")
+    if not RELEASE:
+        pairs.note(site, history.kinds)
+    print(f"{name}: {site}", *operator.story, sep="\n  ")

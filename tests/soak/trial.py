@@ -3,14 +3,12 @@
 import shutil
 import traceback
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from tests.soak.operator import Operator
+from tests.soak.pairs import KEPT
 from tests.soak.site import built
-
-KEPT = Path(__file__).parents[2] / "build/soak"
 
 
 @contextmanager

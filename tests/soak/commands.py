@@ -1,0 +1,151 @@
+"""Draws the commands that suit a cluster's state. It is pure, so a seed's commands can be foreseen."""
+
+from dataclasses import dataclass, replace
+from random import Random
+
+LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config")
+ROLLBACKS = ("rollback", "rollback --keep-writes", "rollback --discard-writes")
+UPGRADES = ("upgrade", "upgrade --to", "upgrade --strategy rebuild", "upgrade --purge-v2")
+# What `serve` starts by itself. Any of these can meet a run that is half done.
+SCHEDULED = {
+    "backup": 5,
+    "health --remediate": 5,
+    "defrag --above 45": 2,
+    "upgrade": 2,
+    "config": 1,
+    "preflight": 1,
+    "metrics": 1,
+    "rehearse --backup latest": 0.3,
+}
+# The weight of each length of a history, in commands.
+_LENGTHS = {2: 16, 3: 24, 4: 22, 5: 14, 6: 8, 7: 5, 8: 4, 9: 3, 10: 4}
+_UNDOABLE = (*UPGRADES, "config --apply", "restore", "scale-up", "externalize")
+_BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", "remove-member")
+
+
+@dataclass(frozen=True)
+class State:
+    """What an operator knows when they choose the next command."""
+
+    release: str
+    later: tuple[str, ...]  # the releases on offer
+    size: int
+    spare: int = 0
+    tls: bool = False
+    embedded: bool = False
+    on_v3: bool = False
+    can_rebuild: bool = True
+    purged: bool = False
+    has_backups: bool = False
+    undoable: bool = False
+
+
+def first_state(site, releases):
+    later = tuple(release for release in releases if release > site.release)
+    return State(
+        site.release,
+        later,
+        site.members,
+        spare=site.spare,
+        tls=bool(site.tls),
+        embedded=site.embedded,
+        on_v3=site.data == "v3",
+        can_rebuild=site.data == "v2" and not site.auth,
+    )
+
+
+def weights(state):
+    """Returns the weight of each kind of command that suits the state, so that few are refused."""
+    is_odd = state.size % 2 == 1
+    on_v2 = not state.on_v3
+    rows = [
+        ("upgrade", is_odd, 12 if on_v2 else 1.5),
+        ("upgrade --to", is_odd and state.later, 6),
+        ("upgrade --strategy rebuild", is_odd and on_v2 and state.can_rebuild and state.release < "3.5", 7),
+        ("upgrade --purge-v2", is_odd and on_v2, 2),
+        ("rehearse", is_odd and (on_v2 or state.later), 0.5),
+        *((rollback, state.undoable, 3.5) for rollback in ROLLBACKS),
+        ("restore", state.has_backups, 4),
+        ("purge-v2", state.on_v3 and not state.purged, 3),
+        ("reattach-ttls", state.on_v3, 0.7),
+        ("backup", True, 1.5),
+        ("config --apply", is_odd, 1.2),
+        ("restart", True, 1.5),
+        ("defrag", True, 1.5),
+        ("renew-certs", state.tls, 1.5),
+        ("scale-up", state.spare, 6),
+        ("replace-member", state.size >= 3, 2),
+        ("remove-member", state.size >= 3, 0.7),
+        ("health --remediate", state.size >= 3, 1),
+        *((look, True, 0.5) for look in LOOKING),
+    ]
+    if state.embedded:
+        return {"externalize": 1}
+    return {kind: weight for kind, suits, weight in rows if suits}
+
+
+def length(seed):
+    return Random(f"{seed} length").choices(list(_LENGTHS), _LENGTHS.values())[0]
+
+
+def draw_kind(seed, step, state):
+    """Each kind has a draw of its own, so a small change of state seldom changes which one wins."""
+    suited = weights(state)
+    return min(suited, key=lambda kind: Random(f"{seed} {step} {kind}").expovariate(suited[kind]))
+
+
+def words_of(kind, state, random, hosts, backups):
+    """Returns a command of that kind, with its arguments."""
+    target = random.choice(state.later[: 2 if state.size == 1 else 1] or [""])
+    arguments = {
+        "upgrade --to": [f"{target} --purge-v2" if target >= "3.6" > state.release else target],
+        "rehearse": [f"--to {target}" if target else ""],
+        "restore": [*backups, "latest"],
+        "purge-v2": ["", "--fence"],
+        "defrag": ["", "--compact", "--quota 5GiB"],
+        "renew-certs": ["", "--if-due"],
+        "replace-member": hosts,
+        "remove-member": hosts,
+    }
+    return f"{kind} {random.choice(arguments.get(kind, ['']))}".split()
+
+
+def after(state, kind):
+    """Returns the state that a command of this kind is likely to leave, if it succeeds."""
+    state = replace(state, has_backups=state.has_backups or kind in _BACKING_UP)
+    if kind in _UNDOABLE:
+        state = replace(state, undoable=True, purged=False, embedded=False)
+    if kind in UPGRADES:
+        state = replace(state, on_v3=True)
+    if kind == "upgrade --to" and state.later:
+        state = replace(state, release=state.later[0], later=state.later[1:])
+    if "purge-v2" in kind:
+        state = replace(state, purged=True)
+    if kind in ("purge-v2", "reattach-ttls"):
+        state = replace(state, undoable=False)
+    if kind in ROLLBACKS:
+        state = replace(state, undoable=False, purged=False, on_v3=False)
+    if kind == "scale-up":
+        state = replace(state, size=state.size + state.spare, spare=0)
+    if kind == "remove-member":
+        state = replace(state, size=state.size - 1)
+    return state
+
+
+def foresee(seed, state):
+    """Returns the kinds of a seed's commands, if each does what `after` expects."""
+    kinds = []
+    for step in range(length(seed)):
+        kinds.append(draw_kind(seed, step, state))
+        state = after(state, kinds[-1])
+    return kinds
+
+
+def all_kinds():
+    before = State("3.2", ("3.3",), 3, spare=2, tls=True, has_backups=True, undoable=True)
+    states = (before, replace(before, on_v3=True), replace(before, embedded=True))
+    return sorted({kind for state in states for kind in weights(state)})
+
+
+def only_looks(words):
+    return words[0] in LOOKING and not {"--apply", "--remediate"} & set(words)
