@@ -7,12 +7,19 @@ SIGTERM ends the host. SIGUSR1 is a power cut that spares only supervisord.
 import contextlib
 import ctypes
 import os
+import select
+import shutil
 import signal
 import sys
 import time
+from typing import Any
+
+from supervisor import events, poller, supervisord
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGCHLD}
+_STATES = "run/states"
+_SHORTEST_PAUSE = 0.003
 
 
 def descendants() -> set[int]:
@@ -43,20 +50,65 @@ def kill_descendants(spared: int | None = None) -> None:
         reap()
 
 
-def supervise() -> None:
-    """Runs supervisord in this process."""
-    from supervisor import poller, supervisord
+class PacedPoller(poller.Poller):  # type: ignore[misc]
+    """Wakes supervisord when a service ends, and else ever more rarely while nothing happens.
 
-    poll = poller.Poller.poll
+    Left alone it sleeps a whole second before its first start, and often again after a stop.
+    """
 
-    def paced_poll(self: object, timeout: float) -> object:
-        # Left alone it sleeps a whole second before its first start, and often again after a stop.
-        readable, writable = poll(self, min(timeout, 0.1))
-        if writable and not readable:  # while a caller waits for a stop, it would spin on that socket
-            time.sleep(0.003)
+    def initialize(self) -> None:
+        super().initialize()
+        self.pause = _SHORTEST_PAUSE
+        self.signals, sender = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(sender)
+        self.register_readable(self.signals)
+
+    def poll(self, timeout: float) -> tuple[list[int], list[int]]:
+        readable, writable = super().poll(self.pause)
+        if readable:
+            self.pause = _SHORTEST_PAUSE
+        else:
+            if writable:  # while a caller waits for a stop, it would spin on that socket
+                select.select(self.readables, [], [], min(self.pause, 0.05))
+            self.pause = min(self.pause * 4, timeout)
+        if self.signals in readable:
+            readable.remove(self.signals)
+            os.read(self.signals, 4096)
         return readable, writable
 
-    poller.Poller.poll = paced_poll
+
+def publish(event: Any) -> None:
+    """Keeps a file for each service that runs or was stopped, from which bin/supervisorctl tells that."""
+    if isinstance(event, events.ProcessGroupRemovedEvent):
+        withdraw(event.group)
+    elif isinstance(event, events.ProcessStateEvent):
+        service = event.process
+        withdraw(service.config.name)
+        if isinstance(event, events.ProcessStateRunningEvent):
+            line = f"RUNNING {int(time.clock_gettime(time.CLOCK_BOOTTIME))} {service.pid}"
+        elif isinstance(event, events.ProcessStateStoppedEvent):
+            line = time.strftime("STOPPED - %b %d %I:%M %p")
+        else:
+            return
+        with contextlib.suppress(OSError), open(f"{_STATES}/{service.config.name}", "w") as file:
+            print(line, file=file)
+
+
+def withdraw(service: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(f"{_STATES}/{service}")
+
+
+def supervise() -> None:
+    """Runs supervisord in this process."""
+    notify = events.notify
+
+    def publish_and_notify(event: object) -> None:  # supervisord forgets subscribers when it starts
+        publish(event)
+        notify(event)
+
+    events.notify = publish_and_notify
+    poller.Poller = PacedPoller
     supervisord.main(["-c", "etc/supervisord.conf"])
 
 
@@ -65,20 +117,22 @@ def main(owner: int, held_files: list[int]) -> None:
     # Whatever daemonizes itself in an SSH session stays in this process's tree.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    if not (supervisord := os.fork()):
+    os.makedirs(_STATES, exist_ok=True)
+    if not (supervisor := os.fork()):
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for held in held_files:
             os.close(held)
         supervise()
         return
-    while supervisord not in reap() and (os.getppid() == owner or os.path.exists("run/detached")):
+    while supervisor not in reap() and (os.getppid() == owner or os.path.exists("run/detached")):
         received = signal.sigtimedwait(_SIGNALS, 0.5)
         if received and received.si_signo == signal.SIGUSR1:
-            kill_descendants(spared=supervisord)
+            kill_descendants(spared=supervisor)
             open("run/powered-off", "w").close()
         elif received and received.si_signo != signal.SIGCHLD:
             break
     kill_descendants()
+    shutil.rmtree(_STATES, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,20 @@ killasgroup=true
 redirect_stderr=true
 stdout_logfile=var/log/{name}.log
 """
+# The commonest question is answered from the files of host_init.py, which takes no further process.
+_SUPERVISORCTL = """\
+#!/bin/sh
+cd {root} || exit
+if test "$# $1" = "2 status" && read -r state since detail 2>/dev/null <"run/states/$2"; then
+    printf '%-33s%-10s' "$2" "$state"
+    test "$state" = RUNNING || {{ echo "$detail"; exit 3; }}
+    IFS=. read -r now _ </proc/uptime
+    up=$((now - since))
+    printf 'pid %d, uptime %d:%02d:%02d\\n' "$detail" $((up / 3600)) $((up / 60 % 60)) $((up % 60))
+    exit
+fi
+exec {client} "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -135,8 +149,8 @@ def install_supervisor(host: LabHost, services: dict[str, str], *, start_etcd: b
     write(host.root / "etc/supervisord.conf", config)
     client = Path(__file__).with_name("supervisorctl.py")
     command = [sys.executable, "-IS", str(client), str(Path(package.origin).parents[1])]
-    script = f'cd {shlex.quote(str(host.root))} && exec {shlex.join(command)} "$@"'
-    write(host.supervisorctl, f"#!/bin/sh\n{script}\n", 0o755)
+    script = _SUPERVISORCTL.format(root=shlex.quote(str(host.root)), client=shlex.join(command))
+    write(host.supervisorctl, script, 0o755)
 
 
 def _etcd_config(site: Site, host: LabHost) -> str:

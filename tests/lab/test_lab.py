@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from etcdlift.cli.main import main
 from etcdlift.hosts import Host
+from etcdlift.lab.host import wait_for
 from etcdlift.spec.load import load_cluster
 from tests.harness.lab import Lab
 
@@ -73,6 +75,15 @@ def test_the_quick_supervisorctl_says_what_the_real_one_says(make_lab):
     assert not spare.binary.exists() and not spare.etcd_config.exists()
     verbs = ("start", "stop", "stop", "start")
     assert [ask(member, v, "etcd") for v in verbs] == [ask(member, *real, v, "etcd") for v in verbs]
+    for verb in ("status", "stop", "remove", "add"):
+        ask(member, verb, "etcd")
+        if verb == "add":
+            wait_for(member.pid, "etcd to start")
+        assert ask(member, "status", "etcd") == ask(member, *real, "status", "etcd")
+    os.kill(member.pid(), signal.SIGKILL)
+    wait_for(lambda: "EXITED" in ask(member, "status", "etcd")[1], "etcd's end to show")
+    lab.down()
+    assert ask(spare, "status", "sshd") == ask(spare, *real, "status", "sshd")
 
 
 @pytest.mark.parametrize(
