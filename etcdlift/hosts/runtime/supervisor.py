@@ -26,9 +26,9 @@ class Supervisor(Runtime):
     def exists(self) -> bool:
         return bool(self._status())
 
-    def is_running(self) -> bool:
+    def _state(self) -> str:
         if words := self._status():
-            return words[0] in self._UP
+            return words[0]
         raise Refused(
             f"supervisor has no service {self.name}",
             host=self.host.name,
@@ -36,8 +36,11 @@ class Supervisor(Runtime):
             "as `service` or under `services` in the cluster file",
         )
 
+    def is_running(self) -> bool:
+        return self._state() in self._UP
+
     def runs_or_restarts(self) -> bool:
-        return self._status()[:1] == ["BACKOFF"] or self.is_running()
+        return self._state() in (*self._UP, "BACKOFF")
 
     def pid(self) -> int | None:
         words = self._status()
