@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,12 @@ from etcdlift.spec.formats.text_file import MAX_BYTES, decode, decode_as
 Content = bytes | Path | Callable[[], Iterator[bytes]]  # a function starts afresh at each call
 
 _MISSING = 44
+# `say` starts no program for a value of one line.
 _EMIT = f"""emit() {{ printf '%s ' "$1"; head -c {MAX_BYTES + 1} | base64 -w0; echo; }}
+say() {{ case $2 in *'\n'*) printf %s "$2" | emit "$1";; *) printf '%s =%s\\n' "$1" "$2";; esac; }}
 file() {{ test -e "$1" || return 0
   test ! -d "$1" && test -r "$1" || {{ echo "$1 is not a readable file" >&2; exit 1; }}
-  printf %s "$1" | emit path; emit file < "$1"; }}
+  say path "$1"; emit file < "$1"; }}
 """
 _LET_READ = "let the SSH account read it, or use sudo (`ssh.sudo`)"
 
@@ -36,7 +39,7 @@ def _output_unless_missing(host: Host, script: str, what: str, advice: str = _LE
 
 def _unless_missing(path: str) -> str:
     """Returns a script that exits if there is no such file. `test -e` fails on a forbidden folder too."""
-    return f"""said=$(stat -L -- {quote(path)} 2>&1) || case $said in
+    return f"""test -e {quote(path)} || said=$(stat -L -- {quote(path)} 2>&1) || case $said in
 *"No such file or directory" | *"Not a directory") exit {_MISSING};; *) echo "$said" >&2; exit 1;; esac"""
 
 
@@ -95,7 +98,8 @@ def write(
     digest = hashlib.sha256()
     for piece in pieces(content):
         digest.update(piece)
-    script = _replacing(path, f"'{digest.hexdigest()}  -'", mode, like, aside)
+    is_whole = f"""test "$(sha256sum < "$new")" = '{digest.hexdigest()}  -'"""
+    script = _replacing(path, is_whole, mode, like, aside)
     if not (twin and host.change(f"exec < {quote(twin)}; {script}", f"write {path}", check=False).ok):
         host.change(script, f"write {path}", stdin=pieces(content))
 
@@ -110,19 +114,23 @@ def copy(
     aside: str | None = None,
 ) -> None:
     """Does what `write` does, with the content of another file on the host."""
-    script = _replacing(path, f'"$(sha256sum < {quote(source)})"', mode, like, aside)
+    # cmp is many times quicker than two checksums, but a host need not have it.
+    is_whole = f"""cmp -s "$new" - < {quote(source)} 2>/dev/null ||
+test "$(sha256sum < "$new")" = "$(sha256sum < {quote(source)})\""""
+    script = _replacing(path, is_whole, mode, like, aside)
     host.change(f"exec < {quote(source)}; {script}", f"copy {source} to {path}")
 
 
-def _replacing(path: str, checksum: str, mode: int, like: str | None, aside: str | None) -> str:
-    """Returns a script that replaces the file with stdin. `checksum` is sha256sum's output, quoted."""
+def _replacing(path: str, is_whole: str, mode: int, like: str | None, aside: str | None) -> str:
+    """Returns a script that replaces the file with stdin. `is_whole` is a shell test of the file $new."""
+    folder = quote(posixpath.dirname(path) or ".")
     return f"""set -e
-mkdir -p -- "$(dirname -- {quote(path)})"
+test -d {folder} || mkdir -p -- {folder}
 file=$(readlink -f -- {quote(path)}); new="$file.etcdlift-new"; model=$file
 test -e "$model" || model={quote(like or "")}
 trap 'rm -f -- "$new"' EXIT
 rm -f -- "$new"; (umask 077; cat > "$new")
-test "$(sha256sum < "$new")" = {checksum} || {{ echo "it arrived incomplete" >&2; exit 1; }}
+{is_whole} || {{ echo "it arrived incomplete" >&2; exit 1; }}
 if test -e "$model"; then
   cp -aL --attributes-only -- "$model" "$new"; chown --reference="$model" -- "$new"; touch -- "$new"
   label=$(stat -Lc %C -- "$model" 2>/dev/null) || label=
@@ -132,7 +140,7 @@ aside={quote(aside or "")}
 if test -n "$aside" && test -e "$file" && ! test -e "$aside"; then
   ln -- "$file" "$aside" 2>/dev/null || {{ cp -a -- "$file" "$aside.part"; mv -- "$aside.part" "$aside"; }}
 fi
-sync -- "$new"; mv -f -- "$new" "$file"; sync -- "$(dirname -- "$file")"
+sync -- "$new"; mv -f -- "$new" "$file"; trap - EXIT; sync -- "${{file%/*}}/"
 """
 
 
@@ -146,14 +154,15 @@ def pieces(content: Content) -> Iterator[bytes]:
 
 
 class Answer:
-    """Runs one script, and holds what it piped to `emit TAG` and the files that it named with `file PATH`."""
+    """Runs one script, and holds what it gave to `emit TAG` on stdin, `say TAG VALUE` and `file PATH`."""
 
     def __init__(self, host: Host, script: str, what: str) -> None:
         self._fields: dict[str, str] = {}
         self.files: dict[str, str] = {}
-        for line in host.run(_EMIT + script, what).text.splitlines():
-            tag, _, encoded = line.partition(" ")
-            content = base64.b64decode(encoded)
+        for line in host.run(_EMIT + script, what).stdout.split(b"\n"):
+            word, _, value = line.partition(b" ")
+            tag = word.decode(errors="replace")
+            content = value[1:] if value.startswith(b"=") else base64.b64decode(value)
             if tag == "file":
                 self.files[self["path"]] = decode(content, f"{host.name}:{self['path']}")
             else:

@@ -398,3 +398,23 @@ def test_a_twin_on_the_host_is_used_only_if_it_is_the_same(log_in, tmp_path, on_
     host.guard = lambda host, script: scripts.append(script) or script
     files.write(host, str(path), b"wanted", twin=str(twin))
     assert path.read_bytes() == b"wanted" and len(scripts) == (1 if on_host == b"wanted" else 2)
+
+
+@pytest.mark.parametrize("value", ["", "plain", "=a b\t\\n %s\r ", "two\nlines", "file =forged\nfile x"])
+def test_a_value_that_a_script_says_arrives_unchanged(log_in, value):
+    answer = files.Answer(log_in(), f"say first {shlex.quote(value)}; say last end", "say a value")
+    assert (answer["first"], answer["last"], answer.files) == (value, "end", {})
+
+
+@pytest.mark.parametrize("without_cmp", ["", "cmp() { return 127; };"])
+def test_a_copy_is_compared_with_its_source(log_in, save, without_cmp):
+    host = log_in()
+    source = save("source", "the whole text")
+    target = save("target", "old")
+    host.guard = lambda host, script: f"{without_cmp} cat() {{ head -c 6; }}; {script}"
+    with pytest.raises(LiftError, match="arrived incomplete"):
+        files.copy(host, source, target)
+    assert files.read(host, target) == b"old"
+    host.guard = lambda host, script: f"{without_cmp} {script}"
+    files.copy(host, source, target)
+    assert files.read(host, target) == b"the whole text"

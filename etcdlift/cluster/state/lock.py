@@ -158,7 +158,9 @@ class ClusterLock:
         if host not in self._confirmed:  # not an etcd host, or it was down; holding a majority is enough
             self._take(host, "true")
         folder = quote(host.spec.state_dir)
-        guarded = f"grep -qsF {self._holder.token} {folder}/lock || exit {LOCK_LOST}\n{script}"
+        guarded = f"""lock_line=; {{ read -r lock_line < {folder}/lock; }} 2>/dev/null
+case $lock_line in *{self._holder.token}*) ;; *) exit {LOCK_LOST};; esac
+{script}"""
         return f"exec flock -o -s {folder}/guard sh -c {quote(guarded)}"
 
     def release(self) -> None:

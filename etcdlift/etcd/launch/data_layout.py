@@ -12,8 +12,8 @@ from etcdlift.hosts.files import Answer
 
 Part = Literal["member", "snap", "wal"]
 
-_LOOK = """for name in data member snap wal; do real=$(readlink -m -- "$1"); printf %s "$real" | emit $name
-  test ! -L "$1" || echo yes | emit $name-link
+_LOOK = """for name in data member snap wal; do real=$(readlink -m -- "$1"); say $name "$real"
+  test ! -L "$1" || say $name-link yes
   for entry in "$1"/*; do test ! -d "$entry" && test ! -L "$entry" || printf '%s\\0' "${entry##*/}"; done |
     emit $name-holds
   shift

@@ -107,9 +107,9 @@ for candidate in {join(candidates)}; do
   found=$(command -v "$candidate") && test -f "$found" || continue
   etcd=$found; version=$("$etcd" --version 2>&1) && break
 done
-printf %s "$etcd" | emit etcd; printf %s "$version" | emit version
+say etcd "$etcd"; say version "$version"
 for ctl in "${{etcd%/*}}/etcdctl" "$(command -v etcdctl)"; do
-  if test -x "$ctl"; then printf %s "$ctl" | emit etcdctl; break; fi
+  if test -x "$ctl"; then say etcdctl "$ctl"; break; fi
 done"""
     answer = Answer(host, script, "ask etcd for its version")
     if not answer["etcd"]:

@@ -99,7 +99,7 @@ def manifests(host: Host, kubelet: Kubelet) -> dict[str, str]:
     script = f"""{kubelet.script()}for path in "$folder"/* "$folder.etcdlift"/*; do
   test -f "$path" && test -r "$path" && test "$(stat -Lc %s -- "$path")" -lt 262144 || continue
   locate "${{path##*/}}"; test "$path" = "$next" && grep -qI Pod "$path" || continue
-  printf %s "$live" | emit path; emit file < "$path"
+  say path "$live"; emit file < "$path"
 done"""
     return Answer(host, script, "read the static pods").files
 

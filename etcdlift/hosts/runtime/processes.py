@@ -12,7 +12,8 @@ from etcdlift.spec.hosts import EtcdHost
 DESCEND = """while test -n "$pid" && test "$pid" != 0; do
   next=
   for p in $pid; do
-    case $(cat /proc/$p/comm 2>/dev/null) in etcd|etcd[0-9]*|etcd-[v0-9]*) pid=$p; break 2;; esac
+    comm=; { read -r comm < /proc/$p/comm || :; } 2>/dev/null
+    case $comm in etcd|etcd[0-9]*|etcd-[v0-9]*) pid=$p; break 2;; esac
     next="$next$(grep -ls "^PPid:.$p$" /proc/[0-9]*/status | cut -d/ -f3 | tr '\\n' ' ')"
   done
   pid=$next
@@ -26,7 +27,7 @@ done
 case $pid in *" "?*) pid=;; esac; pid=${pid% }
 """
 DESCRIBE = """if test -n "$pid" && test "$pid" != 0 && exe=$(readlink /proc/$pid/exe); then
-  printf %s "$pid" | emit pid; printf %s "${exe% (deleted)}" | emit exe; readlink /proc/$pid/cwd | emit cwd
+  say pid "$pid"; say exe "${exe% (deleted)}"; say cwd "$(readlink /proc/$pid/cwd)"
   cat /proc/$pid/cmdline | emit cmdline; grep -az '^ETCD_' /proc/$pid/environ | emit environ
 fi
 """

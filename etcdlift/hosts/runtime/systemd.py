@@ -28,7 +28,7 @@ _UNIT = """for unit in $units; do
 done
 test -n "$found" || exit 0
 value() { printf '%s\\n' "$best" | sed -n "s/^$1=//p"; }
-printf %s "$found" | emit service; value Id | emit id; pid=$(value MainPID)
+say service "$found"; value Id | emit id; pid=$(value MainPID)
 uname -n | emit hostname; cat /etc/machine-id 2>/dev/null | emit machine
 for path in $(value FragmentPath) $(value DropInPaths) "/etc/systemd/system/$(value Id).d"/*.conf; do
   file "$path"
