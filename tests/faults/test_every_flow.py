@@ -20,7 +20,7 @@ ONLY = os.environ.get("FAULT_POINT", "")
 
 class Scenario(NamedTuple):
     command: str
-    site: Site = Site(tls="ordinary", profile="openshift")
+    site: Site = Site(tls="ordinary", ca_file=True, profile="openshift")
     before: str = ""  # a command, or what is done by hand
 
 
@@ -36,12 +36,14 @@ SCENARIOS = {
     "purge-v2": Scenario("purge-v2 --fence", ALONE, "upgrade"),
     "reattach-ttls": Scenario("reattach-ttls", ALONE, "migrate with etcdctl"),
     "remove-member": Scenario("remove-member etcd2"),
-    "renew-certs": Scenario("renew-certs", Site("3.1", tls="expiring")),
+    "renew-certs": Scenario("renew-certs", Site("3.1", tls="expiring", ca_file=True)),
     "replace-member": Scenario("replace-member etcd2"),
     "restart": Scenario("restart"),
     "restore": Scenario("restore BACKUP", before="backup"),
     "rollback": Scenario("rollback --discard-writes", ALONE, "upgrade --strategy rebuild"),
-    "scale-up": Scenario("scale-up", Site(members=1, spare=2, tls="ordinary", profile="openshift")),
+    "scale-up": Scenario(
+        "scale-up", Site(members=1, spare=2, tls="ordinary", ca_file=True, profile="openshift")
+    ),
     "upgrade": Scenario("upgrade --purge-v2 --to 3.3", ALONE),
 }
 ALL_SCENARIOS = SCENARIOS | {
