@@ -6,8 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -48,7 +48,7 @@ class LabHost:
         self.node_config = self.root / "etc/origin/node/node-config.yaml"
         self.sysconfig_dir = self.root / "etc/sysconfig"
         self.write_log = self.root / "var/log/acknowledged.jsonl"  # the stand-in master's acknowledged writes
-        self._pid_file = self.root / "run/init.pid"
+        self.pid_file = self.root / "run/init.pid"
 
     def launcher(self, service: str) -> Path:
         """Returns the path of the shell script that supervisord runs for a service."""
@@ -70,30 +70,11 @@ class LabHost:
         words = self._supervise("status", service or self.etcd_service, allowed=(0, 3)).split()
         return int(words[3].rstrip(",")) if words[1] == "RUNNING" else None
 
-    def boot(self, port_guard: int) -> None:
-        """Starts the host's first process. It keeps the socket `port_guard` open, to reserve the ports."""
-        with open(self._pid_file, "w") as pid_file, open(self.root / "var/log/init.log", "ab") as log:
-            fcntl.flock(pid_file, fcntl.LOCK_EX)  # inherited, and so held for as long as the host is up
-            held = [pid_file.fileno(), port_guard]
-            script = Path(__file__).with_name("host_init.py")
-            init = subprocess.Popen(
-                [sys.executable, "-P", script, *map(str, [os.getpid(), *held])],
-                cwd=self.root,
-                env={name: value for name, value in os.environ.items() if not name.startswith("ETCD")},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=held,
-                start_new_session=True,
-            )
-            pid_file.write(str(init.pid))
-        threading.Thread(target=init.wait, daemon=True).start()
-
     @property
     def booted(self) -> bool:
         """Whether the pid file is locked, since a recorded pid may by now be another process's."""
         try:
-            with open(self._pid_file) as pid_file:
+            with open(self.pid_file) as pid_file:
                 fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -103,9 +84,10 @@ class LabHost:
 
     def send_signal(self, number: int) -> bool:
         """Signals the host's first process, host_init.py. Returns False if the host is down."""
+        wait_for(lambda: not self.booted or self.pid_file.read_text(), f"{self.name} to boot")
         with suppress(ProcessLookupError):
             if self.booted:
-                os.kill(int(self._pid_file.read_text()), number)
+                os.kill(int(self.pid_file.read_text()), number)
                 return True
         return False
 
@@ -117,6 +99,29 @@ class LabHost:
             said = (done.stdout + done.stderr).strip()
             raise LiftError(f"supervisorctl {' '.join(words)} failed: {said}", host=self.name)
         return done.stdout
+
+
+def boot(hosts: Sequence[LabHost], port_guard: int) -> None:
+    """Starts each host's first process. Those keep the socket `port_guard` open, to reserve the ports."""
+    script = Path(__file__).with_name("host_init.py")
+    held = [port_guard]
+    with ExitStack() as files:
+        for host in hosts:
+            pid_file = files.enter_context(open(host.pid_file, "w"))
+            fcntl.flock(pid_file, fcntl.LOCK_EX)  # inherited, and so held for as long as the host is up
+            held.append(pid_file.fileno())
+        log = files.enter_context(open(hosts[0].root / "var/log/init.log", "ab"))
+        starter = subprocess.Popen(
+            [sys.executable, "-P", script, *map(str, [os.getpid(), *held])],
+            cwd="/",
+            env={name: value for name, value in os.environ.items() if not name.startswith("ETCD")},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=held,
+            start_new_session=True,
+        )
+    threading.Thread(target=starter.wait, daemon=True).start()
 
 
 def wait_for(condition: Callable[[], T], what: str, timeout: float = 90, pause: float = 0.02) -> T:

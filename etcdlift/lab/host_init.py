@@ -1,21 +1,27 @@
-"""The first process of a lab host: runs supervisord, and kills every descendant when it ends.
+"""The first process of each lab host: runs supervisord, and kills every descendant when it ends.
 
-It is run as a script, in the host's folder, so that it starts without importing etcdlift.
 SIGTERM ends the host. SIGUSR1 is a power cut that spares only supervisord.
+
+One starter forks all hosts of a lab, since importing supervisor is most of what a host's start costs.
+It is run as a script, so that it starts without importing etcdlift: OWNER PORT_GUARD PID_FILE...
+The last two are numbers of open files.
 """
 
 import contextlib
 import ctypes
+import gc
 import os
 import select
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
-from supervisor import events, poller, supervisord
+from supervisor import events, poller, rpcinterface, supervisord  # noqa: F401  (once for all hosts)
 
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGCHLD}
 _STATES = "run/states"
@@ -112,11 +118,20 @@ def supervise() -> None:
     supervisord.main(["-c", "etc/supervisord.conf"])
 
 
-def main(owner: int, held_files: list[int]) -> None:
+def enter(folder: Path) -> None:
+    """Gives this process a session of its own, and the host's folder and log."""
+    os.setsid()
+    os.chdir(folder)
+    with open("var/log/init.log", "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # whatever daemonizes itself stays in this tree
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGCHLD, 0, 0, 0)  # the starter's end wakes it
+
+
+def run_host(starter: int, held_files: list[int]) -> None:
     """Runs as a lab host's first process, which ends all the others with it."""
-    # Whatever daemonizes itself in an SSH session stays in this process's tree.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     os.makedirs(_STATES, exist_ok=True)
     if not (supervisor := os.fork()):
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -124,8 +139,8 @@ def main(owner: int, held_files: list[int]) -> None:
             os.close(held)
         supervise()
         return
-    while supervisor not in reap() and (os.getppid() == owner or os.path.exists("run/detached")):
-        received = signal.sigtimedwait(_SIGNALS, 0.5)
+    while supervisor not in reap() and (os.getppid() == starter or os.path.exists("run/detached")):
+        received = signal.sigtimedwait(_SIGNALS, 5)
         if received and received.si_signo == signal.SIGUSR1:
             kill_descendants(spared=supervisor)
             open("run/powered-off", "w").close()
@@ -135,5 +150,31 @@ def main(owner: int, held_files: list[int]) -> None:
     shutil.rmtree(_STATES, ignore_errors=True)
 
 
+def main(owner: int, port_guard: int, pid_files: list[int]) -> None:
+    """Forks a host for each locked pid file, and lasts while the owner and any host do."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    gc.freeze()  # a collection in a host would copy the pages that it shares with the others
+    starter = os.getpid()
+    hosts = set()
+    while pid_files:
+        pid_file = pid_files.pop()
+        if not (host := os.fork()):
+            for another in pid_files:
+                os.close(another)
+            os.write(pid_file, b"%d" % os.getpid())
+            enter(Path(f"/proc/self/fd/{pid_file}").readlink().parents[1])
+            run_host(starter, [pid_file, port_guard])
+            os._exit(0)  # Python's own clean-up would copy every page that it shares with the starter
+        os.close(pid_file)
+        hosts.add(host)
+    os.close(port_guard)
+    while hosts and os.getppid() == owner:
+        received = signal.sigtimedwait(_SIGNALS, 0.5)
+        if received and received.si_signo != signal.SIGCHLD:
+            break
+        hosts -= reap()
+    os._exit(0)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]), [int(number) for number in sys.argv[2:]])
+    main(int(sys.argv[1]), int(sys.argv[2]), [int(number) for number in sys.argv[3:]])

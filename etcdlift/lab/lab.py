@@ -22,7 +22,7 @@ from etcdlift.base import LiftError, Refused
 from etcdlift.etcd.gates import TARGET_CORRUPTS
 from etcdlift.lab import describe, layouts, loader, provision
 from etcdlift.lab.binaries import etcd_folder, release_in
-from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, wait_for
+from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, boot, wait_for
 from etcdlift.lab.openshift import install_openshift
 from etcdlift.lab.options import MAX_HOSTS, LabOptions
 from etcdlift.lab.ssh import install_launcher, install_ssh
@@ -243,8 +243,7 @@ def reserve_block() -> socket.socket:
 
 def boot_hosts(hosts: Sequence[LabHost], port_guard: socket.socket) -> None:
     """Boots the hosts, and waits until each one's sshd listens."""
-    for host in hosts:
-        host.boot(port_guard.fileno())
+    boot(hosts, port_guard.fileno())
     for host in hosts:
         await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
 
