@@ -16,9 +16,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def request(port, method, path, body=None):
+def request(port, method, path, body=None, timeout=60):
     """Returns the status and the first JSON document of the answer, which for a watch is its first event."""
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
         connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, json.loads(response.readline() or "{}")

@@ -9,6 +9,7 @@ import ssl
 import urllib.request
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -29,7 +30,8 @@ def issue(
 ):
     """Returns a certificate signed by the KeyPair `ca`, or by itself for None. No `names` means no SAN."""
     key = rsa.generate_private_key(65537, 2048) if is_ca else ec.generate_private_key(ec.SECP256R1())
-    subject, now = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)]), datetime.now(UTC)
+    subject = _subject(common_name)
+    now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
         issuer_name=x509.load_pem_x509_certificate(ca.cert).subject if ca else subject,
         subject_name=subject,
@@ -50,6 +52,12 @@ def issue(
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return KeyPair(cert.public_bytes(pem), private)
+
+
+def _subject(common_name):
+    if common_name is None:
+        return x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, "lab")])
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
 def make_ca(name="CA", signer=None, days=365):
@@ -86,7 +94,8 @@ def _san(name):
 
 
 def lab_ca(lab):
-    folder = lab.hosts[0].etcd_config.parent / "ca"
+    host = lab.hosts[0]
+    folder = host.master_config.parent if host.role == "embedded" else host.etcd_config.parent / "ca"
     return KeyPair((folder / "ca.crt").read_bytes(), (folder / "ca.key").read_bytes())
 
 
@@ -97,8 +106,13 @@ def lab_authority(lab):
 
 def install(host, stem, pair):
     """Writes the host's "peer" or "server" certificate. etcd is not restarted."""
-    (host.etcd_config.parent / f"{stem}.crt").write_bytes(pair.cert)
-    (host.etcd_config.parent / f"{stem}.key").write_bytes(pair.key)
+    save(pair, host.etcd_config.parent / stem)
+
+
+def save(pair, stem):
+    """Writes STEM.crt and STEM.key."""
+    Path(f"{stem}.crt").write_bytes(pair.cert)
+    Path(f"{stem}.key").write_bytes(pair.key)
 
 
 def certificate_of(host, stem):

@@ -16,12 +16,14 @@ from tests.harness.applications import add_client, free_port
 
 # PostgreSQL refuses to run as root.
 UNPRIVILEGED = ["unshare", "-U", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
+_SECTION = """\
+etcd:  # the cluster that is being moved
+  host: 127.0.0.1:{port}
+  use_proxies: {use_proxies}"""
 CONFIG = """\
 scope: {scope}
 name: {name}
-etcd:  # the cluster that is being moved
-  host: 127.0.0.1:{etcd}
-  use_proxies: {use_proxies}
+{etcd_section}
 restapi: {{listen: "127.0.0.1:{rest}", connect_address: "127.0.0.1:{rest}"}}
 bootstrap:
   dcs: {{ttl: 30, loop_wait: 1, retry_timeout: 10, postgresql: {{parameters: {{work_mem: 5MB}}}}}}
@@ -39,19 +41,33 @@ postgresql:
 """
 
 
+def postgres_programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
+    return debian[-1].parent if debian else conda_prefix("postgresql==15.*") / "bin"
+
+
 class Database:
     def __init__(self, lab, name, scope="orders", use_proxies=False):
-        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
-        programs = debian[-1].parent if debian else conda_prefix("postgresql==15.*") / "bin"
-        folder, self.port = lab.folder / name, free_port()
+        section = _SECTION.format(port=lab.hosts[0].client_port, use_proxies=json.dumps(use_proxies))
+        self.launch(lab, name, scope, section)
+        wait_for(lambda: '"running"' in str(v2_value(lab, f"members/{name}", scope)), f"{name} to run", 150)
+
+    def launch(self, lab, name, scope, etcd_section):
+        """Starts Patroni, and lists it in the cluster file. It does not wait."""
+        folder = lab.folder / name
         folder.mkdir()
+        self.port = free_port()
+        self.rest_port = free_port()
         self.config = folder / "patroni.yml"
-        places = {"etcd": lab.hosts[0].client_port, "rest": free_port(), "port": self.port}
-        settings = {"name": name, "scope": scope, "use_proxies": json.dumps(use_proxies)}
-        self.config.write_text(CONFIG.format(programs=programs, folder=folder, **settings, **places))
+        places = {
+            "programs": postgres_programs(),
+            "folder": folder,
+            "rest": self.rest_port,
+            "port": self.port,
+        }
+        self.config.write_text(CONFIG.format(name=name, scope=scope, etcd_section=etcd_section, **places))
         command = [*UNPRIVILEGED, sys.executable, "-m", "patroni", str(self.config)]
         add_client(lab, name, f"exec {shlex.join(command)}", self.config)
-        wait_for(lambda: '"running"' in str(v2_value(lab, f"members/{name}", scope)), f"{name} to run", 150)
 
     def connect(self):
         return psycopg.connect(host="127.0.0.1", port=self.port, user="postgres", autocommit=True)

@@ -1,79 +1,88 @@
-"""A site: what a seed draws, and the lab and clients that are made from that."""
+"""Makes the lab and the clients of a site, with the past that its traits give it."""
 
 import os
-import time
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from types import SimpleNamespace
 
 from etcdlift.lab.binaries import etcd_folder
+from etcdlift.lab.host import wait_for
+from etcdlift.lab.provision import tls_settings
 from tests.harness import certificates
 from tests.harness.cluster_file import configure, editing
 from tests.harness.disks import Disks
-from tests.soak.clients import SECRET, Application, Compactor, Master, Watcher, Write, Writer
-from tests.soak.traits import Site, draw, releases  # noqa: F401
+from tests.soak import applications
+from tests.soak.clients import SECRET, Compactor, Watcher, Writer
+from tests.soak.patroni import require_postgres
+from tests.soak.traits import Site, releases, source_of  # noqa: F401
 from tests.soak.wire import Wire
 
-RELEASES = releases()
-ODD_NAMES = (
-    "_hidden",
-    "_dir/key",
-    "with space",
-    "50%?#",
-    "ключ鍵",
-    "a+b&c=d",
-    "line\nbreak",
-    "d/" * 40 + "deep",
-)
 NEIGHBOURS = {
-    "fast v2 writer": lambda wire: Writer(wire, "fast", 0.2, 2),
+    "fast v2 writer": lambda wire: Writer(wire, "fast", 0.3, 2),
     "slow v2 writer": lambda wire: Writer(wire, "slow", 7, 2),
-    "v3 user with leases": lambda wire: Writer(wire, "other", 0.7, 3),
+    "v3 user with leases": lambda wire: Writer(wire, "other", 1, 3),
     "watcher": lambda wire: Watcher(wire, "watcher", 0),
     "compactor": lambda wire: Compactor(wire, "compactor", 3),
 }
+_AUTH = {"v2": {2}, "v3": {3}, "both": {2, 3}}
+_WAL_SIZE = "1200m"
 _WAL = {
     "wal-dir": lambda d: d.set_wal_dir(d.move(d.member / "wal")),
     "link": lambda d: d.link(d.member / "wal"),
     "alias": lambda d: d.set_wal_dir(f"/{d.alias(d.member)}//wal/"),
-    "mount point": lambda d: d.set_wal_dir(d.mount(d.move(d.member / "wal"), "1200m")),
+    "mount point": lambda d: d.set_wal_dir(d.mount(d.move(d.member / "wal"), _WAL_SIZE)),
 }
+_EMBEDDED_WAL = _WAL | {"mount point": lambda d: d.mount(d.member / "wal", _WAL_SIZE)}
+_CA_FILES = ("ca-file", "peer-ca-file")
 
 
 @contextmanager
 def built(site, make_lab):
     """Yields the lab, the wire to it, its listed clients and its neighbours, all at work."""
-    settings = {"snapshot-count": str(site.snapshot_count)}
-    settings |= {"quota-backend-bytes": str(site.quota_mb << 20)} if site.quota_mb else {}
-    shape = {name: getattr(site, name) for name in ("members", "spare", "profile", "embedded")}
-    timing = {"heartbeat_ms": 100, "election_ms": 1000, "writer_rate": 1.5}
-    lab = make_lab(etcd=site.release, tls=bool(site.tls), keys=20, etcd_settings=settings, **shape, **timing)
+    if site.profile == "patroni":
+        require_postgres()
+    lab = make_lab(**_lab_options(site))
     with ExitStack() as stack:
         stack.callback(_free_space, lab)
         stack.enter_context(lab)
-        lab.offer(*(release for release in RELEASES if release > site.release))
+        lab.offer(*(source_of(release) for release in releases() if release > site.release))
         wire = Wire(etcd_folder("3.4") / "etcdctl", [host.client_url for host in lab.all_hosts], lab.tls)
-        if not site.embedded:
-            _age(site, lab, stack)
-        listed = [Master(host) for host in lab.hosts if host.master_services] or [
-            Application(wire, lab.folder)
-        ]
-        hidden = _seed(site, wire, listed[0])
-        env = _turn_auth_on(lab, wire) if site.auth else {}
-        _describe(site, lab, listed[0])
-        neighbours = {name: NEIGHBOURS[name](wire) for name in site.neighbours}
-        for client in (*neighbours.values(), *(c for c in listed if isinstance(c, Application))):
-            stack.callback(client.start().stop)
+        _age(site, lab, stack)
+        logins = applications.logins_for(site, lab, wire)
+        if site.auth:
+            logins.turn_on(_AUTH[site.auth])
+        _configure(site, lab)
+        listed, hidden = applications.listed_clients(site, lab, wire, stack)
+        if site.runtime == "commands":
+            _use_commands(lab)
         yield SimpleNamespace(
             site=site,
             lab=lab,
             wire=wire,
             listed=listed,
-            neighbours=neighbours,
+            neighbours=_neighbours(site, wire, stack),
             hidden=hidden,
-            env=env,
+            logins=logins,
+            env=logins.env,
             stack=stack,
         )
+
+
+def _lab_options(site):
+    settings = {"snapshot-count": str(site.snapshot_count)}
+    if site.quota_mb:
+        settings["quota-backend-bytes"] = str(site.quota_mb << 20)
+    on_v2 = site.data != "v3"
+    is_real = site.profile in ("patroni", "kubernetes")
+    return {
+        **{name: getattr(site, name) for name in ("members", "spare", "profile", "embedded")},
+        "etcd": source_of(site.release),
+        "tls": bool(site.tls),
+        "etcd_settings": settings,
+        "keys": 20 if on_v2 and not is_real else 0,
+        "writer_rate": applications.MASTER_RATE if on_v2 else 0,
+        "heartbeat_ms": 100,
+        "election_ms": 1000,
+    }
 
 
 def _free_space(lab):
@@ -82,60 +91,88 @@ def _free_space(lab):
             log.unlink(missing_ok=True)
 
 
-def _age(site, lab, stack):
-    """Gives the members their past. Mounts need root; without it the WAL stays where it is."""
-    for host in lab.hosts:
-        host.etcd_config.write_text(f'{host.etcd_config.read_text()}MOTD="{SECRET}"\n')
-    if site.tls == "no SAN":
-        certificates.use_cn_only_peer_certificates(lab)
-    wal = site.wal if os.geteuid() == 0 or site.wal != "mount point" else ""
-    if wal or site.tls == "expiring":
-        for host in lab.hosts:
-            host.stop()
-            _WAL.get(wal, id)(Disks(host, stack))
-            for stem in ("server", "peer") if site.tls == "expiring" else ():
-                soon = certificates.issue(certificates.lab_ca(lab), host.name, ["127.0.0.1"], days=10)
-                certificates.install(host, stem, soon)
-        for host in lab.hosts:
-            host.start()
-        lab.wait_healthy()
+def _neighbours(site, wire, stack):
+    neighbours = {name: NEIGHBOURS[name](wire) for name in site.neighbours}
+    for client in neighbours.values():
+        stack.callback(client.start().stop)
+    if site.data == "v2 and v3":
+        former = Writer(wire, "former", 0.01, 3).start()
+        stack.callback(former.stop)
+        wait_for(lambda: len(former.ledger) >= 8, "keys in v3")
+        former.stop()
+        neighbours["former v3 user"] = former
+    return neighbours
 
 
-def _seed(site, wire, owner):
-    """Writes the application's older keys into its ledger. Returns the hidden paths among them."""
-    root = "/kubernetes.io/configmaps/old" if site.profile == "openshift" else "/app/old"
-    lives = {"lasting": None, "hour": 3600, "minute": 60, "soon": 25}
-    for name, ttl in (lives | dict.fromkeys(ODD_NAMES if site.odd_keys else ())).items():
-        began, value = time.time(), f'{{"kind":"ConfigMap","apiVersion":"v1","note":"{SECRET} é"}}'
-        wire.v2(wire.urls[0], "PUT", f"{root}/{name}", value=value, **({"ttl": ttl} if ttl else {}))
-        owner.ledger[f"{root}/{name}"] = Write(value, began, ttl and began + ttl)
-    return [f"{root}/_hidden", f"{root}/_dir"]
-
-
-def _turn_auth_on(lab, wire):
-    login = f"root:{SECRET}-password"
-    lab.etcdctl("user", "add", login, api=2)
-    lab.etcdctl("auth", "enable", api=2)
-    for words in (f"user add {login}", "role add root", "user grant-role root root", "auth enable"):
-        lab.etcdctl(*words.split(), check="role" not in words)
-    wire.login = login
-    return {"ETCDLIFT_ETCD_PASSWORD": login.partition(":")[2]}
-
-
-def _describe(site, lab, client):
-    migration = {} if site.keep_json else {"keep_json": False}  # by default JSON is kept until the purge
-    migration |= {"raise_revision": "jump"} if site.jump else {}
+def _configure(site, lab):
+    migration = {}
+    if not site.keep_json:  # by default JSON is kept until the purge
+        migration["keep_json"] = False
+    if site.jump:
+        migration["raise_revision"] = "jump"
     at_once = [{"status": "False", "timeout": "0s"}]
-    health = {"nodeStartupTimeout": "25s", "unhealthyConditions": at_once}
-    configure(lab, migration=migration, health=health)
+    configure(lab, migration=migration, health={"nodeStartupTimeout": "25s", "unhealthyConditions": at_once})
+
+
+def _use_commands(lab):
     with editing(lab) as document:
-        first = document["etcd"]["hosts"][0]
-        if isinstance(client, Application):
-            login = {name: deepcopy(first[name]) for name in ("name", "address", "ssh", "state_dir")}
-            document["applications"] = [
-                {"name": "app", "prefixes": ["/app"], "hosts": [login | client.entry()]}
-            ]
-        for host in document["etcd"]["hosts"] if site.runtime == "commands" else ():
+        for host in document["etcd"]["hosts"]:
             program = host["service_manager"]["supervisorctl"]
             commands = {verb: f"{program} {verb} {{service}}" for verb in ("start", "stop", "status")}
             host["service_manager"] = {"kind": "commands", **commands}
+
+
+def _age(site, lab, stack):
+    """Gives the members their certificates and disks. Without root, the WAL gets no mount point."""
+    if not site.embedded:
+        for host in lab.hosts:
+            host.etcd_config.write_text(f'{host.etcd_config.read_text()}MOTD="{SECRET}"\n')
+    if site.tls == "no SAN" and not site.embedded:
+        certificates.use_cn_only_peer_certificates(lab)
+    if not (changes := _changes(site, lab, stack)):
+        return
+    for host in lab.hosts:
+        host.stop()
+        for change in changes:
+            change(host)
+    for host in lab.hosts:
+        host.start()
+    lab.wait_healthy()
+
+
+def _changes(site, lab, stack):
+    """Returns what is done to each host while its etcd is stopped."""
+    changes = []
+    can_mount = os.geteuid() == 0
+    if site.wal and (can_mount or site.wal != "mount point"):
+        layouts = _EMBEDDED_WAL if site.embedded else _WAL
+        changes.append(lambda host: layouts[site.wal](Disks(host, stack)))
+    if site.tls == "expiring":
+        changes.append(lambda host: _use_expiring_certificates(lab, host))
+    if site.tls == "no SAN" and site.embedded:
+        changes.append(lambda host: _use_embedded_peer_without_san(lab, host))
+    lab_has_ca_file = site.tls and site.release < "3.4" and not site.embedded
+    if lab_has_ca_file and not site.ca_file:
+        changes.append(_use_client_cert_auth)
+    return changes
+
+
+def _use_expiring_certificates(lab, host):
+    stems = [host.etcd_config.parent / "server", host.etcd_config.parent / "peer"]
+    if host.role == "embedded":
+        stems = [host.master_config.parent / "etcd.server"]
+    for stem in stems:
+        pair = certificates.issue(certificates.lab_ca(lab), host.name, ["127.0.0.1"], days=10)
+        certificates.save(pair, stem)
+
+
+def _use_embedded_peer_without_san(lab, host):
+    pair = certificates.issue(certificates.lab_ca(lab), "localhost")
+    certificates.save(pair, host.master_config.parent / "etcd.peer")
+    # The first two are the certificate and the key under peerServingInfo.
+    host.master_config.write_text(host.master_config.read_text().replace("etcd.server", "etcd.peer", 2))
+
+
+def _use_client_cert_auth(host):
+    for flag, value in (dict.fromkeys(_CA_FILES) | tls_settings(host, old_ca_files=())).items():
+        certificates.set_setting(host, flag, value)
