@@ -33,6 +33,7 @@ class State:
     spare: int = 0
     tls: bool = False
     embedded: bool = False
+    on_v2: bool = True  # a listed client is, and may move
     on_v3: bool = False
     can_rebuild: bool = True
     purged: bool = False
@@ -49,6 +50,7 @@ def first_state(site, releases):
         spare=site.spare,
         tls=bool(site.tls),
         embedded=site.embedded,
+        on_v2=site.data != "v3",
         on_v3=site.data == "v3",
         can_rebuild=site.data == "v2" and not site.auth,
     )
@@ -57,7 +59,7 @@ def first_state(site, releases):
 def weights(state):
     """Returns the weight of each kind of command that suits the state, so that few are refused."""
     is_odd = state.size % 2 == 1
-    on_v2 = not state.on_v3
+    on_v2 = state.on_v2
     rows = [
         ("upgrade", is_odd, 12 if on_v2 else 1.5),
         ("upgrade --to", is_odd and state.later, 6),
@@ -116,7 +118,7 @@ def after(state, kind):
     if kind in _UNDOABLE:
         state = replace(state, undoable=True, purged=False, embedded=False)
     if kind in UPGRADES:
-        state = replace(state, on_v3=True)
+        state = replace(state, on_v2=False, on_v3=True)
     if kind == "upgrade --to" and state.later:
         state = replace(state, release=state.later[0], later=state.later[1:])
     if "purge-v2" in kind:
@@ -124,7 +126,7 @@ def after(state, kind):
     if kind in ("purge-v2", "reattach-ttls"):
         state = replace(state, undoable=False)
     if kind in ROLLBACKS:
-        state = replace(state, undoable=False, purged=False, on_v3=False)
+        state = replace(state, undoable=False, purged=False, on_v2=True, on_v3=False)
     if kind == "scale-up":
         state = replace(state, size=state.size + state.spare, spare=0)
     if kind == "remove-member":

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
+from ruamel.yaml import YAML
+
 from tests.soak import changes, commands, mishaps, traits
 from tests.soak.commands import only_looks
 from tests.soak.operator import Mishap
@@ -62,6 +64,8 @@ class History:
         url = members[0].client_url
         release = world.wire.release(url) or self._state.release
         self._operator.judge.api()
+        policies = YAML().load(self._lab.cluster_file).get("migration", {}).get("prefixes", [])
+        left = [entry["prefix"] for entry in policies if entry["policy"] == "leave"]
         return replace(
             self._state,
             release=release,
@@ -69,7 +73,10 @@ class History:
             size=len(members),
             spare=len([host for host in self._lab.spares if host.role == "spare" and host not in members]),
             embedded=members[0].role == "embedded",
-            on_v3=all(client.api == 3 for client in world.listed),
+            on_v2=any(
+                client.api == 2 and getattr(client, "prefix", "") not in left for client in world.listed
+            ),
+            on_v3=any(client.api == 3 for client in world.listed),
             can_rebuild=not (world.env or world.wire.v3_keys(url)[0]),
             has_backups=bool(self._operator.backups),
         )
