@@ -73,7 +73,7 @@ class ApiServer(Writer):
 
     def act(self, url):
         """Each object gets three writes. For every second object, the last of them deletes it."""
-        self._ask("GET", "/version")  # no key is given up while it is stopped
+        self._ask("GET", "/api/v1/namespaces/default")  # so no key is given up during an outage
         self.api = 3 if "--storage-backend=etcd3" in self.config.read_text() else 2
         number = next(self._numbers)
         began = time.time()
