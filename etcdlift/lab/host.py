@@ -6,8 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -101,8 +101,12 @@ class LabHost:
         return done.stdout
 
 
-def boot(hosts: Sequence[LabHost], port_guard: int) -> None:
-    """Starts each host's first process. Those keep the socket `port_guard` open, to reserve the ports."""
+@contextmanager
+def booting(hosts: Sequence[LabHost], port_guard: int) -> Iterator[None]:
+    """Boots the first host at once, and the others when the block ends.
+
+    They keep the socket `port_guard` open, to reserve the ports.
+    """
     script = Path(__file__).with_name("host_init.py")
     held = [port_guard]
     with ExitStack() as files:
@@ -115,13 +119,16 @@ def boot(hosts: Sequence[LabHost], port_guard: int) -> None:
             [sys.executable, "-P", script, *map(str, [os.getpid(), *held])],
             cwd="/",
             env={name: value for name, value in os.environ.items() if not name.startswith("ETCD")},
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             pass_fds=held,
             start_new_session=True,
         )
     threading.Thread(target=starter.wait, daemon=True).start()
+    assert starter.stdin
+    with starter.stdin:
+        yield
 
 
 def wait_for(condition: Callable[[], T], what: str, timeout: float = 90, pause: float = 0.02) -> T:

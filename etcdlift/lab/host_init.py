@@ -157,7 +157,7 @@ def main(owner: int, port_guard: int, pid_files: list[int]) -> None:
     starter = os.getpid()
     hosts = set()
     while pid_files:
-        pid_file = pid_files.pop()
+        pid_file = pid_files.pop(0)
         if not (host := os.fork()):
             for another in pid_files:
                 os.close(another)
@@ -167,6 +167,7 @@ def main(owner: int, port_guard: int, pid_files: list[int]) -> None:
             os._exit(0)  # Python's own clean-up would copy every page that it shares with the starter
         os.close(pid_file)
         hosts.add(host)
+        os.read(0, 1)  # the others wait until the owner closes stdin
     os.close(port_guard)
     while hosts and os.getppid() == owner:
         received = signal.sigtimedwait(_SIGNALS, 0.5)

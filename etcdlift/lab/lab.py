@@ -22,7 +22,7 @@ from etcdlift.base import LiftError, Refused
 from etcdlift.etcd.gates import TARGET_CORRUPTS
 from etcdlift.lab import describe, layouts, loader, provision
 from etcdlift.lab.binaries import etcd_folder, release_in
-from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, boot, wait_for
+from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, booting, wait_for
 from etcdlift.lab.openshift import install_openshift
 from etcdlift.lab.options import MAX_HOSTS, LabOptions
 from etcdlift.lab.ssh import install_launcher, install_ssh
@@ -205,7 +205,7 @@ class Lab:
             return host.write_log.exists() and host.write_log.stat().st_size > 0
 
         try:
-            boot_hosts(self.all_hosts, guard)
+            boot_hosts(self.all_hosts, guard, new_cluster=len(self.hosts) > 1)
             for host in self.hosts:
                 await_service(host, host.etcd_service, serves_v3)
             if self.options.keys:
@@ -241,9 +241,16 @@ def reserve_block() -> socket.socket:
     raise Refused(f"there is no block of {_BLOCK} free ports on {ADDRESS}", advice=advice)
 
 
-def boot_hosts(hosts: Sequence[LabHost], port_guard: socket.socket) -> None:
-    """Boots the hosts, and waits until each one's sshd listens."""
-    boot(hosts, port_guard.fileno())
+def boot_hosts(hosts: Sequence[LabHost], port_guard: socket.socket, *, new_cluster: bool = False) -> None:
+    """Boots the hosts, and waits until each one's sshd listens.
+
+    A new cluster's first member gets a head start. Members that start together each wait a second
+    for every other one, to ask whether their cluster exists already.
+    """
+    with booting(hosts, port_guard.fileno()):
+        if new_cluster:
+            with contextlib.suppress(LiftError):  # it may keep its log elsewhere, or have ended
+                wait_for((hosts[0].data_dir / "member/wal").exists, "the first member", timeout=3)
     for host in hosts:
         await_service(host, "sshd", lambda host: "Server listening" in host.log("sshd"))
 
