@@ -67,6 +67,8 @@ def outermost(paths: set[str]) -> set[str]:
 def printable(value: object) -> str:
     """Returns text with control characters escaped, so that a key cannot control a terminal."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

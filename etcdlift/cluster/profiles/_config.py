@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from etcdlift.base import BadFile
 from etcdlift.cluster.client import ConfigFile, Rule
 from etcdlift.spec.base import format_duration, parse_duration
-from etcdlift.spec.formats.yaml_text import parse_tree
+from etcdlift.spec.formats.yaml_text import Node, parse_tree
 from etcdlift.spec.migration import TtlRule
 
 
@@ -81,12 +82,18 @@ class Setting:
         return Rule(TtlRule(prefix=prefix, ttl=ttl, must_expire=must_expire), source, configured)
 
 
+@lru_cache(maxsize=32)
+def _parsed(text: str, source: str) -> Node:
+    """A run looks at one text many times. The tree is shared, so nobody may change it."""
+    return parse_tree(text, source, last_wins=True)
+
+
 class YamlConfig:
     """A config in YAML or JSON. With no file, every setting is absent."""
 
     def __init__(self, config: ConfigFile | None) -> None:
         self._source = config.source if config else None
-        self._root = parse_tree(config.text if config else "{}", self._source or "", last_wins=True)
+        self._root = _parsed(config.text if config else "{}", self._source or "")
         if not isinstance(self._root.value, dict):
             raise BadFile(self._source or "", None, "the file must be a mapping of keys to values")
 

@@ -7,6 +7,7 @@ from itertools import dropwhile
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_serializer
+from pydantic.fields import FieldInfo
 
 from etcdlift.cluster.state.envelope import decode, encode
 from etcdlift.cluster.state.older_formats import migrate_journal
@@ -66,12 +67,19 @@ class JournalEntry(BaseModel, extra="allow", populate_by_name=True):
     @model_serializer(mode="wrap")
     def _stored(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         data = dump(self)
+        common = JournalEntry.model_fields
         for name, field in type(self).model_fields.items():
-            if name in data and name not in JournalEntry.model_fields:
+            if name in data and name not in common:
                 value = data.pop(name)
-                if name in self.model_fields_set or value != field.get_default(call_default_factory=True):
+                if name in self.model_fields_set or value != _default(field):
                     data[field.serialization_alias or name] = value
-        return {name: data.pop(name) for name in JournalEntry.model_fields if name in data} | {"data": data}
+        return {name: data.pop(name) for name in common if name in data} | {"data": data}
+
+
+def _default(field: FieldInfo) -> object:
+    """pydantic's own `get_default` inspects the factory each time, which is half of a save's work."""
+    factory: Any = field.default_factory
+    return factory() if factory else field.default
 
 
 def in_words(change: JournalEntry) -> str:
