@@ -8,10 +8,10 @@ from etcdlift.cluster.clients import require_running
 from etcdlift.cluster.healthy import NEARLY_FULL, is_out_of_space, require_healthy
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.state.journal import RunRecord
-from etcdlift.etcd.access import Access, access_changes
+from etcdlift.etcd.access import Access, Auth, access_changes
 from etcdlift.etcd.limits import MORE_SPACE
 from etcdlift.operations.migration.cutover import CutOver
-from etcdlift.operations.repair.purge import PurgeV2
+from etcdlift.operations.repair.purge import REMOVES_USERS
 from etcdlift.report.outcome import Lines
 from etcdlift.run import served
 from etcdlift.run.all_members import clear_stale_alarms
@@ -77,8 +77,8 @@ def _require_access(job: Job) -> None:
     if before is None or _was_asked_to_change_access(record) or _ACCESS in job.cluster.spec.waive:
         return
     after = read_access(pick(job.cluster.members, leader=False))
-    if record.find(PurgeV2) and after.v2 and not after.v2.users:  # the purge's plan named their removal
-        after = Access(v3=after.v3)
+    if record.target.get(REMOVES_USERS):  # the purge's plan named their removal
+        before = Access(v3=before.v3, v2=Auth())
     if changes := access_changes(before, after):
         raise LiftError(
             f"who has access has changed during this run: {'; '.join(changes)}",

@@ -7,6 +7,7 @@ from shlex import quote
 
 from etcdlift.base import AtRisk, LiftError, attempt_each, counted, each, require_proof
 from etcdlift.cluster import Cluster, Member, pick
+from etcdlift.cluster.access import read_v2_auth
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.journal import Migration, RunRecord, StoreDigest
 from etcdlift.cluster.stored_v2 import snapshot_and_log
@@ -136,6 +137,7 @@ class Rebuild(Move):
         source = self.source
         policies = source.policies
         self.quiet.wait_out()
+        keeps_old_v2 = policies.left or read_v2_auth(source.api.v2).stored  # users may exist with auth off
         index = source.api.v2.index()
         if keys := count_lasting_keys(source.api.v3):
             what = f"a v3 client has written {counted(keys, 'key')}, which a rebuild would lose"
@@ -149,7 +151,7 @@ class Rebuild(Move):
             return policies.holds_left(path) if is_directory else policies.policy(path).policy == "leave"
 
         def new_v2(empty: bytes) -> bytes:
-            return v2_store.reduced(_last_v2(run.cluster) if policies.left else empty, keep, fences, index)
+            return v2_store.reduced(_last_v2(run.cluster) if keeps_old_v2 else empty, keep, fences, index)
 
         fences = [(root, FENCE) for root in sorted(source.mirror.roots)]
         stage_data.graft_v2(run.members, new_v2)
