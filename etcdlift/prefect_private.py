@@ -24,10 +24,10 @@ def load_server() -> Callable[[bool], ASGIApp]:
 
 
 def keep_logs_off_the_terminal() -> None:
-    from prefect.logging.configuration import setup_logging
+    from prefect.logging.configuration import ensure_logging_setup
     from prefect.logging.handlers import PrefectConsoleHandler
 
-    setup_logging()
+    ensure_logging_setup()
     for logger in (logging.getLogger(), logging.getLogger("prefect")):
         for handler in logger.handlers:
             if isinstance(handler, PrefectConsoleHandler):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
-from prefect import Flow, flow
+from prefect import Flow
 from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
@@ -76,14 +76,22 @@ def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
     run.__module__ = f"etcdlift.flows.{name}"
     run.__annotations__ = {p.name: p.annotation for p in _signature(kind).parameters.values()}
     vars(run).update(__signature__=_signature(kind), __wrapped__=work)
-    decorate = flow(
+    return _PlainFlow(
+        run,
         name=f"etcdlift-{kind.NAME}",  # a server may hold other projects' `backup` and `health`
         description=kind.description(),
         flow_run_name=lambda: _run_name(kind.NAME, flow_run.parameters),
         persist_result=False,
         on_crashed=[after_crash],
     )
-    return decorate(run)
+
+
+class _PlainFlow(Flow[..., Any]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect's own imports FastAPI, which takes as long as a small backup."""
+        if all(isinstance(value, str | int | float | None) for value in parameters.values()):
+            return dict(parameters)
+        return super().serialize_parameters(parameters)
 
 
 def _signature(kind: type[Operation[Result]]) -> inspect.Signature:

@@ -8,6 +8,7 @@ An outage also has the points ("outage KIND", occurrence, phase), as it enters e
 is just before the journal has the commit, and "saved" just after.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -22,6 +23,13 @@ from pathlib import Path
 from etcdlift.lab.host import wait_for
 
 ROOT = Path(__file__).parents[2]
+_IMPORTED_LATE = (
+    "anyio.streams.tls",
+    "etcdlift.cli.main",
+    "etcdlift.cli.running",
+    "prefect.task_engine",
+    "prefect.utilities.visualization",
+)
 
 
 class Child:
@@ -175,6 +183,9 @@ def _serve():
 
     importlib.import_module("etcdlift.cli.looking")
     importlib.import_module("etcdlift.flows.catalog").all_flows()
+    for name in _IMPORTED_LATE:
+        importlib.import_module(name)
+    gc.freeze()  # or each child's collector would touch, and so copy, every page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         order = json.loads(line)
