@@ -1,7 +1,9 @@
 # Each target does its own set-up. It needs Linux, and Python 3.11 or later as $(PYTHON).
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+# Without bytecode, each process spends two seconds compiling etcdlift.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-systemd test-containers test-faults soak lint proto generate bench clean
 
@@ -33,10 +35,6 @@ test-faults: .venv/.dev
 	    $(PYTEST) -n 3 --dist load -rfEP --show-capture=stdout -k "$(ONLY)" tests/faults
 
 # RUNS random histories, with the seeds from SEED on. As root it also fills disks and mounts them.
-# Prefect's server keeps no events and no task runs then, which would take a fifth of the time.
-soak: export PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED = false
-soak: export PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED = false
-soak: export PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED = false
 soak: .venv/.dev
 	SOAK_SEED=$(SEED) SOAK_RUNS=$(RUNS) \
 	    $(PYTEST) -n 4 --dist load --maxschedchunk 1 -rfEP --show-capture=stdout -m soak tests/soak
@@ -64,6 +62,7 @@ bench: .venv/.dev
 .venv/.lab .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	$(BIN)/python -m compileall -q etcdlift etcdlift/flows/ etcdlift/tasks/ etcdlift/blocks/
 	touch $@
 
 clean:

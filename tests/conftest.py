@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 from typing import NamedTuple
 
@@ -45,14 +46,30 @@ def make_module_lab(tmp_path_factory):
     yield from _labs(tmp_path_factory)
 
 
+def _is_worker(config):
+    return hasattr(config, "workerinput")
+
+
+def _has_workers(config):
+    return bool(config.getoption("numprocesses", None))
+
+
 def pytest_configure(config):
     """Keeps the developer's own Prefect server and database out of it, before Prefect is imported."""
+    if _is_worker(config):  # it inherits all this
+        return
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process spends two seconds compiling etcdlift
+    sys.dont_write_bytecode = False
     for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_PROFILE"):
         os.environ.pop(name, None)
     os.environ.pop("COLUMNS", None)  # so that no output is wrapped
     home = tempfile.TemporaryDirectory(prefix="prefect-")
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name
+    if _has_workers(config):
+        from tests.harness import shared_prefect
+
+        shared_prefect.start(config)
 
 
 def pytest_collection_modifyitems(items):
@@ -73,8 +90,14 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session")
-def prefect_server():
-    """One real server for all tests. Child processes find it in their environment."""
+def prefect_server(pytestconfig):
+    """One real server for all tests and all workers. Child processes find it in their environment."""
+    from tests.harness import shared_prefect
+
+    if not os.environ.get("PREFECT_API_URL"):
+        if not _is_worker(pytestconfig):
+            shared_prefect.start(pytestconfig)
+        shared_prefect.join()
     with prefect_api():
         yield os.environ["PREFECT_API_URL"]
 
@@ -90,13 +113,18 @@ class Ran(NamedTuple):
 
 
 @pytest.fixture
-def lift(prefect_server, capsys):
+def lift(prefect_server, capsys, monkeypatch):
     """Runs a command in this process, and checks its exit status unless `expect` is None."""
+    from tests.harness.flow_failures import FlowFailures
+
+    failures = FlowFailures(monkeypatch)
 
     def run(*words, expect=0):
         capsys.readouterr()
+        failures.forget()
         ran = Ran(main([str(word) for word in words]), *capsys.readouterr())
         assert expect in (None, ran.status), f"exit status {ran.status}\n{ran.err}\n{ran.out}"
+        failures.require_none_hidden(ran.status)
         return ran
 
     return run

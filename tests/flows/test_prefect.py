@@ -197,6 +197,11 @@ class TestRuns:
         assert not run_flow("plan", str(lab.cluster_file), to="3.3").ok
         assert "Refused: [versions] " in last_run(api, lab, "plan")["state"]["message"]
 
+    def test_the_tests_notice_a_run_that_fails_once_its_work_is_done(self, lab, lift, monkeypatch):
+        monkeypatch.setattr("etcdlift.flows.conduct.summed_up", lambda *_: 1 / 0)
+        with pytest.raises(AssertionError, match=r"(?s)exit status 0 hides .*ZeroDivisionError"):
+            lift("backup", lab.cluster_file)
+
     def test_a_script_that_gives_no_approval_is_refused(self, lab, api):
         from etcdlift.flows.upgrade import upgrade
 

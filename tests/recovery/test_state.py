@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -17,8 +17,10 @@ from etcdlift.cluster.state.envelope import encode
 from etcdlift.cluster.state.journal import Journal
 from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import configure
+from tests.harness.killer import Killer
 from tests.harness.masters import await_writes
 from tests.harness.members import config_files
+from tests.harness.shared_prefect import full_server
 from tests.harness.stores import V2, assert_migrated, v3_store
 
 pytestmark = pytest.mark.live
@@ -127,7 +129,15 @@ def test_a_signal_stops_at_a_safe_point_with_the_clients_running(make_lab, kille
     killer.run("upgrade", cluster, "--yes")
 
 
-def test_no_secret_reaches_a_log_a_journal_a_report_or_prefect(make_lab, killer, prefect_server):
+@pytest.fixture
+def recorded(prefect_server, tmp_path):
+    """The URL of a server that keeps task runs, and a Killer whose commands use it."""
+    with full_server() as url, closing(Killer(tmp_path)) as killer:
+        yield url, killer
+
+
+def test_no_secret_reaches_a_log_a_journal_a_report_or_prefect(make_lab, recorded):
+    prefect_server, killer = recorded
     lab = make_lab(profile="openshift", members=1, keys=20)
     planted, host = "planted-5ecret", lab.hosts[0]
     key_file = lab.folder / "ssh/id_ed25519"
