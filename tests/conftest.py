@@ -12,6 +12,8 @@ from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.lab import LabOptions
 from etcdlift.lab.binaries import NoDebianMirror, openssh_program
 from etcdlift.operations import catalog  # noqa: F401  (journals are read as a command reads them)
+from tests.suite import durations
+from tests.suite.share import Share
 
 pytest.register_assert_rewrite("tests.harness")
 
@@ -54,15 +56,31 @@ def _has_workers(config):
     return bool(config.getoption("numprocesses", None))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", type=int, metavar="COMMIT", help="run that commit's share of the slow tests")
+    parser.addoption("--deadline", type=int, metavar="EPOCH", help="when the share's optional tests must end")
+    parser.addoption("--record", action="store_true", help="write the tests' times into durations.txt")
+
+
 def pytest_configure(config):
-    """Keeps the developer's own Prefect server and database out of it, before Prefect is imported."""
-    if _is_worker(config):  # it inherits all this
+    if config.getoption("share") is not None:
+        config.pluginmanager.register(Share(config.getoption("share"), config.getoption("deadline")))
+    if _is_worker(config):  # it inherits the rest
         return
+    if config.getoption("record"):
+        config.pluginmanager.register(durations.Recording())
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process spends two seconds compiling etcdlift
     sys.dont_write_bytecode = False
+    os.environ.setdefault("GOMAXPROCS", "1")  # these two spare each etcd a fifth of its CPU time
+    os.environ.setdefault("GOGC", "400")
+    os.environ.pop("COLUMNS", None)  # so that no output is wrapped
+    _set_up_prefect(config)
+
+
+def _set_up_prefect(config):
+    """Keeps the developer's own Prefect server and database out of it, before Prefect is imported."""
     for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_PROFILE"):
         os.environ.pop(name, None)
-    os.environ.pop("COLUMNS", None)  # so that no output is wrapped
     home = tempfile.TemporaryDirectory(prefix="prefect-")
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name
@@ -72,9 +90,10 @@ def pytest_configure(config):
         shared_prefect.start(config)
 
 
-def pytest_collection_modifyitems(items):
-    """Puts the quick tests last, where they fill the time that one worker would spend waiting for another."""
-    items.sort(key=lambda item: not item.get_closest_marker("live"))
+@pytest.hookimpl(trylast=True)  # once the marks have chosen
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("share") is None:
+        items[:] = durations.dearest_files_first(items)
 
 
 @pytest.hookimpl(wrapper=True)

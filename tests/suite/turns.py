@@ -1,0 +1,47 @@
+"""Decides which slow tests a commit runs."""
+
+from typing import NamedTuple
+
+TURNS = 6
+CHEAP = 3  # seconds; such tests run on every commit
+
+
+class Batch(NamedTuple):
+    """Tests that run together or not at all, since they share a lab. Most batches are one test."""
+
+    tests: tuple[str, ...]
+    seconds: int | None  # None if the table of durations lacks one of them
+
+
+class Turn(NamedTuple):
+    required: list[Batch]
+    if_time_allows: list[Batch]
+
+
+def turn_of(commit, batches):
+    """Deals hands of equal time. A commit runs its own, and the opposite one as time allows."""
+    required = [batch for batch in batches if batch.seconds is None or batch.seconds <= CHEAP]
+    hands = _dealt([batch for batch in batches if batch not in required])
+    required += hands[commit % TURNS]
+    optional = hands[(commit + TURNS // 2) % TURNS]
+
+    others = sorted((batch for batch in batches if batch not in required), key=_cost)
+    while 3 * _count(required) < _count(batches):
+        required.append(others.pop(0))
+    return Turn(required, [batch for batch in optional if batch not in required])
+
+
+def _dealt(batches):
+    hands = [[] for _ in range(TURNS)]
+    for batch in sorted(batches, key=_cost, reverse=True):
+        lightest = min(hands, key=lambda hand: sum(held.seconds for held in hand))
+        lightest.append(batch)
+    return hands
+
+
+def _cost(batch):
+    return batch.seconds, batch.tests
+
+
+def _count(batches):
+    return sum(len(batch.tests) for batch in batches)
