@@ -1,65 +1,135 @@
-"""Follows a command's advice as an operator would."""
+"""Follows a command's advice literally, and objects to advice that cannot be followed or leads nowhere."""
 
 import re
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
-from tests.harness.cluster_file import editing
-from tests.soak.clients import Writer
+from tests.soak import advice_by_hand, advice_text, changes
+from tests.soak.changes_of_the_file import read
+from tests.soak.commands import only_looks
+from tests.soak.judge import Guilty
+from tests.soak.wrongs import put_right
 
-_WAYS_BACK = ("--keep-writes", "--discard-writes")
+_UNDOABLE = ("upgrade", "config", "scale-up", "externalize", "restore")
+_MAY_PASS = re.compile("SSH|not answer|healthy|space|locked|no leader|quorum|safe point|interrupted")
+_NOT_THERE = re.compile("--help`|has no etcd host|there is no backup (?!'latest')|name one of")
+_MOST_TELLINGS = 3  # of the same trouble by the same command
+
+
+@dataclass
+class _Trail:
+    """What has happened since the operator set out on a task."""
+
+    task: list
+    heard: list = field(default_factory=list)  # each command that did not succeed, with its trouble
+    advised: list = field(default_factory=list)  # each command that was run because advice named it
+
+
+_trails = WeakKeyDictionary()
 
 
 def follow(operator, words, ran, random, *, may_roll_back=True):
     """Does by hand what the output asks for, and returns the next command. None gives up."""
-    can_undo = may_roll_back and words[0] in ("upgrade", "config", "scale-up", "externalize", "restore")
+    trail = _trails.get(operator)
+    if not trail or trail.task is not operator.task:
+        trail = _trails[operator] = _Trail(operator.task)
+    wants_back = may_roll_back and words[0] in _UNDOABLE and random.random() < 0.35
     if ran.status < 0:
-        return ["rollback"] if can_undo and random.random() < 0.4 else words
-    said = " ".join(str(ran.json.get(field) or "") for field in ("error", "summary", "next"))
-    said += "".join(f" [{f['check']}] {f['message']} {f['advice']}" for f in _errors(ran))
-    if _mend(operator, said):
+        return ["rollback"] if wants_back else words
+    found = advice_text.complaints(ran.json)
+    _require_usable(trail, words, found)
+    trail.heard.append((words, advice_text.gist(found)))
+    tellings = trail.heard.count(trail.heard[-1])
+    if tellings < _MOST_TELLINGS and advice_by_hand.mend(operator, found):
         return words
-    if words[0] == "rollback" and (ways := [f for f in _WAYS_BACK if f in said and f not in words]):
-        return ["rollback", random.choice(ways)]
-    if "finish it with `etcdlift rollback`" in said:
-        return ["rollback"]
-    if ran.status == 2 and not operator.half_done and not re.search("SSH|not answer|healthy|space", said):
+    if only_looks(words):
         return None
-    offered = [[name] for name in re.findall(r"`etcdlift (upgrade|rollback)`", said) if name != words[0]]
-    if offered and (ran.status == 2 or (can_undo and random.random() < 0.3)):
-        return offered[0]
-    return words
+    if tellings >= _MOST_TELLINGS:
+        return _out_of_the_circle(operator, trail, words, ran, found)
+    for complaint in found:
+        if following := _named(operator, trail, words, complaint, random, wants_back):
+            trail.advised.append(following)
+            return following
+    may_pass = tellings == 1 and any(_MAY_PASS.search(complaint.text) for complaint in found)
+    if ran.status == 1 or may_pass or (operator.half_done and operator.unrepaired):
+        repair_all(operator)
+        return words
+    return None
 
 
 def repair_all(operator):
     """Repairs by hand whatever a change has left wrong."""
-    while operator.unrepaired:
-        operator.unrepaired.pop().repair()
+    for wrong in list(operator.unrepaired):
+        put_right(operator, wrong)
+    changes.keep_copy(operator)
 
 
-def _mend(operator, said):
-    """Returns whether there was something that only an operator can do."""
-    told = len(operator.story)
-    for name, client in operator.world.neighbours.items():
-        if name == "watcher" and client.active and re.search("v2-readers|watched|polled", said):
-            client.stop()
-            operator.story.append("the operator stops the watcher")
-        elif isinstance(client, Writer) and f"/{client.name}" in said:
-            _decide(operator, f"/{client.name}", "leave")
-    for prefix in re.findall(r"\[unowned\] (/\S+) \([^)]*\) has no policy", said):
-        _decide(operator, prefix, "copy")
-    for check in re.findall("add (auth-guest|auth-leases|certificates|v2-members-api) to `waive`", said):
-        with editing(operator.lab) as document:
-            document["waive"] = [*document.get("waive", []), check]
-        operator.story.append(f"the operator waives {check}")
-    return len(operator.story) > told
+def _require_usable(trail, words, found):
+    for complaint in found:
+        if words in trail.advised and _NOT_THERE.search(complaint.text):
+            raise Guilty(f"the advised `etcdlift {' '.join(words)}` is not taken: {complaint.text}")
+        for command in advice_text.commands(complaint.advice):
+            if why := advice_text.why_unusable(command):
+                raise Guilty(f"the advice names `etcdlift {' '.join(command)}`, but {why}")
 
 
-def _decide(operator, prefix, policy):
-    with editing(operator.lab) as document:
-        policies = document["migration"].setdefault("prefixes", [])
-        if prefix not in [entry["prefix"] for entry in policies]:
-            policies.append({"prefix": prefix, "policy": policy})
-            operator.story.append(f"the operator gives {prefix} the policy `{policy}`")
+def _out_of_the_circle(operator, trail, words, ran, found):
+    """To be refused again is no fault where nothing was advised but to wait."""
+    if ran.status == 1 or trail.advised:
+        said = "; ".join(complaint.text for complaint in found)
+        raise Guilty(f"the advice goes round in a circle, and `{' '.join(words)}` still says: {said}")
+    return
 
 
-def _errors(ran):
-    return [finding for finding in ran.json.get("findings", []) if finding["level"] == "error"]
+def _named(operator, trail, words, complaint, random, wants_back):
+    """Returns the command that the advice leads to, if that is another one."""
+    advice = complaint.advice
+    changed = advice_text.amended(words, advice)
+    if changed and changed != words:
+        return changed
+    offered = [_completed(operator, trail, one, complaint) for one in advice_text.commands(advice)]
+    offered = [one for one in offered if advice_text.is_complete(one)]
+    if words[0] == "rollback" and "`etcdlift rollback` with the same flags" in advice:
+        return None
+    ways_back = [one for one in offered if one[0] == "rollback" and one != words]
+    must_go_back = words[0] == "rollback" or advice.startswith("finish it with `etcdlift rollback`")
+    if ways_back and (wants_back or must_go_back):
+        untried = [one for one in ways_back if one not in trail.advised]
+        return random.choice(untried or ways_back)
+    for command in offered:
+        if command == words or (command == words[:1] and "finish it" not in advice):
+            return None
+        if _applies(operator, command, complaint):
+            advice_by_hand.set_on_every_member(operator, advice_text.etcd_settings(advice))
+            return command
+    return None
+
+
+def _completed(operator, trail, command, complaint):
+    """Adds what an operator knows: the arguments of the run to finish, or the host that is complained of."""
+    if len(command) > 1 or command == ["rollback"]:
+        return command
+    if f"finish it with `etcdlift {command[0]}`" in complaint.advice:
+        earlier = [trail.task, *trail.advised]
+        return next((one for one in earlier if one[0] == command[0]), command)
+    if command == ["replace-member"]:
+        harmed = [name for name in operator.judge.excused if name in f"{complaint.host} {complaint.what}"]
+        return [*command, *harmed[:1]]
+    return command
+
+
+def _applies(operator, command, complaint):
+    """Returns whether the advice's condition for this command holds here."""
+    name = command[0]
+    advice = complaint.advice
+    if f"finish it with `etcdlift {name}" in advice:
+        return True
+    if name == "scale-up":
+        return bool(read(operator.lab)["etcd"].get("new_hosts")) and "roll back, and" not in advice
+    if name == "restart":
+        return bool(advice_text.etcd_settings(advice)) or "bring it in with" in advice
+    if name == "restore":  # the last resort, and no way to get a task done
+        return operator.half_done and advice.startswith("use `etcdlift restore`")
+    if name == "upgrade":
+        return bool(re.match("(run|move it to v3 with|finish that upgrade with) `etcdlift upgrade", advice))
+    return name in ("replace-member", "defrag", "renew-certs", "reattach-ttls", "purge-v2")

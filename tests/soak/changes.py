@@ -1,75 +1,97 @@
-"""What changes at a site between two commands."""
+"""What changes at a site between two commands. Only one thing is wrong at a time."""
 
-from tests.harness.cluster_file import editing
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-
-def _members(operator):
-    urls = operator.judge.members()
-    return [host for host in operator.lab.all_hosts if host.client_url in urls]
-
-
-def _writers(operator):
-    return [c for name, c in operator.world.neighbours.items() if "v2 writer" in name and c.active]
-
-
-def _comment(operator, random):
-    host = random.choice(_members(operator))
-    file = host.master_config if host.master_config.exists() else host.etcd_config
-    file.write_text(f"{file.read_text()}# looked at on Tuesday\n")
-    return f"adds a comment to {file.name} on {host.name}"
+from tests.soak import changes_by_hand as by_hand
+from tests.soak import changes_of_access as access
+from tests.soak import changes_of_members as harm
+from tests.soak import changes_of_the_file as file
+from tests.soak.judge import Guilty
+from tests.soak.wrongs import members
 
 
-def _setting(operator, random):
-    host = random.choice(_members(operator))
-    host.etcd_config.write_text(f"{host.etcd_config.read_text()}ETCD_MAX_WALS=7\n")
-    return f"sets max-wals on {host.name}, with no restart"
+class Change(NamedTuple):
+    weight: int
+    make: Callable  # returns a line for the story, or None if it found nothing to change
+    suits: Callable = lambda operator: True
 
 
-def _restart(operator, random):
-    host = random.choice(_members(operator))
-    host.stop()
-    operator.lab.start_member(host)
-    operator.judge.require_writable()
-    return f"restarts etcd on {host.name}"
+def _has_three(operator):
+    return len(members(operator)) >= 3
 
 
-def _crlf(operator, random):
-    text = operator.lab.cluster_file.read_text(encoding="utf-8-sig")
-    operator.lab.cluster_file.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    return "saves the cluster file with CRLF and a BOM"
+def _has_three_on_v3(operator):
+    return _has_three(operator) and any(client.api == 3 for client in operator.world.listed)
 
 
-def _lose_local_journal(operator, random):
-    for journal in operator.lab.folder.glob("state/journal*"):
-        journal.unlink()
-    return "goes on from a machine that has no journal"
+def _has_spares(operator):
+    return file.read(operator.lab)["etcd"].get("new_hosts")
 
 
-def _retire_writer(operator, random):
-    writer = random.choice(_writers(operator))
-    writer.stop()
-    with editing(operator.lab) as document:
-        others = [p for p in document["migration"].get("prefixes", []) if p["prefix"] != f"/{writer.name}"]
-        document["migration"]["prefixes"] = [*others, {"prefix": f"/{writer.name}", "policy": "copy"}]
-    return f"stops the writer of /{writer.name}, and lets its keys move"
+def _has_v2_writer(operator):
+    return any(writer.active for writer in file.v2_writers(operator))
+
+
+def _has_journal(operator):
+    return by_hand.local_journals(operator.lab)
+
+
+def _has_auth(operator):
+    return operator.world.logins.on
 
 
 CHANGES = {
-    "a comment": _comment,
-    "a setting": _setting,
-    "a restart by hand": _restart,
-    "CRLF and a BOM": _crlf,
-    "the local journal lost": _lose_local_journal,
-    "a writer retired": _retire_writer,
+    "a comment": Change(1, by_hand.add_comment),
+    "a setting": Change(1, by_hand.add_setting),
+    "a restart by hand": Change(1, by_hand.restart_member),
+    "CRLF and a BOM": Change(1, by_hand.save_with_crlf),
+    "the local journal lost": Change(1, by_hand.lose_local_journal, _has_journal),
+    "every journal lost": Change(3, by_hand.lose_every_journal, _has_journal),
+    "a host missing from the file": Change(8, file.drop_hosts, _has_three),
+    "a host added to the file": Change(3, file.add_hosts, _has_spares),
+    "an older copy of the file": Change(5, file.use_older_copy, lambda o: file.older_copies(o.lab)),
+    "a URL edited in the file": Change(1, file.edit_url),
+    "a client added": Change(3, file.add_client, file.applications),
+    "a client missing from the file": Change(3, file.drop_client, file.droppable_clients),
+    "a writer retired": Change(5, file.retire_writer, _has_v2_writer),
+    "a policy put back": Change(6, file.put_policy_back, lambda o: file.once_left(o.lab)),
+    "a policy taken away": Change(3, file.take_policy_away, file.removable_policies),
+    "a member damaged in v2": Change(7, partial(harm.damage, api=2), _has_three),
+    "a member damaged in v3": Change(9, partial(harm.damage, api=3), _has_three_on_v3),
+    "a member emptied": Change(3, harm.empty, _has_three),
+    "a member in a cluster of its own": Change(3, harm.set_apart, _has_three),
+    "a URL edited on a host": Change(2, harm.edit_client_url, _has_three),
+    "auth turned on": Change(4, access.turn_auth_on, access.closable_apis),
+    "a password changed": Change(3, access.change_password, _has_auth),
+    "a role revoked": Change(3, access.revoke_role, _has_auth),
+    "a lease revoked": Change(3, access.revoke_lease, access.writers_on_v3),
+    "a lease taken over": Change(3, access.take_lease_over, access.writers_on_v3),
 }
 
 
 def possible(operator):
     """Returns the names of the changes that suit the site now. A name comes once for each unit of weight."""
-    if _members(operator)[0].role == "embedded":
+    if operator.unrepaired or members(operator)[0].role == "embedded":
         return ["a comment"]
-    return [name for name in CHANGES if name != "a writer retired" or _writers(operator)]
+    suitable = [name for name, change in CHANGES.items() if change.suits(operator)]
+    return [name for name in suitable for _ in range(CHANGES[name].weight)]
 
 
 def make(name, operator, random):
-    operator.story.append(f"the operator {CHANGES[name](operator, random)}")
+    keep_copy(operator)
+    if told := CHANGES[name].make(operator, random):
+        operator.story.append(told)
+
+
+def keep_copy(operator):
+    """Keeps the cluster file for a later change to go back to. One that is known to be wrong is not kept."""
+    if not operator.unrepaired:
+        file.keep_copy(operator.lab)
+
+
+def require_noticed(operator, words, status):
+    """`health` and `upgrade` vouch for the whole cluster, so neither may end well while that is split."""
+    if status == 0 and words[0] in ("health", "upgrade") and any(w.splits() for w in operator.unrepaired):
+        raise Guilty(f"{words[0]} ends with 0, although the members, or they and the cluster file, disagree")

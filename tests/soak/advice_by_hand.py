@@ -1,0 +1,86 @@
+"""The part of advice that only an operator can do: edits of files, and the stopping of clients."""
+
+import re
+
+from tests.harness.cluster_file import editing
+from tests.soak import advice_text
+from tests.soak.changes_by_hand import put_journal_back
+from tests.soak.changes_of_access import closable_apis
+from tests.soak.changes_of_the_file import policies, set_policy, v2_writers
+from tests.soak.judge import Guilty
+from tests.soak.wire import NoAnswer
+from tests.soak.wrongs import answering_members, members, put_right
+
+
+def mend(operator, found):
+    """Does what the complaints ask for. Returns whether there was anything to do."""
+    for wrong in list(operator.unrepaired):
+        is_asked_for = wrong.cue and any(re.search(wrong.cue, complaint.text) for complaint in found)
+        if is_asked_for and put_right(operator, wrong):
+            return True  # the other complaints may only have followed from this one
+    told = len(operator.story)
+    for complaint in found:
+        for step in (_stop_watchers, _give_policies, _turn_v3_auth_on, _find_journal, _run_etcdctl, _waive):
+            for done in step(operator, complaint):
+                operator.story.append(f"the operator {done}")
+    return len(operator.story) > told
+
+
+def set_on_every_member(operator, settings):
+    for flag, value in settings.items():
+        name = f"ETCD_{flag.upper().replace('-', '_')}"
+        for host in members(operator):
+            others = re.sub(f"(?m)^{name}=.*\n", "", host.etcd_config.read_text())
+            host.etcd_config.write_text(f"{others}{name}={value}\n")
+        operator.story.append(f"the operator sets {flag} to {value} on every member")
+
+
+def _stop_watchers(operator, complaint):
+    if re.search("v2-readers|watched|polled|if it watches", f"{complaint.check} {complaint.text}"):
+        for name, client in operator.world.neighbours.items():
+            if "watcher" in name and client.active:
+                client.stop()
+                yield f"stops the {name}"
+
+
+def _give_policies(operator, complaint):
+    wanted = dict.fromkeys(advice_text.prefixes_to_decide(complaint.advice), "copy")
+    if re.search("`leave`|policy: leave", complaint.advice):
+        for writer in v2_writers(operator):
+            if writer.active and writer.prefix in complaint.text:
+                wanted[writer.prefix] = "leave"
+    for prefix, policy in wanted.items():
+        if policies(operator.lab).get(prefix) != policy:
+            set_policy(operator.lab, prefix, policy)
+            yield f"gives {prefix} the policy `{policy}`"
+
+
+def _turn_v3_auth_on(operator, complaint):
+    if "then turn v3 auth on" in complaint.advice and {3} in closable_apis(operator):
+        operator.world.logins.turn_on({3})
+        yield "makes the v3 users, and turns v3 auth on"
+
+
+def _find_journal(operator, complaint):
+    if "put the lost journal.json back" in complaint.advice and put_journal_back(operator.lab):
+        yield "puts the lost journal back"
+
+
+def _run_etcdctl(operator, complaint):
+    for words in advice_text.etcdctl_commands(complaint.advice):
+        try:
+            operator.world.wire.v3(answering_members(operator)[0].client_url, *words)
+        except NoAnswer as fault:
+            raise Guilty(f"the advised `etcdctl {' '.join(words)}` fails: {fault}") from None
+        yield f"runs etcdctl {' '.join(words)}"
+
+
+def _waive(operator, complaint):
+    if ["renew-certs"] in advice_text.commands(complaint.advice):
+        return  # the remedy comes before the waiver
+    for check in advice_text.harmless_waivers(complaint.advice):
+        with editing(operator.lab) as document:
+            waived = document.get("waive", [])
+            document["waive"] = list(dict.fromkeys([*waived, check]))
+        if check not in waived:
+            yield f"waives {check}"

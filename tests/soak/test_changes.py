@@ -1,0 +1,62 @@
+"""Each change can be made and repaired, and an ordinary command that meets it leaves a working cluster."""
+
+from random import Random
+
+import pytest
+
+from tests.soak import changes
+from tests.soak.traits import Site
+from tests.soak.trial import trial
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+# Each step is a change, and the command that meets it.
+_TOURS = {
+    "members": (
+        Site(snapshot_count=100),
+        [
+            ("a member damaged in v2", "upgrade"),
+            ("a member damaged in v3", "health"),
+            ("a member emptied", "backup"),
+            ("a member in a cluster of its own", "restart"),
+            ("a URL edited on a host", "restart"),
+            ("a host missing from the file", "backup"),
+            ("a URL edited in the file", "backup"),
+        ],
+    ),
+    "the file": (
+        Site(members=1, spare=2, neighbours=("fast v2 writer",)),
+        [
+            ("a client missing from the file", "upgrade"),
+            ("a policy taken away", "verify"),
+            ("a writer retired", "upgrade"),
+            ("a policy put back", "rollback --keep-writes"),
+            ("a client added", "rollback --keep-writes"),
+            ("a host added to the file", "backup"),
+            ("an older copy of the file", "status"),
+        ],
+    ),
+    "access": (
+        Site(members=1),
+        [
+            ("auth turned on", "upgrade"),
+            ("a password changed", "backup"),
+            ("a role revoked", "verify"),
+            ("a lease taken over", "restart"),
+            ("a lease revoked", "status"),
+            ("every journal lost", "upgrade"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("tour", _TOURS)
+def test_a_command_meets_each_change(make_lab, killer, tour):
+    site, steps = _TOURS[tour]
+    random = Random(1)
+    with trial(site, make_lab, killer, random, f"changes of {tour}", "this test") as operator:
+        for change, command in steps:
+            assert change in changes.possible(operator), change
+            changes.make(change, operator, random)
+            operator.carry_out(command.split(), may_roll_back=False)
+    print(*operator.story, sep="\n")
