@@ -31,6 +31,7 @@ class History:
         with ExitStack() as stack:
             if os.geteuid() == 0:
                 stack.enter_context(mishaps.small_disk(self._small_disk))
+            changes.keep_copy(self._operator)
             for step in range(commands.length(self._seed)):
                 self._step(step)
 

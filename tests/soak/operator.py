@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from tests.soak import advice, mishaps
+from tests.soak import advice, changes, mishaps
 from tests.soak.commands import only_looks
 from tests.soak.judge import Guilty, Judge
 from tests.soak.promises import Promise
@@ -131,6 +131,7 @@ class Operator:
         if ran.status > 0 and "error" in ran.json and not ran.json["next"]:
             raise Guilty("an error gives no advice")
         judge.after_attempt(words, ran.status, ran.json if ran.out else {})
+        changes.require_noticed(self, words, ran.status)
         if kind == "a cancel":
             judge.api()
 
