@@ -1,80 +1,109 @@
-"""Judges a cluster by plain etcdctl, HTTP and the hosts' files. It imports nothing of etcdlift."""
+"""Judges a site after every attempt, by etcd's own APIs and the hosts' files. It imports nothing of etcdlift.
 
-import calendar
+The modules judge_*.py have the rules. This one decides which of them hold when.
+"""
+
 import re
-import threading
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from tests.soak.clients import SECRET, Writer
+from ruamel.yaml import YAML
+
+from tests.soak import judge_cluster, judge_hosts
+from tests.soak.clients import Application, Master, Writer
+from tests.soak.judge_access import Doors
+from tests.soak.judge_base import Guilty, patiently, soon
+from tests.soak.judge_cluster import Disagreement
+from tests.soak.judge_data import Account, Data
+from tests.soak.judge_watchers import Watchers
 from tests.soak.wire import NoAnswer
 
-_SLACK = 2  # seconds, for TTLs that are rounded and for the time that a look takes
+__all__ = ["Guilty", "Judge"]
+
 _SAYS_OUTAGE = re.compile(
     r"(?i)all members( then)? stop|etcd (is|will be) down|takes no writes|master is down"
 )
+_LEAVE_ETCD_ALONE = "status verify plan preflight v2-usage metrics health config backup rehearse"
 
 
-class Guilty(AssertionError):
-    pass
-
-
-def _soon(look, what, timeout=30):
-    """Returns what `look` returns once etcd answers it."""
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            return look()
-        except NoAnswer as fault:
-            if time.monotonic() > deadline:
-                raise Guilty(f"{what}: {fault}") from None
-            time.sleep(0.3)
+def _changes_etcd(words):
+    return words[0] not in _LEAVE_ETCD_ALONE.split() or bool({"--apply", "--remediate"} & set(words))
 
 
 class Judge:
     def __init__(self, world):
-        self._wire, self._lab, self._hidden = world.wire, world.lab, world.hidden
-        self.listed = world.listed
-        self._others = [client for client in world.neighbours.values() if isinstance(client, Writer)]
-        self.excused = {}  # by a host's name, why its member may differ, be down or be apart
-        self._given_up, self._restored_to = 0, None
-        self._secrets = [SECRET, *(key.read_text().split("\n")[1] for key in self._lab.folder.rglob("*.key"))]
+        self.excused = {}  # by the name of a host or a client, why it may differ, be down or be apart
+        self._world = world
+        self._wire = world.wire
+        self._lab = world.lab
+        self._secrets = judge_hosts.secrets_of(world.lab)
+        self._data = Data()
+        self._doors = Doors(world.wire, world.logins)
+        self._watchers = Watchers(world.wire)
+        self._waived = set()  # every check that the cluster file has ever waived
+        self._members = []
+        self._unfinished = {}  # when each command began that has failed or was killed, by its name
+        self._began = self._looked = time.time()  # the last attempt, and the last look at the data
+        self._was_excused = False
+        self._was_harmed = False  # by a failure, a kill or what was excused, since the last command
+        self._rolled_back = None  # the output of a rollback whose losses have yet to be counted
+        self._wire.shuns = lambda url: self._names().get(url) in self.excused
+        self._note_first_keys()
+
+    @property
+    def listed(self):
+        return self._world.listed
 
     def after_attempt(self, words, status, output):
-        if words[0] == "restore" and status != 2:
-            self._restored_to = 1
-            if words[1] != "latest":
-                self._restored_to = calendar.timegm(time.strptime(words[1][:15], "%Y%m%dT%H%M%S"))
-        if words[0] == "rollback" and status == 0:
-            self._given_up = output.get("discarded_writes", 0)
+        """Judges what can be seen now. After exit status 0, that is all that is not excused."""
+        ended = time.time()
+        began = min([self._began, *self._unfinished.values()])
+        changes = _changes_etcd(words)
+        self._note(words, status, output)
+        self._was_harmed |= self._was_excused or status not in (0, 2, 3)
+        if changes and status == 0 and words[0] in ("rollback", "restore"):
+            self._unfinished.clear()
+        elif changes and status == 0:
+            self._unfinished.pop(words[0], None)
+        elif changes and status != 2:
+            self._unfinished.setdefault(words[0], self._began)
+        if status == 0 and not self._unfinished and not self._may_be_down():
+            self._look_fully(with_passwords=changes, run=(began, ended) if changes else None)
+        else:
+            self._glance(with_passwords=changes and status != 2)
+        self._began = time.time()
 
     def after_command(self):
-        self.require_writable()
-        self.require_data(self._given_up, self._restored_to)
-        self._given_up, self._restored_to = 0, None
+        """Requires that everything works."""
+        self._unfinished.clear()
+        self._look_fully(with_passwords=False)
+        self._data.require_counted(None)  # of a rollback that was given up
+        self._doors.may_remove_v2_users = False
+        for client in self._clients():
+            if hasattr(client, "faults") and (faults := client.faults(harmed=self._was_harmed)):
+                raise Guilty(f"{client.name}: {'; '.join(faults)}")
+        self._was_harmed = False
 
     def forget(self, key):
-        for client in (*self.listed, *self._others):
+        """Gives up a key that was changed by hand."""
+        self._data.ownerless.pop(key, None)
+        for client in self._clients():
             client.ledger.pop(key, None)
 
     def members(self):
-        return _soon(self._wire.members, "no member has quorum")
+        """Returns the members' client URLs. While the loss of quorum is excused, they are the last known."""
+        if not self._may_be_down():
+            self._members = soon(self._wire.members, "no member has quorum")
+        return self._members
 
     def api(self):
-        """Returns the API through which every listed client has just had a write acknowledged."""
-        began = time.time()
-
-        def look():
-            if idle := [
-                client.name for client in self.listed if client.ledger is None or client.last < began
-            ]:
-                raise NoAnswer(", ".join(idle))
-
-        _soon(look, "a listed client does not write")
-        if len(apis := {client.api for client in self.listed}) > 1:
-            raise Guilty("some listed clients write to v2, and others to v3")
-        return apis.pop()
+        """Returns the API of the first listed client, once each has just had a write acknowledged."""
+        if not self._may_be_down():
+            began = time.time()
+            soon(lambda: self._require_writing(began), "a listed client does not write")
+            if len({client.api for client in self._clients() if isinstance(client, Master)}) > 1:
+                raise Guilty("some masters write to v2, and others to v3")
+        return self.listed[0].api
 
     def require_writable(self):
         """A lease goes through raft and needs space as a put does, and leaves no key."""
@@ -82,34 +111,19 @@ class Judge:
         def write(url):
             self._wire.call(url, "LeaseRevoke", ID=self._wire.call(url, "LeaseGrant", TTL=60).ID)
 
-        for url in self.members():
-            _soon(lambda url=url: write(url), "a member takes no writes", timeout=10)
+        for url in self._trusted(self.members()):
+            soon(lambda url=url: write(url), "a member takes no writes", timeout=20)
 
     def require_no_secret(self, output):
-        hosts = [path for host in self._lab.all_hosts for path in host.state_dir.glob("journal*")]
-        files = [*self._lab.folder.glob("state/reports/*"), *self._lab.folder.glob("state/journal*"), *hosts]
-        for place, text in [("the output", output), *((f, f.read_text(errors="replace")) for f in files)]:
-            if any(secret in text for secret in self._secrets):
-                raise Guilty(f"a secret is in {place}")
-        if "Traceback" in output:
-            raise Guilty("the output has a traceback")
+        judge_hosts.require_no_secret(self._lab, self._secrets, output)
 
     def fingerprint(self):
         """Returns what a command that changes nothing must leave as it is."""
-        seen = {}
-        for host in self._lab.all_hosts:
-            for path in [*host.root.glob("etc/etcd/**/*"), *host.root.glob("etc/origin/**/*"), host.binary]:
-                if path.is_file():
-                    seen[str(path)] = path.stat().st_ino, path.stat().st_mtime_ns
-            log = host.log("supervisord")
-            seen[f"the services of {host.name}"] = re.findall("spawned: .*|stopped: .*", log)
-        for client in self.listed:
-            for path in filter(None, (getattr(client, "flag", None), getattr(client, "config", None))):
-                seen[str(path)] = path.exists() and path.stat().st_mtime_ns
-        with suppress(NoAnswer):
-            url = self._wire.members()[0]
-            for api, keys in ((2, self._wire.v2_nodes(url, self._hidden)), (3, self._wire.v3_keys(url))):
-                seen[f"the old keys in v{api}"] = {k: v for k, v in keys[0].items() if k.endswith("/lasting")}
+        seen = judge_hosts.files_and_services(self._lab, self.listed)
+        with suppress(NoAnswer, IndexError):
+            url = self._serving()[0]
+            for api, (keys, _) in ((2, self._wire.v2_nodes(url)), (3, self._wire.v3_keys(url))):
+                seen[f"the old keys in v{api}"] = {k: v for k, v in keys.items() if k.endswith("/lasting")}
         return seen
 
     def require_unchanged(self, before):
@@ -119,23 +133,11 @@ class Judge:
 
     @contextmanager
     def counting_members(self):
-        """Yields a list that gets the number of listening peer ports, ten times a second."""
-        ports = [f":{host.peer_port:04X} 00000000:0000 0A" for host in self._lab.all_hosts]
-        counts, ending = [], threading.Event()
-
-        def count():
-            while not ending.wait(0.1):
-                # The kernel's table can skip a line while it changes, so a dip must show twice.
-                tables = (_listening() for _ in range(2))
-                counts.append(max(sum(port in table for port in ports) for table in tables))
-
-        thread = threading.Thread(target=count)
-        thread.start()
-        try:
+        """Goes round an attempt. Yields a list that gets the number of running members, again and again."""
+        self._began = time.time()
+        self._was_excused |= bool(self.excused)
+        with judge_hosts.counting_members(self._lab) as counts:
             yield counts
-        finally:
-            ending.set()
-            thread.join()
 
     def require_quorum_kept(self, counts, size, plans):
         """`size` is the cluster's before the command, which may have made it smaller."""
@@ -146,84 +148,185 @@ class Judge:
             if fewest <= size // 2:
                 raise Guilty(f"only {fewest} of {size} members ran at one moment, and no plan said so")
 
-    def require_data(self, given_up=0, restored_to=None):
-        """Requires equal members that hold every acknowledged write, but for those that were given up.
+    def _names(self):
+        return {url: host.name for url, host in zip(self._wire.urls, self._lab.all_hosts, strict=False)}
 
-        `given_up` is how many the output counted, or None for "unknown". `restored_to` is a backup's time.
-        """
-        api, members = self.api(), self.members()
-        clients = [*self.listed, *self._others]
-        before = [client.ledger.copy() for client in clients]
-        v2, v3 = _soon(lambda: self._equal_stores(members), "the members cannot be read")
-        lives, lost = _soon(lambda: self._lives(members[0], v3), "the leases cannot be read"), []
-        for client, ledger in zip(clients, before, strict=True):
-            # An unlisted v2 client's key may have been copied, and then purged from v2.
-            apis = [api] if client in self.listed else [3] if client.api == 3 else [2, 3]
-            # A delete is judged where the client's keys are, since a store without them would always pass.
-            home = apis[:1] if any(key in v2 for key in ledger) else apis[-1:]
-            for key, write in ledger.items():
-                asked = home if write.value is None else apis
-                faults = [_fault(write, (v2 if one == 2 else v3).get(key), lives) for one in asked]
-                if all(faults) and client.ledger.get(key) == write:
-                    del client.ledger[key]
-                    if not (restored_to and write.at >= restored_to):
-                        lost.append(f"{key!r} of {client.name}, written at {write.at:.1f}, {faults[0]}")
-        if given_up is not None and len(lost) > given_up:
-            raise Guilty(
-                f"{len(lost)} writes are not kept, and {given_up} were given up: {'; '.join(lost[:8])}"
-            )
+    def _trusted(self, urls):
+        """A member that has not started has no URL, and is taken for an excused host's."""
+        if not self.excused:
+            return list(urls)
+        return [url for url in urls if url in self._wire.urls and not self._wire.shuns(url)]
 
-    def _equal_stores(self, members):
-        v2, index = self._wire.v2_nodes(members[0], self._hidden)
-        v3, revision = self._wire.v3_keys(members[0])
-        for url in members[1:]:
-            if self._wire.v3_keys(url, revision)[0] != v3:
-                raise Guilty(f"{url} and {members[0]} differ in v3 at revision {revision}")
-            there, here = (self._wire.revision(one) for one in (url, members[0]))
-            if not revision <= there <= here:
-                raise Guilty(f"{url} and {members[0]} differ in v3: their revisions are {there} and {here}")
-            own = self._wire.v2_nodes(url, self._hidden)[0]
-            for key, node in own.items():  # one that it lacks may have been deleted since
-                if node["modifiedIndex"] <= index and node.get("value") != v2.get(key, {}).get("value"):
-                    raise Guilty(f"{url} and {members[0]} differ in v2 at {key!r}")
-            if missing := [k for k in v2 if k not in own and "/items/" not in k and "ttl" not in v2[k]]:
-                raise NoAnswer(f"{url} lacks {missing[0]!r} in v2")
-        now = time.time()
-        return {key: node | {"ends": "ttl" in node and now + node["ttl"]} for key, node in v2.items()}, v3
+    def _serving(self):
+        seen = judge_cluster.views(self._wire, self._trusted(self._wire.urls))
+        return [url for url, view in seen.items() if view.has_quorum]
 
-    def _lives(self, url, v3):
-        """Returns by when each lease of a client's key ends, by its id."""
-        keys = {key for client in (*self.listed, *self._others) for key in client.ledger.copy()}
-        leases = {kv["lease"] for key, kv in v3.items() if "lease" in kv and key in keys}
-        return {lease: self._life(url, lease) + time.time() for lease in leases}
+    def _may_be_down(self):
+        """Returns whether so many members are excused that the others need not have quorum."""
+        return bool(self.excused) and 2 * len(self._trusted(self._members)) <= len(self._members)
 
-    def _life(self, url, lease):
+    def _clients(self):
+        others = [client for client in self._world.neighbours.values() if isinstance(client, Writer)]
+        return [client for client in (*self.listed, *others) if client.name not in self.excused]
+
+    def _ledger(self):
+        return {key: write for client in self._clients() for key, write in client.ledger.copy().items()}
+
+    def _require_writing(self, since):
+        listed = [client for client in self._clients() if client in self.listed]
+        # A master's last write is read with its ledger.
+        if idle := [client.name for client in listed if client.ledger is None or client.last < since]:
+            raise NoAnswer(", ".join(idle))
+
+    def _note_first_keys(self):
+        url = self.members()[0]
+        stores = soon(lambda: self._stores([url], is_half_done=False), "the members cannot be read")
+        self._data.note_deadlines(stores.keys)
+        has_real_application = self._world.site.profile in ("kubernetes", "patroni")
+        owned = self._ledger()
+        for key, stored in (stores.keys[2] | stores.keys[3]).items():
+            may_change = key in owned or "/items/" in key or "ends" in stored
+            if not may_change and (key.startswith("/lab/") or not has_real_application):
+                self._data.ownerless[key] = stored.get("value", "")
+        self._require_watchers_served(url, [Account(c, {}, [c.api]) for c in self.listed], stores)
+
+    def _note(self, words, status, output):
+        """Notes the waivers, the backups that were taken, and the ways back that were asked for."""
+        document = YAML(typ="safe").load(self._lab.cluster_file.read_text(encoding="utf-8-sig"))
+        self._waived |= set(document.get("waive") or ())
+        ledger = self._ledger()
+        access = self._world.logins.access
+        taken = [file.parent.name for file in self._lab.folder.glob("state/backups/*/manifest.json")]
+        if backup := output.get("backup"):
+            taken.append(backup["id"])
+        for backup in taken:
+            self._data.note_backup(backup, ledger, access, self._began - 1)
+        if status == 2:
+            return
+        if words[0] == "restore":
+            named = [word for word in words[1:2] if word[0].isdigit()]
+            backup = output.get("restored") or next(iter(named), None)
+            if "backup-marked" in self._waived:
+                self._data.backups.pop(backup, None)  # it may hold anything
+            self._data.note_restore(backup, ledger, access, self._began, is_done=status == 0)
+        if words[0] == "rollback":
+            self._data.note_rollback(self._began, may_discard="--discard-writes" in words)
+            if output.get("rolled_back"):
+                self._rolled_back = output
+        self._doors.may_remove_v2_users |= bool({"--users", "--purge-v2"} & set(words))
+
+    def _look_fully(self, *, with_passwords, run=None):
+        """`run` is when a command that has changed etcd began and ended."""
+        if self._may_be_down():
+            return
+        self.members()
+        self._require_one_cluster(only_with_quorum=False)
+        if not self.excused:  # a damaged member may have raised an alarm
+            self.require_writable()
+        began = time.time()
+        if not self.excused or not self._has_alarm():
+            self.api()
+
+        def look():
+            urls = self._trusted(self._wire.members())
+            self._judge(urls, began, with_passwords, run, is_half_done=False)
+
+        soon(look, "the members cannot be read")
+        if output := self._rolled_back:
+            self._data.require_counted(output.get("discarded_writes"), output["rolled_back"])
+            self._rolled_back = None
+
+    def _glance(self, *, with_passwords):
+        """Judges the members that have quorum, if there are any, and the clients that run."""
+        began = time.time()
+        if not self._serving():
+            return
+        self._require_one_cluster(only_with_quorum=True)
+        with suppress(NoAnswer):
+            patiently(lambda: self._require_writing(began), timeout=1.5)
+
+        def look():
+            if urls := self._serving():
+                self._judge(urls, began, with_passwords, None, is_half_done=True)
+
         try:
-            return self._wire.call(url, "LeaseTimeToLive", ID=lease).TTL
-        except NoAnswer as fault:
-            if "lease not found" in str(fault):  # as 3.1 says of one that has ended
-                return 0
-            raise
+            patiently(look, timeout=3)
+        except Disagreement as fault:
+            raise Guilty(str(fault)) from None
+        except NoAnswer:
+            pass
 
+    def _has_alarm(self):
+        url = self._trusted(self._members)[0]
+        return soon(lambda: judge_cluster.has_alarm(self._wire, url), "a member does not answer")
 
-def _listening():
-    """Returns the part of the kernel's table that lists listening sockets, which comes first."""
-    with Path("/proc/net/tcp").open() as table:
-        lines = iter(table.readline, "")
-        next(lines)
-        return "".join(iter(lambda: line if " 0A " in (line := next(lines, "")) else "", ""))
+    def _require_one_cluster(self, *, only_with_quorum):
+        def look():
+            seen = judge_cluster.views(self._wire, self._trusted(self._wire.urls))
+            seen = {url: view for url, view in seen.items() if view.has_quorum or not only_with_quorum}
+            judge_cluster.require_one_cluster(seen, self._names())
 
+        soon(look, "the hosts disagree", timeout=5)
 
-def _fault(write, stored, lives):
-    """Returns how a stored key falls short of the last write to it, or nothing."""
-    if stored is None:
-        is_due = write.value is None or (write.expires and write.expires < time.time() + _SLACK)
-        return "" if is_due else "is missing"
-    if stored.get("value") != write.value:
-        return "has an older value" if write.value else "is back"
-    ends = lives.get(stored["lease"], write.expires) if "lease" in stored else stored.get("ends")
-    if not write.expires:
-        return "will expire" if ends else ""
-    if not ends:
-        return "no longer expires"
-    return f"expires {write.expires - ends:.0f} s early" if ends < write.expires - _SLACK else ""
+    def _stores(self, urls, *, is_half_done):
+        return judge_cluster.equal_stores(self._wire, urls, self._world.hidden, is_half_done=is_half_done)
+
+    def _account(self, client, running_since):
+        ledger = client.ledger.copy()
+        if client not in self.listed:  # its v2 keys may have been copied, and then purged from v2
+            return Account(client, ledger, [3] if client.api == 3 else [2, 3])
+        if client.last < running_since:
+            return Account(client, ledger, [2, 3], is_moving=True)
+        return Account(client, ledger, [client.api])
+
+    def _judge(self, urls, running_since, with_passwords, run, *, is_half_done):
+        data = self._data
+        began = time.time()
+        accounts = [self._account(client, running_since) for client in self._clients()]
+        stores = self._stores(urls, is_half_done=is_half_done)
+        if self._was_excused or self.excused:
+            self._forget_strays(accounts, stores)
+        possible = [way.moment.access for way in data.ways]
+        certain = possible[0] if data.has_gone_back else None
+        self._doors.require_same(
+            urls,
+            self._waived,
+            with_passwords=with_passwords or bool(certain),
+            certain=certain,
+            possible=possible,
+            may_discard=data.may_discard,
+        )
+        if self._rolled_back and "auth" not in self._waived:
+            self._doors.require_still_guarded(urls[0], self._ledger())
+        self._require_watchers_served(urls[0], accounts, stores)
+        data.require_kept(accounts, stores.keys)
+        data.note_deadlines(stores.keys)
+        if run and not any(getattr(client, "has_kept_alive", False) for client in self._clients()):
+            late = data.late_keys(accounts, stores.keys, run[0], run[1] - 2)
+            if late and not self._has_alarm():  # at its quota, etcd grants no lease
+                raise Guilty(f"migrated keys outlive their deadlines: {'; '.join(late[:8])}")
+        self._looked = began
+        self._was_excused = bool(self.excused)
+
+    def _forget_strays(self, accounts, stores):
+        """Gives up what may have been written to an excused member, as the soak's own clients never do."""
+        for account in accounts:
+            if type(account.client) not in (Writer, Application):
+                for key, write in account.ledger.copy().items():
+                    if write.at > self._looked and key not in stores.keys[2] and key not in stores.keys[3]:
+                        del account.ledger[key]
+                        account.client.ledger.pop(key, None)
+
+    def _require_watchers_served(self, url, accounts, stores):
+        if "watchers" in self._waived:
+            return
+        is_kubernetes = self._world.site.profile in ("kubernetes", "openshift")
+        for account in accounts:
+            if account.client in self.listed and not account.is_moving:
+                self._watchers.require_served(
+                    url,
+                    account,
+                    stores.numbers,
+                    crosses_stores=is_kubernetes and not isinstance(account.client, Application),
+                    is_restored=self._data.has_gone_back,
+                )

@@ -1,6 +1,7 @@
 """Turns auth on and changes it, on the real etcd, and keeps the record of who may read what."""
 
 import string
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class Access:
 
     on: frozenset = frozenset()
     generation: int = 0  # of the passwords
+    since: float = 0
     admitted: dict = field(default_factory=dict)  # by API and visitor, whether a guarded key may be read
 
 
@@ -35,6 +37,7 @@ class Logins:
         self.env = {}  # what etcdlift needs to log in; it is changed in place
         self.access = Access()
         self.passwords = [_password(0)]  # all that there have been
+        self.accounts = {}  # applications' passwords by name; each gets the root role when auth is turned on
 
     @property
     def on(self):
@@ -120,7 +123,7 @@ class Logins:
         for api in access.on:
             for name, login in self.visitors(access).items():
                 admitted[api, name] = self.admits(url, api, login)
-        self.access = replace(access, admitted=admitted)
+        self.access = replace(access, admitted=admitted, since=time.time())
 
     def _first_password(self, user):
         return _password(0 if user == "leaver" else self.access.generation)
@@ -142,6 +145,8 @@ class Logins:
         for user in _USERS:
             roles = ["root" if user == "root" else "reader"]
             self._v2(url, f"users/{user}", user=user, password=self._first_password(user), roles=roles)
+        for user, password in self.accounts.items():
+            self._v2(url, f"users/{user}", user=user, password=password, roles=["root"])
         self._v2(url, "enable")
 
     def _turn_v3_on(self, url):
@@ -154,6 +159,9 @@ class Logins:
             self._v3(url, "UserGrantRole", user=user, role="root" if user == "root" else "reader")
         for user in self._certificate_names() - set(_USERS):  # 3.2 may ignore passwords, and go by these
             self._v3(url, "UserAdd", name=user, password=f"{SECRET}-unused")
+            self._v3(url, "UserGrantRole", user=user, role="root")
+        for user, password in self.accounts.items():
+            self._v3(url, "UserAdd", name=user, password=password)
             self._v3(url, "UserGrantRole", user=user, role="root")
         self._v3(url, "AuthEnable")
 

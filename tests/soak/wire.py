@@ -15,7 +15,7 @@ from pyetcd import etcdrpc
 
 ANONYMOUS = ""  # as a login: give no user
 _STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "WatchStub")
-_REQUESTS = {"Compact": "Compaction", "Authenticate": "Authenticate"}  # where the method's name misleads
+_REQUESTS = {"Compact": "Compaction"}  # where the method's name misleads
 _DENIALS = ("permission denied", "user name", "auth token", "auth store", "authentication failed")
 _CHANNEL = [
     ("grpc.enable_http_proxy", 0),
@@ -37,11 +37,12 @@ class Wire:
     """Safe to use from several threads. A request that is given no login uses the one that etcd wants."""
 
     def __init__(self, etcdctl, urls, tls):
-        """`urls` are those of every host that is or may become a member."""
+        """`urls` has one for each of the lab's hosts, in their order."""
         self.urls = urls
         self.tls = tls
         self.login = None  # root's, as "root:PASSWORD"
         self.earlier_logins = []  # a restore may bring one back
+        self.shuns = lambda url: False  # whether that member may be apart, so that nobody should write there
         self._etcdctl = etcdctl
         self._context = None
         self._local = threading.local()
@@ -237,7 +238,7 @@ class Wire:
     def members(self):
         """Returns the client URLs of the members, as the first that has quorum lists them."""
         faults = []
-        for url in self.urls:
+        for url in sorted(self.urls, key=self.shuns):
             try:
                 self.revision(url)
                 listed = self.call(url, "MemberList").members
