@@ -5,7 +5,7 @@ from pathlib import Path
 
 TABLE = Path(__file__).with_name("durations.txt")
 _TIMED = ("live", "slow", "systemd", "containers")
-_GUESS = 20  # seconds, for a lab test that the table lacks
+GUESS = 40  # seconds, for a lab test that the table lacks
 
 
 def read():
@@ -23,7 +23,7 @@ def dearest_files_first(items):
     seconds = Counter()
     for item in items:
         if any(item.get_closest_marker(mark) for mark in _TIMED):
-            seconds[item.path] += table.get(item.nodeid, _GUESS)
+            seconds[item.path] += table.get(item.nodeid, GUESS)
     return sorted(items, key=lambda item: (-seconds[item.path], item.path))
 
 

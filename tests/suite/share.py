@@ -9,6 +9,7 @@ from tests.suite import durations
 from tests.suite.turns import Batch, turn_of
 
 _MARGIN = 1.5  # a test may take this much longer than the table says
+_TOO_LATE = "there is no time left for it"
 
 
 class Share:
@@ -17,7 +18,7 @@ class Share:
         self._deadline = deadline
         self._table = durations.read()
         self._slow = []
-        self._ran = set()
+        self._taken = set()
         self._optional = {}  # by item: its batch
         self._begun = set()
 
@@ -46,12 +47,13 @@ class Share:
         for item in items:
             shares_a_lab = "make_module_lab" in item.fixturenames
             together[item.path if shares_a_lab else item].append(item.nodeid)
-        return [Batch(tuple(tests), self._seconds(tests)) for tests in together.values()]
+        return [
+            Batch(tuple(tests), self._seconds(tests), all(test in self._table for test in tests))
+            for tests in together.values()
+        ]
 
     def _seconds(self, tests):
-        if all(test in self._table for test in tests):
-            return sum(self._table[test] for test in tests)
-        return None
+        return sum(self._table.get(test, durations.GUESS) for test in tests)
 
     @pytest.hookimpl(tryfirst=True)  # before any fixture
     def pytest_runtest_setup(self, item):
@@ -59,7 +61,7 @@ class Share:
         if not (batch and self._deadline) or batch in self._begun:
             return
         if time.time() + _MARGIN * batch.seconds > self._deadline:
-            pytest.skip("there is no time left for it")
+            pytest.skip(_TOO_LATE)
         self._begun.add(batch)
 
     def pytest_sessionfinish(self, session):
@@ -71,24 +73,18 @@ class Share:
         self._slow = getattr(node, "workeroutput", {}).get("slow", self._slow)
 
     def pytest_runtest_logreport(self, report):
-        if report.when == "call" and not report.skipped:
-            self._ran.add(report.nodeid.rpartition("@")[0] or report.nodeid)  # xdist appends the group
+        if report.when == "setup" and _TOO_LATE not in report.longreprtext:
+            self._taken.add(report.nodeid.rpartition("@")[0] or report.nodeid)  # xdist appends the group
 
     def pytest_terminal_summary(self, terminalreporter):
-        ran = [test for test in self._slow if test in self._ran]
+        say = terminalreporter.write_line
+        taken = [test for test in self._slow if test in self._taken]
         for test in self._slow:
-            if test not in self._ran:
-                terminalreporter.write_line(f"Left to other commits and to make test-slow: {test}")
-        if unknown := [test for test in self._slow if test not in self._table]:
-            terminalreporter.write_line(
-                f"{len(unknown)} slow tests run on every commit until `make test-slow RECORD=1` times them."
-            )
-        if ran:
-            share = self._known_seconds(ran) / self._known_seconds(self._slow)
-            terminalreporter.write_line(
-                f"Of {len(self._slow)} slow tests, {len(ran)} ran: "
-                f"{len(ran) / len(self._slow):.0%} of them, and {share:.0%} of their time."
-            )
-
-    def _known_seconds(self, tests):
-        return sum(self._table.get(test, 0) for test in tests) or 1
+            if test not in self._taken:
+                say(f"Left to other commits and to make test-slow: {test}")
+        if untimed := [test for test in self._slow if test not in self._table]:
+            say(f"{len(untimed)} slow tests have a guessed time. `make test-slow RECORD=1` measures it.")
+        if taken:
+            of_count = len(taken) / len(self._slow)
+            of_time = self._seconds(taken) / self._seconds(self._slow)
+            say(f"Took {len(taken)} slow tests: {of_count:.0%} of them, and {of_time:.0%} of their time.")

@@ -21,7 +21,7 @@ def seconds_of(batches):
 
 
 @pytest.mark.parametrize(
-    "seconds", [[], [50], [30] * 20, [1] * 20, [900, *[10] * 40], [None, 5, 80, 2], range(200)]
+    "seconds", [[], [50], [30] * 20, [1] * 20, [900, *[10] * 40], [5, 80, 2], range(200)]
 )
 @pytest.mark.parametrize("first", [0, 431])
 def test_each_commit_runs_a_third_and_each_test_has_its_turn(seconds, first):
@@ -34,10 +34,19 @@ def test_each_commit_runs_a_third_and_each_test_has_its_turn(seconds, first):
     assert {batch for turn in turns[:3] for part in turn for batch in part} == set(batches)
 
 
-@pytest.mark.parametrize("seconds", [None, 3])
-def test_a_new_or_cheap_test_runs_on_every_commit(seconds):
-    batches = batches_of([seconds, *[0] * 20, *[30] * 20])
+def test_a_cheap_test_runs_on_every_commit():
+    batches = batches_of([3, *[0] * 20, *[30] * 20])
     assert all(batches[0] in turn_of(commit, batches).required for commit in range(TURNS))
+
+
+def test_a_new_test_has_one_turn_and_moves_no_other():
+    batches = batches_of([*[0] * 40, *range(10, 50)])
+    new = Batch(("new",), 40, is_timed=False)
+    added = []
+    for commit in range(TURNS):
+        before = set(turn_of(commit, batches).required)
+        added += before ^ set(turn_of(commit, [new, *batches]).required)
+    assert added == [new]
 
 
 @pytest.mark.parametrize("commit", range(TURNS))

@@ -1,5 +1,6 @@
 """Decides which slow tests a commit runs."""
 
+import zlib
 from typing import NamedTuple
 
 TURNS = 6
@@ -10,7 +11,8 @@ class Batch(NamedTuple):
     """Tests that run together or not at all, since they share a lab. Most batches are one test."""
 
     tests: tuple[str, ...]
-    seconds: int | None  # None if the table of durations lacks one of them
+    seconds: int
+    is_timed: bool = True  # if not, the table of durations lacks a test, and `seconds` is a guess
 
 
 class Turn(NamedTuple):
@@ -20,7 +22,7 @@ class Turn(NamedTuple):
 
 def turn_of(commit, batches):
     """Deals hands of equal time. A commit runs its own, and the opposite one as time allows."""
-    required = [batch for batch in batches if batch.seconds is None or batch.seconds <= CHEAP]
+    required = [batch for batch in batches if batch.seconds <= CHEAP]
     hands = _dealt([batch for batch in batches if batch not in required])
     required += hands[commit % TURNS]
     optional = hands[(commit + TURNS // 2) % TURNS]
@@ -28,14 +30,20 @@ def turn_of(commit, batches):
     others = sorted((batch for batch in batches if batch not in required), key=_cost)
     while 3 * _count(required) < _count(batches):
         required.append(others.pop(0))
-    return Turn(required, [batch for batch in optional if batch not in required])
+    optional = [batch for batch in optional if batch not in required]
+    return Turn(required, sorted(optional, key=_cost, reverse=True))
 
 
 def _dealt(batches):
+    """A test that is not timed yet gets its hand by its name, so that it moves no other test's turn."""
     hands = [[] for _ in range(TURNS)]
-    for batch in sorted(batches, key=_cost, reverse=True):
+    timed = [batch for batch in batches if batch.is_timed]
+    for batch in sorted(timed, key=_cost, reverse=True):
         lightest = min(hands, key=lambda hand: sum(held.seconds for held in hand))
         lightest.append(batch)
+    for batch in batches:
+        if not batch.is_timed:
+            hands[zlib.crc32(batch.tests[0].encode()) % TURNS].append(batch)
     return hands
 
 
