@@ -11,7 +11,7 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd.access import Access, Auth, access_changes
 from etcdlift.etcd.limits import MORE_SPACE
 from etcdlift.operations.migration.cutover import CutOver
-from etcdlift.operations.repair.purge import REMOVES_USERS
+from etcdlift.operations.repair.purge import REMOVED_USERS
 from etcdlift.report.outcome import Lines
 from etcdlift.run import served
 from etcdlift.run.all_members import clear_stale_alarms
@@ -77,7 +77,7 @@ def _require_access(job: Job) -> None:
     if before is None or _was_asked_to_change_access(record) or _ACCESS in job.cluster.spec.waive:
         return
     after = read_access(pick(job.cluster.members, leader=False))
-    if record.target.get(REMOVES_USERS):  # the purge's plan named their removal
+    if record.target.get(REMOVED_USERS):  # the purge's plan named their removal
         before = Access(v3=before.v3, v2=Auth())
     if changes := access_changes(before, after):
         raise LiftError(

@@ -25,7 +25,7 @@ from etcdlift.path_set import PathSet
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.migration import FENCE
 
-REMOVES_USERS = "removes_v2_users"  # set in a run's target once its purge sets out to remove them
+REMOVED_USERS = "removed_v2_users"  # set in a run's target once its purge has done that
 _KINDS: tuple[Handling, ...] = ("move", "directory", "skip", "fence", "unfit")  # all but `leave`
 _KEEP_OR_DROP = "give them the policy `leave` to keep them, or `skip` to have them deleted"
 _MOVE_KEEP_OR_DROP = f"run `etcdlift upgrade` to move them, or purge one wave with --wave; or {_KEEP_OR_DROP}"
@@ -174,13 +174,12 @@ class Purge:
             if not any(True for _ in v2.walk(to_bytes(path))):
                 v2.put(path, value=FENCE, prevExist="false")
 
-        if self._users:
-            run.record.target[REMOVES_USERS] = True
         with run.change(PurgeV2(backup=next(reversed(run.record.backups), None))):
             deletion.run(v2, planned.delete, run.cluster.tick)
             each(fence, planned.fence, 8)
             if self._users:
                 remove_v2_auth(v2, self.plan.auth)
+                run.record.target[REMOVED_USERS] = True
             on_deleted(planned)
             self._look()
             if left_over := self.plan.delete + self.plan.fence:
