@@ -3,6 +3,7 @@ import time
 import pytest
 
 from etcdlift.lab.host import wait_for
+from tests.harness.cluster_file import editing
 from tests.harness.interruptions import kill_at, script_begins_with
 from tests.harness.stores import content
 
@@ -24,6 +25,13 @@ def test_an_embedded_etcd_moves_out_and_is_upgraded_with_no_key_lost(make_lab, l
     listing = lab.cluster_file.read_text()
     lab.cluster_file.write_text(listing.replace(host.client_url, master.client_url))
     assert "would point master1 at itself" in lift("externalize", lab.cluster_file, "--yes", expect=2).err
+    lab.cluster_file.write_text(listing)
+    with editing(lab) as document:
+        login = {key: document["etcd"]["hosts"][0][key] for key in ("name", "address", "ssh", "state_dir")}
+        document["applications"] = [{"name": "mail", "prefixes": ["/mail"], "hosts": [login]}]
+    refusal = lift("externalize", lab.cluster_file, "--yes", "--json", expect=2).json
+    assert "mail" in refusal["error"]
+    assert "scale-up" not in refusal["next"]
     lab.cluster_file.write_text(listing)
 
     kill_at(host, "start", "externalize", lab.cluster_file)

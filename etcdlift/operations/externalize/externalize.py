@@ -46,6 +46,10 @@ from etcdlift.spec.hosts import EtcdHost, HostSpec
 _SECTION = "etcdConfig"
 _DISARM = "compact and defragment the master's etcd with etcdctl, then run `etcdctl alarm disarm`"
 _SCALE_UP = "list further etcd hosts under `etcd.new_hosts`, and run `etcdlift scale-up` afterwards"
+_OTHERS_BY_HAND = (
+    "stop what is listed under `applications`, and take it out of the cluster file for this run; "
+    "afterwards point it at the etcd host, start it, and list it again"
+)
 _TLS_FLAGS = {"certFile": "cert-file", "keyFile": "key-file", "clientCA": "trusted-ca-file"}
 
 
@@ -216,6 +220,11 @@ class ExternalizeOperation(Operation[MembersResult]):
             raise Refused("only an OpenShift master embeds etcd", advice=advice)
         if not any(map(_embeds_etcd, cluster.clients)):
             return None
+        if others := [each.name for each in cluster.spec.applications if each.profile != "openshift"]:
+            raise Refused(
+                f"only the master is pointed at the new host, so {' and '.join(others)} would lose etcd",
+                advice=_OTHERS_BY_HAND,
+            )
         if (len(cluster.clients), len(cluster.members)) != (1, 1):
             raise Refused(
                 f"an embedded etcd moves from one master to one etcd host, and the cluster file has "
