@@ -95,7 +95,7 @@ def _seed(site, wire, owner):
     for name, ttl in (_LIVES | dict.fromkeys(ODD_NAMES if site.odd_keys else ())).items():
         began = time.time()
         sender.send(wire.urls[0], f"{root}/{name}", value, ttl)
-        owner.ledger[f"{root}/{name}"] = Write(value, began, ttl and began + ttl)
+        owner.ledger[f"{root}/{name}"] = Write(value, began, ttl and began + ttl, owner.api)
     return [f"{root}/_hidden", f"{root}/_dir"]
 
 

@@ -81,13 +81,13 @@ class ApiServer(Writer):
         key = f"/registry/configmaps/default/{name}"
         value = Holding(f"{SECRET}-{number};")
         body = {"metadata": {"name": name}, "data": {"note": value}}
-        exists = self.ledger.pop(key, None)
-        if not exists:
+        earlier = self.ledger.pop(key, None)
+        if not earlier:
             self._ask("POST", _MAPS, body)
         elif number % 6 == 5:
             self._ask("DELETE", f"{_MAPS}/{name}")
             value = None
         else:
             self._ask("PUT", f"{_MAPS}/{name}", body)
-        self.ledger[key] = Write(value, time.time())
+        self.ledger[key] = Write(value, time.time(), None, self.api, earlier.first_sent if earlier else began)
         self.last = began

@@ -68,11 +68,16 @@ class Patroni(Neighbour):
         self.config = self.database.config
         self._numbers = itertools.count()
         self._rows = []
+        self._host = lab.hosts[0]
+        self._boots = self._count_boots()
         self._breaks = []  # how the connection was lost, each time
         state = wait_for(self._state_as_primary, "Patroni to lead", 150, pause=0.2)
         self.ledger = {f"{self.prefix}/initialize": Write(state["database_system_identifier"], time.time())}
         self._connection = self.database.connect()
         self._connection.execute("create table orders (number int)")
+
+    def _count_boots(self):
+        return self._host.log("supervisord").count("spawned: 'sshd'")
 
     def _state(self):
         try:
@@ -113,8 +118,10 @@ class Patroni(Neighbour):
         """Returns what went wrong since the last call. Harm that was done on purpose excuses a demotion."""
         breaks = self._breaks
         self._breaks = []
+        had_power_cut = self._count_boots() > self._boots
+        self._boots = self._count_boots()
         found = []
-        if breaks and not harmed:
+        if breaks and not (harmed or had_power_cut):
             found.append(f"PostgreSQL's primary was stopped or read-only {breaks[0]}")
         acknowledged = set(self._rows)
         try:
