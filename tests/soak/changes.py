@@ -56,6 +56,7 @@ CHANGES = {
     "a client added": Change(3, file.add_client, file.applications),
     "a client missing from the file": Change(3, file.drop_client, file.droppable_clients),
     "a writer retired": Change(5, file.retire_writer, _has_v2_writer),
+    "the next wave asked for": Change(20, file.ask_for_next_wave, file.waiting_prefixes),
     "a policy put back": Change(6, file.put_policy_back, lambda o: file.once_left(o.lab)),
     "a policy taken away": Change(3, file.take_policy_away, file.removable_policies),
     "a member damaged in v2": Change(7, partial(harm.damage, api=2), _has_three),

@@ -184,6 +184,20 @@ def applications(operator):
     return [client for client in operator.world.listed if type(client) is Application]
 
 
+def waiting_prefixes(operator):
+    """Returns the prefixes of listed clients that wait on v2, once another has moved."""
+    if all(client.api == 2 for client in operator.world.listed):
+        return []
+    today = policies(operator.lab)
+    return [client.prefix for client in applications(operator) if today.get(client.prefix) == "leave"]
+
+
+def ask_for_next_wave(operator, random):
+    prefix = random.choice(waiting_prefixes(operator))
+    set_policy(operator.lab, prefix, None)
+    return f"the operator takes `leave` off {prefix}, for the next wave"
+
+
 def add_client(operator, random):
     """Starts one more copy of an application, on the API that is live, and lists it beside the first."""
     world = operator.world
@@ -194,6 +208,8 @@ def add_client(operator, random):
     with editing(world.lab) as document:
         group = next(g for g in document["applications"] if client.prefix.startswith(g["prefixes"][0]))
         entry = deepcopy(group["hosts"][0]) | client.entry()
+        if group["hosts"][0]["switch"]["to_v2"] == "true":  # the application has never used v2
+            entry["switch"] = dict(group["hosts"][0]["switch"])
         group["hosts"].append(entry | {"name": name})
     world.stack.callback(client.start().stop)
     world.listed.append(client)

@@ -25,15 +25,16 @@ _TOURS = {
         ],
     ),
     "the file": (
-        Site(members=1, spare=2, neighbours=("fast v2 writer",)),
+        Site(members=1, spare=2, waves=True, neighbours=("fast v2 writer",)),
         [
             ("a client missing from the file", "upgrade"),
             ("a policy taken away", "verify"),
-            ("a writer retired", "upgrade"),
-            ("a policy put back", "rollback --keep-writes"),
-            ("a client added", "rollback --keep-writes"),
-            ("a host added to the file", "backup"),
+            ("a writer retired", "status"),
             ("an older copy of the file", "status"),
+            ("the next wave asked for", "upgrade"),
+            ("a policy put back", "rollback --keep-writes"),
+            ("a client added", "rollback --keep-writes --wave 1"),
+            ("a host added to the file", "restart"),
         ],
     ),
     "access": (
