@@ -1,5 +1,7 @@
 """The cluster as a saved block, and the lookup of a cluster by file or block name."""
 
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
@@ -47,6 +49,11 @@ class EtcdCluster(BlockHooks, Block, ClusterSpec):
 
     @classmethod
     def model_json_schema(cls, *args: Any, **options: Any) -> dict[str, Any]:
+        return deepcopy(cls._schema(*args, **options))
+
+    @classmethod
+    @cache  # Prefect asks for it a hundred times in one save
+    def _schema(cls, *args: Any, **options: Any) -> dict[str, Any]:
         return form.flattened(super().model_json_schema(*args, **options))
 
     def before_saving(self, document: BlockDocument) -> None:
