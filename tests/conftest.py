@@ -165,3 +165,11 @@ def ssh_on_path(monkeypatch, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bin")
     (folder / "ssh").symlink_to(openssh_program("ssh"))
     monkeypatch.setenv("PATH", str(folder), prepend=":")
+
+
+@pytest.fixture
+def short_watch():
+    """A purge in this process watches for polling readers for half a second, in place of twelve."""
+    with pytest.MonkeyPatch.context() as patch:  # its own, since some tests undo theirs half way
+        patch.setattr("etcdlift.operations.usage.rules.time_to_watch", lambda *_: 0.5)
+        yield
