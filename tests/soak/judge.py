@@ -15,6 +15,7 @@ from tests.soak.judge_access import Doors
 from tests.soak.judge_base import Guilty, patiently, soon
 from tests.soak.judge_cluster import Disagreement
 from tests.soak.judge_data import Account, Data
+from tests.soak.judge_members import Members
 from tests.soak.judge_watchers import Watchers
 from tests.soak.wire import NoAnswer
 
@@ -32,7 +33,8 @@ def _changes_etcd(words):
 
 class Judge:
     def __init__(self, world):
-        self.excused = {}  # by the name of a host or a client, why it may differ, be down or be apart
+        self._members = Members(world.wire, world.lab)
+        self.excused = self._members.excused  # by name, why a host or client may differ, or be down or apart
         self._world = world
         self._wire = world.wire
         self._lab = world.lab
@@ -41,13 +43,11 @@ class Judge:
         self._doors = Doors(world.wire, world.logins)
         self._watchers = Watchers(world.wire)
         self._waived = set()  # every check that the cluster file has ever waived
-        self._members = []
         self._unfinished = {}  # when each command began that has failed or was killed, by its name
         self._began = self._looked = time.time()  # the last attempt, and the last look at the data
         self._was_excused = False
         self._was_harmed = False  # by a failure, a kill or what was excused, since the last command
         self._rolled_back = None  # the output of a rollback whose losses have yet to be counted
-        self._wire.shuns = lambda url: self._names().get(url) in self.excused
         self._note_first_keys()
 
     @property
@@ -67,7 +67,7 @@ class Judge:
             self._unfinished.pop(words[0], None)
         elif changes and status != 2:
             self._unfinished.setdefault(words[0], self._began)
-        if status == 0 and not self._unfinished and not self._may_be_down():
+        if status == 0 and not self._unfinished and not self._members.may_be_down():
             self._look_fully(with_passwords=changes, run=(began, ended) if changes else None)
         else:
             self._glance(with_passwords=changes and status != 2)
@@ -91,14 +91,11 @@ class Judge:
             client.ledger.pop(key, None)
 
     def members(self):
-        """Returns the members' client URLs. While the loss of quorum is excused, they are the last known."""
-        if not self._may_be_down():
-            self._members = soon(self._wire.members, "no member has quorum")
-        return self._members
+        return self._members.urls()
 
     def api(self):
         """Returns the API of the first listed client, once each has just had a write acknowledged."""
-        if not self._may_be_down():
+        if not self._members.may_be_down():
             began = time.time()
             soon(lambda: self._require_writing(began), "a listed client does not write")
             if len({client.api for client in self._clients() if isinstance(client, Master)}) > 1:
@@ -106,13 +103,7 @@ class Judge:
         return self.listed[0].api
 
     def require_writable(self):
-        """A lease goes through raft and needs space as a put does, and leaves no key."""
-
-        def write(url):
-            self._wire.call(url, "LeaseRevoke", ID=self._wire.call(url, "LeaseGrant", TTL=60).ID)
-
-        for url in self._trusted(self.members()):
-            soon(lambda url=url: write(url), "a member takes no writes", timeout=20)
+        self._members.require_writable()
 
     def require_no_secret(self, output):
         judge_hosts.require_no_secret(self._lab, self._secrets, output)
@@ -121,7 +112,7 @@ class Judge:
         """Returns what a command that changes nothing must leave as it is."""
         seen = judge_hosts.files_and_services(self._lab, self.listed)
         with suppress(NoAnswer, IndexError):
-            url = self._serving()[0]
+            url = self._members.serving()[0]
             for api, (keys, _) in ((2, self._wire.v2_nodes(url)), (3, self._wire.v3_keys(url))):
                 seen[f"the old keys in v{api}"] = {k: v for k, v in keys.items() if k.endswith("/lasting")}
         return seen
@@ -147,23 +138,6 @@ class Judge:
                 size = min(size, len(self._wire.members()))
             if fewest <= size // 2:
                 raise Guilty(f"only {fewest} of {size} members ran at one moment, and no plan said so")
-
-    def _names(self):
-        return {url: host.name for url, host in zip(self._wire.urls, self._lab.all_hosts, strict=False)}
-
-    def _trusted(self, urls):
-        """A member that has not started has no URL, and is taken for an excused host's."""
-        if not self.excused:
-            return list(urls)
-        return [url for url in urls if url in self._wire.urls and not self._wire.shuns(url)]
-
-    def _serving(self):
-        seen = judge_cluster.views(self._wire, self._trusted(self._wire.urls))
-        return [url for url, view in seen.items() if view.has_quorum]
-
-    def _may_be_down(self):
-        """Returns whether so many members are excused that the others need not have quorum."""
-        return bool(self.excused) and 2 * len(self._trusted(self._members)) <= len(self._members)
 
     def _clients(self):
         others = [client for client in self._world.neighbours.values() if isinstance(client, Writer)]
@@ -217,18 +191,18 @@ class Judge:
 
     def _look_fully(self, *, with_passwords, run=None):
         """`run` is when a command that has changed etcd began and ended."""
-        if self._may_be_down():
+        if self._members.may_be_down():
             return
         self.members()
-        self._require_one_cluster(only_with_quorum=False)
+        self._members.require_one_cluster(only_with_quorum=False)
         if not self.excused:  # a damaged member may have raised an alarm
             self.require_writable()
         began = time.time()
-        if not self.excused or not self._has_alarm():
+        if not self.excused or not self._members.has_alarm():
             self.api()
 
         def look():
-            urls = self._trusted(self._wire.members())
+            urls = self._members.trusted(self._wire.members())
             self._judge(urls, began, with_passwords, run, is_half_done=False)
 
         soon(look, "the members cannot be read")
@@ -239,14 +213,14 @@ class Judge:
     def _glance(self, *, with_passwords):
         """Judges the members that have quorum, if there are any, and the clients that run."""
         began = time.time()
-        if not self._serving():
+        if not self._members.serving():
             return
-        self._require_one_cluster(only_with_quorum=True)
+        self._members.require_one_cluster(only_with_quorum=True)
         with suppress(NoAnswer):
             patiently(lambda: self._require_writing(began), timeout=1.5)
 
         def look():
-            if urls := self._serving():
+            if urls := self._members.serving():
                 self._judge(urls, began, with_passwords, None, is_half_done=True)
 
         try:
@@ -255,18 +229,6 @@ class Judge:
             raise Guilty(str(fault)) from None
         except NoAnswer:
             pass
-
-    def _has_alarm(self):
-        url = self._trusted(self._members)[0]
-        return soon(lambda: judge_cluster.has_alarm(self._wire, url), "a member does not answer")
-
-    def _require_one_cluster(self, *, only_with_quorum):
-        def look():
-            seen = judge_cluster.views(self._wire, self._trusted(self._wire.urls))
-            seen = {url: view for url, view in seen.items() if view.has_quorum or not only_with_quorum}
-            judge_cluster.require_one_cluster(seen, self._names())
-
-        soon(look, "the hosts disagree", timeout=5)
 
     def _stores(self, urls, *, is_half_done):
         return judge_cluster.equal_stores(self._wire, urls, self._world.hidden, is_half_done=is_half_done)
@@ -303,7 +265,7 @@ class Judge:
         data.note_deadlines(stores.keys)
         if run and not any(getattr(client, "has_kept_alive", False) for client in self._clients()):
             late = data.late_keys(accounts, stores.keys, run[0], run[1] - 2)
-            if late and not self._has_alarm():  # at its quota, etcd grants no lease
+            if late and not self._members.has_alarm():  # at its quota, etcd grants no lease
                 raise Guilty(f"migrated keys outlive their deadlines: {'; '.join(late[:8])}")
         self._looked = began
         self._was_excused = bool(self.excused)

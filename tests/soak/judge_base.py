@@ -5,6 +5,8 @@ import time
 
 from tests.soak.wire import NoAnswer
 
+PATIENCE = 30  # seconds
+
 
 class Guilty(AssertionError):
     pass
@@ -22,10 +24,10 @@ def patiently(look, timeout):
             time.sleep(0.2)
 
 
-def soon(look, what, timeout=30):
+def soon(look, what, timeout=None):
     """Like `patiently`, where no answer is a fault."""
     try:
-        return patiently(look, timeout)
+        return patiently(look, timeout or PATIENCE)
     except NoAnswer as fault:
         raise Guilty(f"{what}: {fault}") from None
 
