@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from itertools import repeat
 
 from etcdlift.base import each
+from etcdlift.cluster.access import read_v2_auth
+from etcdlift.etcd.route import Denied
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.spec.migration import FENCE
@@ -12,6 +15,21 @@ from etcdlift.spec.migration import FENCE
 _V2_KEY = "/_etcdlift-index"
 _V3_KEY = b"etcdlift/revision"
 _BATCH = 2000
+_AT_ONCE = 32
+# v2 hashes the password of every request, which takes a core 70 ms. Many at once starve etcd.
+_BATCH_WITH_PASSWORD = 100
+_AT_ONCE_WITH_PASSWORD = 4
+
+
+def needs_password(v2: V2) -> bool:
+    """Returns whether v2's auth keeps the guest from raising the index."""
+    if not v2.auth_enabled():
+        return False
+    try:
+        grants = read_v2_auth(v2).roles.get("guest", [])
+    except Denied:
+        return True
+    return not any("write" in one.access and one.prefix and _V2_KEY.startswith(one.key) for one in grants)
 
 
 def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None = None) -> None:
@@ -19,10 +37,18 @@ def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None =
 
     The key has a fence's value, so whatever reads v2 passes over it. It expires at once, also after a kill.
     """
-    while (gap := index - v2.index()) > 0:
-        each(lambda _: v2.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, rate or _BATCH)), 32)
-        time.sleep(1 if rate else 0)
-        tick()
+    with closing(v2.guest()) as guest:
+        writer = guest
+        batch = rate or _BATCH
+        at_once = _AT_ONCE
+        if needs_password(v2):
+            writer = v2
+            batch = min(batch, _BATCH_WITH_PASSWORD)
+            at_once = _AT_ONCE_WITH_PASSWORD
+        while (gap := index - v2.index()) > 0:
+            each(lambda _: writer.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, batch)), at_once)
+            time.sleep(1 if rate else 0)
+            tick()
 
 
 def raise_revision(v3: V3, revision: int, tick: Callable[[], None]) -> None:

@@ -26,6 +26,7 @@ Store = Literal["v2", "v3"]
 CHECK = "watchers"  # it can be waived
 NAMES = {"v2": "the v2 index", "v3": "the v3 revision"}
 MOST_WRITES = 500_000  # that a plan accepts, to raise a number
+MOST_WRITES_WITH_PASSWORD = 10_000  # to v2, which then takes only about 50 a second
 SLACK = KEPT_EVENTS + 1  # so far past a watcher's index, v2 has forgotten it
 _LAG = 2  # seconds, for followers to apply what the leader has
 _CLOCK_START = 1_767_225_600  # 2026-01-01
@@ -169,6 +170,15 @@ def due(served: Served, kubernetes_uses: set[Store]) -> Numbers:
     return Numbers(v2=v2, v3=v3)
 
 
+def most_writes(members: Sequence[Member], store: Store) -> int:
+    """Returns how many writes a plan accepts, to raise that store's number."""
+    if store == "v2":
+        answers = attempt_each(lambda member: raise_by_writes.needs_password(member.api.v2), members)
+        if True in answers:
+            return MOST_WRITES_WITH_PASSWORD
+    return MOST_WRITES
+
+
 def catch_up(run: Run) -> None:
     """Raises by writes what a rollback or a restore has left too low. Call it before clients start."""
     if not run.record.policy.goes_back or not (now := read_numbers(run.members)):
@@ -177,8 +187,9 @@ def catch_up(run: Run) -> None:
     wanted = due(served, stores_of_kubernetes(run.cluster, run.journal.migration))
 
     def is_due(store: Store, gap: int) -> bool:
-        # The gap has grown since the plan accepted it.
-        return 0 < gap <= (MOST_WRITES if store in served.may_fall else 2 * MOST_WRITES)
+        if store in served.may_fall:
+            return 0 < gap <= most_writes(run.members, store)
+        return 0 < gap <= 2 * MOST_WRITES  # the gap has grown since the plan accepted it
 
     # A failure must not keep the clients stopped. `require_not_fallen` reports what is still too low.
     with suppress(LiftError):

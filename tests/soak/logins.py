@@ -10,7 +10,8 @@ from cryptography import x509
 from tests.soak.clients import SECRET
 from tests.soak.wire import ANONYMOUS, Denied, NoAnswer
 
-GUARDED = "/Guarded"  # v2's guest keeps every key that starts with a small letter, as the clients' keys do
+# v2's guest keeps every key that starts with a small letter or `_`, since each password costs etcd 70 ms.
+GUARDED = "/Guarded"
 _USERS = ("root", "reader", "leaver")
 _PASSWORD_VARIABLE = "ETCDLIFT_ETCD_PASSWORD"
 
@@ -137,7 +138,7 @@ class Logins:
         return self._wire.call(url, method, timeout=20, **fields)
 
     def _turn_v2_on(self, url):
-        open_keys = [f"/{letter}*" for letter in string.ascii_lowercase]
+        open_keys = [f"/{letter}*" for letter in f"_{string.ascii_lowercase}"]
         guest = {"kv": {"read": open_keys, "write": open_keys}}
         reader = {"kv": {"read": [f"{GUARDED}/*"], "write": []}}
         self._v2(url, "roles/guest", role="guest", permissions=guest)

@@ -109,7 +109,7 @@ def _check(run: Run, after: Numbers, migration: Migration | None, findings: Find
     wanted = served.due(Served.of(run.record), served.stores_of_kubernetes(run.cluster, migration))
     gaps: dict[Store, int] = {"v2": max(0, wanted.v2 - after.v2), "v3": max(0, wanted.v3 - after.v3)}
     for store, gap in list(gaps.items()):
-        if gap <= served.MOST_WRITES:
+        if not gap or gap <= served.most_writes(run.members, store):
             continue
         gaps[store] = 0
         findings.fail(

@@ -1,0 +1,41 @@
+"""v2 hashes the password of every request, so its index is raised without one wherever that is allowed."""
+
+from pathlib import Path
+
+import pytest
+
+from etcdlift.run import served
+from etcdlift.run.raise_by_writes import raise_index
+from tests.harness.auth import PASSWORD, ROOT
+from tests.harness.cluster_file import configure
+from tests.harness.engine import open_cluster
+
+
+def cpu_ticks(host):
+    fields = Path(f"/proc/{host.pid()}/stat").read_text().rpartition(") ")[2].split()
+    return int(fields[11])
+
+
+@pytest.mark.slow
+def test_the_guest_raises_the_index_and_far_fewer_writes_are_accepted_if_it_may_not(make_lab, monkeypatch):
+    lab = make_lab(members=1, keys=0, tls=False)
+    lab.etcdctl("user", "add", ROOT, api=2)
+    lab.etcdctl("auth", "enable", api=2)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    with open_cluster(configure(lab)) as cluster:
+        v2 = cluster.members[0].api.v2
+
+        def cost_of(writes):
+            before = cpu_ticks(lab.hosts[0])
+            wanted = v2.index() + writes
+            raise_index(v2, wanted, cluster.tick)
+            assert v2.index() >= wanted
+            return cpu_ticks(lab.hosts[0]) - before
+
+        as_guest = cost_of(100)
+        assert served.most_writes(cluster.members, "v2") == served.MOST_WRITES
+
+        lab.etcdctl("--username", ROOT, "role", "revoke", "guest", "--path", "/*", "--write", api=2)
+        assert cost_of(30) > as_guest
+        assert served.most_writes(cluster.members, "v2") == served.MOST_WRITES_WITH_PASSWORD
+        assert served.most_writes(cluster.members, "v3") == served.MOST_WRITES
