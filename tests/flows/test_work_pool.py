@@ -1,5 +1,6 @@
 """A fleet of two on Prefect's own workers, deployed from deployments/prefect.yaml as it is."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -38,7 +39,15 @@ def api(prefect_server):
 
 
 @pytest.fixture
-def start_worker(api, tmp_path):
+def pool_to_itself():
+    """The deployments name their pool, and all of pytest's workers share one server."""
+    with Path(os.environ["PREFECT_HOME"], "work-pool.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture
+def start_worker(api, pool_to_itself, tmp_path):
     env = os.environ | {"PYTHONPATH": str(ROOT), "PREFECT_WORKER_QUERY_SECONDS": "2"}
     api.post("/work_pools/", name="etcdlift", type="process")
     subprocess.run(

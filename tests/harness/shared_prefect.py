@@ -67,9 +67,18 @@ def full_server():
         prefect_private.reload_settings()
 
 
+def _register_blocks():
+    """Prefect does this on a block's first save, and fails if two workers do so at once."""
+    from etcdlift import blocks
+
+    for block in (blocks.EtcdCluster, blocks.SshCredentials, blocks.EtcdCredentials, blocks.BackupStore):
+        block.register_type_and_schema()
+
+
 def _keep():
     try:
         with prefect_api():
+            _register_blocks()
             _announce(**{name: os.environ[name] for name in _FOR_CLIENTS})
             sys.stdin.read()
     except Exception as error:

@@ -1,5 +1,6 @@
 """The table of how long each lab test takes, in seconds, with four workers on two cores."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,11 @@ def read():
 
 def write(table):
     TABLE.write_text("".join(f"{seconds} {test}\n" for test, seconds in sorted(table.items())))
+
+
+def name_of(report):
+    """Returns the test's name in the table, without the group that xdist may have appended."""
+    return re.sub(r"@[\w-]+$", "", report.nodeid)
 
 
 def dearest_files_first(items):
@@ -36,9 +42,9 @@ class Recording:
 
     def pytest_runtest_logreport(self, report):
         if any(mark in report.keywords for mark in _TIMED):
-            self._seconds[report.nodeid] += report.duration
+            self._seconds[name_of(report)] += report.duration
             if report.when == "call" and report.passed:
-                self._passed.add(report.nodeid)
+                self._passed.add(name_of(report))
 
     def pytest_sessionfinish(self):
         write(read() | {test: round(self._seconds[test]) for test in self._passed})

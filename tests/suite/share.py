@@ -32,9 +32,9 @@ class Share:
         required = durations.dearest_files_first([item for test, item in slow.items() if test in due])
         for item in required:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-        for number, batch in enumerate(turn.if_time_allows):
+        for batch in turn.if_time_allows:
             for test in batch.tests:
-                slow[test].add_marker(pytest.mark.xdist_group(f"optional-{number}"))
+                slow[test].add_marker(pytest.mark.xdist_group(f"optional-{slow[test].path.stem}"))
                 self._optional[slow[test]] = batch
 
         faults = [item for item in items if item.get_closest_marker("faults")]
@@ -74,7 +74,7 @@ class Share:
 
     def pytest_runtest_logreport(self, report):
         if report.when == "setup" and _TOO_LATE not in report.longreprtext:
-            self._taken.add(report.nodeid.rpartition("@")[0] or report.nodeid)  # xdist appends the group
+            self._taken.add(durations.name_of(report))
 
     def pytest_terminal_summary(self, terminalreporter):
         say = terminalreporter.write_line
