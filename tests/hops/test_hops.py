@@ -14,6 +14,7 @@ from tests.harness.releases import offer_script, release, replace_program
 pytestmark = pytest.mark.live
 
 
+@pytest.mark.slow
 def test_a_broken_new_binary_leaves_the_cluster_healthy_on_the_old_one(make_lab, lift):
     lab = make_lab(etcd="3.3", keys=0)
     lift("upgrade", lab.cluster_file, "--yes")

@@ -92,6 +92,7 @@ def test_a_directory_that_expires_while_v2_is_read_leaves_no_permanent_key(make_
         assert not doomed and [row.path for row in rows() if not row.expires] == ["/a"]
 
 
+@pytest.mark.slow
 def test_a_gap_in_the_change_record_leads_to_a_full_read(make_lab):
     lab = make_lab(members=1, tls=False, keys=10, etcd_settings={"snapshot-count": "20"})
     v2 = V2(lab)

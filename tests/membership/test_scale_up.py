@@ -5,7 +5,7 @@ from etcdlift.spec.load import load_cluster
 from tests.harness.members import member_ids
 from tests.harness.stores import content
 
-pytestmark = pytest.mark.live
+pytestmark = pytest.mark.slow
 
 
 def test_one_member_grows_to_three_with_issued_certificates_and_the_master_learns_of_them(make_lab, lift):

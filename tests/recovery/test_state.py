@@ -45,6 +45,7 @@ def as_if_from_another_machine(lab):
     return configure(lab, lab.folder / "elsewhere.yaml", state_dir=str(lab.folder / "elsewhere"))
 
 
+@pytest.mark.slow
 def test_of_two_runs_one_proceeds_and_a_frozen_holder_stops_when_it_wakes(make_lab, lift, killer):
     lab = make_lab(tls=False, keys=30)
     cluster = configure(lab, lock_timeout=8)
