@@ -10,6 +10,9 @@ NEWEST_TESTED: Series = (3, 5)
 V2_OFF_BY_DEFAULT: Series = (3, 4)
 V2_GONE: Series = (3, 6)
 ROLLING_DOWNGRADE: Series = (3, 6)  # the first that etcd's downgrade API can leave
+# Before it, a member that learns from a snapshot that auth is on takes no token, and as leader lets no
+# lease expire, until its next start. Upstream mended that in steps, so this is a safe bound.
+AUTH_FROM_SNAPSHOT = (3, 5, 6)
 
 AUTH_LEASES = "auth-leases"  # the two gates that can be waived
 TARGET_CORRUPTS = "target-corrupts"

@@ -8,13 +8,14 @@ from etcdlift.cluster.healthy import quota_of, require_links
 from etcdlift.cluster.quorum import ELECTION_WAIT, require_others_ready
 from etcdlift.cluster.stored_v2 import open_log
 from etcdlift.etcd import member_list, records
+from etcdlift.etcd.gates import AUTH_FROM_SNAPSHOT
 from etcdlift.etcd.v3 import Status
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
 from etcdlift.operations.membership.leave import leave
 from etcdlift.operations.membership.members import others, read_member_list
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
-from etcdlift.run.members import start_member
+from etcdlift.run.members import start_member, stop_member
 from etcdlift.run.raft_snapshots import force_snapshots, snapshot_count, without_snapshot
 from etcdlift.run.run import Change, Run
 
@@ -87,6 +88,9 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
     try:
         joiner.service.set_enabled(True)
         timeout = run.spec.health.nodeStartupTimeout
+        if joiner.launch.installed < AUTH_FROM_SNAPSHOT:
+            start_member(joiner, len(members) + 1, timeout, joining=True, ready=_serves_clients)
+            _stop_if_auth_came_by_snapshot(joiner, members)
         start_member(joiner, len(members) + 1, timeout, joining=True, ready=promote_and_probe)
         require_links([*members, joiner], run.spec.waive)
         if found := keep_trying(lambda: differences([pick(members, leader=True), joiner]), ELECTION_WAIT):
@@ -101,6 +105,20 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
     except LiftError as error:
         _take_back(run, joiner, change, error)
         raise
+
+
+def _serves_clients(joiner: Member, timeout: float) -> Status:
+    """etcd opens its client port only once it has the cluster's data. Neither request needs a login."""
+    joiner.api.v2.get_json("/version")
+    return joiner.api.v3.status()
+
+
+def _stop_if_auth_came_by_snapshot(joiner: Member, members: Sequence[Member]) -> None:
+    """Its next start makes its auth work. A learner is stopped before its promotion, so quorum holds."""
+    has_auth = keep_trying(lambda: pick(members, leader=True).api.v3.auth_enabled(), ELECTION_WAIT)
+    if has_auth and not without_snapshot([joiner]):
+        require_others_ready(members, joiner)
+        stop_member(joiner, [*members, joiner])
 
 
 def _take_back(run: Run, joiner: Member, change: Change, error: LiftError) -> None:
