@@ -18,7 +18,7 @@ SCHEDULED = {
     "rehearse --backup latest": 0.3,
 }
 # The weight of each length of a history, in commands.
-_LENGTHS = {2: 16, 3: 24, 4: 22, 5: 14, 6: 8, 7: 5, 8: 4, 9: 3, 10: 4}
+_LENGTHS = {2: 36, 3: 29, 4: 15, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
 _UNDOABLE = (*UPGRADES, "config --apply", "restore", "scale-up", "externalize")
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", "remove-member")
 
