@@ -19,6 +19,7 @@ from tests.harness.stores import V2, v3_store
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_retention_keeps_the_ways_back_and_prunes_the_rest(make_lab, lift):
     lab = make_lab(members=1, tls=False, keys=5)
     cluster, before = configure(lab, backup={"keep": 1}), V2(lab).store()

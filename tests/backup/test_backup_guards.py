@@ -58,6 +58,7 @@ def test_no_point_of_no_return_is_passed_on_a_backup_that_cannot_be_opened(make_
     assert "/lab/late" in v3_store(lab)
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_no_point_of_no_return_is_passed_on_a_backup_that_lacks_configs(make_lab, lift):
     lab = make_lab(members=1, tls=False, keys=5, profile="openshift", writer_rate=1)
     cluster = configure(lab)

@@ -82,6 +82,7 @@ def test_auth_on_3_1_is_told_from_no_auth_and_gates_the_way(make_lab, lift, monk
     assert running(lab) == [release("3.2")]
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_the_way_to_3_6_opens_after_a_purge_and_says_that_it_was_never_run(make_lab, lift):
     lab = make_lab(members=1, etcd="3.5", keys=20, tls=False)
     offer = {"install": "false {version}", "stage": "false", "releases": ["3.5.32", "3.6.13", "3.7.1"]}

@@ -59,6 +59,7 @@ def test_one_run_moves_hops_and_purges_and_is_resumed_without_its_flags(make_lab
     assert V2(lab).store()["/kubernetes.io/later"][0] == "x" and running(lab) == [release("3.4")]
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_the_purge_stops_at_the_gates_of_purge_v2_and_a_rehearsal_goes_through_it(make_lab, lift):
     lab = make_lab(members=1, tls=False, etcd="3.4", keys=10, ttl_share=0)
     cluster, before = configure(lab, waive=["v2-readers"]), V2(lab).store()

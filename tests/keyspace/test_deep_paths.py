@@ -13,6 +13,7 @@ MOVES, STAYS = "/moves" + "/d" * 600, "/stays" + "/d" * 300 + "/_hidden" + "/d" 
 
 
 @pytest.mark.parametrize("strategy", ["online", "rebuild"])
+@pytest.mark.usefixtures("short_watch")
 def test_a_path_of_600_segments_is_backed_up_moved_purged_and_restored(make_lab, lift, strategy):
     lab = make_lab(members=1, tls=False, keys=0, etcd_settings={"snapshot-count": "30"})
     cluster = configure(lab, migration={"prefixes": [{"prefix": "/stays", "policy": "leave"}]})

@@ -72,6 +72,7 @@ def test_names_and_values_arrive_as_their_bytes(make_lab, lift, killer, strategy
         ]
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_purge_deletes_names_that_are_not_utf8(make_lab, lift):
     lab = make_lab(members=1, tls=False, keys=0)
     cluster, v2 = configure(lab), write(lab)

@@ -191,6 +191,7 @@ def test_members_jump_with_password_auth_and_keep_it(make_lab, lift, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--users"]])
+@pytest.mark.usefixtures("short_watch")
 def test_a_purge_takes_the_fences_inside_directories_along(make_lab, lift, flags):
     lab = kubernetes_lab(make_lab, by="writes", members=1, ttl_share=0)
     V2(lab).put("/registry/stays/key", "x")

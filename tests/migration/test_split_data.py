@@ -17,6 +17,7 @@ def lose_every_journal(lab):
 
 
 @pytest.mark.parametrize("way_back", ["rollback", "rollback --keep-writes", "restore"])
+@pytest.mark.usefixtures("short_watch")
 def test_a_cut_over_is_known_without_a_journal_until_it_is_undone(make_lab, lift, way_back):
     lab = make_lab(members=1, keys=0, tls=False)
     cluster = configure(lab)
@@ -40,6 +41,7 @@ def test_a_cut_over_is_known_without_a_journal_until_it_is_undone(make_lab, lift
         assert set(v3_store(lab)) == {"/app/kept"}
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_a_write_to_v2_after_the_cut_over_fails_every_upgrade_until_it_is_settled(make_lab, lift):
     lab = make_lab(members=1, keys=0, tls=False)
     cluster, v2 = configure(lab), V2(lab)

@@ -109,6 +109,7 @@ def test_killing_and_rolling_back_the_second_wave_leaves_the_first_as_it_was(mak
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.usefixtures("short_watch")
 def test_one_wave_is_purged_and_the_reports_undo_brings_it_back(make_lab, lift):
     site = Site(make_lab)
     lab = site.lab

@@ -128,6 +128,7 @@ def test_new_keys_stay_and_are_named_however_many_top_level_names_v2_has(lab, ki
     killer.run("upgrade", configure(lab, waive=["kept-in-v3"]), "--yes")
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_a_purge_spares_keys_that_are_written_after_its_last_look(lab, lift, monkeypatch):
     lift("upgrade", lab.cluster_file, "--yes")
     late = {next(lab.seeded()).key: "rewritten", "/lab/_hidden": "new", "/lab/settings/new": "new"}

@@ -42,6 +42,7 @@ def test_masters_store_json_until_the_purge_which_switches_one_at_a_time(make_la
 
 
 @pytest.mark.parametrize("keep_json", [True, False])
+@pytest.mark.usefixtures("short_watch")
 def test_a_purge_restarts_no_master_where_the_cluster_file_chooses_the_format(make_lab, lift, keep_json):
     lab = make_lab(members=1, profile="openshift", keys=10, tls=False, writer_rate=0)
     cluster = configure(lab, migration={"keep_json": keep_json})

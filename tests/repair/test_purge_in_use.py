@@ -15,6 +15,7 @@ from tests.harness.stores import V2
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_a_purge_spares_a_second_patroni_cluster_however_slowly_it_writes(make_lab, lift):
     lab = make_lab(members=1, tls=False, keys=0)
     v2, skip = V2(lab), [{"prefix": "/service/*/leader", "policy": "skip"}]

@@ -39,6 +39,7 @@ def migrate_with_the_stock_tool(lab):
     lab.wait_healthy()
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_a_cluster_that_the_stock_tool_migrated_is_repaired_and_never_copied_over(
     make_lab, lift, monkeypatch
 ):

@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
     ("seed", "etcd", "members", "way"),
     [(1, "3.2", 3, "online"), (2, "3.3", 1, "rebuild"), (3, "3.5", 1, "purge"), (4, "3.1", 1, "compacted")],
 )
+@pytest.mark.usefixtures("short_watch")
 def test_v2_shows_exactly_what_random_writes_left_in_v3(make_lab, lift, seed, etcd, members, way):
     lab = make_lab(members=members, etcd=etcd, keys=0, tls=False)
     file, on_v2, on_v3 = configure(lab), Churn(lab, seed), V3Churn(lab, seed)
@@ -148,6 +149,7 @@ def test_an_online_moves_fences_stay_until_the_turn_and_are_never_carried(make_l
     assert values(V2(lab).store()) == state and v3_store(lab) == {}
 
 
+@pytest.mark.usefixtures("short_watch")
 def test_one_wave_goes_back_and_the_others_are_not_touched(make_lab, lift):
     lab = shop(make_lab)
     file, names = lab.cluster_file, ("shop", "mail", "wiki")
