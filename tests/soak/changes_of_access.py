@@ -18,7 +18,7 @@ def closable_apis(operator):
     still_open = {2, 3} - world.logins.on
     if world.logins.admits(url, 2, ANONYMOUS) is None:
         still_open.discard(2)
-    if world.site.profile != "generic":  # only the soak's own clients learn a password as they run
+    if world.site.profile == "patroni" and world.listed[0].api == 3:  # it would lose its lease meanwhile
         still_open.discard(3)
     today = replace(world.site, release=world.wire.release(url))
     return [
