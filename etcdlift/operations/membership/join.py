@@ -89,8 +89,7 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
         joiner.service.set_enabled(True)
         timeout = run.spec.health.nodeStartupTimeout
         if joiner.launch.installed < AUTH_FROM_SNAPSHOT:
-            start_member(joiner, len(members) + 1, timeout, joining=True, ready=_serves_clients)
-            _stop_if_auth_came_by_snapshot(joiner, members)
+            _let_it_get_the_data(joiner, members, timeout)
         start_member(joiner, len(members) + 1, timeout, joining=True, ready=promote_and_probe)
         require_links([*members, joiner], run.spec.waive)
         if found := keep_trying(lambda: differences([pick(members, leader=True), joiner]), ELECTION_WAIT):
@@ -107,6 +106,19 @@ def _start(run: Run, joiner: Member, change: Change) -> None:
         raise
 
 
+def _let_it_get_the_data(joiner: Member, members: Sequence[Member], timeout: float) -> None:
+    """Starts the joiner, and leaves it stopped if its auth will work only after another start."""
+    try:
+        start_member(joiner, len(members) + 1, timeout, joining=True, ready=_serves_clients)
+        _stop_if_auth_came_by_snapshot(joiner, members)
+    except (Stopped, Unreachable):
+        raise
+    except LiftError:
+        # 3.1 panics at anybody's next login. If it has ended for another cause, its next start says so.
+        if joiner.launch.installed >= (3, 2) or joiner.service.is_running():
+            raise
+
+
 def _serves_clients(joiner: Member, timeout: float) -> Status:
     """etcd opens its client port only once it has the cluster's data. Neither request needs a login."""
     joiner.api.v2.get_json("/version")
@@ -114,7 +126,7 @@ def _serves_clients(joiner: Member, timeout: float) -> Status:
 
 
 def _stop_if_auth_came_by_snapshot(joiner: Member, members: Sequence[Member]) -> None:
-    """Its next start makes its auth work. A learner is stopped before its promotion, so quorum holds."""
+    """A learner is stopped before its promotion, so quorum holds."""
     has_auth = keep_trying(lambda: pick(members, leader=True).api.v3.auth_enabled(), ELECTION_WAIT)
     if has_auth and not without_snapshot([joiner]):
         require_others_ready(members, joiner)
