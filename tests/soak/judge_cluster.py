@@ -73,8 +73,8 @@ def equal_stores(wire, urls, hidden, *, is_half_done):
         if (index and own_index) or not is_half_done:  # v2 is turned on and off one by one too
             _require_equal_v2(f"{url} and {first}", own, v2, index)
     for node in v2.values():
-        if "ttl" in node:
-            node["ends"] = now + node["ttl"]
+        if "expiration" in node:  # `ttl` is left out once it is 0
+            node["ends"] = now + node.get("ttl", 0)
     _add_lives(wire, first, v3)
     return Stores({2: v2, 3: v3}, {2: index, 3: revision})
 
@@ -98,7 +98,7 @@ def _require_equal_v2(pair, own, v2, index):
         if node["modifiedIndex"] <= index and node.get("value") != v2.get(key, {}).get("value"):
             raise Guilty(f"{pair} differ in v2 at {key!r}")
     for key, node in v2.items():
-        if key not in own and "/items/" not in key and "ttl" not in node:  # those come and go
+        if key not in own and "/items/" not in key and "expiration" not in node:  # those come and go
             raise Disagreement(f"{pair} differ in v2: the first lacks {key!r}")
 
 
