@@ -51,6 +51,9 @@ class RestartsClient(EditsFiles):
         revert_edits(self.client(run).host, self)
         self.restart(run)
 
+    def outage(self, run: Run) -> str:
+        return f"The client on {self.host} is restarted on its old config." if self.running else ""
+
     def restart(self, run: Run) -> None:
         """Stops the client, starts the services that ran before, and waits until it is ready."""
         if self.running:

@@ -28,6 +28,9 @@ class ConfigureNodes(EditsFiles):
         each(lambda name: revert_edits(_host(run.cluster, name), self), self.files)
         _restart(run, self)
 
+    def outage(self, run: Run) -> str:
+        return "The nodes are restarted on their old configs." if self.running else ""
+
 
 def configure_batch(run: Run, batch: Sequence[NodeEdit], key: str) -> None:
     """Edits and restarts these nodes. With no nodes, it restarts those of the interrupted batch `key`."""

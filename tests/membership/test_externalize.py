@@ -67,7 +67,7 @@ def test_a_failed_or_rolled_back_move_leaves_the_master_embedding_every_write(ma
     assert (master.data_dir / "member").is_file()
     wait_for_a_write(lab)
 
-    lift("rollback", lab.cluster_file, "--yes")
+    assert "etcd is down" in lift("rollback", lab.cluster_file, "--yes").err
     wait_for_a_write(lab)
     assert master.master_config.read_text() == config and not host.pid()
     assert {write.key for write in lab.writes()} <= v2_keys(lab, master)

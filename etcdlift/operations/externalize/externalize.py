@@ -179,6 +179,9 @@ class MoveEtcd(Outage, EditsFiles):
         set_member_aside(member)
         self._start(run, master)
 
+    def outage(self, run: Run) -> str:
+        return f"etcd is down, and {self.host} with it, while the data is copied back."
+
     def _start(self, run: Run, master: Client) -> None:
         services = [service.name for service in master.services]
         start_client(run, master, services, self.passed.get(master.name, ()))

@@ -23,6 +23,7 @@ from etcdlift.operations.rollback.runs import LEAVING_V3_ALONE, run_to_undo, wav
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.run.member_restart import Restart, restart_outage
+from etcdlift.run.node_restart import ConfigureNodes
 from etcdlift.run.run import Run
 from etcdlift.run.served import NAMES
 from etcdlift.run.stop_writers import Undo, WouldDiscard, access_changed, discarded
@@ -90,6 +91,7 @@ def _effects_of_keeping(run: Run, plan: RollbackPlan) -> list[str]:
         effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
     if any(isinstance(change, Restart) for change in plan.changes):
         effects += restart_outage(len(run.members))
+    effects += {c.outage(run) for c in plan.changes if isinstance(c, ConfigureNodes) and c.running}
     return effects
 
 
