@@ -31,6 +31,8 @@ _SMALL_LISTING = 100
 _MANY = 50  # paths in one directory, which one listing of it then serves
 _REQUEST_COST = 30  # in listed nodes
 _LONGEST_FIRST_TARGET = 4000  # old etcd drops a connection whose first request line is over 4096 bytes
+_GUEST_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
+_HASHES_AT_ONCE = 8  # more starve etcd, until it misses heartbeats and its writes time out
 _ABSENT = (100, 104)  # "key not found"; "not a directory", when a parent has become a key
 
 
@@ -61,7 +63,11 @@ class V2:
         self._sizes: dict[str, int] = {}  # of the large directories, as last listed
         self._listed_all = False
         self._idle: SimpleQueue[_Connection] = SimpleQueue()
-        self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        self._auth_was_on = False  # when last asked; it decides only how requests are sent
+        self._login_worked = False  # the guest must not hide a wrong password until the first write
+        self._closed_to_guest: set[tuple[str, str]] = set()  # methods, each with a top-level name
+        self._hashing = threading.Semaphore(_HASHES_AT_ONCE)
+        self._headers = dict(_GUEST_HEADERS)
         if not as_guest and (password := reveal(route.secrets.password)):
             login = base64.b64encode(f"{route.secrets.user}:{password}".encode()).decode()
             self._headers["Authorization"] = f"Basic {login}"
@@ -99,7 +105,9 @@ class V2:
         return True
 
     def auth_enabled(self) -> bool:
-        return bool(self.get_json("/v2/auth/enable")["enabled"])
+        enabled = bool(self.get_json("/v2/auth/enable")["enabled"])
+        self._auth_was_on = enabled
+        return enabled
 
     def index(self) -> int:
         """Returns the store's index, once this member has applied every write acknowledged so far."""
@@ -236,6 +244,28 @@ class V2:
     def _send(
         self, method: str, target: str, body: Any, timeout: float
     ) -> tuple[_Connection, http.client.HTTPResponse]:
+        """With auth on, the guest goes first, since a password takes etcd 70 ms for each request."""
+        is_for_keys = target.startswith("/v2/keys")
+        if is_for_keys and method == "GET" and not target.endswith(_QUORUM):
+            with self._counting:
+                self.reads += 1
+        if not (is_for_keys and self._auth_was_on and "Authorization" in self._headers):
+            return self._exchange(method, target, body, timeout, self._headers)
+        top = target.partition("?")[0].removeprefix("/v2/keys/").partition("/")[0]
+        if self._login_worked and (method, top) not in self._closed_to_guest:
+            connection, response = self._exchange(method, target, body, timeout, _GUEST_HEADERS)
+            if response.status != 401:  # etcd denies a request before it does or counts anything
+                return connection, response
+            connection.close()
+            self._closed_to_guest.add((method, top))
+        with self._hashing:
+            connection, response = self._exchange(method, target, body, timeout, self._headers)
+        self._login_worked = response.status != 401
+        return connection, response
+
+    def _exchange(
+        self, method: str, target: str, body: Any, timeout: float, headers: dict[str, str]
+    ) -> tuple[_Connection, http.client.HTTPResponse]:
         while True:
             try:
                 connection = self._idle.get_nowait()
@@ -247,10 +277,7 @@ class V2:
                 if not reused and len(target) > _LONGEST_FIRST_TARGET:
                     connection.request("GET", "/version")
                     connection.getresponse().read()
-                if method == "GET" and target.startswith("/v2/keys") and not target.endswith(_QUORUM):
-                    with self._counting:
-                        self.reads += 1
-                connection.request(method, target, body, self._headers)
+                connection.request(method, target, body, headers)
                 connection.sock.settimeout(timeout)
                 return connection, connection.getresponse()
             except (OSError, http.client.HTTPException) as error:
