@@ -134,6 +134,15 @@ def test_each_gate_refuses_and_says_why(running, to, offered, facts, expected):
     assert expected in refusal(running, to, offered, **facts)
 
 
+@pytest.mark.parametrize(
+    ("minor", "to", "facts"),
+    [("3.5", "3.6", {"v2_stays": True}), ("3.5", "3.6", {"v2_stored": True}), ("3.4", "3.5", {"auth": True})],
+)
+def test_advice_leads_to_the_last_possible_minor_only_from_below(minor, to, facts):
+    assert f"go `--to {minor}`" in refusal("3.3.15", to, **facts)
+    assert f"`--to {minor}`" not in refusal(f"{minor}.16", to, **facts)
+
+
 @pytest.mark.parametrize("text", ["", "3", "latest", "3.5.x", "3.6.0-rc.1", "3.4.16.1", "3,4", "\u0663.4"])
 def test_a_target_that_is_not_a_version_is_refused(text):
     with pytest.raises(Refused, match="is not a target"):

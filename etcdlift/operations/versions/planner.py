@@ -81,7 +81,7 @@ def plan(situation: Situation, target: Target | None, available: Collection[Rele
     keep_v2 = situation.v2_served and (situation.v2_stays or situation.v2_stored or situation.purges)
     hops = []
     for minor in range(oldest.minor, target.series[1] + 1):
-        choice = _choose((3, minor), replace(situation, running=running), target, available)
+        choice = _choose((3, minor), replace(situation, running=running), target, available, oldest)
         if choice is None:
             continue
         release, reason = choice
@@ -131,33 +131,40 @@ def _check_target(target: Target, newest: Release) -> None:
 def _check_v2(situation: Situation, target: Target, oldest: Release) -> None:
     if not oldest.series < gates.V2_GONE <= target.series:
         return
+    is_below = oldest.series < (3, 5)
     if situation.v2_stays:
+        first = "go `--to 3.5`, " if is_below else ""
         raise Refused(
             "etcd 3.6 has no v2 API, and a prefix or a fence stays on v2",
-            advice="go `--to 3.5`, move the last v2 client and its prefix, run `etcdlift purge-v2`, "
+            advice=f"{first}move the last v2 client and its prefix, run `etcdlift purge-v2`, "
             f"then go `--to {target}`",
         )
     if situation.v2_stored and not situation.purges:
+        first = "go `--to 3.5`" if is_below else "run `etcdlift upgrade`"
         raise Refused(
             "etcd 3.6 does not start on stored v2 data, and this cluster has some",
             advice="add --purge-v2 to delete it on the way, once it has moved to v3. Or, to keep it a while: "
-            "go `--to 3.5`, which migrates it first; run `etcdlift purge-v2`; "
+            f"{first}, which migrates it first; run `etcdlift purge-v2`; "
             f"then go `--to {target}`",
         )
 
 
 def _choose(
-    series: Series, situation: Situation, target: Target, available: Collection[Release]
+    series: Series, situation: Situation, target: Target, available: Collection[Release], start: Release
 ) -> tuple[Release, str] | None:
-    """Returns the release of this minor to move to and why, or None if the members may stay as they are."""
+    """Returns the release of this minor to move to and why, or None if the members may stay as they are.
+
+    `situation` is that after the earlier hops, and `start` the oldest release that runs before them.
+    """
     oldest = min(situation.running.values())
     last = series == target.series
     arriving = oldest.series < series
     present = max((now for now in situation.running.values() if now.series == series), default=None)
     if arriving and series == (3, 5) and situation.auth and not present:
+        first = "go `--to 3.4`; " if start.series < (3, 4) else ""
         raise Refused(
             "etcd rules out a rolling upgrade from 3.4 to 3.5 while auth is on: the log's format changed",
-            advice="go `--to 3.4`; shut out untrusted clients, run `etcdctl auth disable`, "
+            advice=f"{first}shut out untrusted clients, run `etcdctl auth disable`, "
             f"go `--to {target}`, and enable auth again",
         )
     leases = situation.auth and gates.AUTH_LEASES not in situation.waived
