@@ -7,6 +7,7 @@ from tests.soak import advice_text
 from tests.soak.changes_by_hand import put_journal_back
 from tests.soak.changes_of_access import closable_apis
 from tests.soak.changes_of_the_file import policies, set_policy, v2_writers
+from tests.soak.clients import Writer
 from tests.soak.judge import Guilty
 from tests.soak.wire import NoAnswer
 from tests.soak.wrongs import answering_members, members, put_right
@@ -20,7 +21,7 @@ def mend(operator, found):
             return True  # the other complaints may only have followed from this one
     told = len(operator.story)
     for complaint in found:
-        for step in (_stop_watchers, _give_policies, _turn_v3_auth_on, _find_journal, _run_etcdctl, _waive):
+        for step in _STEPS:
             for done in step(operator, complaint):
                 operator.story.append(f"the operator {done}")
     return len(operator.story) > told
@@ -41,6 +42,27 @@ def _stop_watchers(operator, complaint):
             if "watcher" in name and client.active:
                 client.stop()
                 yield f"stops the {name}"
+
+
+def _stop_v3_writers(operator, complaint):
+    for client in operator.world.neighbours.values():
+        is_named = isinstance(client, Writer) and f"{client.prefix}/" in complaint.what
+        if is_named and client.api == 3 and client.active and "stop that client" in complaint.advice:
+            client.stop()
+            yield f"stops the writer of {client.prefix}"
+
+
+def _move_last_v2_clients(operator, complaint):
+    if "move the last v2 client" not in complaint.advice:
+        return
+    for writer in v2_writers(operator):
+        if writer.active:
+            writer.stop()
+            yield f"stops the writer of {writer.prefix}"
+    for prefix, policy in policies(operator.lab).items():
+        if policy == "leave":
+            set_policy(operator.lab, prefix, "copy")
+            yield f"gives {prefix} the policy `copy`"
 
 
 def _give_policies(operator, complaint):
@@ -93,3 +115,15 @@ def _add_waivers(operator, checks):
             document["waive"] = list(dict.fromkeys([*waived, check]))
         if check not in waived:
             yield f"waives {check}"
+
+
+_STEPS = (
+    _stop_watchers,
+    _stop_v3_writers,
+    _move_last_v2_clients,
+    _give_policies,
+    _turn_v3_auth_on,
+    _find_journal,
+    _run_etcdctl,
+    _waive,
+)
