@@ -103,6 +103,21 @@ def test_what_has_no_v2_form_is_named_before_anything_stops(make_lab, lift):
     ]
 
 
+def test_another_v3_client_may_go_on_writing_its_own_directory(make_lab, lift, killer):
+    lab = shop(make_lab)
+    lab.etcdctl("put", "/calico/older", "from before the upgrade")
+    lift("upgrade", lab.cluster_file, "--yes")
+    lab.etcdctl("put", "/shop/item", "new")
+    frozen = killer.freeze(
+        "rollback", lab.cluster_file, "--keep-writes", "--yes", at=("carry-back", 3, "after")
+    )
+    assert lab.hosts[0].pid("shop") is None
+    lab.etcdctl("put", "/calico/late", "while the listed clients are stopped")
+    frozen.go_on().wait(0)
+    assert values(V2(lab).store()) == {"/shop/item": "new"}
+    assert sorted(v3_store(lab)) == ["/calico/late", "/calico/older"]
+
+
 def test_a_writer_that_is_not_listed_sends_the_clients_back_to_v3(make_lab, lift, killer):
     lab = shop(make_lab)
     lift("upgrade", lab.cluster_file, "--yes")

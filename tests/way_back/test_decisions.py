@@ -25,7 +25,7 @@ from etcdlift.spec.migration import FENCE, FENCE_OBJECT, MigrationSpec, PrefixPo
 CUT, RENEWED = 100, 110
 
 
-def claims(**facts):
+def claims(*, owners_are_known=False, **facts):
     layout = Layout(
         (
             PrefixPolicy(prefix="/service/*/leader", policy="skip"),
@@ -42,7 +42,9 @@ def claims(**facts):
         on_v2=[("/left", True)],
         skipped=[("/app/tmp", True)],
     )
-    return Claims(wave.model_copy(update=facts), Policies(layout, MigrationSpec()), ["/service/ours"])
+    wave = wave.model_copy(update=facts)
+    policies = Policies(layout, MigrationSpec())
+    return Claims(wave, policies, ["/service/ours"], owners_are_known=owners_are_known)
 
 
 def kv(key, created, modified=0, lease=0, value=b""):
@@ -73,6 +75,21 @@ def kv(key, created, modified=0, lease=0, value=b""):
 )
 def test_whose_a_key_is(key, claim):
     assert claims().of(key) == claim
+
+
+@pytest.mark.parametrize(
+    ("path", "owners_are_known", "claim"),
+    [
+        ("/calico/new", True, "other"),
+        ("/calico/new", False, "unsure"),
+        ("/elsewhere/new", True, "unsure"),
+        ("/mixed/new", True, "unsure"),
+        ("/service/ours/new", True, "unsure"),
+    ],
+)
+def test_a_new_key_among_another_clients_older_ones_stays_out_of_v2(path, owners_are_known, claim):
+    rules = claims(owners_are_known=owners_are_known, shared=["/mixed", "/calico", "/service"])
+    assert rules.of(kv(path, 120)) == claim
 
 
 def test_after_a_purge_a_key_that_both_stores_had_goes_back_too():

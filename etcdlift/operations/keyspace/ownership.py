@@ -105,11 +105,18 @@ class Claims(Ownership):
     """Ownership for a rollback that keeps writes. It claims more, since v2 gets each claimed key."""
 
     def __init__(
-        self, wave: Migration, policies: Policies, prefixes: Sequence[str], kept_out: Sequence[str] = ()
+        self,
+        wave: Migration,
+        policies: Policies,
+        prefixes: Sequence[str],
+        kept_out: Sequence[str] = (),
+        *,
+        owners_are_known: bool = False,
     ) -> None:
         """`policies` are the cluster's, and `prefixes` those that the wave's applications call their own.
 
-        Keys under the prefixes `kept_out` stay in v3.
+        Keys under the prefixes `kept_out` stay in v3. With `owners_are_known`, no client of the wave has
+        keys outside `prefixes`.
         """
         super().__init__(wave)
         assert wave.seal
@@ -118,6 +125,7 @@ class Claims(Ownership):
         # What the wave skipped has no copy, so its absence from v3 is no delete.
         self.policies = self._as_moved.within(~PathSet(wave.skipped))
         self._prefixes = prefixes
+        self._owners_are_known = owners_are_known
 
     def of(self, kv: Any) -> Claim:
         """Returns `claim`, corrected for locks, for paths that did not move, and for keys in both stores."""
@@ -132,6 +140,8 @@ class Claims(Ownership):
         claim = self.claim(kv, self._is_in_moved_directory)
         if claim == "other" and not self.is_in_v2_already(kv) and self._is_in_moved_directory(key):
             return "unsure"  # it was in v3 before the copy, and may have been in v2 as well
+        if claim == "unsure" and self._is_a_neighbours(kv):
+            return "other"
         return claim
 
     def is_copy(self, kv: Any) -> bool:
@@ -143,6 +153,13 @@ class Claims(Ownership):
     def is_in_v2_already(self, kv: Any) -> bool:
         """Returns whether the key is still the copy of one that v2 has kept."""
         return self.is_untouched(kv.mod_revision) and not self._wave.v2_removed
+
+    def _is_a_neighbours(self, kv: Any) -> bool:
+        """Returns whether the key lies where another v3 client had keys, and the wave's clients have none."""
+        key = to_text(kv.key)
+        if not self._owners_are_known or self._is_in_moved_directory(key):
+            return False
+        return _top(key) in self._shared and not self.may_belong_to_moved_client(kv.key)
 
     def _is_declared(self, key: str) -> bool:
         return any(covers(prefix, key) for prefix in self._prefixes if prefix != "/")

@@ -61,7 +61,14 @@ def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claim
         if not application.clients:
             defaults = [p.prefix for p in application.profile.layout(None).prefixes if p.policy != "skip"]
             prefixes.update(application.spec.prefixes or defaults)
-    return Claims(wave, read_policies(cluster), sorted(prefixes), _kept_out(cluster, wave, prefixes))
+    kept_out = _kept_out(cluster, wave, prefixes)
+    known = bool(clients) and "/" not in prefixes and all(map(_says_where_its_keys_are, clients))
+    return Claims(wave, read_policies(cluster), sorted(prefixes), kept_out, owners_are_known=known)
+
+
+def _says_where_its_keys_are(client: Client) -> bool:
+    """Without a config, a profile's prefixes are only a guess."""
+    return bool(client.application.prefixes or (client.config_path and client.owned_prefixes()))
 
 
 def _kept_out(cluster: Cluster, wave: Migration, in_use: Collection[str]) -> list[str]:
