@@ -6,9 +6,12 @@ from threading import Lock
 from typing import Literal
 
 from etcdlift.base import LiftError, each
-from etcdlift.cluster import Client, FileEdit
+from etcdlift.cluster import Client, Cluster, FileEdit
 from etcdlift.cluster.clients import Services, all_services
+from etcdlift.cluster.state.journal import Migration
+from etcdlift.cluster.waves import wave_of
 from etcdlift.hosts.runtime.commands import masked_failure
+from etcdlift.names import covers
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe, revert_edits
 from etcdlift.run.run import Run
 
@@ -32,6 +35,29 @@ class ClientConfig(EditsFiles):
         has_waves = run.journal.migration and run.journal.migration.previous
         who = "The clients that this run moved" if has_waves else "The listed clients"
         return f"{who} stop, and start again on their old configs." if run.clients else ""
+
+
+def was_on_v3_already(cluster: Cluster, client: Client, latest: Migration | None) -> bool:
+    """Returns whether the client used v3 before its wave. No way back takes it or its keys to v2.
+
+    Its config then needed no edit, v3 had keys where its own lie, and the wave moved none there.
+    """
+    if not (latest and client.profile.to_v3):
+        return False
+    wave = wave_of(client, latest)
+    if not (wave and wave.shared and client.is_among(wave.clients or {})):
+        return False
+    changes = (change for record in cluster.journal.runs for change in record.all_of(ClientConfig))
+    edited = {path for change in changes for path in change.files.get(client.name, ())}
+    if not edited.isdisjoint([client.config_path, *client.config_parts]):
+        return False
+    try:
+        prefixes = client.owned_prefixes()
+    except LiftError:  # its host is down, which the caller's own look at it reports
+        return False
+    if any(covers(root, prefix) or covers(prefix, root) for root in wave.roots for prefix in prefixes):
+        return False
+    return any(covers(top, prefix) for top in wave.shared for prefix in prefixes)
 
 
 def point_clients(

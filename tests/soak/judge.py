@@ -31,6 +31,16 @@ def _changes_etcd(words):
     return words[0] not in _LEAVE_ETCD_ALONE.split() or bool({"--apply", "--remediate"} & set(words))
 
 
+def require_rehearsed_way_back(output):
+    """A copy whose upgrade has passed must verify and roll back, since nothing else has changed it."""
+    faults = (output.get("rehearsal") or {}).get("faults", [])
+    if any(fault["stage"] in ("restore", "upgrade") for fault in faults):
+        return
+    for fault in faults:
+        if fault.get("check") != "watchers":  # that refuses by the size of the numbers alone
+            raise Guilty(f"a rehearsal's upgrade has passed, and its {fault['stage']} fails: {fault['what']}")
+
+
 class Judge:
     def __init__(self, world):
         self._members = Members(world.wire, world.lab)
@@ -59,6 +69,8 @@ class Judge:
         ended = time.time()
         began = min([self._began, *self._unfinished.values()])
         changes = _changes_etcd(words)
+        if not (self.excused or self._unfinished):
+            require_rehearsed_way_back(output)
         self._note(words, status, output)
         self._was_harmed |= self._was_excused or status not in (0, 2, 3)
         if changes and status == 0 and words[0] in ("rollback", "restore"):

@@ -11,7 +11,7 @@ import pytest
 from tests.harness.damage import damage_v3
 from tests.soak import judge_base
 from tests.soak.clients import SECRET, Write
-from tests.soak.judge import Guilty, Judge
+from tests.soak.judge import Guilty, Judge, require_rehearsed_way_back
 from tests.soak.judge_data import Account
 from tests.soak.judge_watchers import Watchers
 from tests.soak.site import built
@@ -22,6 +22,14 @@ def test_the_judge_imports_nothing_of_the_product():
     script = "import sys, tests.soak.judge, tests.soak.logins\n"
     script += "assert not [name for name in sys.modules if name.startswith('etcdlift')]"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_it_objects_to_a_rehearsal_that_fails_after_its_upgrade():
+    refused = {"stage": "upgrade", "what": "no policy"}
+    stuck = {"stage": "rollback", "what": "no way back"}
+    require_rehearsed_way_back({"rehearsal": {"faults": [refused, stuck]}})
+    with pytest.raises(Guilty, match="its rollback fails: no way back"):
+        require_rehearsed_way_back({"rehearsal": {"faults": [stuck]}})
 
 
 def _objects(judge, verdict, words=("upgrade",), status=1):

@@ -21,7 +21,7 @@ from etcdlift.operations.restore import access as restore_access
 from etcdlift.operations.result import RunResult, diff_of
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.run import served
-from etcdlift.run.client_api import ApiName, ClientConfig, point_clients
+from etcdlift.run.client_api import ApiName, ClientConfig, point_clients, was_on_v3_already
 from etcdlift.run.downtime import check_stop_for_repair
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
@@ -180,6 +180,8 @@ def apis_to_return_to(cluster: Cluster, manifest: Manifest) -> dict[Client, ApiN
     unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
     apis: dict[Client, ApiName] = {}
     for client in cluster.clients:
+        if was_on_v3_already(cluster, client, now):
+            continue
         was_on_v3 = uses_v3(client, then, now)
         if was_on_v3 != uses_v3(client, now, then) or any(s is None or client.is_among(s) for s in unsure):
             apis[client] = "v3" if was_on_v3 else "v2"

@@ -8,7 +8,7 @@ from etcdlift.cluster import Client, Cluster, Findings
 from etcdlift.cluster.clients import Services, all_services
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.waves import clients_moved_by, uses_v3
-from etcdlift.run.client_api import ApiName, ClientConfig
+from etcdlift.run.client_api import ApiName, ClientConfig, was_on_v3_already
 from etcdlift.run.outage import Outage
 from etcdlift.run.swap_data import SwapData
 
@@ -51,7 +51,9 @@ def include_running(record: RunRecord, running: Services) -> None:
 def _apis_due(cluster: Cluster, record: RunRecord, wave: Migration | None) -> dict[Client, ApiName]:
     """Returns the listed clients whose keys the undo moves, each with the API that it must then use."""
     if wave:
-        return dict.fromkeys(clients_moved_by(wave, cluster), "v2")
+        latest = cluster.journal.migration
+        moved = clients_moved_by(wave, cluster)
+        return {client: "v2" for client in moved if not was_on_v3_already(cluster, client, latest)}
     swaps = record.all_of(SwapData)
     if not (record.restoring and swaps and swaps[0].state == "done"):
         return {}
@@ -59,6 +61,8 @@ def _apis_due(cluster: Cluster, record: RunRecord, wave: Migration | None) -> di
     now = cluster.journal.migration
     due: dict[Client, ApiName] = {}
     for client in cluster.clients:
+        if was_on_v3_already(cluster, client, now):
+            continue
         was_on_v3 = uses_v3(client, before, now)
         if was_on_v3 != uses_v3(client, now, before):
             due[client] = "v3" if was_on_v3 else "v2"

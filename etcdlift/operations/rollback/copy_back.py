@@ -25,6 +25,7 @@ from etcdlift.operations.verification.back import BackVerifier
 from etcdlift.operations.verification.expected import Expectations
 from etcdlift.operations.verification.verifier import Mismatch
 from etcdlift.run import raise_by_writes
+from etcdlift.run.client_api import was_on_v3_already
 from etcdlift.run.run import Change, Run
 from etcdlift.run.served import SLACK
 
@@ -56,13 +57,16 @@ class CopyBackPass(Change):
 
 def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claims:
     """Returns the rules for which v3 keys go back to v2 with this wave and its clients."""
-    prefixes = {prefix for client in clients for prefix in client.owned_prefixes()}
+    staying = [client for client in clients if was_on_v3_already(cluster, client, wave)]
+    moving = [client for client in clients if client not in staying]
+    prefixes = {prefix for client in moving for prefix in client.owned_prefixes()}
     for application in cluster.applications:
         if not application.clients:
             defaults = [p.prefix for p in application.profile.layout(None).prefixes if p.policy != "skip"]
             prefixes.update(application.spec.prefixes or defaults)
     kept_out = _kept_out(cluster, wave, prefixes)
-    known = bool(clients) and "/" not in prefixes and all(map(_says_where_its_keys_are, clients))
+    kept_out += [prefix for client in staying for prefix in client.owned_prefixes()]
+    known = bool(moving) and "/" not in prefixes and all(map(_says_where_its_keys_are, moving))
     return Claims(wave, read_policies(cluster), sorted(prefixes), kept_out, owners_are_known=known)
 
 
