@@ -25,6 +25,7 @@ from etcdlift.spec.credentials import EtcdSecrets
 CHECK = "endpoints"
 UNPROVED = "unproved-endpoints"
 _RETRY = 1  # seconds
+_HAS_CN = "with auth on, v3's JSON gateway turns away a certificate that has a CN"
 _USE_MEMBERS = "set it to the members' client URLs, and restart the client"
 
 
@@ -129,6 +130,9 @@ def verdict_on(found: str | None, v3_failure: str | None, ours: str) -> Verdict:
     if found and found != ours:
         why = f"leads to another etcd cluster, {found}, and this one is {ours}"
         return Verdict("wrong", why, f"list only this cluster's clients, or {_USE_MEMBERS}")
+    if v3_failure == _HAS_CN:
+        advice = "give the client a certificate that has no CN, and restart it"
+        return Verdict("wrong", f"cannot be used: {_HAS_CN}", advice)
     if found and v3_failure:
         why = f"speaks v2 and not v3, as a v2 proxy does ({v3_failure})"
         return Verdict("wrong", why, f"put `etcd gateway` in the proxy's place, or {_USE_MEMBERS}")
@@ -173,4 +177,6 @@ def _id_over_gateway(host: Host, url: str, tls: TlsFiles | None, release: Releas
         return f"{int(number):x}"
     if reply.status in (401, 403) or b"user name is empty" in reply.body:
         return None
+    if b"CommonName of client" in reply.body:
+        raise LiftError(_HAS_CN)
     raise LiftError(f"v3's JSON gateway answers with HTTP {reply.status}")

@@ -6,6 +6,7 @@ import pytest
 
 from etcdlift.lab.host import wait_for
 from etcdlift.spec.migration import FENCE
+from tests.harness import auth, certificates
 from tests.harness.applications import add_client, as_application
 from tests.harness.cluster_file import configure, leave_on_v2
 from tests.harness.patroni import Database, inserting, v2_value, v3_value
@@ -159,3 +160,23 @@ def test_preflight_asks_the_gateway_that_patroni_will_need(make_lab, lift, etcd,
     result = lift("preflight", lab.cluster_file, "--json", expect=None).json
     assert "patroni-gateway" in result["checks"]
     assert any(finding["check"] == "patroni-gateway" for finding in result["findings"]) == refused, result
+
+
+def test_with_auth_on_the_gateway_is_judged_by_patronis_own_certificate(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, etcd="3.4", profile="patroni", keys=6)
+    stem = lab.folder / "patroni"
+    files = f"cacert: {lab.tls['ca']}, cert: {stem}.crt, key: {stem}.key"
+    config = lab.folder / "patroni.yml"
+    config.write_text(f"scope: main\nname: pg1\netcd: {{url: '{lab.hosts[0].client_url}', {files}}}\n")
+    add_client(lab, "pg1", "exec sleep 9999", config)
+    auth.turn_v3_auth_on(lab)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", auth.PASSWORD)
+
+    def advice_with(common_name):
+        certificates.save(certificates.issue(certificates.lab_ca(lab), common_name), stem)
+        findings = lift("preflight", lab.cluster_file, "--json", expect=None).json["findings"]
+        return [found["advice"] for found in findings if found["check"] in ("endpoints", "patroni-gateway")]
+
+    assert advice_with(None) == []
+    (advice,) = advice_with("pg1")
+    assert "has no CN" in advice

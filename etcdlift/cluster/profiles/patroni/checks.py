@@ -169,6 +169,8 @@ def check_unit(client: Client, findings: Findings) -> None:
 def _check_gateway(member: Member, findings: Findings) -> None:
     root = gateway_root(member.api.v3.status().release)
     status = member.api.v2.gateway_status(f"/{root}/maintenance/status")
+    if status == 400 and member.launch.client_url.startswith("https") and member.api.v3.auth_enabled():
+        return  # it turns away our certificate for its CN. The check `endpoints` tries Patroni's own.
     if status not in (200, 401):
         findings.fail(
             "patroni-gateway",
