@@ -29,7 +29,10 @@ def logins_for(site, lab, wire):
     """Returns the site's logins, which know who must get a user whenever auth is turned on."""
     ignores_passwords = site.release == "3.2" and not site.ca_file  # then etcdlift too goes by a host's CN
     by_certificate = site.profile == "openshift" or ignores_passwords
-    logins = Logins(wire, [host.name for host in lab.all_hosts] if by_certificate else [])
+    names = [host.name for host in lab.all_hosts]
+    if site.tls == "no SAN":
+        names.append("localhost")  # the CN of such a peer certificate
+    logins = Logins(wire, names if by_certificate else [])
     if site.profile == "patroni":
         logins.accounts[patroni.USER] = patroni.PASSWORD
     return logins
