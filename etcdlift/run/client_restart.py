@@ -47,6 +47,9 @@ class RestartsClient(EditsFiles):
     def after_kill(self, run: Run) -> None:
         self._start(run)
 
+    def require_listed(self, run: Run) -> None:
+        self.client(run)
+
     def undo(self, run: Run) -> None:
         revert_edits(self.client(run).host, self)
         self.restart(run)

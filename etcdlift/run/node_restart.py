@@ -24,6 +24,10 @@ class ConfigureNodes(EditsFiles):
     def after_kill(self, run: Run) -> None:
         each(lambda service: start_services([service]), _services(run, self))
 
+    def require_listed(self, run: Run) -> None:
+        for name in (*self.files, *self.running):
+            _host(run.cluster, name)
+
     def undo(self, run: Run) -> None:
         each(lambda name: revert_edits(_host(run.cluster, name), self), self.files)
         _restart(run, self)

@@ -37,6 +37,9 @@ class Change(JournalEntry):
         """Does the same for a rollback."""
         self.after_kill(run)
 
+    def require_listed(self, run: "Run") -> None:
+        """Raises Refused if the cluster file lacks a host that the undo needs."""
+
     def discards(self, run: "Run") -> Count:
         """Returns how many acknowledged writes the undo would discard now."""
         return 0

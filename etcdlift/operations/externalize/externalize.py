@@ -154,6 +154,9 @@ class MoveEtcd(Outage, EditsFiles):
             start_member(run.members[0], 1, run.spec.health.nodeStartupTimeout)
         super().after_kill(run)
 
+    def require_listed(self, run: Run) -> None:
+        client_named(run.cluster, self.host)
+
     def undo(self, run: Run) -> None:
         """Copies the present data back, so that no write is lost."""
         master = client_named(run.cluster, self.host)

@@ -37,6 +37,9 @@ class InstallEtcd(EditsFiles):
     KIND = "install-etcd"
     WORDS = "the installation of etcd"
 
+    def require_listed(self, run: Run) -> None:
+        etcd_host(run.cluster, self.host)
+
     def undo(self, run: Run) -> None:
         """Puts the config and the unit back. Programs and certificates stay, unused."""
         member = etcd_host(run.cluster, self.host)

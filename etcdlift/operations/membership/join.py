@@ -42,6 +42,9 @@ class JoinMember(EditsFiles):
         else:
             run.mark_done(self)
 
+    def require_listed(self, run: Run) -> None:
+        etcd_host(run.cluster, self.host)
+
     def undo(self, run: Run) -> None:
         joiner = etcd_host(run.cluster, self.host)
         require_others_ready(run.members, joiner)

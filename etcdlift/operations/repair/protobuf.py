@@ -23,6 +23,10 @@ class StoreProtobuf(RestartsClient):
         self.undo(run)
         run.mark_undone(self)
 
+    def require_listed(self, run: Run) -> None:
+        if self.state == "started":
+            super().require_listed(run)
+
     def undo(self, run: Run) -> None:
         """Once it is done, the edit counts as the cut-over's, and a return to v2 takes both back."""
         if self.state == "started":

@@ -81,6 +81,8 @@ def make_plan(run: Run, record: RunRecord, writes: LaterWrites) -> RollbackPlan:
         plan.findings.require_none()
     else:
         require_same_members(run, record)
+    for change in changes:
+        change.require_listed(run)
     plan.wave = wave_moved_by(run.journal, record)
     check_listed(run.cluster, record, plan.wave, plan.findings)
     if not plan.keeps_writes:
