@@ -65,6 +65,19 @@ def _move_last_v2_clients(operator, complaint):
             yield f"gives {prefix} the policy `copy`"
 
 
+def _delete_discarded_keys(operator, complaint):
+    """Advice names only some. Nothing in v3 is wanted from a directory whose listed client is on v2."""
+    if complaint.check not in ("kept-in-v3", "v3-conflicts") or "delete them" not in complaint.advice:
+        return
+    wire = operator.world.wire
+    url = answering_members(operator)[0].client_url
+    on_v2 = [client for client in operator.world.listed if client.api == 2]
+    for name in sorted({key.split("/")[1] for client in on_v2 for key in client.ledger.copy()}):
+        ends = {"key": f"/{name}/".encode(), "range_end": f"/{name}0".encode()}
+        if f"/{name}/" in complaint.what and wire.call(url, "DeleteRange", **ends).deleted:
+            yield f"deletes /{name}/ from v3"
+
+
 def _give_policies(operator, complaint):
     wanted = dict.fromkeys(advice_text.prefixes_to_decide(complaint.advice), "copy")
     if re.search("`leave`|policy: leave", complaint.advice):
@@ -121,6 +134,7 @@ _STEPS = (
     _stop_watchers,
     _stop_v3_writers,
     _move_last_v2_clients,
+    _delete_discarded_keys,
     _give_policies,
     _turn_v3_auth_on,
     _find_journal,
