@@ -189,6 +189,8 @@ class Verifier:
         readings = dict(zip(on_lease, read_leases(v3, list(on_lease), clock), strict=True))
         moment = self._moment(v3, clock)
         for lease, keys in on_lease.items():
+            if readings[lease] is None and self._migration.cut_over_at:
+                continue  # it was verified before the cut-over, and a client may have revoked it since
             for key, expires, rule_ttl, revision in keys:
                 if problem := expected.judge_lease(expires, rule_ttl, readings[lease], moment):
                     found.append(_mismatch(key, problem, self._expected.of(key), revision))
