@@ -65,6 +65,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("share") is not None:
         config.pluginmanager.register(Share(config.getoption("share"), config.getoption("deadline")))
+    os.environ.pop("COLUMNS", None)  # no output is wrapped then; readline sets it again for the workers
     if _is_worker(config):  # it inherits the rest
         return
     if config.getoption("record"):
@@ -73,7 +74,6 @@ def pytest_configure(config):
     sys.dont_write_bytecode = False
     os.environ.setdefault("GOMAXPROCS", "1")  # these two spare each etcd a fifth of its CPU time
     os.environ.setdefault("GOGC", "400")
-    os.environ.pop("COLUMNS", None)  # so that no output is wrapped
     _set_up_prefect(config)
 
 
