@@ -56,7 +56,7 @@ class _Connection(http.client.HTTPConnection):
 class V2:
     """Safe to use from several threads."""
 
-    def __init__(self, route: Route, *, as_guest: bool = False) -> None:
+    def __init__(self, route: Route) -> None:
         self.reads = 0  # of keys, without quorum=true, so that they can be taken off etcd's count
         self._counting = threading.Lock()
         self._route = route
@@ -68,13 +68,9 @@ class V2:
         self._closed_to_guest: set[tuple[str, str]] = set()  # methods, each with a top-level name
         self._hashing = threading.Semaphore(_HASHES_AT_ONCE)
         self._headers = dict(_GUEST_HEADERS)
-        if not as_guest and (password := reveal(route.secrets.password)):
+        if password := reveal(route.secrets.password):
             login = base64.b64encode(f"{route.secrets.user}:{password}".encode()).decode()
             self._headers["Authorization"] = f"Basic {login}"
-
-    def guest(self) -> "V2":
-        """Returns a client that gives no user, for the caller to close."""
-        return V2(self._route, as_guest=True)
 
     def close(self) -> None:
         while not self._idle.empty():

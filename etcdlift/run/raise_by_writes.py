@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
 from itertools import repeat
 
 from etcdlift.base import each
@@ -16,9 +15,7 @@ _V2_KEY = "/_etcdlift-index"
 _V3_KEY = b"etcdlift/revision"
 _BATCH = 2000
 _AT_ONCE = 32
-# v2 hashes the password of every request, which takes a core 70 ms. Many at once starve etcd.
-_BATCH_WITH_PASSWORD = 100
-_AT_ONCE_WITH_PASSWORD = 4
+_BATCH_WITH_AUTH = 100  # each write may need a password, which takes etcd 70 ms
 
 
 def needs_password(v2: V2) -> bool:
@@ -37,18 +34,13 @@ def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None =
 
     The key has a fence's value, so whatever reads v2 passes over it. It expires at once, also after a kill.
     """
-    with closing(v2.guest()) as guest:
-        writer = guest
-        batch = rate or _BATCH
-        at_once = _AT_ONCE
-        if needs_password(v2):
-            writer = v2
-            batch = min(batch, _BATCH_WITH_PASSWORD)
-            at_once = _AT_ONCE_WITH_PASSWORD
-        while (gap := index - v2.index()) > 0:
-            each(lambda _: writer.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, batch)), at_once)
-            time.sleep(1 if rate else 0)
-            tick()
+    batch = rate or _BATCH
+    if v2.auth_enabled():
+        batch = min(batch, _BATCH_WITH_AUTH)
+    while (gap := index - v2.index()) > 0:
+        each(lambda _: v2.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, batch)), _AT_ONCE)
+        time.sleep(batch / rate if rate else 0)
+        tick()
 
 
 def raise_revision(v3: V3, revision: int, tick: Callable[[], None]) -> None:

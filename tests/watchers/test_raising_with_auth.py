@@ -39,3 +39,18 @@ def test_the_guest_raises_the_index_and_far_fewer_writes_are_accepted_if_it_may_
         assert cost_of(30) > as_guest
         assert served.most_writes(cluster.members, "v2") == served.MOST_WRITES_WITH_PASSWORD
         assert served.most_writes(cluster.members, "v3") == served.MOST_WRITES
+
+
+@pytest.mark.slow
+def test_the_index_is_raised_although_our_certificate_names_a_user_who_may_not_write(make_lab, monkeypatch):
+    lab = make_lab(etcd="3.4", members=1, keys=0, tls=True, etcd_settings={"enable-v2": "true"})
+    for name in ("lab-client", lab.hosts[0].name):
+        lab.etcdctl("user", "add", f"{name}:unused", api=2)
+    lab.etcdctl("user", "add", ROOT, api=2)
+    lab.etcdctl("auth", "enable", api=2)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    with open_cluster(configure(lab)) as cluster:
+        v2 = cluster.members[0].api.v2
+        wanted = v2.index() + 10
+        raise_index(v2, wanted, cluster.tick)
+        assert v2.index() >= wanted
