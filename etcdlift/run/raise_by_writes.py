@@ -5,28 +5,25 @@ from collections.abc import Callable
 from itertools import repeat
 
 from etcdlift.base import each
-from etcdlift.cluster.access import read_v2_auth
-from etcdlift.etcd.route import Denied
+from etcdlift.etcd.access import Access
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.spec.migration import FENCE
 
-_V2_KEY = "/_etcdlift-index"
+V2_KEY = "/_etcdlift-index"
 _V3_KEY = b"etcdlift/revision"
 _BATCH = 2000
 _AT_ONCE = 32
 _BATCH_WITH_AUTH = 100  # each write may need a password, which takes etcd 70 ms
 
 
-def needs_password(v2: V2) -> bool:
-    """Returns whether v2's auth keeps the guest from raising the index."""
-    if not v2.auth_enabled():
-        return False
-    try:
-        grants = read_v2_auth(v2).roles.get("guest", [])
-    except Denied:
-        return True
-    return not any("write" in one.access and one.prefix and _V2_KEY.startswith(one.key) for one in grants)
+def guest_may_raise_index(access: Access) -> bool:
+    for permission in access.v2_guest:
+        kind, _, keys = permission.partition(" ")
+        is_covered = keys == V2_KEY or (keys.endswith("*") and V2_KEY.startswith(keys[:-1]))
+        if "write" in kind and is_covered:
+            return True
+    return False
 
 
 def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None = None) -> None:
@@ -38,7 +35,7 @@ def raise_index(v2: V2, index: int, tick: Callable[[], None], rate: int | None =
     if v2.auth_enabled():
         batch = min(batch, _BATCH_WITH_AUTH)
     while (gap := index - v2.index()) > 0:
-        each(lambda _: v2.put(_V2_KEY, value=FENCE, ttl=1), range(min(gap, batch)), _AT_ONCE)
+        each(lambda _: v2.put(V2_KEY, value=FENCE, ttl=1), range(min(gap, batch)), _AT_ONCE)
         time.sleep(batch / rate if rate else 0)
         tick()
 

@@ -14,8 +14,10 @@ from pydantic import BaseModel
 
 from etcdlift.base import LiftError, Transient, attempt_each
 from etcdlift.cluster import Cluster, Member, pick, serves_v2
+from etcdlift.cluster.access import read_access
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.waves import uses_v3
+from etcdlift.etcd.access import Access
 from etcdlift.etcd.v2_store import KEPT_EVENTS
 from etcdlift.run import raise_by_writes
 from etcdlift.run.all_members import StartEtcd, StopEtcd
@@ -170,13 +172,20 @@ def due(served: Served, kubernetes_uses: set[Store]) -> Numbers:
     return Numbers(v2=v2, v3=v3)
 
 
-def most_writes(members: Sequence[Member], store: Store) -> int:
-    """Returns how many writes a plan accepts, to raise that store's number."""
-    if store == "v2":
-        answers = attempt_each(lambda member: raise_by_writes.needs_password(member.api.v2), members)
-        if True in answers:
-            return MOST_WRITES_WITH_PASSWORD
-    return MOST_WRITES
+def most_writes(
+    members: Sequence[Member], store: Store, earlier: Access | None = None, *, is_data_replaced: bool = False
+) -> int:
+    """Returns how many writes a plan accepts, to raise that store's number.
+
+    The `earlier` access counts where its data comes back, or where today's cannot be read.
+    """
+    if store == "v3" or not members[0].secrets.password:
+        return MOST_WRITES
+    today = [] if is_data_replaced else attempt_each(read_access, members)
+    access = next((found for found in today if isinstance(found, Access) and found.v2), earlier)
+    if access and raise_by_writes.guest_may_raise_index(access):
+        return MOST_WRITES
+    return MOST_WRITES_WITH_PASSWORD
 
 
 def catch_up(run: Run) -> None:

@@ -4,11 +4,31 @@ from pathlib import Path
 
 import pytest
 
+from etcdlift.etcd.access import Access, Auth
 from etcdlift.run import served
-from etcdlift.run.raise_by_writes import raise_index
+from etcdlift.run.raise_by_writes import guest_may_raise_index, raise_index
 from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
+
+
+def with_guest(*permissions):
+    return Access(v2=Auth(enabled=True, roles={"guest": list(permissions)}))
+
+
+@pytest.mark.parametrize(
+    ("access", "may"),
+    [
+        (Access(v2=Auth()), True),
+        (with_guest("readwrite /*"), True),
+        (with_guest("read /*", "write /_etcdlift-index"), True),
+        (with_guest("read /*", "write /_etcdlift", "write /app*"), False),
+        (Access(v2=Auth(enabled=True, users=None, roles=None)), False),
+        (Access(), False),
+    ],
+)
+def test_which_guests_may_raise_the_index(access, may):
+    assert guest_may_raise_index(access) == may
 
 
 def cpu_ticks(host):
@@ -39,6 +59,13 @@ def test_the_guest_raises_the_index_and_far_fewer_writes_are_accepted_if_it_may_
         assert cost_of(30) > as_guest
         assert served.most_writes(cluster.members, "v2") == served.MOST_WRITES_WITH_PASSWORD
         assert served.most_writes(cluster.members, "v3") == served.MOST_WRITES
+
+        earlier = with_guest("readwrite /*")
+        assert served.most_writes(cluster.members, "v2", earlier) == served.MOST_WRITES_WITH_PASSWORD
+        assert served.most_writes(cluster.members, "v2", earlier, is_data_replaced=True) == served.MOST_WRITES
+        lab.hosts[0].stop()
+        assert served.most_writes(cluster.members, "v2", earlier) == served.MOST_WRITES
+        assert served.most_writes(cluster.members, "v2") == served.MOST_WRITES_WITH_PASSWORD
 
 
 @pytest.mark.slow

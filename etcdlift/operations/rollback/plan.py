@@ -221,7 +221,7 @@ def _plan_copy_back(run: Run, plan: RollbackPlan, *, after_hops: bool) -> CopyBa
     if not off:
         plan.due = due
         plan.findings.attempt("auth", lambda: checks.check_v2_is_guarded(copy_back, plan.findings))
-    copy_back.raises_index = bool(watchers.check_wave(run, wave, plan.findings).v2)
+    copy_back.raises_index = bool(watchers.check_wave(run, plan.record, wave, plan.findings).v2)
     return copy_back
 
 

@@ -65,25 +65,26 @@ def check_rollback(run: Run, record: RunRecord, findings: Findings) -> Gaps:
     if not Served.of(run.record).certain and (not swap or record.all_of(StartEtcd)):
         read_last_state(run)
     if swap and record.policy.restores_backup:
-        return _check(run, _set_aside(run, record, swap), swap.migration, findings)
+        return _check(run, record, _set_aside(run, record, swap), swap.migration, findings)
     wave = run.journal.migration
     if not (wave and (swap or record.find(CutOver))):
         return Gaps()
     if swap:  # a rebuild's. It began with no lasting key in v3, and its clients all leave v3 again.
         _let_fall(run, "v3")
         after = Numbers(v2=wave.v2_index, v3=Served.of(run.record).numbers.v3)
-        return _check(run, after, wave.previous, findings)
+        return _check(run, record, after, wave.previous, findings)
     if upgrades_in(record) and needs_backup_restored(run, upgrades_in(record)):
         return Gaps()  # the backup is given high numbers as it is staged
-    return check_wave(run, wave, findings)
+    return check_wave(run, record, wave, findings)
 
 
-def check_wave(run: Run, wave: Migration, findings: Findings) -> Gaps:
-    """Checks the return of a wave's clients to v2, on the members' present data."""
+def check_wave(run: Run, record: RunRecord, wave: Migration, findings: Findings) -> Gaps:
+    """Checks the return to v2 of the wave that `record` moved, on the members' present data."""
     latest = run.journal.migration or wave
     held = Served.of(run.record).numbers
     after = Numbers(v2=held.v2 or wave.v2_index, v3=held.v3)
-    gaps = _check(run, after, without_wave(latest, wave.number), findings)
+    migration = without_wave(latest, wave.number)
+    gaps = _check(run, record, after, migration, findings, is_data_replaced=False)
     return Gaps(gaps.v2, index_ahead=after.v2 + gaps.v2 if gaps.v2 and held.v2 else 0)
 
 
@@ -103,13 +104,23 @@ def _set_aside(run: Run, record: RunRecord, swap: SwapData) -> Numbers:
     return Numbers(v2=held.v2, v3=held.v3 - _OLD_BUMP if bumped else held.v3)
 
 
-def _check(run: Run, after: Numbers, migration: Migration | None, findings: Findings) -> Gaps:
-    """`after` and `migration` describe the data that the rollback ends on."""
+def _check(
+    run: Run,
+    record: RunRecord,
+    after: Numbers,
+    migration: Migration | None,
+    findings: Findings,
+    *,
+    is_data_replaced: bool = True,
+) -> Gaps:
+    """`after` and `migration` describe the data that the rollback of `record` ends on."""
     findings.checked.append(served.CHECK)
     wanted = served.due(Served.of(run.record), served.stores_of_kubernetes(run.cluster, migration))
     gaps: dict[Store, int] = {"v2": max(0, wanted.v2 - after.v2), "v3": max(0, wanted.v3 - after.v3)}
     for store, gap in list(gaps.items()):
-        if not gap or gap <= served.most_writes(run.members, store):
+        if not gap:
+            continue
+        if gap <= served.most_writes(run.members, store, record.access, is_data_replaced=is_data_replaced):
             continue
         gaps[store] = 0
         findings.fail(
