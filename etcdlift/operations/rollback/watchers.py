@@ -127,13 +127,23 @@ def _check(
             served.CHECK,
             f"{served.NAMES[store]} would be {gap:,} below what watchers hold, which is too far to raise by "
             "writes, so they would miss every change",
-            advice="be ready to restart every kubelet, controller, router and other watcher afterwards; "
-            "etcdlift restarts the listed clients and nodes",
+            advice=_advice(gap, is_data_replaced=is_data_replaced),
             waivable=True,
         )
         if served.CHECK in run.spec.waive:
             _let_fall(run, store, waived=True)
     return Gaps(gaps["v2"], gaps["v3"])
+
+
+def _advice(gap: int, *, is_data_replaced: bool) -> str:
+    advice = (
+        "be ready to restart every kubelet, controller, router and other watcher afterwards; "
+        "etcdlift restarts the listed clients and nodes"
+    )
+    if gap > served.MOST_WRITES or is_data_replaced:  # a grant would not help, or would go with the data
+        return advice
+    grant = f"ETCDCTL_API=2 etcdctl role grant guest --path {raise_by_writes.V2_KEY} --write"
+    return f"spare those writes a password with `{grant}`; or {advice}"
 
 
 def _let_fall(run: Run, store: Store, *, waived: bool = False) -> None:

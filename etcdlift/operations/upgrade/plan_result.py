@@ -24,7 +24,7 @@ from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.result import Fields
 from etcdlift.run.member_restart import restart_outage
 from etcdlift.run.run import Change
-from etcdlift.run.served import MOST_WRITES
+from etcdlift.run.served import most_writes
 
 _PASSED: dict[type[Change], str] = {
     CutOver: "cut its clients over to v3",
@@ -234,9 +234,10 @@ def _return_to_v2(move: PlannedMove) -> tuple[bool, list[str]]:
         ]
     lines = ["After the cut-over, `etcdlift rollback --keep-writes` returns to v2 and loses no write."]
     if servers:
+        limit = most_writes(move.source.cluster.members, "v2")
         lines.append(
             "That holds while the API servers store JSON, which is larger and slower than protobuf. After "
-            f"{MOST_WRITES:,} writes, it is refused until you agree to restart every watcher."
+            f"{limit:,} writes, it is refused until you agree to restart every watcher."
         )
     return True, lines
 
