@@ -256,7 +256,7 @@ class V2:
             self._closed_to_guest.add((method, top))
         with self._hashing:
             connection, response = self._exchange(method, target, body, timeout, self._headers)
-        self._login_worked = response.status != 401
+        self._login_worked = response.status != 401 and response.status < 500
         return connection, response
 
     def _exchange(
