@@ -129,10 +129,15 @@ def _serves_clients(joiner: Member, timeout: float) -> Status:
 
 
 def _stop_if_auth_came_by_snapshot(joiner: Member, members: Sequence[Member]) -> None:
-    """A learner is stopped before its promotion, so quorum holds."""
+    """A learner is stopped before its promotion. Before 3.4, stopping a second member costs quorum."""
+    if len(members) == 1 and joiner.launch.installed >= LEARNERS_SINCE:
+        entry = member_list.find(read_member_list(members), peer_urls(joiner))
+        if entry and not entry.learner:  # an earlier attempt has restarted it, and then promoted it
+            return
     has_auth = keep_trying(lambda: pick(members, leader=True).api.v3.auth_enabled(), ELECTION_WAIT)
     if has_auth and not without_snapshot([joiner]):
-        require_others_ready(members, joiner)
+        if len(members) > 1:
+            require_others_ready(members, joiner)
         stop_member(joiner, [*members, joiner])
 
 

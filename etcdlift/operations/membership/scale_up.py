@@ -44,6 +44,7 @@ class ScaleUpPlan:
             steps.append(
                 "etcd takes no writes for the seconds between adding the second member and its start"
             )
+            steps.append("with v3 auth on, it may take none again while that member is restarted once")
         steps += [f"{e.host.name}: add the new URLs to {e.path}, and restart" for e in self.client_edits]
         steps.append("move the new hosts to `etcd.hosts` in the cluster file")
         summary = f"Grow the cluster from {self.present_size} to {self.size} members."
