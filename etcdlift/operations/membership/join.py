@@ -10,6 +10,7 @@ from etcdlift.cluster.stored_v2 import open_log
 from etcdlift.etcd import member_list, records
 from etcdlift.etcd.gates import AUTH_FROM_SNAPSHOT
 from etcdlift.etcd.v3 import Status
+from etcdlift.hosts import files
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
 from etcdlift.operations.membership.leave import leave
@@ -114,12 +115,18 @@ def _let_it_get_the_data(joiner: Member, members: Sequence[Member], timeout: flo
     try:
         start_member(joiner, len(members) + 1, timeout, joining=True, ready=_serves_clients)
         _stop_if_auth_came_by_snapshot(joiner, members)
-    except (Stopped, Unreachable):
+    except (Stopped, Unreachable, Refused):
         raise
     except LiftError:
-        # 3.1 panics at anybody's next login. If it has ended for another cause, its next start says so.
-        if joiner.launch.installed >= (3, 2) or joiner.service.is_running():
+        if not _has_ended_after_snapshot(joiner):
             raise
+
+
+def _has_ended_after_snapshot(joiner: Member) -> bool:
+    """3.1 panics at anybody's next login. If it has ended for another cause, its next start says so."""
+    if joiner.launch.installed >= (3, 2) or joiner.service.is_running():
+        return False
+    return files.exists(joiner.host, joiner.snap_dir) and not without_snapshot([joiner])
 
 
 def _serves_clients(joiner: Member, timeout: float) -> Status:
