@@ -137,7 +137,8 @@ class Rebuild(Move):
         source = self.source
         policies = source.policies
         self.quiet.wait_out()
-        keeps_old_v2 = policies.left or read_v2_auth(source.api.v2).stored  # users may exist with auth off
+        has_users = read_v2_auth(source.api.v2).stored  # they may exist with auth off
+        keeps_old_v2 = has_users or bool(policies.left)
         index = source.api.v2.index()
         if keys := count_lasting_keys(source.api.v3):
             what = f"a v3 client has written {counted(keys, 'key')}, which a rebuild would lose"
