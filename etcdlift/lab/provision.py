@@ -50,7 +50,7 @@ _SUPERVISORCTL = """\
 #!/bin/sh
 cd {root} || exit
 if test "$# $1" = "2 status" && read -r state since detail 2>/dev/null <"run/states/$2"; then
-    printf '%-33s%-10s' "$2" "$state"
+    printf '%-32s %-10s' "$2" "$state"
     test "$state" = RUNNING || {{ echo "$detail"; exit 3; }}
     IFS=. read -r now _ </proc/uptime
     up=$((now - since))

@@ -37,7 +37,7 @@ def answer(verb: str, name: str) -> tuple[str, int] | None:
     """Returns supervisorctl's line and exit status, or None to leave the case to the real program."""
     reply = call(_METHODS[verb], name)
     if (state := text_of("statename", reply)) in ("RUNNING", "STOPPED", "EXITED"):
-        return f"{name:<33}{state:<10}{text_of('description', reply)}", 0 if state == "RUNNING" else 3
+        return f"{name:<32} {state:<10}{text_of('description', reply)}", 0 if state == "RUNNING" else 3
     if "<boolean>1</boolean>" in reply:
         return f"{name}: {'started' if verb == 'start' else 'stopped'}", 0
     if failure := _FAILED_STARTS.get(text_of("faultString", reply).partition(":")[0]):
