@@ -91,7 +91,9 @@ def _effects_of_keeping(run: Run, plan: RollbackPlan) -> list[str]:
         effects.append("The v2 index is raised above the v3 revision by writes, so that watchers list again.")
     if any(isinstance(change, Restart) for change in plan.changes):
         effects += restart_outage(len(run.members))
-    effects += {c.outage(run) for c in plan.changes if isinstance(c, ConfigureNodes) and c.running}
+    for change in plan.changes:
+        if isinstance(change, ConfigureNodes) and (outage := change.outage(run)) and outage not in effects:
+            effects.append(outage)
     return effects
 
 
