@@ -162,21 +162,42 @@ def test_preflight_asks_the_gateway_that_patroni_will_need(make_lab, lift, etcd,
     assert any(finding["check"] == "patroni-gateway" for finding in result["findings"]) == refused, result
 
 
-def test_with_auth_on_the_gateway_is_judged_by_patronis_own_certificate(make_lab, lift, monkeypatch):
-    lab = make_lab(members=1, etcd="3.4", profile="patroni", keys=6)
+def list_patroni_under_auth(lab, section, monkeypatch):
+    """Returns a function that gives this Patroni a certificate with that CN, or with none."""
     stem = lab.folder / "patroni"
     files = f"cacert: {lab.tls['ca']}, cert: {stem}.crt, key: {stem}.key"
     config = lab.folder / "patroni.yml"
-    config.write_text(f"scope: main\nname: pg1\netcd: {{url: '{lab.hosts[0].client_url}', {files}}}\n")
+    config.write_text(f"scope: main\nname: pg1\n{section}: {{url: '{lab.hosts[0].client_url}', {files}}}\n")
     add_client(lab, "pg1", "exec sleep 9999", config)
     auth.turn_v3_auth_on(lab)
     monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", auth.PASSWORD)
+    return lambda name: certificates.save(certificates.issue(certificates.lab_ca(lab), name), stem)
+
+
+def test_with_auth_on_the_gateway_is_judged_by_patronis_own_certificate(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, etcd="3.4", profile="patroni", keys=6)
+    use_certificate = list_patroni_under_auth(lab, "etcd", monkeypatch)
 
     def advice_with(common_name):
-        certificates.save(certificates.issue(certificates.lab_ca(lab), common_name), stem)
+        use_certificate(common_name)
         findings = lift("preflight", lab.cluster_file, "--json", expect=None).json["findings"]
         return [found["advice"] for found in findings if found["check"] in ("endpoints", "patroni-gateway")]
 
     assert advice_with(None) == []
     (advice,) = advice_with("pg1")
     assert "has no CN" in advice
+
+
+def test_a_hop_to_3_4_is_refused_while_patronis_certificate_has_a_cn(make_lab, lift, monkeypatch):
+    settings = {"client-cert-auth": "true"}
+    lab = make_lab(members=1, etcd="3.3", profile="patroni", keys=0, etcd_settings=settings)
+    lab.offer("3.4")
+    use_certificate = list_patroni_under_auth(lab, "etcd3", monkeypatch)
+
+    def checks_with(common_name):
+        use_certificate(common_name)
+        plan = lift("plan", lab.cluster_file, "--to", "3.4", "--json", expect=None).json
+        return [found["check"] for found in plan["findings"]]
+
+    assert "patroni-certificate" in checks_with("pg1")
+    assert "patroni-certificate" not in checks_with(None)

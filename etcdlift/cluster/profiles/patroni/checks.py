@@ -4,17 +4,23 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from etcdlift.base import Release, printable, some
+from cryptography import x509
+
+from etcdlift.base import Refused, Release, printable, some
 from etcdlift.cluster import Client, Findings, Member, pick
 from etcdlift.cluster.endpoints import gateway_root
 from etcdlift.cluster.profile import ClusterView
 from etcdlift.cluster.profiles._config import YamlConfig
+from etcdlift.cluster.profiles.patroni.config import endpoints
 from etcdlift.cluster.profiles.patroni.scope import Scope, State, scopes_of
+from etcdlift.cluster.restart_checks import next_admission
 from etcdlift.etcd import gates
 
 _CHECK = "patroni"
 _LOGS_IN_FOR_LEASES = Release(4, 1, 1)
 _GATEWAY_LOGS_IN = (3, 3)
+_GATEWAY_REFUSES_CN = (3, 4)
+_CERTIFICATE = "patroni-certificate"
 # Patroni keeps the gateway's path that it chose at its start, which before etcd 3.3 is /v3alpha. It
 # chooses again only after a failed request, and never with `use_proxies` or `proxy`.
 V3ALPHA_GONE = (3, 4)
@@ -72,6 +78,41 @@ def check_other_scopes(members: Sequence[Member], clients: list[Client], finding
 
 
 def check_releases(cluster: ClusterView, releases: Collection[Release], findings: Findings) -> None:
+    """Fails where one of these releases would lock Patroni out."""
+    _check_versions(cluster, releases, findings)
+    if _gateway_will_refuse_names(cluster, releases):
+        findings.attempt_each(_CERTIFICATE, lambda c: _check_certificate(c, findings), cluster.clients)
+
+
+def _gateway_will_refuse_names(cluster: ClusterView, releases: Collection[Release]) -> bool:
+    """Returns whether a hop makes the gateway begin to turn away certificates that have a CN."""
+    strict = min((release for release in releases if release >= _GATEWAY_REFUSES_CN), default=None)
+    older = [member for member in cluster.members if member.api.v3.status().release < _GATEWAY_REFUSES_CN]
+    if not (strict and older and older[0].api.v3.auth_enabled()):
+        return False
+    return any("v3" in next_admission(member, strict, converted=True).takes_cn_as_user for member in older)
+
+
+def _check_certificate(client: Client, findings: Findings) -> None:
+    config = client.config()
+    assert config
+    (way,) = endpoints(config)
+    if not (pem := client.tls(way.tls).cert):
+        return
+    try:
+        subject = x509.load_pem_x509_certificate(pem).subject
+    except ValueError:
+        advice = "put a certificate in PEM form there"
+        raise Refused(
+            f"{way.tls.cert} holds no readable certificate", host=client.name, advice=advice
+        ) from None
+    if subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME):
+        what = f"{way.tls.cert} has a CN, so with auth on, the gateway of 3.4 would turn Patroni away"
+        advice = "give Patroni a certificate that has no CN, and restart it while it is paused"
+        findings.fail(_CERTIFICATE, what, client.name, advice=advice, waivable=True)
+
+
+def _check_versions(cluster: ClusterView, releases: Collection[Release], findings: Findings) -> None:
     """Fails where etcd would want a login for requests that this Patroni sends without one."""
     strict = min(filter(gates.wants_login_for_leases, releases), default=None)
     if not (strict and (api := pick(cluster.members, leader=True).api).v3.auth_enabled()):
