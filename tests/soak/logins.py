@@ -47,11 +47,12 @@ class Logins:
     def turn_on(self, apis):
         url = self._url()
         self._adopt(self.access)
-        if 2 in set(apis) - self.on:
+        apis = self._served(url, apis)
+        if 2 in apis - self.on:
             self._turn_v2_on(url)
-        if 3 in set(apis) - self.on:
+        if 3 in apis - self.on:
             self._turn_v3_on(url)
-        self._record(on=self.access.on | set(apis))
+        self._record(on=self.access.on | apis)
 
     def change_password(self):
         """Changes root's and the reader's."""
@@ -60,7 +61,7 @@ class Logins:
         self.passwords.append(password)
         self._wire.earlier_logins = [f"root:{each}" for each in reversed(self.passwords)]
         for user in ("reader", "root"):
-            if 2 in self.on:
+            if 2 in self._served(url, self.on):
                 self._v2(url, f"users/{user}", user=user, password=password)
             if 3 in self.on:
                 self._v3(url, "UserChangePassword", name=user, password=password)
@@ -69,7 +70,7 @@ class Logins:
     def revoke_role(self):
         """Takes the leaver's role away, if it still has it."""
         url = self._url()
-        if 2 in self.on and self.access.admitted[2, "the leaver"]:
+        if 2 in self._served(url, self.on) and self.access.admitted[2, "the leaver"]:
             self._v2(url, "users/leaver", user="leaver", revoke=["reader"])
         if 3 in self.on and self._v3(url, "UserGet", name="leaver").roles:
             self._v3(url, "UserRevokeRole", name="leaver", role="reader")
@@ -103,6 +104,10 @@ class Logins:
         if status == 404 and b"errorCode" not in body:
             return None
         return status != 401
+
+    def _served(self, url, apis):
+        """Leaves v2 out where its API is off, as it is from 3.6 on."""
+        return {api for api in apis if api == 3 or self.admits(url, api, ANONYMOUS) is not None}
 
     def _url(self):
         return next(url for url in self._wire.members() if self._wire.release(url))
