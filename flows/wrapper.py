@@ -31,10 +31,9 @@ from etcdlift.run.explain import explain
 from etcdlift.run.resume import recover_own_changes
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.tasks.closing import close_run
-from etcdlift.tasks.job import Job, look
+from etcdlift.tasks.job import Job, JobOperator, look
 from etcdlift.tasks.opening import open_run
 from etcdlift.tasks.recorder import Recorder
-from etcdlift.tasks.rehearsal import CopyOperator
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
@@ -58,13 +57,14 @@ def looking_flow(kind: Callable[P, Operation[R]]) -> Flow[P, R]:
 
 def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
     name = kind.NAME.replace("-", "_")
+    signature = _signature(kind)
 
     def work(*args: Any, **kwargs: Any) -> Result:
         operation: Operation[Result] = kind(*args, **kwargs)
         return _carry_out(operation, steps, takes_lock)
 
     def run(*args: Any, **kwargs: Any) -> State[Any]:
-        given = _signature(kind).bind(*args, **kwargs).arguments
+        given = signature.bind(*args, **kwargs).arguments
         if _is_deployed() and kind(**given).may_stop_services:
             return run_apart(name, given)
         return conduct(work, given)
@@ -74,8 +74,8 @@ def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
     run.__doc__ = f"{kind.description()}\n\nArgs:{described}"
     run.__name__ = run.__qualname__ = name
     run.__module__ = f"etcdlift.flows.{name}"
-    run.__annotations__ = {p.name: p.annotation for p in _signature(kind).parameters.values()}
-    vars(run).update(__signature__=_signature(kind), __wrapped__=work)
+    run.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
+    vars(run).update(__signature__=signature, __wrapped__=work)
     return _PlainFlow(
         run,
         name=f"etcdlift-{kind.NAME}",  # a server may hold other projects' `backup` and `health`
@@ -137,8 +137,8 @@ def _open_job(operation: Operation[R]) -> Iterator[Job[R]]:
     operator = current_operator.get() or Operator()
     job = Job(operation, _open(operation.cluster, operator), operator)
     with job.cluster, _stopping_on_signal(job):
-        if isinstance(job.operator, Recorder | CopyOperator):
-            job.operator.job = job
+        if isinstance(operator, JobOperator):
+            operator.job = job
         try:
             yield job
             job.run.finish()
@@ -158,8 +158,8 @@ def _start_what_is_stopped(job: Job[Result], stop: Stopped) -> None:
 
 
 def _open(cluster: str, operator: Operator) -> Cluster:
-    if isinstance(operator, CopyOperator):  # a rehearsal runs the flows on its copy, and on nothing else
-        return operator.copy.open(operator)
+    if isinstance(operator, JobOperator) and (own := operator.own_cluster()):
+        return own
     spec, credentials = resolve_cluster(cluster)
     return Cluster(spec, load_profile, credentials, operator)
 

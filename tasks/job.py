@@ -26,6 +26,16 @@ from etcdlift.run.run import Run
 Res = TypeVar("Res", bound=Result, covariant=True, default=RunResult)
 
 
+class JobOperator(Operator):
+    """An operator that is given the job of each flow that runs for it."""
+
+    job: "Job[Result] | None" = None
+
+    def own_cluster(self) -> Cluster | None:
+        """Returns the only cluster that its flows may open, or None if they open the one that is named."""
+        return None
+
+
 class Job(Generic[Res]):
     """One flow run: the cluster, the run on it, and what is collected for the operator."""
 

@@ -21,7 +21,7 @@ from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
 from etcdlift.run.run import clients_are_down
-from etcdlift.tasks.job import Job
+from etcdlift.tasks.job import JobOperator
 from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
 
 APPROVAL_TIMEOUT = 3600
@@ -30,13 +30,12 @@ _POLL = 2.0
 _WINDING_DOWN = "It stops at the next safe point, once what it has stopped runs again."
 
 
-class Recorder(Operator):
+class Recorder(JobOperator):
     def __init__(self, client: SyncPrefectClient, terminal: Operator | None) -> None:
         context = FlowRunContext.get()
         assert context and context.flow_run
         self.flow_run = context.flow_run
         self.page = RunPage(client, self.flow_run, self.say)
-        self.job: Job[Result] | None = None
         self.plan: Outcome | None = None  # the last that was shown
         self.cancelled = False
         self.was_given_up = False  # by Prefect, which has set a final state while the work went on

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from prefect import Flow
 
 from etcdlift.base import LiftError, Release, Stopped, Transient, counted, some
+from etcdlift.cluster import Cluster
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.rehearsal import programs, source
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
@@ -15,21 +16,23 @@ from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
 from etcdlift.operations.rehearsal.result import Rehearsal, Stage, as_on_hosts
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan_result import PlanResult
-from etcdlift.report.operator import Operator, current_operator
+from etcdlift.report.operator import current_operator
 from etcdlift.report.outcome import Step
 from etcdlift.report.result import Result
-from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.job import Job, JobOperator, step
 
 R = TypeVar("R", bound=Result)
 
 
-class CopyOperator(Operator):
+class CopyOperator(JobOperator):
     """Passes the steps of a flow that runs on the copy on to the rehearsal's own operator."""
 
     def __init__(self, job: Job, copy: PrivateCopy) -> None:
         self.copy = copy
-        self.job: Job[Result] | None = None  # of the flow that runs on the copy
-        self._job = job
+        self._job = job  # the rehearsal's own; `self.job` is that of the flow that runs on the copy
+
+    def own_cluster(self) -> Cluster:
+        return self.copy.open(self)
 
     @property
     def plan(self) -> PlanResult | None:

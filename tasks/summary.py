@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from etcdlift.base import LiftError, Stopped, printable
 from etcdlift.cluster.state.journal import RunRecord
-from etcdlift.operations.rehearsal.result import RehearseResult
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part
 from etcdlift.report.result import Result
@@ -30,7 +29,7 @@ def verdict(result: Outcome | LiftError) -> str:
 
 def downtime(result: Result, record: RunRecord, now: float) -> Period | None:
     """Returns the clients' downtime. A run that did not come to its end has it only in its journal."""
-    if isinstance(result, RehearseResult):  # its downtime is that of the copy
+    if result.IS_OF_A_COPY:
         return None
     if isinstance(result, RunResult) and (period := result.downtime):
         return Period(period.began, period.ended, f"{period.seconds:.1f} s")

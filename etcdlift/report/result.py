@@ -1,7 +1,7 @@
 """What a command hands back: typed fields, which are its `--json`, and the words that show them."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_serializer
 
@@ -25,6 +25,8 @@ class Fields(BaseModel, populate_by_name=True):
 
 class Result(Fields):
     """How a command has ended. Each command has a subclass with its own fields."""
+
+    IS_OF_A_COPY: ClassVar[bool] = False  # what it tells of, such as a downtime, touched no real client
 
     ok: bool = True
     summary: str = ""

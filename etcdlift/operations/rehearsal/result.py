@@ -114,6 +114,8 @@ class RehearsalReport(Fields):
 class RehearseResult(PurgeResult, MigrationFields):
     """Some fields of the plan and of the result of the copy's upgrade, and how each stage went."""
 
+    IS_OF_A_COPY = True
+
     actions: list[str] | None = None
     client_changes: list[ConfigChange] | None = None
     config_drift: list[ConfigChange] | None = None

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.policy import Policy
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, Operation, Option, R
 from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan, make_plan
@@ -28,10 +28,9 @@ PurgesV2 = Annotated[
 
 
 @dataclass(frozen=True)
-class PreflightOperation(Operation[CheckedResult]):
-    """Runs every check of an upgrade, and fails if one does. It changes nothing."""
+class _LookAhead(Operation[R]):
+    """Plans an upgrade with these parameters, and goes no further."""
 
-    NAME = "preflight"
     ALWAYS_LOOKS = True
     LOOK_TITLE = "Preflight"
 
@@ -39,28 +38,32 @@ class PreflightOperation(Operation[CheckedResult]):
     strategy: ChosenStrategy = None
     purge_v2: PurgesV2 = False
 
+    def _plan(self, cluster: Cluster) -> Plan:
+        return make_plan(cluster, self.to, self.strategy, self.purge_v2)
+
+
+@dataclass(frozen=True)
+class PreflightOperation(_LookAhead[CheckedResult]):
+    """Runs every check of an upgrade, and fails if one does. It changes nothing."""
+
+    NAME = "preflight"
+
     def look(self, cluster: Cluster) -> CheckedResult:
-        findings = make_plan(cluster, self.to, self.strategy, self.purge_v2).findings
+        findings = self._plan(cluster).findings
         result = CheckedResult(summary=findings.summary)
         result.add_findings(findings)
         return result
 
 
 @dataclass(frozen=True)
-class PlanOperation(Operation[PlanResult]):
+class PlanOperation(_LookAhead[PlanResult]):
     """Shows what an upgrade would do. It changes nothing."""
 
     NAME = "plan"
-    ALWAYS_LOOKS = True
-    LOOK_TITLE = "Preflight"
-
-    to: To = None
-    strategy: ChosenStrategy = None
-    purge_v2: PurgesV2 = False
 
     def look(self, cluster: Cluster) -> PlanResult:
         result = PlanResult()
-        result.add_plan(make_plan(cluster, self.to, self.strategy, self.purge_v2))
+        result.add_plan(self._plan(cluster))
         return result
 
 
