@@ -2,6 +2,7 @@
 
 import re
 
+from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import editing
 from tests.soak import advice_text
 from tests.soak.changes_by_hand import put_journal_back
@@ -29,10 +30,8 @@ def mend(operator, found):
 
 def set_on_every_member(operator, settings):
     for flag, value in settings.items():
-        name = f"ETCD_{flag.upper().replace('-', '_')}"
         for host in members(operator):
-            others = re.sub(f"(?m)^{name}=.*\n", "", host.etcd_config.read_text())
-            host.etcd_config.write_text(f"{others}{name}={value}\n")
+            set_setting(host, flag, value)
         operator.story.append(f"the operator sets {flag} to {value} on every member")
 
 
