@@ -42,7 +42,7 @@ def was_on_v3_already(cluster: Cluster, client: Client, latest: Migration | None
 
     Its config then needed no edit, v3 had keys where its own lie, and the wave moved none there.
     """
-    if not (latest and client.profile.to_v3):
+    if not (latest and client.profile.to_v3) or client.spec.switch:  # every undo runs a switch command
         return False
     wave = wave_of(client, latest)
     if not (wave and wave.shared and client.is_among(wave.clients or {})):

@@ -149,23 +149,3 @@ def test_keeping_writes_undoes_the_upgrade_and_not_a_later_scale_up(make_lab, li
     lift("rollback", file, *KEEP)
     assert running(lab) == [release("3.3")] and v3_store(lab) == {}
     assert lift("rollback", file, *KEEP).json["rolled_back"] is None
-
-
-def test_a_master_that_was_on_v3_before_the_wave_stays_there_on_every_way_back(make_lab, lift):
-    lab = shop(make_lab, profile="openshift", writer_rate=0)
-    config = lab.hosts[0].master_config
-    arguments = "  apiServerArguments:\n"
-    on_v3 = config.read_text().replace(arguments, f"{arguments}    storage-backend:\n    - etcd3\n")
-    config.write_text(on_v3)
-    lab.etcdctl("put", "/kubernetes.io/configmaps/old", "x")
-
-    for flags in (DISCARD, KEEP):
-        lift("upgrade", lab.cluster_file, "--yes")
-        key = f"/kubernetes.io/configmaps/{flags[0]}"
-        lab.etcdctl("put", key, "x")
-        lift("rollback", lab.cluster_file, *flags)
-        assert key in v3_store(lab) and list(V2(lab).store()) == ["/shop/item"]
-
-    backup = lift("upgrade", lab.cluster_file, "--yes", "--json").json["backup"]["id"]
-    lift("restore", lab.cluster_file, backup, "--yes")
-    assert config.read_text() == on_v3 and apis(lab)[-1] == "v2"

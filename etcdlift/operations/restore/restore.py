@@ -6,6 +6,7 @@ from typing import Annotated
 
 from etcdlift.base import Refused, some
 from etcdlift.cluster import Client, Cluster, FileEdit, Findings
+from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.clients import Services, all_services, running_services
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord
@@ -13,7 +14,6 @@ from etcdlift.cluster.state.policy import Policy
 from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.backup.catalogue import OWNER_WORDS, Owner, read_catalogue
 from etcdlift.operations.backup.checks import check_marks
-from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.restore import Fetched, fetch, member_record
 from etcdlift.operations.backup.take import config_name
 from etcdlift.operations.operation import Approved, Operation, Option
@@ -154,7 +154,7 @@ class RestoreOperation(Operation[RestoreResult]):
             )
         if half_done:
             return RestorePlan(backup, owner, half_done)
-        apis = apis_to_return_to(cluster, manifest)
+        apis = apis_to_return_to(cluster, backup)
         edits = client_edits(cluster, backup, apis)
         served.note_at_opening(run)  # the run may be a new one by now
         changes = restore_access.check(run, backup, findings)
@@ -172,20 +172,32 @@ def _tie_run_to(run: Run, backup: str) -> None:
     run.record.restoring = backup
 
 
-def apis_to_return_to(cluster: Cluster, manifest: Manifest) -> dict[Client, ApiName]:
+def apis_to_return_to(cluster: Cluster, backup: Fetched) -> dict[Client, ApiName]:
     """Returns the API that goes with the backup's data, for each client that may not be on it already."""
-    then = manifest.migration
+    then = backup.manifest.migration
     now = cluster.journal.migration
     unended = (record for record in cluster.journal.runs if record.state not in ("done", "rolled-back"))
     unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
     apis: dict[Client, ApiName] = {}
     for client in cluster.clients:
-        if was_on_v3_already(cluster, client, now):
+        if was_on_v3_already(cluster, client, now) and _named_v3_then(client, backup):
             continue
         was_on_v3 = uses_v3(client, then, now)
         if was_on_v3 != uses_v3(client, now, then) or any(s is None or client.is_among(s) for s in unsure):
             apis[client] = "v3" if was_on_v3 else "v2"
     return apis
+
+
+def _named_v3_then(client: Client, backup: Fetched) -> bool:
+    """Returns whether the backup holds the client's config, and that names v3."""
+    to_v3 = client.profile.to_v3
+    assert to_v3
+    is_part = bool(client.config_parts)
+    configs = []
+    for path in client.config_parts or [client.config_path or "/"]:
+        if (saved := backup.folder / config_name(client.name, path)).is_file():
+            configs.append(ConfigFile(saved.read_bytes().decode(), f"{client.name}:{path}", is_part=is_part))
+    return bool(configs) and all(to_v3(config) == config.text for config in configs)
 
 
 def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiName]) -> list[FileEdit]:
@@ -239,7 +251,7 @@ def put_backup_in(run: Run, backup: Fetched) -> None:
 
 def _stop_clients(run: Run, backup: Fetched) -> None:
     """Stops the clients, points them at the API that goes with the backup, and commits."""
-    apis = apis_to_return_to(run.cluster, backup.manifest)
+    apis = apis_to_return_to(run.cluster, backup)
     moves = {api: [client for client in apis if apis[client] == api] for api in sorted(set(apis.values()))}
     edits = {api: client_edits(run.cluster, backup, dict.fromkeys(own, api)) for api, own in moves.items()}
     new = RestoreOutage(

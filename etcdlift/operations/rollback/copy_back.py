@@ -65,7 +65,8 @@ def claims_of(cluster: Cluster, wave: Migration, clients: list[Client]) -> Claim
             defaults = [p.prefix for p in application.profile.layout(None).prefixes if p.policy != "skip"]
             prefixes.update(application.spec.prefixes or defaults)
     kept_out = _kept_out(cluster, wave, prefixes)
-    kept_out += [prefix for client in staying for prefix in client.owned_prefixes()]
+    on_v3 = (prefix for client in staying for prefix in client.owned_prefixes())
+    kept_out += [prefix for prefix in on_v3 if not any(covers(prefix, own) for own in prefixes)]
     known = bool(moving) and "/" not in prefixes and all(map(_says_where_its_keys_are, moving))
     return Claims(wave, read_policies(cluster), sorted(prefixes), kept_out, owners_are_known=known)
 
