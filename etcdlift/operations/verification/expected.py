@@ -98,6 +98,11 @@ class Expectations:
         found = self._db.execute("SELECT * FROM keys WHERE key = ?", [key]).fetchone()
         return self._with_parents(found) if found else None
 
+    def is_in_expiring_folder(self, key: bytes) -> bool:
+        """A v2 client can renew such a directory, and leave no trace on its keys."""
+        want = self.of(key)
+        return bool(want and any(part in self._expiring_folders for part in lineage(want.path)))
+
     def sizes(self) -> Iterator[tuple[bytes, int]]:
         return self._db.execute("SELECT key, size FROM keys ORDER BY key")
 

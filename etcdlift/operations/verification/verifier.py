@@ -189,9 +189,11 @@ class Verifier:
         readings = dict(zip(on_lease, read_leases(v3, list(on_lease), clock), strict=True))
         moment = self._moment(v3, clock)
         for lease, keys in on_lease.items():
-            if readings[lease] is None and self._migration.cut_over_at:
-                continue  # it was verified before the cut-over, and a client may have revoked it since
+            # It was verified before the cut-over, and a client may have revoked it since.
+            may_be_revoked = readings[lease] is None and self._migration.cut_over_at
             for key, expires, rule_ttl, revision in keys:
+                if may_be_revoked and not self._expected.is_in_expiring_folder(key):
+                    continue
                 if problem := expected.judge_lease(expires, rule_ttl, readings[lease], moment):
                     found.append(_mismatch(key, problem, self._expected.of(key), revision))
                 else:
