@@ -201,3 +201,15 @@ def test_a_hop_to_3_4_is_refused_while_patronis_certificate_has_a_cn(make_lab, l
 
     assert "patroni-certificate" in checks_with("pg1")
     assert "patroni-certificate" not in checks_with(None)
+
+
+def test_a_patroni_that_stays_on_v2_may_have_a_cn(make_lab, lift, monkeypatch):
+    settings = {"client-cert-auth": "true"}
+    lab = make_lab(members=1, etcd="3.3", profile="patroni", keys=0, etcd_settings=settings)
+    lab.offer("3.4")
+    list_patroni_under_auth(lab, "etcd", monkeypatch)("pg1")
+    configure(lab)
+    leave_on_v2(lab, "/service")
+    plan = lift("plan", lab.cluster_file, "--to", "3.4", "--json", expect=None).json
+    assert plan["hops"]
+    assert "patroni-certificate" not in [found["check"] for found in plan["findings"]]

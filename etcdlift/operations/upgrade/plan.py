@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from etcdlift.base import Release
 from etcdlift.cluster import Client, Cluster, Findings, Member, pick, serves_v2
 from etcdlift.cluster.access import read_v2_auth
+from etcdlift.cluster.application import Application
 from etcdlift.cluster.checks import check_cluster
 from etcdlift.cluster.readiness import check_readiness
 from etcdlift.cluster.restart_checks import check_restart
@@ -130,6 +132,17 @@ def _check_names(cluster: Cluster, plan: Plan) -> None:
         raw_names.check_mirror(move.source.mirror, staying, plan.findings)
 
 
+def _check_releases(
+    application: Application, releases: list[Release], moving: Sequence[Client], findings: Findings
+) -> None:
+    """Checks that the application works with these releases, unless all its clients stay on v2."""
+    if not (check := application.profile.check_releases):
+        return
+    stays_on_v2 = [client not in moving and bool(client.v3_edits()) for client in application.clients]
+    if not (stays_on_v2 and all(stays_on_v2)):
+        check(application, releases, findings)
+
+
 def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> None:
     findings = plan.findings
     running = {host: status.release for host, status in plan.statuses.items()}
@@ -140,10 +153,9 @@ def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> No
     check_hosts(cluster.members, plan.hops, findings)
     check_certificates(cluster, plan.hops, findings)
     if releases := [hop.release for hop in plan.hops]:
-        for application in cluster.applications:
-            if check := application.profile.check_releases:
-                findings.attempt("clients", partial(check, application, releases, findings))
         moving = v2.move.wave.clients if v2.move else []
+        for application in cluster.applications:
+            findings.attempt("clients", partial(_check_releases, application, releases, moving, findings))
         restarts = partial(check_restarts, cluster, plan.hops, moving, findings)
         plan.restarted = findings.attempt("clients", restarts) or []
     plan.previews = preview.preview_hops(cluster, findings, plan.hops)
