@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -205,9 +206,9 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     for width in (1280, 1400, 1536):
         page.set_viewport_size({"width": width, "height": 1000})
         cells = page.locator(f"{ARTIFACT} :is(td, th)")
-        assert cells.count() and cells.evaluate_all(
-            "all => all.every(c => c.scrollWidth <= c.clientWidth + 1)"
-        )
+        overflows = "all => all.map(c => c.scrollWidth > c.clientWidth + 1)"
+        # The UI draws the page anew at some widths, and has no table meanwhile.
+        assert not any(eventually(partial(cells.evaluate_all, overflows), "the tables to be drawn"))
 
     page.get_by_role("link", name="Open the report").click()
     shows(page, "Done: upgrade of lab", "report")
