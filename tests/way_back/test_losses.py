@@ -182,3 +182,22 @@ def test_a_write_to_v3_after_the_turn_ends_in_exit_status_1(make_lab, lift, kill
     lab.etcdctl("put", "/shop/item", "late")
     assert frozen.go_on().wait(1).json["written_to_v3"] == ["/shop/item"]
     assert v3_store(lab)["/shop/item"]["value"] == b"late" and V2(lab).store()["/shop/item"][0] == "old"
+
+
+def test_a_password_that_the_backup_does_not_know_is_refused_in_the_plan(make_lab, lift, monkeypatch):
+    lab = hop_lab(make_lab)
+    for words in ("user add root:older", "user grant-role root root", "auth enable"):
+        lab.etcdctl(*words.split())
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", "older")
+    lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes")
+
+    def change_password(old, new):
+        words = ("--user", f"root:{old}", "user", "passwd", "root", "--interactive=false")
+        lab.etcdctl(*words, stdin=f"{new}\n".encode())
+        monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", new)
+
+    change_password("older", "newer")
+    assert "password of then" in lift("rollback", lab.cluster_file, *DISCARD, expect=2).json["next"]
+    change_password("newer", "older")
+    lift("rollback", lab.cluster_file, *DISCARD)
+    assert running(lab) == [release("3.3")]

@@ -16,6 +16,7 @@ from etcdlift.cluster.cluster_version import highest_seen, require_may_run
 from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.cluster.write_counts import Count
+from etcdlift.etcd.route import Denied
 from etcdlift.operations.backup import losses, restore
 from etcdlift.operations.versions.programs import ReplacesPrograms
 from etcdlift.run import stage_data
@@ -23,6 +24,7 @@ from etcdlift.run.all_members import StopEtcd
 from etcdlift.run.member_restart import Restart
 from etcdlift.run.members import stop_all
 from etcdlift.run.run import Run
+from etcdlift.run.scratch import scratch_etcd
 from etcdlift.run.stage_data import StageData
 from etcdlift.run.still_stopped import require_stopped
 from etcdlift.run.stop_writers import StopsWriters, WouldHarm, note_gone
@@ -126,9 +128,27 @@ def upgrades_in(record: RunRecord, key: str | None = None) -> list[UpgradeEtcd]:
 
 
 def require_backup_readable(run: Run, record: RunRecord) -> None:
-    """Raises if undoing the run needs an encrypted backup that cannot be opened."""
+    """Raises if undoing the run needs a backup that cannot be decrypted, or that shuts our login out."""
     if (changes := upgrades_in(record)) and needs_backup_restored(run, changes):
         restore.require_decryptable(run.cluster, changes[0].backup)
+        if run.members[0].secrets.password and not run.record.find(StageData, key=changes[0].backup):
+            _require_login(run, changes)
+
+
+def _require_login(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
+    """Starts the backup and logs in to it, since the password may have changed after it was taken."""
+    if not (old_members := with_old_programs(run.cluster, changes)):
+        return
+    backup = restore.fetch(run.cluster, changes[0].backup)
+    try:
+        with scratch_etcd(old_members[0], backup.folder / "data") as scratch:
+            scratch.api.v3.count()
+    except Denied:
+        raise Refused(
+            f"etcdlift could not log in to the backup {backup.manifest.id}, which this rollback restores",
+            advice="give that user its password of then again, with etcdctl, and put that password into "
+            "ETCDLIFT_ETCD_PASSWORD or into the block that etcd.credentials names",
+        ) from None
 
 
 def needs_backup_restored(run: Run, changes: list[UpgradeEtcd]) -> bool:
