@@ -5,9 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
-from ruamel.yaml import YAML
-
-from tests.soak import changes, commands, mishaps, traits
+from tests.soak import changes, commands, mishaps, traits, wrongs
+from tests.soak.changes_of_the_file import policies
 from tests.soak.commands import only_looks
 from tests.soak.operator import Mishap
 
@@ -37,7 +36,7 @@ class History:
 
     def _step(self, step):
         """Each part has its own draws, so that one whose timing differs in a replay leaves the rest alone."""
-        members = self._members()
+        members = wrongs.members(self._operator)
         self._state = self._observed(members)
         has_changed = self._change_the_site(Random(f"{self._seed} {step} change"))
         kind = commands.draw_kind(self._seed, step, self._state)
@@ -55,18 +54,13 @@ class History:
         if ran.status == 0:
             self._state = commands.after(self._state, "rollback" if last[0] == "rollback" else kind)
 
-    def _members(self):
-        urls = self._operator.judge.members()
-        return [host for host in self._lab.all_hosts if host.client_url in urls]
-
     def _observed(self, members):
         """Returns the state, with all that the cluster itself can tell."""
         world = self._operator.world
         url = members[0].client_url
         release = world.wire.release(url) or self._state.release
         self._operator.judge.api()
-        policies = YAML().load(self._lab.cluster_file).get("migration", {}).get("prefixes", [])
-        left = [entry["prefix"] for entry in policies if entry["policy"] == "leave"]
+        left = [prefix for prefix, policy in policies(self._lab).items() if policy == "leave"]
         return replace(
             self._state,
             release=release,
