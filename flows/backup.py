@@ -1,6 +1,6 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.backup.operation import BackupOperation, BackupResult, trouble
-from etcdlift.tasks.backup import back_up_alone, prune_backups
+from etcdlift.tasks.backups import back_up_alone, prune_backups
 from etcdlift.tasks.job import Job
 
 

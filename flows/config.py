@@ -1,6 +1,6 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.drift.converge import ConfigOperation, ConfigResult
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted

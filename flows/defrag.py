@@ -2,7 +2,7 @@ from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.upkeep.defrag_operation import DefragOperation, DefragResult
 from etcdlift.run.members import leader_last
 from etcdlift.tasks import upkeep
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 

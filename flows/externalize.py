@@ -1,7 +1,7 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.externalize.externalize import ExternalizeOperation, move_etcd, prepare
 from etcdlift.operations.membership.members import MembersResult
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, engine_step, preflight
 from etcdlift.tasks.membership import conclude
 from etcdlift.tasks.resume import resume_interrupted

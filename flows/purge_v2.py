@@ -10,7 +10,7 @@ from etcdlift.operations.repair.purge_operation import (
     plan_words,
     purge_parts,
 )
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.checks import check_members
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.repair import plan_purge, purge_keys, store_protobuf

@@ -7,7 +7,7 @@ from etcdlift.operations.repair.reattach import (
     plan_words,
 )
 from etcdlift.report.outcome import Outcome
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.checks import check_members
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.leases import count_late_keys, renew_late_leases

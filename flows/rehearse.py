@@ -14,7 +14,7 @@ from etcdlift.operations.rehearsal.private_copy import require_copyable, running
 from etcdlift.operations.rehearsal.result import Rehearsal, RehearseResult
 from etcdlift.operations.rehearsal.resume import Target
 from etcdlift.tasks import rehearsal
-from etcdlift.tasks.backup import back_up_alone
+from etcdlift.tasks.backups import back_up_alone
 from etcdlift.tasks.job import Job
 from etcdlift.tasks.rehearsal import CopyOperator, stage
 

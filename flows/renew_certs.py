@@ -2,7 +2,7 @@ from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.certificates.install import finish
 from etcdlift.operations.certificates.renew import RenewalResult, RenewCertsOperation
 from etcdlift.tasks import certificates
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 

@@ -2,7 +2,7 @@ from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.membership.members import MembersResult, others
 from etcdlift.operations.membership.replace import ReplaceMemberOperation, ReplacementPlan, just_replaced
 from etcdlift.tasks import membership
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 

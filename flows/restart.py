@@ -1,7 +1,7 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.upkeep.restart import RestartOperation, RestartResult
 from etcdlift.run.members import leader_last
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, preflight
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.upkeep import restart_member

@@ -21,7 +21,7 @@ from etcdlift.run.run import Change
 from etcdlift.run.served import Served
 from etcdlift.run.undo import undo_all
 from etcdlift.tasks import rollback as steps
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.leases import renew_late_leases
 from etcdlift.tasks.resume import resume_interrupted
 from etcdlift.tasks.rollback import RollbackJob

@@ -15,7 +15,7 @@ from etcdlift.operations.upgrade.plan_result import PlanResult
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.run.swap_data import SwapData
 from etcdlift.tasks import migration
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.config import converge_etcd, converge_nodes
 from etcdlift.tasks.hops import hold_running_program, stage_binaries, take_hop
 from etcdlift.tasks.job import Job

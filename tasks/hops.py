@@ -7,7 +7,7 @@ from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.programs import stage
 from etcdlift.run.members import leader_last
-from etcdlift.tasks.backup import back_up
+from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.job import Job, engine_step, step
 
 hold_running_program = engine_step("Keep {member.name} on its running release", engine.hold_running_program)
