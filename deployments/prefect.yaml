@@ -1,6 +1,7 @@
 # Every flow, for workers that have etcdlift installed:
 #
-#   prefect deploy --all --prefect-file deployments/prefect.yaml
+#   etcdlift deployments > prefect.yaml
+#   prefect deploy --all
 #   prefect deployment run etcdlift-upgrade/fleet -p cluster=prod
 #
 # To schedule a flow, give its entry one schedule for each cluster:

@@ -159,6 +159,14 @@ def killer(prefect_server, tmp_path_factory):
     killer.close()
 
 
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The built wheel and the examples' packages, installed outside the checkout. For slow tests."""
+    from tests.harness.wheel import Installed  # after the harness is registered for assert rewriting
+
+    return Installed(tmp_path_factory.mktemp("installed"))
+
+
 @pytest.fixture
 def ssh_on_path(monkeypatch, tmp_path_factory):
     """Gives a machine without OpenSSH the program that reads ssh_config."""

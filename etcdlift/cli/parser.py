@@ -69,6 +69,9 @@ def _serve(commands: Any) -> None:
     pause = "The pause between readings of the metrics (default 1m)."
     serve.add_argument("--metrics-interval", default="1m", metavar="TIME", help=pause)
 
+    summary = "Prints a prefect.yaml that deploys every flow to a work pool."
+    _add(commands, "deployments", summary, "deployments:deployments", has_json=False)
+
 
 def _local(commands: Any) -> None:
     init = _add(commands, "init", "Makes a cluster file from an Ansible inventory.", "init:init")
