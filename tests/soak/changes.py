@@ -42,41 +42,60 @@ def _has_auth(operator):
     return operator.world.logins.on
 
 
-CHANGES = {
-    "a comment": Change(1, by_hand.add_comment),
-    "a setting": Change(1, by_hand.add_setting),
-    "a restart by hand": Change(1, by_hand.restart_member),
-    "CRLF and a BOM": Change(1, by_hand.save_with_crlf),
-    "the local journal lost": Change(1, by_hand.lose_local_journal, _has_journal),
-    "every journal lost": Change(3, by_hand.lose_every_journal, _has_journal),
-    "a host missing from the file": Change(8, file.drop_hosts, _has_three),
-    "a host added to the file": Change(3, file.add_hosts, _has_spares),
-    "an older copy of the file": Change(5, file.use_older_copy, lambda o: file.older_copies(o.lab)),
-    "a URL edited in the file": Change(1, file.edit_url),
-    "a client added": Change(3, file.add_client, file.applications),
-    "a client missing from the file": Change(3, file.drop_client, file.droppable_clients),
-    "a writer retired": Change(5, file.retire_writer, _has_v2_writer),
-    "the next wave asked for": Change(20, file.ask_for_next_wave, file.waiting_prefixes),
-    "a policy put back": Change(6, file.put_policy_back, lambda o: file.once_left(o.lab)),
-    "a policy taken away": Change(3, file.take_policy_away, file.removable_policies),
-    "a member damaged in v2": Change(7, partial(harm.damage, api=2), _has_three),
-    "a member damaged in v3": Change(9, partial(harm.damage, api=3), _has_three_on_v3),
-    "a member emptied": Change(3, harm.empty, _has_three),
-    "a member in a cluster of its own": Change(3, harm.set_apart, _has_three),
-    "a URL edited on a host": Change(2, harm.edit_client_url, _has_three),
-    "auth turned on": Change(4, access.turn_auth_on, access.closable_apis),
-    "a password changed": Change(3, access.change_password, _has_auth),
-    "a role revoked": Change(3, access.revoke_role, _has_auth),
-    "a lease revoked": Change(3, access.revoke_lease, access.writers_on_v3),
-    "a lease taken over": Change(3, access.take_lease_over, access.writers_on_v3),
+# By the subjects of commands.py, which say what commands a change endangers.
+_BY_SUBJECT = {
+    "a member": {
+        "a member damaged in v2": Change(7, partial(harm.damage, api=2), _has_three),
+        "a member damaged in v3": Change(9, partial(harm.damage, api=3), _has_three_on_v3),
+        "a member emptied": Change(3, harm.empty, _has_three),
+        "a member in a cluster of its own": Change(3, harm.set_apart, _has_three),
+    },
+    "the listed hosts": {
+        "a host missing from the file": Change(8, file.drop_hosts, _has_three),
+        "a host added to the file": Change(3, file.add_hosts, _has_spares),
+        "a URL edited in the file": Change(1, file.edit_url),
+    },
+    "the listed clients": {
+        "an older copy of the file": Change(4, file.use_older_copy, lambda o: file.older_copies(o.lab)),
+        "a client added": Change(5, file.add_client, file.applications),
+        "a client missing from the file": Change(3, file.drop_client, file.droppable_clients),
+        "a writer retired": Change(5, file.retire_writer, _has_v2_writer),
+        "the next wave asked for": Change(20, file.ask_for_next_wave, file.waiting_prefixes),
+        "a policy put back": Change(12, file.put_policy_back, lambda o: file.once_left(o.lab)),
+        "a policy taken away": Change(3, file.take_policy_away, file.removable_policies),
+    },
+    "the journal": {
+        "the local journal lost": Change(1, by_hand.lose_local_journal, _has_journal),
+        "every journal lost": Change(3, by_hand.lose_every_journal, _has_journal),
+    },
+    "access": {
+        "auth turned on": Change(4, access.turn_auth_on, access.closable_apis),
+        "a password changed": Change(3, access.change_password, _has_auth),
+        "a role revoked": Change(3, access.revoke_role, _has_auth),
+    },
+    "a lease": {
+        "a lease revoked": Change(1, access.revoke_lease, access.writers_on_v3),
+        "a lease taken over": Change(1, access.take_lease_over, access.writers_on_v3),
+    },
+    "a config": {
+        "a comment": Change(1, by_hand.add_comment),
+        "a setting": Change(1, by_hand.add_setting),
+        "a URL edited on a host": Change(4, harm.edit_client_url, _has_three),
+    },
+    "a trifle": {
+        "a restart by hand": Change(1, by_hand.restart_member),
+        "CRLF and a BOM": Change(1, by_hand.save_with_crlf),
+    },
 }
+CHANGES = {name: change for group in _BY_SUBJECT.values() for name, change in group.items()}
 
 
-def possible(operator):
+def possible(operator, subject=None):
     """Returns the names of the changes that suit the site now. A name comes once for each unit of weight."""
     if operator.unrepaired or members(operator)[0].role == "embedded":
         return ["a comment"]
-    suitable = [name for name, change in CHANGES.items() if change.suits(operator)]
+    group = _BY_SUBJECT[subject] if subject else CHANGES
+    suitable = [name for name, change in group.items() if change.suits(operator)]
     return [name for name in suitable for _ in range(CHANGES[name].weight)]
 
 

@@ -1,7 +1,9 @@
 """Draws the commands that suit a cluster's state. It is pure, so a seed's commands can be foreseen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
+from typing import NamedTuple
 
 LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config")
 ROLLBACKS = ("rollback", "rollback --keep-writes", "rollback --discard-writes")
@@ -18,9 +20,44 @@ SCHEDULED = {
     "rehearse --backup latest": 0.3,
 }
 # The weight of each length of a history, in commands.
-_LENGTHS = {2: 36, 3: 29, 4: 15, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
+_LENGTHS = {2: 27, 3: 34, 4: 19, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
 _UNDOABLE = (*UPGRADES, "config --apply", "restore", "scale-up", "externalize")
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", "remove-member")
+_WAYS_BACK = (*ROLLBACKS, "restore")
+_CHECKS = ("health", "health --remediate")
+_CHANGE_CHANCE = 0.55
+_RELYING_ODDS = 4  # to 1, that the command after a change is one that relies on its subject
+_WAY_BACK_FACTOR = 2  # just after a run that can be undone
+
+
+class Subject(NamedTuple):
+    """A part of the site that can change between two commands."""
+
+    weight: float
+    relying: tuple[str, ...]  # the kinds of command that such a change endangers
+    suits: Callable = lambda state: True
+
+
+SUBJECTS = {
+    "a member": Subject(
+        7,
+        (*UPGRADES, *_WAYS_BACK, *_CHECKS, "backup", "replace-member", "remove-member"),
+        lambda state: state.size >= 3,
+    ),
+    "the listed hosts": Subject(
+        6,
+        (*_WAYS_BACK, *_CHECKS, "upgrade --strategy rebuild", "backup", "scale-up", "remove-member"),
+        lambda state: state.size >= 3 or state.spare,
+    ),
+    "the listed clients": Subject(4, (*UPGRADES, *_WAYS_BACK, "purge-v2")),
+    "the journal": Subject(2, (*UPGRADES, *_WAYS_BACK, "purge-v2"), lambda state: state.has_backups),
+    "access": Subject(2.5, (*UPGRADES, *_WAYS_BACK, "config --apply")),
+    "a lease": Subject(
+        1.5, (*ROLLBACKS, "upgrade --to", "restart", "defrag", "reattach-ttls"), lambda state: state.on_v3
+    ),
+    "a config": Subject(2, (*UPGRADES, *ROLLBACKS, "config --apply", "restart", "renew-certs", "purge-v2")),
+    "a trifle": Subject(0.6, ()),
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +76,7 @@ class State:
     purged: bool = False
     has_backups: bool = False
     undoable: bool = False
+    just_done: bool = False  # the run that can be undone was the last one
 
 
 def first_state(site, releases):
@@ -60,14 +98,17 @@ def weights(state):
     """Returns the weight of each kind of command that suits the state, so that few are refused."""
     is_odd = state.size % 2 == 1
     on_v2 = state.on_v2
+    back = _WAY_BACK_FACTOR if state.just_done else 1
     rows = [
         ("upgrade", is_odd, 12 if on_v2 else 1.5),
         ("upgrade --to", is_odd and state.later, 6),
         ("upgrade --strategy rebuild", is_odd and on_v2 and state.can_rebuild and state.release < "3.5", 7),
         ("upgrade --purge-v2", is_odd and on_v2, 2),
         ("rehearse", is_odd and (on_v2 or state.later), 0.5),
-        *((rollback, state.undoable, 3.5) for rollback in ROLLBACKS),
-        ("restore", state.has_backups, 4),
+        ("rollback", state.undoable, 2.5 * back),
+        ("rollback --keep-writes", state.undoable, 4.5 * back),
+        ("rollback --discard-writes", state.undoable, 2.5 * back),
+        ("restore", state.has_backups, 3.5 * back),
         ("purge-v2", state.on_v3 and not state.purged, 3),
         ("reattach-ttls", state.on_v3, 0.7),
         ("backup", True, 1.5),
@@ -90,10 +131,26 @@ def length(seed):
     return Random(f"{seed} length").choices(list(_LENGTHS), _LENGTHS.values())[0]
 
 
-def draw_kind(seed, step, state):
-    """Each kind has a draw of its own, so a small change of state seldom changes which one wins."""
+def _draw(seed, step, weighted):
+    """Each name has a draw of its own, so a small change of state seldom changes which one wins."""
+    return min(weighted, key=lambda name: Random(f"{seed} {step} {name}").expovariate(weighted[name]))
+
+
+def draw_subject(seed, step, state):
+    """Returns the part of the site that changes before this command, or None."""
+    if Random(f"{seed} {step} whether").random() >= _CHANGE_CHANCE:
+        return None
+    if state.embedded:
+        return "a config"
+    return _draw(seed, step, {name: each.weight for name, each in SUBJECTS.items() if each.suits(state)})
+
+
+def draw_kind(seed, step, state, subject=None):
+    """After a change, the kinds that rely on its subject are the likeliest, and all equally so."""
     suited = weights(state)
-    return min(suited, key=lambda kind: Random(f"{seed} {step} {kind}").expovariate(suited[kind]))
+    relying = [kind for kind in SUBJECTS[subject].relying if kind in suited] if subject else []
+    others = sum(weight for kind, weight in suited.items() if kind not in relying)
+    return _draw(seed, step, suited | {kind: _RELYING_ODDS * others / len(relying) for kind in relying})
 
 
 def words_of(kind, state, random, hosts, backups):
@@ -115,6 +172,7 @@ def words_of(kind, state, random, hosts, backups):
 def after(state, kind):
     """Returns the state that a command of this kind is likely to leave, if it succeeds."""
     state = replace(state, has_backups=state.has_backups or kind in _BACKING_UP)
+    state = replace(state, just_done=kind in _UNDOABLE)
     if kind in _UNDOABLE:
         state = replace(state, undoable=True, purged=False, embedded=False)
     if kind in UPGRADES:
@@ -135,12 +193,14 @@ def after(state, kind):
 
 
 def foresee(seed, state):
-    """Returns the kinds of a seed's commands, if each does what `after` expects."""
-    kinds = []
+    """Returns the subject and the kind of each of a seed's steps, if each does what `after` expects."""
+    steps = []
     for step in range(length(seed)):
-        kinds.append(draw_kind(seed, step, state))
-        state = after(state, kinds[-1])
-    return kinds
+        subject = draw_subject(seed, step, state)
+        kind = draw_kind(seed, step, state, subject)
+        steps.append((subject, kind))
+        state = after(state, kind)
+    return steps
 
 
 def all_kinds():

@@ -10,7 +10,6 @@ from tests.soak.changes_of_the_file import policies
 from tests.soak.commands import only_looks
 from tests.soak.operator import Mishap
 
-_CHANGE_CHANCE = 0.45
 _MISHAP_CHANCE = 0.4
 _SCHEDULE_CHANCE = 0.6
 _MISHAPS = {"a kill": 8, "a cancel": 3} | dict.fromkeys(mishaps.HARMS, 1.2)
@@ -19,7 +18,7 @@ _POINTS = {"upgrade": 22, "rollback": 14, "restore": 16}  # about, with one memb
 
 class History:
     def __init__(self, operator, seed):
-        self.kinds = []  # of the commands that have run
+        self.steps = []  # for each command that has run: the subject that changed before it, and its kind
         self._operator = operator
         self._lab = operator.lab
         self._seed = seed
@@ -38,8 +37,9 @@ class History:
         """Each part has its own draws, so that one whose timing differs in a replay leaves the rest alone."""
         members = wrongs.members(self._operator)
         self._state = self._observed(members)
-        has_changed = self._change_the_site(Random(f"{self._seed} {step} change"))
-        kind = commands.draw_kind(self._seed, step, self._state)
+        subject = commands.draw_subject(self._seed, step, self._state)
+        has_changed = subject and self._change_the_site(subject, Random(f"{self._seed} {step} change"))
+        kind = commands.draw_kind(self._seed, step, self._state, subject)
         random = Random(f"{self._seed} {step} command")
         names = [host.name for host in members]
         words = commands.words_of(kind, self._state, random, names, self._operator.backups)
@@ -49,7 +49,7 @@ class History:
         if has_changed:
             self._operator.promise.lapse()
         mishap = self._mishap(words, members, random)
-        self.kinds.append(kind)
+        self.steps.append((subject if has_changed else None, kind))
         last, ran = self._operator.carry_out(words, mishap, _scheduled(random))
         if ran.status == 0:
             self._state = commands.after(self._state, "rollback" if last[0] == "rollback" else kind)
@@ -76,10 +76,12 @@ class History:
             has_backups=bool(self._operator.backups),
         )
 
-    def _change_the_site(self, random):
-        if random.random() >= _CHANGE_CHANCE:
+    def _change_the_site(self, subject, random):
+        """Returns whether this site has such a thing to change."""
+        names = changes.possible(self._operator, subject)
+        if not names:
             return False
-        name = random.choice(changes.possible(self._operator))
+        name = random.choice(names)
         changes.make(name, self._operator, random)
         self._operator.counts[f"change: {name}"] += 1
         return True

@@ -5,7 +5,7 @@ The modules judge_*.py have the rules. This one decides which of them hold when.
 
 import re
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from ruamel.yaml import YAML
 
@@ -42,7 +42,9 @@ def require_rehearsed_way_back(output):
 
 
 class Judge:
-    def __init__(self, world):
+    def __init__(self, world, noting=nullcontext):
+        """`noting` goes round each rule whose breach leaves the site fit to go on with."""
+        self._noting = noting
         self._members = Members(world.wire, world.lab)
         self.excused = self._members.excused  # by name, why a host or client may differ, or be down or apart
         self._world = world
@@ -118,7 +120,8 @@ class Judge:
         self._members.require_writable()
 
     def require_no_secret(self, output):
-        judge_hosts.require_no_secret(self._lab, self._secrets, output)
+        with self._noting():
+            judge_hosts.require_no_secret(self._lab, self._secrets, output)
 
     def fingerprint(self):
         """Returns what a command that changes nothing must leave as it is."""
@@ -278,7 +281,8 @@ class Judge:
         if run and not any(getattr(client, "has_kept_alive", False) for client in self._clients()):
             late = data.late_keys(accounts, stores.keys, run[0], run[1] - 2)
             if late and not self._members.has_alarm():  # at its quota, etcd grants no lease
-                raise Guilty(f"migrated keys outlive their deadlines: {'; '.join(late[:8])}")
+                with self._noting():
+                    raise Guilty(f"migrated keys outlive their deadlines: {'; '.join(late[:8])}")
         self._looked = began
         self._was_excused = bool(self.excused)
 
@@ -296,7 +300,9 @@ class Judge:
             return
         is_kubernetes = self._world.site.profile in ("kubernetes", "openshift")
         for account in accounts:
-            if account.client in self.listed and not account.is_moving:
+            if account.client not in self.listed or account.is_moving:
+                continue
+            with self._noting():
                 self._watchers.require_served(
                     url,
                     account,

@@ -28,15 +28,18 @@ class Watchers:
         (api,) = account.apis
         name = account.client.name
         held = self._held.get(name)
+        fault = ""
         if held and (held.api == api or crosses_stores):
             puts = [write for write in account.ledger.values() if write.value and write.at > held.at]
             seen = held.number + max(0, len(puts) - 1)  # the first may have been on its way
             watcher = f"a watcher of {name} has seen {seen} in v{held.api}"
             if numbers[api] < seen:
-                raise Guilty(f"{watcher}, and v{api} is at {numbers[api]}, so it misses the next write")
-            if is_restored and not self._is_told_to_list(url, api, held.number):
-                raise Guilty(f"{watcher}, and v{api} does not tell it to list the restored data")
-        self._held[name] = Held(api, numbers[api], time.time())
+                fault = f"{watcher}, and v{api} is at {numbers[api]}, so it misses the next write"
+            elif is_restored and not self._is_told_to_list(url, api, held.number):
+                fault = f"{watcher}, and v{api} does not tell it to list the restored data"
+        self._held[name] = Held(api, numbers[api], time.time())  # also after a fault, which is told once
+        if fault:
+            raise Guilty(fault)
 
     def _is_told_to_list(self, url, api, number):
         """If it is not, it sees the client's next write, so the watch ends either way."""

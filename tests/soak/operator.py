@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from tests.soak import advice, changes, mishaps
 from tests.soak.commands import only_looks
 from tests.soak.judge import Guilty, Judge
+from tests.soak.judge_endings import require_cause
 from tests.soak.promises import Promise
 
 _ROUNDS = 8
@@ -22,13 +23,23 @@ class Mishap(NamedTuple):
     host: object = None
 
 
+def _ending_of(child):
+    try:
+        return child.wait()
+    except Exception as error:  # an old release has its own class of error
+        if (child.folder / "status").exists():
+            raise
+        raise Guilty(f"the command hangs: {error}") from None
+
+
 class Operator:
     def __init__(self, world, killer, random):
         self.world = world
         self.lab = world.lab
-        self.judge = Judge(world)
-        self.promise = Promise()
         self.story = []
+        self.faults = []  # those that did not end the history
+        self.judge = Judge(world, self._noting)
+        self.promise = Promise()
         self.counts = Counter()
         self.backups = []
         self.unrepaired = []  # changes that have left the site wrong
@@ -38,9 +49,20 @@ class Operator:
         self._killer = killer
         self._random = random
         self._plans = ""
+        self._is_sound = True  # nothing has been wrong, or gone wrong, since the task began
         self._stopped = []
         self._logs = self.lab.folder / "commands"
         self._logs.mkdir()
+
+    @contextmanager
+    def _noting(self):
+        """Keeps a verdict for the history's end, so that it hides no later one."""
+        try:
+            yield
+        except Guilty as fault:
+            if str(fault) not in self.faults:
+                self.faults.append(str(fault))
+                self.story.append(f"FAULT: {fault}")
 
     def stop_member(self, host):
         """Ends a member's etcd, for the next command to find."""
@@ -54,6 +76,7 @@ class Operator:
         self.task = task = list(words)
         self.half_done = False
         self._plans = ""
+        self._is_sound = not (self.unrepaired or self.judge.excused)
         ran = self._run(words, mishap)
         for due in scheduled if self.half_done else ():
             self._run(due, is_scheduled=True)
@@ -82,7 +105,8 @@ class Operator:
                 self.story.append(f"the operator starts etcd on {host.name}")
             self.judge.excused.pop(host.name, None)
         self.judge.after_command()
-        self.promise.hear(self.task, words, ran.status, self._plans)
+        with self._noting():
+            self.promise.hear(self.task, words, ran.status, self._plans)
         self.size = len(self.judge.members())
         ending = _ENDINGS[ran.status]
         if words[0] == "rollback" != self.task[0]:
@@ -99,10 +123,11 @@ class Operator:
             try:
                 if harms and mishaps.has_reached(child):
                     self._strike(mishap, child, harm)
-                ran = child.wait()
+                ran = _ending_of(child)
             finally:
                 self._keep_output(words, child)
         struck = mishap if (child.folder / "reached").exists() else None
+        self._is_sound &= not struck
         self._note(words, ran, struck)
         self._plans += ran.err
         self._judge_attempt(words, ran, struck, before, counts)
@@ -123,15 +148,20 @@ class Operator:
         kind = struck.kind if struck else ""
         judge.require_no_secret(ran.out + ran.err)
         if not (self.half_done or kind in mishaps.TAKE_A_MEMBER):
-            judge.require_quorum_kept(counts, self.size, self._plans)
+            with self._noting():
+                judge.require_quorum_kept(counts, self.size, self._plans)
         if ran.status not in _ENDINGS and -ran.status != mishaps.SIGNALS.get(kind):
             raise Guilty(f"exit status {ran.status}")
         if before and (ran.status == 2 or only_looks(words)):
             judge.require_unchanged(before)
         if ran.status > 0 and "error" in ran.json and not ran.json["next"]:
             raise Guilty("an error gives no advice")
+        if ran.status == 1 and self._is_sound:
+            with self._noting():
+                require_cause(words, ran.json, self.world.neighbours.values())
         judge.after_attempt(words, ran.status, ran.json if ran.out else {})
-        changes.require_noticed(self, words, ran.status)
+        with self._noting():
+            changes.require_noticed(self, words, ran.status)
         if kind == "a cancel":
             judge.api()
 

@@ -1,4 +1,4 @@
-"""Keeps a record of the pairs of traits, and the ordered pairs of commands, that have run.
+"""Keeps a record of the pairs that have run: of traits, of commands, and of a change and a command.
 
 `python -m tests.soak.pairs` lists those that never have.
 """
@@ -26,19 +26,29 @@ def of_commands(kinds):
     return {f"{first}, then {second}" for first, second in pairwise(kinds)}
 
 
+def _of_changes(steps):
+    return {f"{kind}, after a change of {subject}" for subject, kind in steps if subject}
+
+
+def of_steps(steps):
+    return of_commands([kind for _, kind in steps]) | _of_changes(steps)
+
+
 def possible():
-    """Returns the pairs of traits and those of commands. An embedded etcd is externalized before all else."""
+    """Returns the pairs of each group. An embedded etcd is externalized before all else."""
     kinds = commands.all_kinds()
     ordered = [pair for pair in product(kinds, kinds) if pair[1] != "externalize"]
+    endangered = [(name, kind) for name, subject in commands.SUBJECTS.items() for kind in subject.relying]
     return {
         "pairs of traits": set(map(_trait_pair, traits.possible_pairs())),
         "ordered pairs of commands": set().union(*map(of_commands, ordered)),
+        "pairs of a change and a command that it endangers": _of_changes(endangered),
     }
 
 
-def note(site, kinds, record=RECORD):
+def note(site, steps, record=RECORD):
     record.parent.mkdir(parents=True, exist_ok=True)
-    line = json.dumps(sorted(of_site(site) | of_commands(kinds)))
+    line = json.dumps(sorted(of_site(site) | of_steps(steps)))
     with record.open("ab", buffering=0) as file:  # in one write, since histories run side by side
         file.write(f"{line}\n".encode())
 
@@ -53,8 +63,8 @@ def steer(seeds, count, done):
     promised = {}
     for seed in seeds:
         site = traits.draw(Random(seed))
-        kinds = commands.foresee(seed, commands.first_state(site, traits.releases()))
-        promised[seed] = (of_site(site) | of_commands(kinds)) - done
+        steps = commands.foresee(seed, commands.first_state(site, traits.releases()))
+        promised[seed] = (of_site(site) | of_steps(steps)) - done
     costs = {seed: commands.length(seed) + 1 for seed in seeds}
     chosen = []
     for _ in range(count):
@@ -66,7 +76,7 @@ def steer(seeds, count, done):
 
 
 def summary(done):
-    """Yields, for each of the two groups, a line that counts its pairs, and those that never ran."""
+    """Yields, for each group, a line that counts its pairs, and those that never ran."""
     for group, pairs in possible().items():
         never = sorted(pairs - done)
         yield f"{group}: {len(never)} of {len(pairs)} have never run", never

@@ -20,17 +20,19 @@ class Promise:
     def hear(self, asked, last, status, plans):
         """Takes the command that was asked for, the last that its advice led to, and how that ended."""
         if asked[0] == "rollback":
-            self._require_kept(asked, last, status)
+            said = self._said
             self.lapse()
+            _require_kept(said, asked, last, status)
         elif asked[0] == last[0] == "upgrade" and status == 0:
             text = " ".join(plans.split())
             self._said = next((words for words in (_KEEPS_WRITES, _UNDOES_ALL) if words in text), "")
         elif not (only_looks(asked) or asked[0] == last[0] in _UPKEEP):
             self.lapse()
 
-    def _require_kept(self, asked, last, status):
-        is_broken = status != 0
-        if self._said == _KEEPS_WRITES:
-            is_broken = "--keep-writes" in asked and (is_broken or "--discard-writes" in last)
-        if self._said and is_broken:
-            raise Guilty(f"the plan said that {self._said}, and that was not possible")
+
+def _require_kept(said, asked, last, status):
+    is_broken = status != 0
+    if said == _KEEPS_WRITES:
+        is_broken = "--keep-writes" in asked and (is_broken or "--discard-writes" in last)
+    if said and is_broken:
+        raise Guilty(f"the plan said that {said}, and that was not possible")

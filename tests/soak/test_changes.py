@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from tests.soak import changes
+from tests.soak.clients import SECRET
 from tests.soak.traits import Site
 from tests.soak.trial import trial
 
@@ -61,3 +62,12 @@ def test_a_command_meets_each_change(make_lab, killer, tour):
             changes.make(change, operator, random)
             operator.carry_out(command.split(), may_roll_back=False)
     print(*operator.story, sep="\n")
+
+
+def test_a_fault_whose_harm_is_over_fails_the_history_at_its_end(make_lab, killer):
+    with (
+        pytest.raises(pytest.fail.Exception, match=r"(?s)^noted: a secret is in the output.*status -> 0"),
+        trial(Site(members=1), make_lab, killer, Random(1), "noted", "this test") as operator,
+    ):
+        operator.judge.require_no_secret(SECRET)
+        operator.carry_out(["status"])

@@ -133,6 +133,8 @@ def _harm_watchers(world):
         revision = wire.call(url, "Put", key=b"/watched").header.revision
     with pytest.raises(Guilty, match="v3 does not tell it to list"):
         resume(3, revision, is_restored=True)
+    for _ in range(3):
+        revision = wire.call(url, "Put", key=b"/watched").header.revision
     wire.call(url, "Compact", revision=revision)
     resume(3, revision, is_restored=True)
 

@@ -51,5 +51,5 @@ def test_a_history(make_lab, under_test, record_property, seed):
         finally:
             record_property("counts", dict(operator.counts))
     if not RELEASE:
-        pairs.note(site, history.kinds)
+        pairs.note(site, history.steps)
     print(f"{name}: {site}", *operator.story, sep="\n  ")

@@ -46,7 +46,7 @@ def _percent(true):
 
 # Each trait's values with their weights, in the order in which they are drawn.
 _WEIGHTS = {
-    "profile": {"generic": 52, "openshift": 38, "patroni": 5, "kubernetes": 5},
+    "profile": {"generic": 51, "openshift": 34, "patroni": 10, "kubernetes": 5},
     "members": {1: 55, 3: 42, 5: 3},
     "embedded": _percent(20),
     "release": dict.fromkeys(FETCHED, 1),

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.soak.judge import Guilty
 from tests.soak.operator import Operator
 from tests.soak.pairs import KEPT
 from tests.soak.site import built
@@ -17,6 +18,8 @@ def trial(site, make_lab, killer, random, name, replay):
         operator = Operator(world, killer, random)
         try:
             yield operator
+            if operator.faults:
+                raise Guilty("; ".join(operator.faults))
         except Exception as error:
             logs = _keep_logs(world.lab, KEPT / name.replace(" ", "-"))
             cause = str(error) if isinstance(error, AssertionError) and str(error) else traceback.format_exc()
