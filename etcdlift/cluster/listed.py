@@ -8,6 +8,7 @@ from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.healthy import require_one_cluster
 from etcdlift.cluster.member import Member
+from etcdlift.cluster.state.journal import Journal
 from etcdlift.cluster.topology import DO_THAT, HostFacts, match_hosts, stray_problems, unlisted_problem
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
@@ -77,6 +78,12 @@ class Listing:
 
     def _check_without_etcd(self, findings: Findings) -> None:
         """Goes by the journal's hosts, or else by those that a member's config names."""
+        hosts = {facts.host for facts in self._facts}
+        for old, new in moved_hosts(self._cluster.journal).items():
+            if old in hosts and new not in {member.name for member in self._statuses}:
+                what = f"no member answers, and the journal says that the member on {old} has moved to {new}"
+                advice = f"list {new} in the place of {old} under `etcd.hosts`"
+                findings.fail(_UNLISTED, what, advice=advice, waivable=True)
         source = "the journal"
         names = self._cluster.journal.members
         if not names:
@@ -86,6 +93,19 @@ class Listing:
             listed = counted(len(self._facts), "host")
             what = f"no member answers; the cluster file lists {listed}, and {source} has {some(names)}"
             findings.fail(_UNLISTED, what, advice=_OR_OFF, waivable=True)
+
+
+def moved_hosts(journal: Journal) -> dict[str, str]:
+    """Returns the host that each member has moved to, by the host that it has left for good."""
+    moved: dict[str, str] = {}
+    for record in journal.runs:
+        dropped = {change.host for change in record.standing if change.kind == "drop-member"}
+        for change in record.standing:
+            if change.kind == "move-member" and change.host in dropped:
+                moved[str(change.host)] = change.key
+            elif change.kind == "join-member":
+                moved.pop(str(change.host), None)
+    return moved
 
 
 def require_listed(cluster: Cluster) -> None:

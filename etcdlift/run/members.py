@@ -76,6 +76,12 @@ def require_no_new_cluster(member: Member) -> None:
 
 def stop_member(member: Member, members: Sequence[Member]) -> None:
     """Stops one member. A leader first transfers leadership, which before 3.3 etcd does by itself."""
+    hand_over(member, members)
+    member.service.stop()
+
+
+def hand_over(member: Member, members: Sequence[Member]) -> None:
+    """Makes another member the leader, if this one leads and its release can be asked to."""
     with suppress(LiftError):
         status = member.api.v3.status()
         others = [other for other in members if other.name != member.name]
@@ -83,7 +89,6 @@ def stop_member(member: Member, members: Sequence[Member]) -> None:
             # To the newest release, so that a hop needs only one hand-over.
             successor = max((probe(other) for other in others), key=lambda other: other.release)
             member.api.v3.call("MoveLeader", rpc.MoveLeaderRequest(targetID=successor.member_id))
-    member.service.stop()
 
 
 def stop_all(members: Sequence[Member]) -> None:

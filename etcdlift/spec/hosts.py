@@ -148,6 +148,8 @@ class ClientSettings(HostSettings):
     """The services that use etcd, in starting order. By default the profile finds them."""
     config: HostPath | None = None
     """The client's config file. By default the profile's."""
+    env_file: HostPath | None = None
+    """A file that sets Patroni's etcd addresses as variables. By default those that its unit names."""
     switch: Switch | None = None
     """For a profile that rewrites no config. Without it, the services stay stopped after the cut-over."""
     ready: Ready = Ready()
@@ -189,7 +191,7 @@ class EtcdGroup(EtcdSettings):
     hosts: list[Annotated[EtcdHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
     """The members' hosts, each a name or a mapping."""
     new_hosts: list[Annotated[EtcdHost, BeforeValidator(_name_alone)]] = Field(default_factory=list)
-    """Hosts for `scale-up` to join."""
+    """Hosts for `scale-up` to join, or for `replace-member --with` to move a member to."""
     ca_key: HostPath | None = None
     """The key of etcd's CA, on a member or a master, with which certificates are issued and renewed."""
     credentials: str | None = None

@@ -79,11 +79,13 @@ def drop_identity_if_moved(journal: Journal, fingerprints: Collection[str]) -> N
 class JournalCopies:
     """Loads and saves the journal, on a majority of the etcd hosts and on the control machine."""
 
-    def __init__(self, hosts: Sequence[Host], local_dir: Path) -> None:
+    def __init__(self, hosts: Sequence[Host], local_dir: Path, leaving: Sequence[Host] = ()) -> None:
+        """The `leaving` hosts get a copy too, since a cluster file may still list them. They do not count."""
         self.distrusted: list[str] = []  # the places whose copies the next save sets aside
         # Whether nothing ties the journal to these hosts: only this machine has it, and it lists no hosts.
         self.unconfirmed = False
         self._hosts = hosts
+        self._leaving = leaving
         self._local = local_dir / _NAME
         self._majority = len(hosts) // 2 + 1
         self._failed_at: dict[Host, float] = {}
@@ -96,7 +98,8 @@ class JournalCopies:
             places = (f"{name} {host.spec.state_dir.rstrip('/')}" for name in ways_to_name(host.spec))
             return [hashlib.sha256(place.encode()).hexdigest()[:16] for place in places]
 
-        return sorted({fingerprint for found in each(of, self._hosts) for fingerprint in found})
+        hosts = [*self._hosts, *self._leaving]
+        return sorted({fingerprint for found in each(of, hosts) for fingerprint in found})
 
     def load(self, live_ids: Collection[str]) -> Journal:
         results = attempt_each(self._read, self._hosts)
@@ -138,6 +141,7 @@ class JournalCopies:
         results = attempt_each(lambda host: self._write(host, content), hosts)
         self._failed_at |= {host: time.time() for host, error in zip(hosts, results, strict=True) if error}
         self._require_majority("write", results)
+        attempt_each(lambda host: self._write(host, content), self._leaving)
         try:
             self._write_local(content, journal.identity)
         except OSError as error:

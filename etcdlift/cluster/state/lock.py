@@ -157,6 +157,8 @@ class ClusterLock:
         self.check()
         if host not in self._confirmed:  # not an etcd host, or it was down; holding a majority is enough
             self._take(host, "true")
+            if host not in self._hosts:  # it may become an etcd host, on which the next run looks
+                threading.Thread(target=self._keep_renewing, args=[host], daemon=True).start()
         folder = quote(host.spec.state_dir)
         guarded = f"""lock_line=; {{ read -r lock_line < {folder}/lock; }} 2>/dev/null
 case $lock_line in *{self._holder.token}*) ;; *) exit {LOCK_LOST};; esac

@@ -90,6 +90,10 @@ class Runtime(ABC):
         """Returns the host's paths by the container's, if the service runs in one."""
         return {}
 
+    def environment_files(self) -> list[str]:
+        """Returns the files known to set the service's variables. A later one overrides an earlier."""
+        return []
+
     def require_manageable(self) -> None:  # noqa: B027
         """Raises Refused if the service could not be stopped and started now."""
 

@@ -127,6 +127,10 @@ class Systemd(Runtime):
     def mounts(self) -> Mapping[str, str]:
         return self._container.volumes if self._container else {}
 
+    def environment_files(self) -> list[str]:
+        facts = self._facts((self.name,), "")
+        return [*facts.unit_files, *parse_unit(facts.unit_files, facts.specifiers).environment_files]
+
     def require_manageable(self) -> None:
         if container := self._container:
             engine_for(self.host, container.engine).instance_of(container)
