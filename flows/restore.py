@@ -19,4 +19,4 @@ def restore(job: Job[RestoreResult], operation: RestoreOperation) -> None:
         restart_clients(job)
     job.result.restored = plan.backup.manifest.id
     job.result.revision_bumped = True
-    job.result.summary = f"Restored {plan.backup.manifest.id}."
+    job.result.summary = plan.done

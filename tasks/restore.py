@@ -1,12 +1,14 @@
 from etcdlift.operations.backup.restore import Fetched, require_restored, stage_on_members
-from etcdlift.operations.restore import restore
+from etcdlift.operations.restore import outage
+from etcdlift.operations.restore.plan import RestorePlan
+from etcdlift.operations.restore.restore import RestoreOperation
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
 from etcdlift.tasks.job import Job, engine_step, step
 
 
 @step("Check the backup and the hosts")
-def plan_restore(job: Job, operation: restore.RestoreOperation) -> restore.RestorePlan:
+def plan_restore(job: Job, operation: RestoreOperation) -> RestorePlan:
     """Reads every byte of the backup. The members need not be running, or have any data."""
     return operation.plan(job.run)
 
@@ -23,7 +25,7 @@ def stage_backup(job: Job, backup: Fetched) -> None:
 @step("Replace the data")
 def replace_data(job: Job, backup: Fetched) -> None:
     """Stops the clients and all members, sets the data aside, and starts the members on the backup."""
-    restore.put_backup_in(job.run, backup)
+    outage.put_backup_in(job.run, backup)
     paths = swap_data.old_data_paths(job.run, backup.manifest.id)
     job.result.parts.append(Lines("Old data", paths, verbatim=True))
 
@@ -34,4 +36,4 @@ def verify_restore(job: Job, backup: Fetched) -> None:
     require_restored(job.cluster, backup.manifest)
 
 
-restart_clients = engine_step("Start the clients", restore.start_clients)
+restart_clients = engine_step("Start the clients", outage.start_clients)

@@ -29,10 +29,25 @@ _CHECKSUM_AT = 72
 _UNKNOWN_FORM = "the v3 snapshot has a form that etcdlift does not know"
 
 
+def stated_size(head: bytes) -> int | None:
+    """Returns the size that a database with these first bytes states. None if they begin no database."""
+    for order in "<>":
+        if len(head) >= _CHECKSUM_AT and struct.unpack_from(f"{order}I", head, _HEADER) == (_MAGIC,):
+            (page_size,) = struct.unpack_from(f"{order}I", head, _PAGE_SIZE_AT)
+            (page_count,) = struct.unpack_from(f"{order}Q", head, _PAGE_COUNT_AT)
+            return int(page_size * page_count)
+    return None
+
+
+def small_bucket(snapshot: Path, name: bytes) -> dict[bytes, bytes]:
+    """Returns a whole bucket, such as that of the members."""
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        return database.read_bucket(name)
+
+
 def lease_records(snapshot: Path) -> list[bytes]:
     """Returns the stored record of each lease in the snapshot."""
-    with _opened(snapshot, mmap.ACCESS_READ) as database:
-        return list(database.read_bucket(b"lease").values())
+    return list(small_bucket(snapshot, b"lease").values())
 
 
 def revision_of(snapshot: Path) -> int:

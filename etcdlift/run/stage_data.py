@@ -75,6 +75,13 @@ class MemberRecord(BaseModel):
     owner: str  # of the data directory, as user:group
 
 
+def data_owner(member: Member) -> str:
+    """Returns who owns the member's data, as user:group. Raises if it has none."""
+    script = f"stat -Lc '%U:%G %u:%g' {quote(member.snap_dir)}"
+    named, numbered = member.host.run(script, "look at the data directory").text.split()
+    return numbered if "UNKNOWN" in named else named
+
+
 class StageData(Change):
     KIND = "stage-data"
     WORDS = "the staging of new data"

@@ -16,7 +16,7 @@ from etcdlift.operations.backup.store import BackupStore
 Owner = Literal["this", "other", "unknown"]
 
 # Every etcd that was never told its address has one of these, and so one cluster id.
-_DEFAULT_PEER_URLS = {f"http://{host}:{port}" for host in ("localhost", "127.0.0.1") for port in (2380, 7001)}
+DEFAULT_PEER_URLS = {f"http://{host}:{port}" for host in ("localhost", "127.0.0.1") for port in (2380, 7001)}
 OWNER_WORDS: dict[Owner, str] = {
     "this": "this cluster's",
     "other": "another cluster's",
@@ -82,7 +82,7 @@ def _by_members(manifest: Manifest, site: Site, stored: Collection[Manifest]) ->
         and not taken_here(other, site)
         for other in stored
     )
-    return "unknown" if has_twin or shared <= _DEFAULT_PEER_URLS else "this"
+    return "unknown" if has_twin or shared <= DEFAULT_PEER_URLS else "this"
 
 
 def _shared_peer_urls(manifest: Manifest, site: Site) -> set[str]:
@@ -146,7 +146,9 @@ def read_catalogue(cluster: Cluster, also: Collection[Manifest] = ()) -> Catalog
     store = BackupStore.of(cluster)
     readable, damaged = store.manifests()
     manifests = [*readable.values(), *also]
-    peer_urls = _peer_urls(cluster.members) if any(not manifest.identity for manifest in manifests) else {}
+    peer_urls = (
+        peer_urls_by_host(cluster.members) if any(not manifest.identity for manifest in manifests) else {}
+    )
     site = Site(cluster.spec.name, cluster.journal, cluster.copies.fingerprints, peer_urls)
     if cluster.copies.unconfirmed:
         same_id = [manifest for manifest in manifests if manifest.cluster_id in cluster.journal.cluster_ids]
@@ -163,7 +165,7 @@ def read_without_hosts(cluster: Cluster) -> Catalogue:
     return Catalogue(store.url, site, *store.manifests())
 
 
-def _peer_urls(members: Sequence[Member]) -> dict[str, list[str]]:
+def peer_urls_by_host(members: Sequence[Member]) -> dict[str, list[str]]:
     """Returns peer URLs by host, from the config if it has any: copied data has its source's member list."""
 
     def read(member: Member) -> list[str]:

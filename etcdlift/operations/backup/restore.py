@@ -23,7 +23,7 @@ from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run import served, stage_data, swap_data
 from etcdlift.run.run import Run
-from etcdlift.run.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
+from etcdlift.run.scratch import DB, DUMPING, WAL, dump_v2, scratch_etcd, write_v2_store
 from etcdlift.run.served import Numbers
 from etcdlift.run.stage_data import MemberRecord
 from etcdlift.run.swap_data import is_swapping
@@ -38,6 +38,13 @@ class Fetched:
 
     manifest: Manifest
     folder: Path
+    v2_folder: Path | None = None  # that of the backup with the v2 store, if v3 comes from elsewhere
+    file: Path | None = None  # the plain v3 snapshot that it was made of
+
+    @property
+    def v2_data(self) -> Path:
+        """The data directory that has the v2 store, if there is one."""
+        return (self.v2_folder or self.folder) / "data"
 
 
 def fetch(cluster: Cluster, name: str, *, any_owner: bool = False) -> Fetched:
@@ -119,22 +126,32 @@ def stage_on_members(
     data = backup.folder / "data"
     found = each(lambda member: member_record(run, member, backup, keep_peer_urls), members)
     by_host = {member.name: record for member, record in zip(members, found, strict=True)}
-    has_v2 = bool(manifest.raft_index) and members[0].launch.installed < V2_GONE
+    keeps_v2 = members[0].launch.installed < V2_GONE
+    has_v2 = keeps_v2 and bool(manifest.raft_index)
     with workspace(run.cluster) as folder:
+        store = folder / "v2.json"
         before = served.note(run)
         revision = v3_file.revision_of(data / DB)
         with scratch_etcd(members[0], data, DUMPING) as scratch:
             keys = scratch.api.v3.count(revision=min(revision, scratch.api.v3.revision()))
-            if has_v2:
-                write_v2_store(members[0], scratch, manifest.raft_index, folder / "v2.json")
+            if has_v2 and not backup.v2_folder:
+                write_v2_store(members[0], scratch, manifest.raft_index, store)
+        if has_v2 and backup.v2_folder:
+            dump_v2(members[0], backup.v2_data, manifest.raft_index, store)
         in_backup = Numbers(v2=manifest.v2_index or 0, v3=revision)
         start = served.choose_start(run, in_backup, before, manifest.migration)
         run.record.target[_STAGED] = {"revision": start.v3, "keys": keys}
         v3_file.copy_with_revision(data / DB, folder / "db", start.v3)
         stage_data.stage(run, members, manifest.id, folder / "db", by_host)
-        if has_v2:
-            v2_store.raise_index(folder / "v2.json", start.v2)
-            stage_data.graft_v2(members, lambda _: folder / "v2.json")
+
+        def raised_store(empty: bytes) -> Path:
+            if not has_v2:
+                store.write_bytes(empty)
+            v2_store.raise_index(store, start.v2)
+            return store
+
+        if keeps_v2:
+            stage_data.graft_v2(members, raised_store)
 
 
 def require_restored(cluster: Cluster, manifest: Manifest) -> None:
@@ -173,7 +190,7 @@ def require_can_take(member: Member, backup: Fetched, *, cut_over: bool, staged:
         what = f"the backup is from etcd {manifest.release}, which the installed {installed} cannot read"
         raise Refused(what, host=member.name, advice="install that release, or choose an older backup")
     if launch.installed >= V2_GONE:
-        _require_no_v2_data(member, backup.folder / "data")
+        _require_no_v2_data(member, backup.v2_data)
     elif not is_true(launch.configured.get("enable-v2", str(launch.installed < V2_OFF_BY_DEFAULT))):
         moved = manifest.moved
         if manifest.v2_index and (moved.left if moved else cut_over or not manifest.v3_keys):

@@ -4,11 +4,14 @@ A mark is a lease with no key, whose id holds the wave's number. So no client se
 no revision, and it is in exactly those snapshots that were taken after the cut-over.
 """
 
+from collections.abc import Iterable
+
 from etcdlift.cluster import Cluster, pick
 from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.keyspace import leases
 
 _FIRST_ID = 0x6C3F << 47  # a tag beside those in `lease_ids`
+_MOST_WAVES = 10_000
 _LIFE = 100 * 365 * 86400  # seconds; etcd's clock overflows in the year 2262
 
 
@@ -16,6 +19,11 @@ def is_marked(cluster: Cluster, wave: int) -> bool:
     """Returns whether etcd has the mark of the wave with this number."""
     v3 = pick(cluster.members, leader=True).api.v3
     return next(v3.leases_left([_FIRST_ID + wave])) is not None
+
+
+def waves_marked_by(lease_ids: Iterable[int]) -> set[int]:
+    """Returns the numbers of the waves whose marks are among these leases."""
+    return {lease - _FIRST_ID for lease in lease_ids if 0 < lease - _FIRST_ID <= _MOST_WAVES}
 
 
 def put_marks(cluster: Cluster) -> None:

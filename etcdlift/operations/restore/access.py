@@ -50,10 +50,14 @@ def _access_today(run: Run) -> Access | None:
 
 def _access_in(backup: Fetched, member: Member) -> Access:
     """Starts the backup, and returns who has access in it. Raises Refused unless our login works on it."""
-    with_v2 = backup.manifest.v2_index is not None and member.launch.installed < V2_GONE
+    # A plain snapshot starts with an empty v2 store, whose auth is off.
+    with_v2 = bool(backup.manifest.v2_index is not None or backup.file) and member.launch.installed < V2_GONE
     try:
         with scratch_etcd(member, backup.folder / "data") as scratch:
             access = read_access_at(scratch.api, with_v2=with_v2)
+        if with_v2 and backup.v2_folder:
+            with scratch_etcd(member, backup.v2_data) as scratch:
+                access = Access(v3=access.v3, v2=read_access_at(scratch.api, with_v2=True).v2)
     except Denied:
         access = Access(v3=Auth(enabled=True, users=None, roles=None))
     if api := locked_api(access, _login_user(member)):

@@ -10,7 +10,7 @@ from shlex import quote
 
 from etcdlift.base import attempt_each, each
 from etcdlift.cluster import Cluster, Member
-from etcdlift.operations.restore.restore import StartAfterRestore
+from etcdlift.operations.restore.outage import StartAfterRestore
 from etcdlift.run import all_members, data_moves, earlier_swaps
 from etcdlift.run.all_members import MinorityMissing, StartEtcd
 from etcdlift.run.run import Run

@@ -1,0 +1,82 @@
+"""Which API each client must use on the restored data, and the edits that put it there."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from etcdlift.base import Refused
+from etcdlift.cluster import Client, Cluster, FileEdit
+from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.waves import uses_v3
+from etcdlift.operations.backup.restore import Fetched
+from etcdlift.operations.backup.take import config_name
+from etcdlift.run.client_api import ApiName, ClientConfig, was_on_v3_already
+
+
+def apis_to_return_to(cluster: Cluster, backup: Fetched) -> dict[Client, ApiName]:
+    """Returns the API that goes with the backup's data, for each client that may not be on it already."""
+    then = backup.manifest.migration
+    now = cluster.journal.migration
+    unended = (record for record in cluster.journal.runs if record.state not in ("done", "rolled-back"))
+    unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
+    apis: dict[Client, ApiName] = {}
+    for client in cluster.clients:
+        if was_on_v3_already(cluster, client, now) and _named_v3_then(client, backup):
+            continue
+        was_on_v3 = uses_v3(client, then, now)
+        if was_on_v3 != uses_v3(client, now, then) or any(s is None or client.is_among(s) for s in unsure):
+            apis[client] = "v3" if was_on_v3 else "v2"
+    return apis
+
+
+def _named_v3_then(client: Client, backup: Fetched) -> bool:
+    """Returns whether the backup holds the client's config, and that names v3."""
+    to_v3 = client.profile.to_v3
+    assert to_v3
+    is_part = bool(client.config_parts)
+    configs = []
+    for path in client.config_parts or [client.config_path or "/"]:
+        if (saved := backup.folder / config_name(client.name, path)).is_file():
+            configs.append(ConfigFile(saved.read_bytes().decode(), f"{client.name}:{path}", is_part=is_part))
+    return bool(configs) and all(to_v3(config) == config.text for config in configs)
+
+
+def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiName]) -> list[FileEdit]:
+    """Returns the edits that give these clients the configs that go with the backup."""
+    edits = []
+    for client, api in apis.items():
+        if not client.profile.to_v3:
+            continue
+        config = client.config()
+        path = client.config_path
+        saved = backup.folder / config_name(client.name, path or "/")
+        if not saved.is_file() and [other.name for other in cluster.clients].count(client.name) == 1:
+            then = backup.manifest.client_configs.get(client.name, "/")  # the config may have moved since
+            saved = backup.folder / config_name(client.name, then)
+        if api == "v3":
+            edits += client.v3_edits()
+        elif client.config_parts:
+            if not client.v3_edits():
+                edits += _parts_of_then(client, backup)
+        elif config and path and not client.v3_edits():
+            # A backup from an interrupted downtime may hold a config that names v3 already.
+            text = saved.read_bytes().decode() if saved.is_file() else ""
+            if not text or client.profile.to_v3(replace(config, text=text)) == text:
+                what = "the backup is from before the cut-over, and lacks this host's config for v2"
+                raise Refused(what, host=client.name, advice=f"point {path} at v2 yourself")
+            edits.append(FileEdit(client.host, path, config.text, text))
+    return edits
+
+
+def _parts_of_then(client: Client, backup: Fetched) -> list[FileEdit]:
+    """Returns the edits that put back those files of a config directory that named v2 in the backup."""
+    edits = []
+    for path in client.config_parts:
+        if client.profile.to_v3 and (saved := backup.folder / config_name(client.name, path)).is_file():
+            now = client.config_part(path)
+            then = replace(now, text=saved.read_bytes().decode())
+            if then.text != client.profile.to_v3(then):
+                edits.append(FileEdit(client.host, path, now.text, then.text))
+    if not edits:
+        what = "the backup is from before the cut-over, and lacks this host's config of then"
+        raise Refused(what, host=client.name, advice=f"point {client.config_path} at v2 yourself")
+    return edits
