@@ -95,9 +95,14 @@ def _shared_fields(spec: ClusterSpec) -> dict[str, Any]:
     }
 
 
-def resolve_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
+def resolve_cluster(cluster: str | EtcdCluster) -> tuple[ClusterSpec, Credentials]:
     """Loads a cluster from a file or a block, with the secrets in the blocks that it refers to."""
-    spec = load_cluster_block(cluster) if is_block_name(cluster) else load_cluster(Path(cluster))
+    if isinstance(cluster, EtcdCluster):
+        spec = ClusterSpec(**_shared_fields(cluster))
+    elif is_block_name(cluster):
+        spec = load_cluster_block(cluster)
+    else:
+        spec = load_cluster(Path(cluster))
     credentials = Credentials()
     credentials.ssh_by_block = {name: _load(SshCredentials, name) for name in sorted(ssh_blocks(spec))}
     if spec.etcd.credentials:
@@ -113,7 +118,8 @@ def resolve_cluster(cluster: str) -> tuple[ClusterSpec, Credentials]:
 def _load(kind: type[B], name: str, preface: str = "") -> B:
     what = f"{kind.get_block_type_name()} block named {name!r}"
     try:
-        return cast(B, kind.load(name))
+        # Without `_sync`, a call from an async flow gets a coroutine.
+        return cast(B, kind.load(name, _sync=True))  # type: ignore[call-arg]
     except (ValueError, RuntimeError) as error:
         cause = error if isinstance(error, ValidationError) else error.__cause__
         if isinstance(cause, ObjectNotFound):

@@ -1,8 +1,10 @@
 """Takes a live etcd cluster from v2 data and an old release to v3 data and a current one."""
 
 import os
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = ["open_cluster"]
 
 # Control machines are often closed off. These must be set before Prefect or gRPC is imported.
 for _name, _value in {
@@ -15,3 +17,15 @@ for _name, _value in {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }.items():
     os.environ.setdefault(_name, _value)
+
+if TYPE_CHECKING:
+    from etcdlift.flows.composed import open_cluster
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports `open_cluster` when it is asked for, since Prefect's import takes seconds."""
+        if name != "open_cluster":
+            raise AttributeError(f"module 'etcdlift' has no attribute {name!r}")
+        from etcdlift.flows.composed import open_cluster
+
+        return open_cluster

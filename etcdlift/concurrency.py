@@ -1,6 +1,7 @@
 """Runs work on several hosts at once, and retries."""
 
 import contextvars
+import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,13 @@ from etcdlift.errors import LiftError, Transient
 
 T = TypeVar("T")
 R = TypeVar("R")
+_M_ARENA_MAX = -8
+
+
+def share_memory_between_threads() -> None:
+    """glibc keeps what each thread has freed apart, which nearly doubles our peak."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def attempt_each(work: Callable[[T], R], items: Iterable[T], limit: int = 16) -> list[R | LiftError]:

@@ -1,5 +1,11 @@
 """Every failure that etcdlift expects. The class decides whether a task is tried again."""
 
+import copyreg
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from etcdlift.report.result import Result
+
 WHEN_REPAIRED = "run the same command again once the cause is gone"  # for a fault that has no known remedy
 
 
@@ -17,6 +23,11 @@ class LiftError(Exception):
         self.facts: list[str] = []  # the sentences of `state`, once the flow has completed it
         self.remedy: str | None = None  # `advice` as it was before the flow added how to resume
         self.details: dict[str, object] = {}  # extra fields for --json
+        self.may_be_retried = True  # if it is a Transient; False once a step has had its tries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets Prefect store it. Python would call the class with `what` alone."""
+        return copyreg.__newobj__, (type(self), *self.args), vars(self)  # type: ignore[attr-defined]
 
     @property
     def exit_status(self) -> int:
@@ -51,6 +62,20 @@ class BadFile(Refused):
     def __init__(self, source: str, line: int | None, cause: str, *, advice: str = "") -> None:
         where = f"{source}, line {line}" if line else source
         super().__init__(f"{where}: {cause}", advice=advice or f"correct {source}, and run this again")
+
+
+class Locked(Refused):
+    """Another run holds the cluster's lock."""
+
+    by_watchdog = False  # that run has died, and its watchdog lets go as soon as nothing is left stopped
+
+
+class NotOk(LiftError):
+    """The work came to its end, and found something wrong. `result` has all that it found."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__(result.summary)
+        self.result = result
 
 
 class Transient(LiftError):

@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import prefect.context
-from prefect import Flow
 from prefect.client.schemas.objects import BlockDocument
 from starlette.types import ASGIApp
 
@@ -41,19 +39,6 @@ def flush() -> None:
 
     APILogWorker.drain_all(timeout=5)
     EventsWorker.drain_all(timeout=5)
-
-
-def run_context() -> dict[str, Any]:
-    """Returns the present flow run's context, in a form that another process can take over."""
-    context = prefect.context.serialize_context()
-    del context["flow_run_context"]["flow"]  # which cannot be pickled
-    return context
-
-
-def within(context: dict[str, Any], flow: Flow[..., Any]) -> AbstractContextManager[None]:
-    """Makes this process a part of the flow run whose `run_context` that is."""
-    context["flow_run_context"]["flow"] = flow
-    return prefect.context.hydrated_context(context)
 
 
 class BlockHooks:

@@ -1,57 +1,115 @@
-"""Conducts a flow's work, and ends it with a report, a summary and a state that says what has happened."""
+"""Conducts a job, and ends it with a report, a summary and a state that says what has happened."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from prefect import get_client, get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.base import LiftError, Stopped
+from etcdlift.errors import NotOk
+from etcdlift.report import layout
 from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
+from etcdlift.run.resume import leaves_something_stopped
 from etcdlift.tasks.html import Attempt, write_report
-from etcdlift.tasks.recorder import Recorder, recording
-from etcdlift.tasks.summary import downtime, summed_up, verdict
+from etcdlift.tasks.recorder import Recorder
+from etcdlift.tasks.summary import downtime, message, summed_up, verdict
+from etcdlift.tasks.ui_words import outcome_for_the_ui
 
 
-def conduct(
-    work: Callable[..., Result],
-    parameters: dict[str, Any],
-    begun: Callable[[Recorder], None] = lambda _: None,
-) -> State[Any]:
-    """Returns the final state. A run fails when its outcome is not ok, so that automations can alert."""
-    cluster = parameters["cluster"]
+@contextmanager
+def conducted(recorder: Recorder, cluster: str) -> Iterator[None]:
+    """Goes round the job that is opened for `recorder`, and sets that one's `final_state`."""
     began = time.time()
-    with get_client(sync_client=True) as client:
-        with recording(client) as recorder:
-            begun(recorder)
-            result: Result | LiftError
-            try:
-                result = work(**parameters)
-            except LiftError as error:
-                result = error
-            except BaseException as error:
-                crash = LiftError(f"ended by {type(error).__name__}", advice="run it again to resume")
-                crash.changed = True
-                _report(recorder, cluster, crash, began)
-                raise
-            report = _report(recorder, cluster, result, began)
-            recorder.conclude(result)
-        summary = _summary(recorder, result)
-        if not (
-            summary.ok and _is_routine(recorder) and recorder.page.says(verdict(_words(result)), summary)
-        ):
-            recorder.page.show(verdict(_words(result)), summary, report=report, plan=recorder.plan)
-        state = _final_state(recorder, result, recorder.page.message(summary))
-        get_run_logger().info("%s: %s", verdict(_words(result)), state.message)  # the page opens on its logs
-        now = recorder.page.state()
-        if now and (recorder.cancelled or now.is_cancelling()):
-            recorder.was_given_up |= now.is_final()
-            recorder.page.force(state)
-        return state
+    try:
+        with recorder.watching():
+            yield
+    except LiftError as error:
+        _end(recorder, cluster, error, began)
+        raise
+    except BaseException as error:
+        _break_off(recorder, cluster, error, began)
+        raise
+    assert recorder.job
+    _end(recorder, cluster, recorder.job.result, began)
+
+
+def _end(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> None:
+    watchdog = recorder.job.run.watchdog if recorder.job else None
+    try:
+        summary = sum_up(recorder, cluster, result, began)
+        asked = bool(recorder.job and recorder.job.cluster.safe_points.asked_to_stop)
+        state = recorder.final_state = final_state(recorder, result, summary, is_stop=asked)
+        for page in recorder.cancelled:
+            true = state if recorder.runs.is_own(page.run) else as_cancelled(state)
+            is_deployed = page.run is recorder.runs.deployed
+            # A deployed flow of the user's stays in Cancelling, or Prefect might not end its process.
+            if recorder.runs.is_own(page.run) or not is_deployed:
+                page.force(true)
+            if is_deployed and watchdog:
+                watchdog.tell(last_word=State(type=true.type, message=true.message))
+                watchdog.hand_over(wait=False)
+                watchdog = None
+    finally:
+        if watchdog:
+            watchdog.dismiss()
+
+
+def _break_off(recorder: Recorder, cluster: str, error: BaseException, began: float) -> None:
+    """Ends a job that an exception of another kind has cut short, such as a timeout or a second Ctrl-C."""
+    if not (job := recorder.job):
+        return
+    if watchdog := job.run.watchdog:
+        if leaves_something_stopped(job.run.record):
+            watchdog.tell(runs=None)  # this process lives, so Prefect sets their states
+            watchdog.hand_over(wait=not isinstance(error, KeyboardInterrupt))
+        else:
+            watchdog.dismiss()
+    crash = LiftError(f"ended by {type(error).__name__}", advice="run it again to resume")
+    crash.changed = True
+    sum_up(recorder, cluster, crash, began)
+
+
+def sum_up(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> Outcome:
+    """Writes the report, shows the summary and returns it."""
+    report = _report(recorder, cluster, result, began)
+    recorder.conclude(result)
+    recorder.look_for_cancel()
+    summary = _summary(recorder, result)
+    has_died = recorder.job and recorder.job.run.is_watchdog and isinstance(result, LiftError)
+    heading = "Crashed" if has_died and not recorder.cancelled else verdict(_words(result))
+    if not (summary.ok and _is_routine(recorder) and recorder.pages[0].says(heading, summary)):
+        recorder.show(heading, summary, report)
+    recorder.log.info("%s: %s", heading, _message(recorder, summary))  # the page opens on its logs
+    return summary
+
+
+def final_state(
+    recorder: Recorder, result: Result | LiftError, summary: Outcome, is_stop: bool
+) -> State[Any]:
+    """A run fails when its result is not ok, so that automations can alert."""
+    words = _message(recorder, summary)
+    if isinstance(result, Result):
+        return (
+            Completed(message=words, data=result) if result.ok else Failed(message=words, data=NotOk(result))
+        )
+    if is_stop and isinstance(result, Stopped) and not result.outage:
+        return Cancelled(message=words, data=result)
+    return Failed(message=words, data=result)
+
+
+def as_cancelled(state: State[Any]) -> State[Any]:
+    """Returns the state for a cancelled flow that has called ours. It has not completed, even if ours has."""
+    return Cancelled(message=state.message) if state.is_completed() else state
+
+
+def _message(recorder: Recorder, summary: Outcome) -> str:
+    summary = replace(summary, parts=layout.by_weight(summary.parts))
+    return message(outcome_for_the_ui(summary) if recorder.runs.deployed else summary)
 
 
 def _words(result: Result | LiftError) -> Outcome | LiftError:
@@ -60,7 +118,7 @@ def _words(result: Result | LiftError) -> Outcome | LiftError:
 
 def _is_routine(recorder: Recorder) -> bool:
     """Returns whether this is a scheduled run that did nothing. Those are many, so they leave little."""
-    return recorder.flow_run.auto_scheduled and not (recorder.job and recorder.job.run.recorded)
+    return recorder.runs.is_scheduled and not (recorder.job and recorder.job.run.recorded)
 
 
 def _report(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> str:
@@ -93,14 +151,3 @@ def _summary(recorder: Recorder, result: Result | LiftError) -> Outcome:
         ]
         summary.parts.append(Lines("The steps that ran", steps, "detail"))
     return summary
-
-
-def _final_state(recorder: Recorder, result: Result | LiftError, message: str) -> State[Any]:
-    if isinstance(result, Result):
-        if result.ok:
-            return Completed(message=message, data=result)
-        return Failed(message=message, data=LiftError(result.summary))
-    asked = recorder.job and recorder.job.cluster.safe_points.asked_to_stop
-    if asked and isinstance(result, Stopped) and not result.outage:
-        return Cancelled(message=message, data=result)
-    return Failed(message=message, data=result)

@@ -1,10 +1,11 @@
 from pathlib import Path
 
 from etcdlift.base import Refused
+from etcdlift.flows.frame import take_lock
 from etcdlift.flows.rollback import rollback
 from etcdlift.flows.upgrade import upgrade
 from etcdlift.flows.verify import verify
-from etcdlift.flows.wrapper import cluster_flow, take_lock
+from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.backup.age_identity import find_identity
 from etcdlift.operations.backup.operation import trouble
 from etcdlift.operations.rehearsal import resume

@@ -1,45 +1,32 @@
-"""What surrounds every flow: its place in Prefect, the cluster and its lock, and signals."""
+"""Makes an operation's Prefect flow."""
 
 import inspect
-import itertools
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, cast
 
 from prefect import Flow
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext
+from prefect.results import get_result_store
 from prefect.runtime import flow_run
 
-from etcdlift.base import LiftError, Stopped, printable
+from etcdlift.base import LiftError, printable
 from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
-from etcdlift.cluster.state.lock import Locked
-from etcdlift.cluster.state.policy import POLICIES
-from etcdlift.flows.apart import run_apart
-from etcdlift.flows.conduct import conduct
-from etcdlift.flows.crash import after_crash
+from etcdlift.concurrency import share_memory_between_threads
+from etcdlift.flows.conduct import conducted
+from etcdlift.flows.frame import STEPS, Op, R, Steps, open_and_close, open_job, take_lock
 from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.result import Result
-from etcdlift.run.explain import explain
-from etcdlift.run.resume import recover_own_changes
 from etcdlift.spec.load import is_block_name, load_cluster
-from etcdlift.tasks.closing import close_run
-from etcdlift.tasks.job import Job, JobOperator, look
-from etcdlift.tasks.opening import open_run
+from etcdlift.tasks.flow_runs import FlowRuns
+from etcdlift.tasks.job import JobOperator, look
 from etcdlift.tasks.recorder import Recorder
 
 P = ParamSpec("P")
-R = TypeVar("R", bound=Result)
-Op = TypeVar("Op", bound=Operation[Result])
-Steps = Callable[[Job[R], Op], None]
-_LOCK_WAIT = 1800  # seconds; schedules can fall due together
 
 
 def cluster_flow(kind: Callable[P, Op], *, takes_lock: bool = True) -> Callable[[Steps[R, Op]], Flow[P, R]]:
@@ -52,22 +39,32 @@ def cluster_flow(kind: Callable[P, Op], *, takes_lock: bool = True) -> Callable[
 
 def looking_flow(kind: Callable[P, Operation[R]]) -> Flow[P, R]:
     """Makes the flow of an operation that only looks."""
-    return cast(Flow[P, R], _make_flow(kind, lambda job, operation: None, takes_lock=False))
+    return cast(Flow[P, R], _make_flow(kind))
 
 
-def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
+def _make_flow(kind: Any, steps: Steps[Any, Any] | None = None, takes_lock: bool = False) -> Any:
     name = kind.NAME.replace("-", "_")
     signature = _signature(kind)
+    if steps:
+        STEPS[kind.NAME] = steps
 
-    def work(*args: Any, **kwargs: Any) -> Result:
+    def work(operator: Operator, *args: Any, **kwargs: Any) -> Result:
         operation: Operation[Result] = kind(*args, **kwargs)
-        return _carry_out(operation, steps, takes_lock)
+        return _carry_out(operation, operator, takes_lock)
 
     def run(*args: Any, **kwargs: Any) -> State[Any]:
         given = signature.bind(*args, **kwargs).arguments
-        if _is_deployed() and kind(**given).may_stop_services:
-            return run_apart(name, given)
-        return conduct(work, given)
+        runs = FlowRuns.of_this_call(_run_name(kind.NAME, given), is_ours=True)
+        is_deployed = runs.deployed is runs.chain[0]
+        if is_deployed:
+            share_memory_between_threads()
+        recorder = Recorder(runs, current_operator.get())
+        with suppress(LiftError), conducted(recorder, given["cluster"]):
+            work(recorder, **given)
+        assert recorder.final_state
+        if is_deployed and not runs.is_scheduled:
+            _persist(recorder, recorder.final_state)
+        return recorder.final_state
 
     # Prefect makes the flow's form from these, and finds the flow again by them.
     described = "".join(f"\n    {p.name}: {p.option.help}" for p in kind.parameters() if p.option.in_flow)
@@ -82,7 +79,6 @@ def _make_flow(kind: Any, steps: Steps[Any, Any], takes_lock: bool) -> Any:
         description=kind.description(),
         flow_run_name=lambda: _run_name(kind.NAME, flow_run.parameters),
         persist_result=False,
-        on_crashed=[after_crash],
     )
 
 
@@ -101,28 +97,6 @@ def _signature(kind: type[Operation[Result]]) -> inspect.Signature:
     return inspect.Signature([declared[p.name].replace(annotation=p.type) for p in in_flow])
 
 
-def _carry_out(operation: Operation[R], steps: Steps[R, Any], takes_lock: bool) -> R:
-    operation.check()
-    with _open_job(operation) as job:
-        if operation.only_looks:
-            return look(job)
-        if not takes_lock:
-            steps(job, operation)
-            return job.result
-        changing = cast(Job, job)
-        take_lock(changing, operation.NAME, operation.target)
-        open_run(changing)
-        steps(job, operation)
-        if job.run.recorded:
-            close_run(changing)
-        return job.result
-
-
-def _is_deployed() -> bool:
-    context = FlowRunContext.get()
-    return bool(context and context.flow_run and context.flow_run.deployment_id)
-
-
 def _run_name(command: str, parameters: dict[str, Any]) -> str:
     name = str(parameters.get("cluster"))
     if not is_block_name(name):
@@ -131,30 +105,18 @@ def _run_name(command: str, parameters: dict[str, Any]) -> str:
     return printable(" ".join(filter(None, (name, command, parameters.get("host")))))[:200]
 
 
-@contextmanager
-def _open_job(operation: Operation[R]) -> Iterator[Job[R]]:
-    """Yields a job without the lock. It can change nothing until `job.run.begin`."""
-    operator = current_operator.get() or Operator()
-    job = Job(operation, _open(operation.cluster, operator), operator)
-    with job.cluster, _stopping_on_signal(job):
-        if isinstance(operator, JobOperator):
-            operator.job = job
-        try:
-            yield job
-            job.run.finish()
-        except LiftError as error:
-            if isinstance(error, Stopped) and job.run.changed and job.cluster.safe_points.asked_to_stop:
-                _start_what_is_stopped(job, error)
-            explain(job.run, error)
-            raise
-
-
-def _start_what_is_stopped(job: Job[Result], stop: Stopped) -> None:
-    """A run that is asked to stop leaves nothing stopped, wherever its safe point lay."""
-    try:
-        recover_own_changes(job.run)
-    except LiftError as error:
-        stop.state = f"what it had stopped could not be started again: {error.headline}"
+def _carry_out(operation: Operation[R], operator: Operator, takes_lock: bool) -> R:
+    operation.check()
+    with open_job(operation, _open(operation.cluster, operator), operator) as job:
+        if operation.only_looks:
+            return look(job)
+        if takes_lock:
+            take_lock(job, operation.NAME, operation.target)
+            open_and_close(job, STEPS[operation.NAME])
+        else:
+            STEPS[operation.NAME](job, operation)
+        job.run.finish()
+        return job.result
 
 
 def _open(cluster: str, operator: Operator) -> Cluster:
@@ -164,38 +126,16 @@ def _open(cluster: str, operator: Operator) -> Cluster:
     return Cluster(spec, load_profile, credentials, operator)
 
 
-def take_lock(job: Job, flow: str, target: dict[str, Any]) -> None:
-    """Takes the lock. A scheduled run waits for it, apart from a health pass, which soon comes again."""
-    scheduled = isinstance(job.operator, Recorder) and job.operator.flow_run.auto_scheduled
-    deadline = time.monotonic() + (_LOCK_WAIT if scheduled and not POLICIES[flow].is_frequent else 0)
-    for attempt in itertools.count():
-        try:
-            job.run.begin(flow, **target)
-            return
-        except Locked as refusal:
-            if time.monotonic() >= deadline:
-                raise
-            if not attempt:
-                job.operator.say(f"Waiting, since {refusal.what}")
-        time.sleep(2)
-        job.run.checkpoint()
+def _persist(recorder: Recorder, state: State[Any]) -> None:
+    """Keeps the result or the error in Prefect's result storage, for a caller of `run_deployment`.
 
-
-@contextmanager
-def _stopping_on_signal(job: Job[Result]) -> Iterator[None]:
-    def request_stop(number: int, frame: object) -> None:
-        if job.cluster.safe_points.stop_requested and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        job.cluster.safe_points.stop_requested = True
-        notice = "Stopping at the next safe point. Ctrl-C now stops at once."
-        threading.Thread(target=job.operator.say, args=[notice]).start()  # it may need a lock that we hold
-
-    main = threading.current_thread() is threading.main_thread()
-    before = {
-        n: signal.signal(n, request_stop) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if main
-    }
+    Prefect's own switch for that would also keep one for each terminal command and each scheduled pass.
+    """
     try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        store = get_result_store()
+        record = store.create_result_record(state.data)
+        store.persist_result_record(record)
+    except Exception as error:  # whatever the storage raises, the work is done
+        recorder.say(f"Prefect did not store the result: {error}")
+    else:
+        state.data = record

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 from etcdlift.base import some
+from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.versions import hop as engine
 from etcdlift.operations.versions import restart_before_hop
 from etcdlift.operations.versions.member_upgrade import upgrades_in
@@ -21,7 +22,7 @@ def stage_binaries(job: Job, hops: Sequence[Hop]) -> None:
     job.note(", ".join(str(hop.release) for hop in hops))
 
 
-def take_hop(job: Job, hop: Hop) -> engine.HopDone:
+def take_hop(job: Job[UpgradeResult], hop: Hop) -> engine.HopDone:
     """Upgrades the hop's members one at a time, and confirms that they hold the same data afterwards."""
     if hop.hosts:
         _prepare(job, hop)
@@ -32,7 +33,9 @@ def take_hop(job: Job, hop: Hop) -> engine.HopDone:
     for member in leader_last(map(job.cluster.member, hop.hosts)):
         _upgrade(job, member, hop)
     _confirm(job, hop)
-    return engine.HopDone(source=str(hop.source), release=str(hop.release))
+    done = engine.HopDone(source=str(hop.source), release=str(hop.release))
+    job.result.hops = [*(job.result.hops or []), done]
+    return done
 
 
 @step("Prepare for {hop.release}")

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, cast
 
-from prefect import task
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext, TaskRunContext
 from typing_extensions import TypeVar
 
 from etcdlift.base import LiftError, Transient
@@ -48,10 +49,26 @@ class Job(Generic[Res]):
         self.access: Access | None = None  # as the opening read it
         self.clients_before: ClientsBefore = {}
         self.steps: list[Step] = []
+        self.steps_are_tasks = FlowRunContext.get() is not None  # a watchdog works without Prefect's server
+        self.retries: dict[str, Any] = {}  # the options that the steps take from the public task around them
 
     def approve(self, plan: Outcome) -> None:
         """Shows the plan, and returns only if it is to be carried out."""
         self.operator.approve(plan, self.operation.is_approved)
+        self.run.tell_watchdog(is_approved=True)
+
+    @contextmanager
+    def within_task(self, *, has_steps: bool) -> Iterator[None]:
+        """Goes round a public task. Either it is tried again, or its steps are, as often as it says."""
+        before = self.steps_are_tasks
+        self.steps_are_tasks = has_steps
+        if context := TaskRunContext.get():
+            self.retries = {name: getattr(context.task, name) for name in _RETRIES}
+        try:
+            yield
+        finally:
+            self.steps_are_tasks = before
+            self.retries = {}
 
     @contextmanager
     def step(self, title: str) -> Iterator[Step]:
@@ -79,11 +96,24 @@ P = ParamSpec("P")
 R = TypeVar("R")
 J = TypeVar("J", bound=Job[Result])
 Work = Callable[Concatenate[J, P], R]
-_BACKOFF: list[float] = [1, 2, 4, 8]
+_RETRIES: dict[str, Any] = {"retries": 4, "retry_delay_seconds": [1, 2, 4, 8]}
 
 
-def _is_transient(_task: Any, _run: Any, state: Any) -> bool:
-    return isinstance(state.data, Transient)
+def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+    return isinstance(state.data, Transient) and state.data.may_be_retried
+
+
+def as_task(work: Callable[P, R], run_name: str, **options: Any) -> Task[P, R]:
+    """Returns a task that is tried again after a Transient error, and whose result Prefect never stores."""
+    options = {"name": work.__name__, "description": inspect.getdoc(work), **_RETRIES, **options}
+    return Task(
+        work,
+        task_run_name=run_name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retry_condition_fn=_may_pass,
+        **options,
+    )
 
 
 def step(title: str, *, retry: bool = True) -> Callable[[Work[J, P, R]], Work[J, P, R]]:
@@ -93,18 +123,11 @@ def step(title: str, *, retry: bool = True) -> Callable[[Work[J, P, R]], Work[J,
     """
 
     def decorate(work: Work[J, P, R]) -> Work[J, P, R]:
-        @task(
-            name=work.__name__,
-            description=work.__doc__,
-            task_run_name="{name}",
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            retries=len(_BACKOFF) if retry else 0,
-            retry_delay_seconds=_BACKOFF,
-            retry_condition_fn=_is_transient,
-        )
-        def tracked(name: str, attempt: Callable[[], None]) -> None:
+        def carry_out(name: str, attempt: Callable[[], None]) -> None:
             attempt()
+
+        options = {} if retry else {"retries": 0}
+        usual = as_task(carry_out, "{name}", name=work.__name__, description=work.__doc__, **options)
 
         @functools.wraps(work)
         def call(job: J, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -118,7 +141,16 @@ def step(title: str, *, retry: bool = True) -> Callable[[Work[J, P, R]], Work[J,
                 with job.step(shown):
                     results.append(work(job, *args, **kwargs))
 
-            tracked(f"{job.cluster.spec.name}: {shown}", attempt)
+            if not job.steps_are_tasks:
+                attempt()
+                return results[0]
+            is_usual = not retry or job.retries in ({}, _RETRIES)
+            tracked = usual if is_usual else usual.with_options(**job.retries)
+            try:
+                tracked(f"{job.cluster.spec.name}: {shown}", attempt)
+            except Transient as error:
+                error.may_be_retried = False  # or the task around this one would try as often again
+                raise
             return results[0]
 
         return cast(Work[J, P, R], call)

@@ -12,8 +12,8 @@ from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
 from etcdlift.operations.migration.words import add_downtime
 from etcdlift.operations.upgrade.conclusion import UpgradeResult, check_result, late_v2_writes
-from etcdlift.operations.upgrade.operation import UpgradeOperation
-from etcdlift.operations.upgrade.plan import Plan
+from etcdlift.operations.upgrade.plan import Plan, make_plan
+from etcdlift.operations.verification.audit import VerifyOperation, VerifyResult
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
 from etcdlift.tasks.job import Job, engine_step, step
@@ -22,9 +22,11 @@ start_rebuilt = engine_step("Start etcd on the rebuilt data", rebuild.start, ret
 
 
 @step("Preflight")
-def plan_upgrade(job: Job, operation: UpgradeOperation) -> Plan:
-    """Runs every check, and refuses with all findings at once."""
-    plan = operation.plan(job.run)
+def plan_upgrade(job: Job) -> Plan:
+    """Runs every check for the run's target, and refuses with all findings at once."""
+    target = job.run.record.target
+    plan = make_plan(job.cluster, target.get("to"), target.get("strategy"), bool(target.get("purge_v2")))
+    plan.findings.require_none()
     job.note(f"{len(plan.findings.checked)} checks passed")
     job.result.add_findings(plan.findings)
     return plan
@@ -161,4 +163,11 @@ def verify_rebuilt(job: Job) -> None:
 def verify_cluster(job: Job[UpgradeResult], move: Move | None) -> None:
     """Requires healthy and equal members, running clients, and no write to v2 since the cut-over."""
     releases = check_result(job.run, move)
-    job.result.conclude(releases, late_v2_writes(job.run, move), changed=job.run.recorded)
+    job.result.conclude(releases, late_v2_writes(job.run, move), changed=job.run.recorded or job.run.changed)
+
+
+@step("Compare every key")
+def compare_every_key(job: Job) -> VerifyResult:
+    """Does what the command `verify` does."""
+    job.cluster.forget_agreement()
+    return VerifyOperation(job.operation.cluster).look(job.cluster)

@@ -4,119 +4,148 @@ Prefect is a view of the run, so a server that has gone away fails nothing here 
 """
 
 import logging
+import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from uuid import uuid4
+from typing import Any
 
-from prefect import get_run_logger
-from prefect.client.orchestration import SyncPrefectClient
+from prefect import get_client
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext
-from prefect.states import Paused, Running
+from prefect.logging.loggers import flow_run_logger, get_logger
+from prefect.states import Running
 
-from etcdlift.base import LiftError, Refused, Stopped, printable
-from etcdlift.report.operator import Operator, current_operator
+from etcdlift.base import LiftError, Refused, printable
+from etcdlift.report.console import TerminalOperator
+from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
 from etcdlift.run.run import clients_are_down
+from etcdlift.tasks.approval import await_resume
+from etcdlift.tasks.flow_runs import FlowRuns
 from etcdlift.tasks.job import JobOperator
-from etcdlift.tasks.run_page import SERVER_FAULTS, RunPage
+from etcdlift.tasks.run_page import RunPage, is_cancel
 
-APPROVAL_TIMEOUT = 3600
 _STOPPING = "Stopping"  # the name of the state of a run that Prefect has given up, and that is still at work
 _POLL = 2.0
 _WINDING_DOWN = "It stops at the next safe point, once what it has stopped runs again."
 
 
 class Recorder(JobOperator):
-    def __init__(self, client: SyncPrefectClient, terminal: Operator | None) -> None:
-        context = FlowRunContext.get()
-        assert context and context.flow_run
-        self.flow_run = context.flow_run
-        self.page = RunPage(client, self.flow_run, self.say)
+    def __init__(self, runs: FlowRuns, terminal: Operator | None) -> None:
+        self.runs = runs
+        self.pages = [RunPage(run, runs.name, self.say, in_ui=bool(runs.deployed)) for run in runs.chain]
+        # The operator looks at the present run, or at the one that they started in the UI.
+        self._read = [page for page in self.pages if page is self.pages[0] or page.run is runs.deployed]
+        self.cancelled = {page for page in self.pages if is_cancel(page.run.state)}
+        self.given_up: set[RunPage] = set()  # by Prefect, which has set a final state while the work went on
         self.plan: Outcome | None = None  # the last that was shown
-        self.cancelled = False
-        self.was_given_up = False  # by Prefect, which has set a final state while the work went on
-        self._client = client
-        self._attended = terminal is not None
-        self._terminal = terminal or Operator()
-        self._log = get_run_logger()
+        self.final_state: State[Any] | None = None
+        self._terminal = terminal
+        self._shown_to = terminal or Operator()
+        self.log = flow_run_logger(runs.chain[0]) if runs.chain else get_logger("etcdlift")
         self._step = ""
         self._progress: tuple[str, float] | None = None  # a step's title, and its percentage
-        self._approved = False
+        self.is_at_work = False  # on an approved plan
         self._showing = threading.Lock()
+        self._over = threading.Event()
 
     def begin(self, title: str) -> None:
         self._step = title
-        self._terminal.begin(title)
+        self._shown_to.begin(title)
 
     def end(self, title: str, note: str, seconds: float, ok: bool) -> None:
-        self._terminal.end(title, note, seconds, ok)
+        self._shown_to.end(title, note, seconds, ok)
         if ok and self._progress and self._progress[0] == title:
             self._progress = title, 100
         line = printable(f"{with_note(title, note)} ({seconds:.1f} s)")
-        self._log.log(logging.INFO if ok else logging.ERROR, "%s", line)
+        self.log.log(logging.INFO if ok else logging.ERROR, "%s", line)
 
     def say(self, text: str) -> None:
-        self._terminal.say(text)
-        self._log.info("%s", "\n".join(map(printable, text.split("\n"))))
+        self._shown_to.say(text)
+        self.log.info("%s", "\n".join(map(printable, text.split("\n"))))
 
     def progress(self, done: int, total: int) -> None:
-        self._terminal.progress(done, total)
+        self._shown_to.progress(done, total)
         self._progress = self._step, min(100 * done / total, 100) if total else 100
 
     def wants_stop(self) -> bool:
-        return self.cancelled or self._terminal.wants_stop()
+        return bool(self.cancelled) or self._shown_to.wants_stop()
+
+    def conclude(self, result: Result | LiftError) -> None:
+        self._shown_to.conclude(result)
+
+    def show(self, heading: str, outcome: Outcome, report: str = "") -> None:
+        """Rewrites the summary, with the last plan below it."""
+        for page in self._read:
+            page.show(heading, outcome, report=report, plan=self.plan)
 
     def approve(self, plan: Outcome, in_advance: bool) -> None:
-        self.plan = plan
-        self._approved = False
-        paused = not (in_advance or self._attended) and self.flow_run.deployment_id
+        """A deployment's run pauses. Any other asks on its terminal, and is refused if it has none."""
+        pauses = self.runs.deployed and not (in_advance or self._terminal)
         asked = plan.summary
         if plan.stakes not in asked:
             asked += f" {plan.stakes}"
-        if paused:
+        if pauses:
             asked += " Resume approves this plan, and Cancel refuses it."
         with self._showing:
-            self.page.show("Waiting for approval", Outcome(asked, parts=plan.parts))
-        if paused:
+            self.is_at_work = False
+            self.plan = None
+            self.show("Waiting for approval", Outcome(asked, parts=plan.parts))
+            self.plan = plan
+        if pauses:
+            assert self.job
             self.say(f"{asked} It is in the summary, under Artifacts.")
-            try:
-                self._await_resume(asked)
-            except SERVER_FAULTS as error:
-                raise Refused(
-                    f"lost the Prefect server while waiting for approval: {error}",
-                    advice="bring the server back and retry the run, or run the command from a terminal",
-                ) from None
+            runs = [page.run.id for page in self._read]
+            await_resume(get_client(sync_client=True), runs, asked, self.job.run.checkpoint)
+        elif self._terminal or in_advance:
+            self._shown_to.approve(plan, in_advance)
+        elif sys.stdin and sys.stdin.isatty():
+            TerminalOperator().approve(plan, in_advance)
         else:
-            self._terminal.approve(plan, in_advance)
-        self._approved = True
-        self._log.info("The plan is approved%s.", " in advance" if in_advance else "")
+            advice = "pass approved=True, or run it from a terminal or as a deployment, where it asks"
+            raise Refused("the plan was not approved", advice=advice)
+        self.is_at_work = True
+        self.log.info("The plan is approved%s.", " in advance" if in_advance else "")
 
-    def conclude(self, result: Result | LiftError) -> None:
-        self._terminal.conclude(result)
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Polls for a cancel, and keeps the page true. A thread does that, so that it holds up no step."""
+        for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+            logging.getLogger(name).addFilter(_adds_something)
+        thread = threading.Thread(target=self._watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._over.set()
+            thread.join(5)
 
-    def watch(self, over: threading.Event) -> None:
-        """Polls for a cancel, and keeps the page true. It runs in a thread, so that it holds up no step."""
+    def look_for_cancel(self) -> None:
+        for page in self.pages:
+            state = page.state()
+            if is_cancel(state):
+                self.cancelled.add(page)
+            if state and state.is_final() and page in self.cancelled:
+                self.given_up.add(page)
+                page.force(Running(name=_STOPPING, message=_WINDING_DOWN))
+
+    def _watch(self) -> None:
         sent = None
         shown = None
-        while not over.wait(_POLL):
-            if state := self.page.state():
-                self.cancelled |= state.is_cancelling() or state.is_cancelled()
-                if self.cancelled and state.is_final():
-                    self.was_given_up = True
-                    self.page.force(Running(name=_STOPPING, message=_WINDING_DOWN))
+        while not self._over.wait(_POLL):
+            self.look_for_cancel()
             with self._showing:
-                if self._approved and not over.is_set() and (now := self._present()) != shown:
+                if self.is_at_work and not self._over.is_set() and (now := self._present()) != shown:
                     shown = now
-                    self.page.show(*shown, plan=self.plan)
-            if self._progress and self._progress != sent:
-                sent = self._progress
-                self.page.progress(*sent)
-        if self._progress and self._progress != sent:
-            self.page.progress(*self._progress)
+                    self.show(*shown)
+            sent = self._send_progress(sent)
+        self._send_progress(sent)
+
+    def _send_progress(self, sent: tuple[str, float] | None) -> tuple[str, float] | None:
+        if (now := self._progress) and now != sent and self.pages:
+            self.pages[0].progress(*now)
+        return now
 
     def _present(self) -> tuple[str, Outcome]:
         """Returns what the page says meanwhile, which stays there if this machine dies."""
@@ -127,47 +156,9 @@ class Recorder(JobOperator):
         present = Outcome(f"Its step is: {self._step}.", parts=[Lines("State", lines, "lead")])
         return _STOPPING if self.cancelled else "Running", present
 
-    def _await_resume(self, asked: str) -> None:
-        # Not pause_flow_run: it sleeps through a cancel, and the lock would be held all that time.
-        pause: State[None] = Paused(timeout_seconds=APPROVAL_TIMEOUT, reschedule=False, pause_key=uuid4().hex)
-        pause.message = printable(asked)
-        state = self._client.set_flow_run_state(self.flow_run.id, pause).state
-        paused = bool(state and state.is_paused())
-        deadline = time.monotonic() + APPROVAL_TIMEOUT
-        while state and state.is_paused() and time.monotonic() < deadline:
-            time.sleep(1)
-            if self.cancelled:
-                break
-            if self.job:
-                self.job.run.checkpoint()
-            state = self._client.read_flow_run(self.flow_run.id).state
-        if self.cancelled or (state and (state.is_cancelling() or state.is_cancelled())):
-            self.cancelled = True
-            raise Stopped("the plan was refused", advice="retry the run when you are ready")
-        if not (paused and state and state.is_running()):
-            advice = f"retry the run, and resume it within {APPROVAL_TIMEOUT // 60} minutes"
-            raise Refused("the plan was not approved", advice=advice)
-
 
 def _adds_something(record: logging.LogRecord) -> bool:
     """Filters out a LiftError's traceback and Prefect's line on each step, which would bury our own."""
     if record.name == "prefect.task_runs" and record.getMessage().startswith("Finished in state"):
         return False
     return not (record.exc_info and isinstance(record.exc_info[1], LiftError))
-
-
-@contextmanager
-def recording(client: SyncPrefectClient) -> Iterator[Recorder]:
-    for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
-        logging.getLogger(name).addFilter(_adds_something)
-    recorder = Recorder(client, current_operator.get())
-    over = threading.Event()
-    watcher = threading.Thread(target=recorder.watch, args=[over], daemon=True)
-    watcher.start()
-    token = current_operator.set(recorder)
-    try:
-        yield recorder
-    finally:
-        current_operator.reset(token)
-        over.set()
-        watcher.join(5)

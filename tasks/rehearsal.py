@@ -16,7 +16,6 @@ from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
 from etcdlift.operations.rehearsal.result import Rehearsal, Stage, as_on_hosts
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan_result import PlanResult
-from etcdlift.report.operator import current_operator
 from etcdlift.report.outcome import Step
 from etcdlift.report.result import Result
 from etcdlift.tasks.job import Job, JobOperator, step
@@ -42,11 +41,7 @@ class CopyOperator(JobOperator):
     def run(self, flow: Flow[..., R], **parameters: Any) -> R:
         """Runs a flow's steps within this flow run, so that a failure on the copy is no failed upgrade."""
         work: Callable[..., R] = inspect.unwrap(flow.fn)
-        token = current_operator.set(self)
-        try:
-            return work("the copy", **parameters)
-        finally:
-            current_operator.reset(token)
+        return work(self, "the copy", **parameters)
 
     def begin(self, title: str) -> None:
         self._job.operator.begin(f"Copy: {title}")

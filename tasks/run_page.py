@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 import httpx
-from prefect.client.orchestration import SyncPrefectClient
+from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.objects import Artifact, FlowRun, State
@@ -22,16 +22,21 @@ from etcdlift.report import layout
 from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.load import slug
-from etcdlift.tasks import summary
 from etcdlift.tasks.ui_words import outcome_for_the_ui
 
 SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
 
 
+def is_cancel(state: State[Any] | None) -> bool:
+    return bool(state and (state.is_cancelling() or state.is_cancelled()))
+
+
 class RunPage:
-    def __init__(self, client: SyncPrefectClient, run: FlowRun, say: Callable[[str], None]) -> None:
-        self._client = client
-        self._run = run
+    def __init__(self, run: FlowRun, name: str, say: Callable[[str], None], *, in_ui: bool) -> None:
+        self.run = run
+        self._client = get_client(sync_client=True)
+        self._name = name
+        self._in_ui = in_ui
         self._say = say
         self._artifacts: dict[str, UUID] = {}
         self._answering = True
@@ -55,26 +60,23 @@ class RunPage:
     def progress(self, title: str, percent: float) -> None:
         self._put("progress", "progress", escaped(title), round(percent, 1))
 
-    def message(self, outcome: Outcome) -> str:
-        return summary.message(self._worded(outcome))
-
     def state(self) -> State[Any] | None:
         with suppress(*SERVER_FAULTS):
-            return self._client.read_flow_run(self._run.id).state
+            return self._client.read_flow_run(self.run.id).state
         return None
 
     def force(self, state: State[Any]) -> None:
         """Sets the state past Prefect's rules, by which a cancelled run could only end as cancelled."""
         with suppress(*SERVER_FAULTS):
             fresh: State[None] = State(type=state.type, name=state.name, message=state.message)
-            self._client.set_flow_run_state(self._run.id, fresh, force=True)
+            self._client.set_flow_run_state(self.run.id, fresh, force=True)
 
     def _worded(self, outcome: Outcome) -> Outcome:
         outcome = replace(outcome, parts=layout.by_weight(outcome.parts))
-        return outcome_for_the_ui(outcome) if self._run.deployment_id else outcome
+        return outcome_for_the_ui(outcome) if self._in_ui else outcome
 
     def _key(self, name: str) -> str:
-        return f"{slug(self._run.name)[:190]}-{name}"
+        return f"{slug(self._name)[:190]}-{name}"
 
     def _newest(self, name: str) -> Artifact | None:
         wanted = ArtifactFilter(key=ArtifactFilterKey(any_=[self._key(name)]))
@@ -86,7 +88,7 @@ class RunPage:
             return
         try:
             earlier = None if name in self._artifacts else self._newest(name)
-            if earlier and earlier.flow_run_id == self._run.id:  # of an attempt that was retried or killed
+            if earlier and earlier.flow_run_id == self.run.id:  # of an attempt that was retried or killed
                 self._artifacts[name] = earlier.id
             if name in self._artifacts:
                 update = ArtifactUpdate(data=data, description=description)
@@ -97,7 +99,7 @@ class RunPage:
                     type=kind,
                     data=data,
                     description=description,
-                    flow_run_id=self._run.id,
+                    flow_run_id=self.run.id,
                 )
                 self._artifacts[name] = self._client.create_artifact(new).id
         except SERVER_FAULTS as error:

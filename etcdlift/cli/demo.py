@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from etcdlift.base import LiftError, Refused, Release
-from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.running import run_flow
 from etcdlift.lab import Lab, LabOptions
+from etcdlift.report.console import TerminalOperator
 from etcdlift.report.result import Result
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import load_cluster

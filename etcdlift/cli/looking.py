@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from etcdlift.base import LiftError
-from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.prefect_server import prefect_api
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.operations import catalog  # noqa: F401  (for the journal)
 from etcdlift.operations.operation import Operation, R
+from etcdlift.report.console import TerminalOperator
 from etcdlift.run.explain import explain
 from etcdlift.run.run import Run
 from etcdlift.spec.cluster import ClusterSpec

@@ -1,6 +1,5 @@
 """Parses the command line, runs one command, and turns its result or error into output and a status."""
 
-import ctypes
 import gc
 import json
 import os
@@ -12,19 +11,16 @@ from typing import TYPE_CHECKING, NoReturn
 
 from etcdlift.base import LiftError, Stopped
 from etcdlift.cli.parser import build_parser
+from etcdlift.concurrency import share_memory_between_threads
 
 if TYPE_CHECKING:
     from etcdlift.report.result import Result
-
-_M_ARENA_MAX = -8
 
 
 def run() -> NoReturn:
     """Runs the program. It skips Python's shutdown, where Prefect waits minutes for a server that is gone."""
     gc.set_threshold(20_000)  # collecting is a quarter of the time that importing Prefect takes
-    # glibc keeps what each thread has freed apart, which nearly doubles our peak.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    share_memory_between_threads()
     status = main()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

@@ -11,10 +11,10 @@ from prometheus_client import start_http_server
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.blocks.cluster import resolve_cluster
-from etcdlift.cli.console import TerminalOperator
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.operations.health.metrics import SOURCES, Readings, registry_of, take_readings, unread
+from etcdlift.report.console import TerminalOperator
 from etcdlift.spec.base import parse_duration
 
 _LISTEN = re.compile(r"(?:(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+))?:)?(?P<port>\d{1,5})", re.ASCII)

@@ -37,7 +37,7 @@ def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: An
     with ExitStack() as stack:
         load = partial(importlib.import_module, f"etcdlift.flows.{name}")
         stack.enter_context(prefect_api(while_starting=load))
-        from etcdlift.cli.console import TerminalOperator
+        from etcdlift.report.console import TerminalOperator
         from etcdlift.report.operator import current_operator
 
         operator = TerminalOperator(verbose=verbose)

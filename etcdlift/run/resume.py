@@ -34,13 +34,24 @@ def recover_changes(run: Run, ends: list[Change], *, before_undo: bool = False) 
         run.is_recovering = False
 
 
-def recover_own_changes(run: Run, since: float = 0) -> bool:
-    """Recovers this run's own changes that began after `since`. Returns whether there were any.
+def can_only_be_finished(record: RunRecord) -> bool:
+    """Returns whether the run has an outage that only its own flow can end, such as a restore's."""
+    outages = [outage for outage in record.all_of(Outage) if outage.is_resumed_by_its_flow]
+    return any(outage.state == "started" or not record.keeps_writes for outage in outages)
+
+
+def leaves_something_stopped(record: RunRecord) -> bool:
+    """Returns whether a run that ends now may do so."""
+    return record.state == "open" and bool(interrupted_changes(record) or can_only_be_finished(record))
+
+
+def recover_own_changes(run: Run) -> bool:
+    """Recovers this run's own changes. Returns whether there were any.
 
     Half a restore, or half a rollback that discards writes, can only be finished.
     """
     if run.record.policy.goes_back and not run.record.keeps_writes:
         return False
-    ends = [change for change in interrupted_changes(run.record) if change.started >= since]
+    ends = interrupted_changes(run.record)
     recover_changes(run, ends)
     return bool(ends)

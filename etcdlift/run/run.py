@@ -12,6 +12,7 @@ from etcdlift.cluster import Client, Cluster, Member
 from etcdlift.cluster.state.journal import Journal, JournalEntry, RunRecord
 from etcdlift.cluster.state.lock import ClusterLock, Holder
 from etcdlift.cluster.write_counts import Count
+from etcdlift.run.watchdog import Watchdog
 from etcdlift.spec.cluster import ClusterSpec
 
 C = TypeVar("C", bound="Change")
@@ -91,6 +92,9 @@ class Run:
         # What the journal keeps in place of this command's flags, until its own work begins.
         self._earlier_target: dict[str, Any] = {}
         self._saving = threading.RLock()
+        self.watchdog: Watchdog | None = None
+        self.is_watchdog = False
+        self.also_resumes = ""  # another flow, whose half-done run this one can go on with
 
     @property
     def spec(self) -> ClusterSpec:
@@ -111,9 +115,12 @@ class Run:
     def begin(self, flow: str, **target: Any) -> None:
         """Takes the lock, and this flow's open run if there is one. A target of None keeps that run's."""
         self.cluster.require_hosts()
-        lock = ClusterLock([m.host for m in self.members], Holder.this_process(flow, self.spec.lock_timeout))
+        watchdog = self.watchdog.pid if self.watchdog else 0
+        holder = Holder.this_process(flow, self.spec.lock_timeout, watchdog, self.is_watchdog)
+        lock = ClusterLock([member.host for member in self.members], holder)
         lock.acquire()
         self.cluster.hold(lock)
+        self.tell_watchdog(flow=flow, target=target)
         self.record = RunRecord(flow=flow)
         is_way_out = self.record.policy.starts_beside_open_run
         for record in self.journal.open_runs:
@@ -121,11 +128,22 @@ class Run:
                 record.state = "superseded"  # it was given up in time, and its --discard-writes ends with it
             elif record.flow == flow and record.state == "open":
                 self.record = record
+            elif record.flow == self.also_resumes:
+                continue
             elif not is_way_out and (record.unfinished or record.is_rollback_due):
                 what = f"the {record.resumed_by} that began as run {record.id} is half done"
                 raise Refused(what, advice=_way_out_of(record))
-        self._earlier_target = {name: self.record.target.get(name) for name in target}
+        self._earlier_target = {}
+        self.aim(**target)
+
+    def aim(self, **target: Any) -> None:
+        """Sets parameters of the run's target. The journal gets them with the run's next change."""
+        self._earlier_target = {name: self.record.target.get(name) for name in target} | self._earlier_target
         self.record.target |= {name: value for name, value in target.items() if value is not None}
+
+    def tell_watchdog(self, **facts: object) -> None:
+        if self.watchdog:
+            self.watchdog.tell(**facts)
 
     def finish(self) -> None:
         self._earlier_target = {}
@@ -143,6 +161,7 @@ class Run:
     def change(self, new: C) -> Iterator[C]:
         """Journals a change before and after it is made. On a repeat, the first attempt's fields stay."""
         self.checkpoint()
+        self.tell_watchdog(flow=self.record.flow, has_changed=self.changed or new.changes_cluster)
         with self._saving:
             if not self.is_recovering:
                 self._earlier_target = {}

@@ -1,7 +1,5 @@
 import math
-import os
 import shutil
-import signal
 import ssl
 import tarfile
 import urllib.request
@@ -11,6 +9,7 @@ import pytest
 
 from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import configure
+from tests.harness.processes import kill_with_watchdog
 from tests.harness.stores import V2, equal_v3, lease
 
 pytestmark = pytest.mark.live
@@ -84,7 +83,7 @@ def test_a_scratch_etcd_admits_no_one_else_and_ends_with_a_killed_run(make_lab, 
     )
     with pytest.raises(OSError, match="certificate"):
         urllib.request.build_opener(urllib.request.ProxyHandler({}), ANY_SERVER).open(f"{url}/version")
-    os.kill(run.pid, signal.SIGKILL)
+    kill_with_watchdog(run.pid)
     wait_for(lambda: not process.exists() and not pid_file.parent.exists(), "the scratch etcd to end")
 
 

@@ -1,8 +1,6 @@
 """Two clusters with one name and one backup store, as when a cluster file is copied for a drill."""
 
-import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +11,7 @@ from etcdlift.cluster.state.journal import Journal
 from etcdlift.operations.backup.manifest import Manifest
 from tests.harness.cluster_file import configure
 from tests.harness.old_documents import as_released
+from tests.harness.processes import kill_with_watchdog
 from tests.harness.stores import V2
 
 pytestmark = pytest.mark.slow
@@ -106,7 +105,7 @@ def test_a_backup_under_way_keeps_its_folder_and_a_killed_one_is_cleared_away(pa
     (folder,) = tmp_path.glob("store/*/.work-*")
     lift("backup", drill.cluster_file)
     assert folder.exists()
-    os.kill(run.pid, signal.SIGKILL)
+    kill_with_watchdog(run.pid)
     run.wait()
     lift("backup", real.cluster_file)
     assert not folder.exists()

@@ -14,10 +14,9 @@ from uuid import uuid4
 import pytest
 
 from etcdlift.base import Refused, Stopped
-from etcdlift.cli.console import TerminalOperator
 from etcdlift.cli.looking import read_cluster
 from etcdlift.cli.running import run_flow
-from etcdlift.report.operator import current_operator
+from etcdlift.report.console import TerminalOperator
 from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.load import load_cluster
 from etcdlift.spec.schedules import Schedules
@@ -210,16 +209,10 @@ class TestRuns:
         assert "Refused: upgrade" in Path(refusal.value.details["report"]).read_text()
 
     def test_a_scheduled_run_waits_for_the_lock_and_no_other_does(self, lab, lift, monkeypatch):
-        from etcdlift.tasks.recorder import Recorder
-
-        def as_if_scheduled(recorder, *arguments, begin=Recorder.__init__):
-            begin(recorder, *arguments)
-            recorder.flow_run.auto_scheduled = True
-
         with ExitStack() as other:
             other.enter_context(open_run(lab.cluster_file)).begin("config")
             assert "locked" in lift("backup", lab.cluster_file, expect=2).err
-            monkeypatch.setattr(Recorder, "__init__", as_if_scheduled)
+            monkeypatch.setattr("etcdlift.tasks.flow_runs.FlowRuns.is_scheduled", True)
             monkeypatch.setattr(TerminalOperator, "say", lambda _, text: "Waiting" in text and other.close())
             assert "proven" in lift("backup", lab.cluster_file).out
 
@@ -230,13 +223,13 @@ class TestRuns:
         assert last_run(api, lab, "upgrade")["state_type"] == "FAILED"
 
     def test_cancel_stops_a_run_from_a_terminal_at_a_safe_point(self, lab, lift, api, monkeypatch):
-        def cancel_after_the_copy(_, title, *rest):
+        def cancel_after_the_copy(recorder, title, *rest):
             if v3_keys(lab):
                 run = last_run(api, lab, "upgrade")["id"]
                 api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
-                eventually(current_operator.get().wants_stop, "the cancel to be seen")
+                eventually(recorder.wants_stop, "the cancel to be seen")
 
-        monkeypatch.setattr(TerminalOperator, "end", cancel_after_the_copy)
+        monkeypatch.setattr("etcdlift.tasks.recorder.Recorder.end", cancel_after_the_copy)
         stopped = lift("upgrade", lab.cluster_file, "--yes", "--json", expect=1).json
         assert "safe point" in stopped["error"] and "Stopped: upgrade" in Path(stopped["report"]).read_text()
         assert last_run(api, lab, "upgrade")["state_type"] == "CANCELLED"
@@ -247,11 +240,11 @@ class TestRuns:
     def test_a_window_that_ends_in_mid_run_lets_nothing_more_be_stopped(
         self, lab, api, monkeypatch, last_step, spared
     ):
-        def end_the_window(_, title, *rest):
+        def end_the_window(recorder, title, *rest):
             if title.startswith(last_step):
-                current_operator.get().job.run.not_after = datetime.now(UTC)
+                recorder.job.run.not_after = datetime.now(UTC)
 
-        monkeypatch.setattr(TerminalOperator, "end", end_the_window)
+        monkeypatch.setattr("etcdlift.tasks.recorder.Recorder.end", end_the_window)
         before = lab.hosts[0].pid()
         with pytest.raises(Stopped, match=f"so {spared} did not begin"):
             run_flow("upgrade", str(lab.cluster_file), approved=True)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from etcdlift.base import Stopped
 from etcdlift.lab.host import wait_for
+from tests.harness.processes import kill_with_watchdog
 
 
 @contextmanager
@@ -28,7 +29,8 @@ def kill_at(host, verb, *words):
         try:
             wait_for(lambda: mark.exists() or run.poll() is not None, f"a {verb} on {host.name}", 240)
         finally:
-            run.kill()
+            if run.poll() is None:
+                kill_with_watchdog(run.pid)
             run.wait()
         mark.unlink()
 

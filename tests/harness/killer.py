@@ -21,6 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from etcdlift.lab.host import wait_for
+from tests.harness.processes import is_running, kill_watchdog, kill_with_watchdog, watchdogs_of
 
 ROOT = Path(__file__).parents[2]
 _IMPORTED_LATE = (
@@ -52,6 +53,12 @@ class Child:
         wait_for(lambda: Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0] == "T", "a freeze")
         return self
 
+    def rescued(self, timeout=240):
+        """Waits for the end of the watchdog that a kill of the process alone has left."""
+        for pid in json.loads((self.folder / "watchdogs").read_text()):
+            wait_for(lambda pid=pid: not is_running(pid), "the watchdog to end", timeout=timeout)
+        return self.wait()
+
     def go_on(self):
         os.kill(self.pid, signal.SIGCONT)
         return self
@@ -75,10 +82,13 @@ class Killer:
             command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
-    def start(self, *words, at=None, send=signal.SIGKILL, env=None):
+    def start(self, *words, at=None, send=signal.SIGKILL, env=None, alone=False):
+        """A kill takes the watchdog too, as a machine's death does, unless the process dies `alone`."""
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         order = {"words": [*map(str, words), "--json"], "at": at, "send": int(send), "env": env or {}}
-        print(json.dumps(order | {"folder": str(folder)}), file=self._server.stdin, flush=True)
+        print(
+            json.dumps(order | {"folder": str(folder), "alone": alone}), file=self._server.stdin, flush=True
+        )
         self._children.append(Child(folder, int(self._server.stdout.readline())))
         return self._children[-1]
 
@@ -94,8 +104,7 @@ class Killer:
     def close(self):
         for child in self._children:
             if not (child.folder / "status").exists():
-                with suppress(ProcessLookupError):
-                    os.kill(child.pid, signal.SIGKILL)
+                kill_with_watchdog(child.pid)
         self._server.communicate()
 
 
@@ -114,6 +123,9 @@ def _instrument(order, folder):
             print(json.dumps(point), file=log)
         if order["at"] in (list(point), next(numbers)):
             (folder / "reached").touch()
+            if order["send"] == signal.SIGKILL and not order["alone"]:
+                kill_watchdog(os.getpid())
+            (folder / "watchdogs").write_text(json.dumps(watchdogs_of(os.getpid())))
             os.kill(os.getpid(), order["send"])
 
     def reach_phase(outage, phase):

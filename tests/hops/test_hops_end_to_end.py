@@ -8,6 +8,7 @@ import pytest
 from benchmarks.retrying_writer import RetryingWriter
 from etcdlift.lab.host import wait_for
 from tests.harness.members import cluster_version, configs, pids, running
+from tests.harness.processes import kill_with_watchdog
 from tests.harness.releases import later_releases, offer_script, release
 
 pytestmark = pytest.mark.slow
@@ -59,7 +60,8 @@ def kill_upgrade_when(lab, moment, *words):
             wait_for(lambda: run.poll() is not None or moment(), "the moment to kill", 200)
             assert run.poll() is None, (lab.folder / "killed.log").read_text()
         finally:
-            run.kill()
+            if run.poll() is None:
+                kill_with_watchdog(run.pid)
 
 
 @pytest.mark.timeout(900)

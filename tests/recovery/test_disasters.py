@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import configure
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files
+from tests.harness.processes import family, watchdogs_of
 from tests.harness.stores import V2, equal_v3, revision, v3_store
 
 pytestmark = pytest.mark.slow
@@ -129,8 +129,8 @@ def test_the_prefect_server_is_killed(make_lab, killer):
     lab = openshift(make_lab, members=1)
     own = {"PREFECT_API_URL": "", "PREFECT_API_AUTH_STRING": ""}
     run = killer.freeze("upgrade", lab.cluster_file, *ONLINE, at=("copy last", 1, "before"), env=own)
-    (server,) = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-    os.kill(int(server), signal.SIGKILL)
+    (server,) = family(run.pid).keys() - {run.pid, *watchdogs_of(run.pid)}
+    os.kill(server, signal.SIGKILL)
     assert run.go_on().wait(0).json["downtime"]["seconds"] < 30
     finish(killer, lab)
 

@@ -20,6 +20,7 @@ from tests.harness.cluster_file import configure
 from tests.harness.killer import Killer
 from tests.harness.masters import await_writes
 from tests.harness.members import config_files
+from tests.harness.processes import kill_with_watchdog
 from tests.harness.shared_prefect import full_server
 from tests.harness.stores import V2, assert_migrated, v3_store
 
@@ -82,7 +83,7 @@ def test_a_command_that_a_killed_run_left_running_ends_before_the_next_run_begin
     cluster = configure(lab, clients={"hosts": [client]})
     run = killer.start("upgrade", cluster, "--yes")
     wait_for(log.exists, "the slow stop", timeout=60)
-    os.kill(run.pid, signal.SIGKILL)
+    kill_with_watchdog(run.pid)
     run.wait()
     assert log.read_text().split() == ["stopping"]
     second = killer.freeze("rollback", cluster, "--yes", at=("undo", 1, "before"))

@@ -19,6 +19,7 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
+from etcdlift.errors import Locked
 from etcdlift.hosts import Host
 from etcdlift.hosts.host import LOCK_LOST
 
@@ -29,7 +30,7 @@ _TAKEN = 98
 class Holder(BaseModel):
     """The content of the lock file."""
 
-    format: int = 1
+    format: int = 2
     token: str
     name: str
     flow: str
@@ -38,9 +39,12 @@ class Holder(BaseModel):
     machine: str  # empty where processes cannot be told apart for certain
     pid: int
     pid_started: str
+    watchdog: int = 0  # the process that takes the lock over if this one dies
+    watchdog_started: str = ""
+    is_watchdog: bool = False  # it has done so
 
     @classmethod
-    def this_process(cls, flow: str, timeout: float) -> Self:
+    def this_process(cls, flow: str, timeout: float, watchdog: int = 0, is_watchdog: bool = False) -> Self:
         user = str(os.getuid())
         with suppress(KeyError, OSError):
             user = getpass.getuser()
@@ -53,15 +57,39 @@ class Holder(BaseModel):
             machine=_machine(),
             pid=os.getpid(),
             pid_started=_started(os.getpid()),
+            watchdog=watchdog,
+            watchdog_started=_started(watchdog),
+            is_watchdog=is_watchdog,
         )
 
     @property
     def dead(self) -> bool:
-        return bool(self.machine) and self.machine == _machine() and _started(self.pid) != self.pid_started
+        """Whether its lock is free to take. For its own watchdog it is."""
+        if self._watchdog_lives:
+            return self.watchdog == os.getpid()
+        return self._has_ended
+
+    @property
+    def is_rescued(self) -> bool:
+        """Whether the run has died, and its watchdog is at work."""
+        return self.is_watchdog or (self._has_ended and self._watchdog_lives)
+
+    @property
+    def _is_here(self) -> bool:
+        return bool(self.machine) and self.machine == _machine()
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._is_here and _started(self.pid) != self.pid_started
+
+    @property
+    def _watchdog_lives(self) -> bool:
+        return self._is_here and _started(self.watchdog) == self.watchdog_started != ""
 
     def __str__(self) -> str:
         since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.since))
-        return f"`{self.flow}` by {self.name} (process {self.pid}) since {since}"
+        who = f"`{self.flow}` by {self.name} (process {self.pid}) since {since}"
+        return f"the watchdog of a run that has died, {who}" if self.is_rescued else who
 
 
 def _machine() -> str:
@@ -80,10 +108,6 @@ def _started(pid: int) -> str:
     except OSError:
         return ""
     return "" if not fields or fields[0] == "Z" else fields[19]
-
-
-class Locked(Refused):
-    """Another run holds the lock."""
 
 
 def live_holder(host: Host) -> Holder | None:
@@ -178,10 +202,10 @@ case $lock_line in *{self._holder.token}*) ;; *) exit {LOCK_LOST};; esac
     def _take_if_free(self, host: Host, holder: Holder | None, unchanged: str) -> None:
         for _ in range(3):
             if holder:
-                raise Locked(
-                    f"the cluster is locked: {holder}",
-                    advice=f"wait for that run; if it is dead, its lock lapses within {holder.timeout:g} s",
-                )
+                advice = f"wait for that run; if it is dead, its lock lapses within {holder.timeout:g} s"
+                refusal = Locked(f"the cluster is locked: {holder}", advice=advice)
+                refusal.by_watchdog = holder.is_rescued
+                raise refusal
             if self._take(host, unchanged):
                 return
             holder, unchanged = _look(host)

@@ -22,7 +22,7 @@ from etcdlift.operations.keyspace.v3_writer import V3Writer
 from etcdlift.operations.operation import Approved, Operation
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
-from etcdlift.run.run import Change, Run
+from etcdlift.run.run import Change
 
 _ROUNDS = 8
 _TOKEN_KINDS = ("OAuthAccessToken", "OAuthAuthorizeToken")
@@ -242,9 +242,6 @@ class ReattachTtlsOperation(Operation[ReattachResult]):
     POLICY = Policy(relies_on_backup=True)
 
     approved: Approved = False
-
-    def plan(self, run: Run) -> Repair:
-        return Repair(run.cluster)
 
 
 def plan_words(repair: Repair) -> Outcome:

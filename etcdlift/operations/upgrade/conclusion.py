@@ -43,6 +43,7 @@ class UpgradeResult(PurgeResult, MigrationFields):
     def conclude(self, releases: list[str], strays: set[str], *, changed: bool) -> None:
         """Sums up what the steps have reported. `strays` are the paths written to v2 since the cut-over."""
         running = sorted(set(releases), key=Release.parse)
+        self.parts = [part for part in self.parts if not (isinstance(part, Lines) and part.title == "Next")]
         self.changed = changed
         self.release = running[-1]
         facts = []

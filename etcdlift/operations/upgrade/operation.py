@@ -12,7 +12,6 @@ from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan, make_plan
 from etcdlift.operations.upgrade.plan_result import PlanResult
-from etcdlift.run.run import Run
 from etcdlift.spec.migration import Strategy
 
 To = Annotated[
@@ -89,10 +88,3 @@ class UpgradeOperation(Operation[UpgradeResult]):
     @property
     def target(self) -> dict[str, Any]:
         return {"to": self.to, "strategy": self.strategy, "purge_v2": self.purge_v2 or None}
-
-    def plan(self, run: Run) -> Plan:
-        """Goes by the run's target, which still has the parameters of an earlier attempt."""
-        target = run.record.target
-        plan = make_plan(run.cluster, target.get("to"), target.get("strategy"), bool(target.get("purge_v2")))
-        plan.findings.require_none()
-        return plan

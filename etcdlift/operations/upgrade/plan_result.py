@@ -67,6 +67,10 @@ class PlanResult(MigrationPlan):
     stakes: str = Field(default="", exclude=True)
 
     @property
+    def has_work(self) -> bool:
+        return bool(self.actions)
+
+    @property
     def proposal(self) -> Outcome:
         """What the operator is asked to approve."""
         return Outcome(self.summary, parts=self.parts, stakes=self.stakes)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from contextlib import suppress
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
@@ -66,6 +67,8 @@ class TerminalOperator(Operator):
 
 def _answer() -> str:
     """Returns the line that the operator types. Ctrl-C means no, at once."""
+    if threading.current_thread() is not threading.main_thread():
+        return sys.stdin.readline()
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         return sys.stdin.readline()
