@@ -18,6 +18,7 @@ from etcdlift.etcd.route import Route
 from etcdlift.spec.credentials import reveal
 
 rpc: Any = etcdrpc  # the request messages, such as rpc.PutRequest
+KeyValue: Any = rpc.kv_pb2.KeyValue
 
 QUICK = 10.0
 _BULK_TIMEOUT = 45.0

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from etcdlift.base import Release
 from etcdlift.etcd.channel import QUICK, SLOW, Channel, Compacted, Rejected, rpc
 from etcdlift.etcd.limits import MAX_TXN_OPS
@@ -19,6 +21,9 @@ PAGE_KEYS = 5000
 _PAGE_BYTES = 2 << 20
 _FIRST_PAGE_KEYS = 64  # where nothing is known of the values' sizes
 _MOST_PAGE_BYTES = 16 << 20
+# The stubs predate fragments: the field by which a watch asks for them, and that which says that more follow.
+_WANTS_FRAGMENTS = b"\x40\x01"
+_MORE_FOLLOW = 7
 
 
 @dataclass(frozen=True)
@@ -163,13 +168,19 @@ class V3(Channel):
             for response in reply.responses:
                 yield next(iter(response.response_range.kvs), None)
 
-    def history(self, after: int, through: int, *, previous: bool = False) -> Iterator[Any]:
-        """Yields the events after revision `after`, up to `through`. Raises Compacted if some are gone."""
+    def history(
+        self, after: int, through: int, *, previous: bool = False, in_fragments: bool = False
+    ) -> Iterator[Any]:
+        """Yields the events after revision `after`, up to `through`. Raises Compacted if some are gone.
+
+        etcd sends up to 1000 revisions in one message. From 3.4 on it can split that into fragments.
+        """
         if through <= after:
             return
         # A compaction at the very next revision drops its deletes, and a watch would not say so.
         self.call("Range", rpc.RangeRequest(key=b"\0", revision=after))
         watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after + 1, prev_kv=previous)
+        watch.MergeFromString(_WANTS_FRAGMENTS if in_fragments else b"")
         done = threading.Event()
 
         def requests() -> Iterator[Any]:
@@ -180,8 +191,13 @@ class V3(Channel):
             for reply in self._stream("Watch", requests(), SLOW):
                 if reply.compact_revision:
                     raise Compacted(f"revision {after + 1} has been compacted", host=self._route.host_name)
+                if reply.canceled:
+                    raise Rejected(f"etcd refused a watch: {reply.cancel_reason}", host=self._route.host_name)
                 yield from (event for event in reply.events if event.kv.mod_revision <= through)
-                if reply.events and reply.events[-1].kv.mod_revision >= through:
+                last = reply.events[-1].kv.mod_revision if reply.events else 0
+                unknown: Any = UnknownFieldSet(reply)
+                is_cut = any(field.field_number == _MORE_FOLLOW for field in unknown)
+                if last > through or (last == through and not is_cut):
                     return
         finally:
             done.set()

@@ -12,27 +12,55 @@ import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from etcdlift.base import LiftError
 
-_COMPACTIONS = (b"finishedCompactRev", b"scheduledCompactRev")  # keys in etcd's bucket "meta"
+COMPACTIONS = (b"finishedCompactRev", b"scheduledCompactRev")  # keys in etcd's bucket "meta"
 _SHA_256 = 32  # bytes
-_MAGIC = 0xED0CDAED
-_BRANCH = 1
-_LEAF = 2
-_HEADER = 16  # bytes: that of a page, of an entry in a page, and of a bucket
+MAGIC = 0xED0CDAED
+BRANCH = 1
+LEAF = 2
+HEADER = 16  # bytes: that of a page, of an entry in a page, and of a bucket
 # Places in each of the first two pages, which describe the file:
 _PAGE_SIZE_AT = 24
 _ROOT_AT = 32
 _PAGE_COUNT_AT = 56
 _CHECKSUM_AT = 72
 _UNKNOWN_FORM = "the v3 snapshot has a form that etcdlift does not know"
+_HELD_BYTES = 8 << 20  # of the file that a stream of entries keeps in memory
+
+
+class Form(NamedTuple):
+    byte_order: str  # as `struct` writes it
+    page_size: int
+
+
+def form_of(snapshot: Path) -> Form:
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        return database.form
+
+
+def place(revision: int, number: int = 0) -> bytes:
+    """Returns the key under which etcd stores that change of that revision, in the bucket "key"."""
+    return struct.pack(">QcQ", revision, b"_", number)
+
+
+def bucket_names(snapshot: Path) -> list[bytes]:
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        return database.bucket_names()
+
+
+def entries(snapshot: Path, bucket: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields a bucket's keys and values in order. The bucket may be larger than memory."""
+    with _opened(snapshot, mmap.ACCESS_READ) as database:
+        yield from database.stream_bucket(bucket)
 
 
 def stated_size(head: bytes) -> int | None:
     """Returns the size that a database with these first bytes states. None if they begin no database."""
     for order in "<>":
-        if len(head) >= _CHECKSUM_AT and struct.unpack_from(f"{order}I", head, _HEADER) == (_MAGIC,):
+        if len(head) >= _CHECKSUM_AT and struct.unpack_from(f"{order}I", head, HEADER) == (MAGIC,):
             (page_size,) = struct.unpack_from(f"{order}I", head, _PAGE_SIZE_AT)
             (page_count,) = struct.unpack_from(f"{order}Q", head, _PAGE_COUNT_AT)
             return int(page_size * page_count)
@@ -52,11 +80,16 @@ def lease_records(snapshot: Path) -> list[bytes]:
 
 def revision_of(snapshot: Path) -> int:
     """Returns the snapshot's last revision."""
+    return history_of(snapshot)[1]
+
+
+def history_of(snapshot: Path) -> tuple[int, int]:
+    """Returns the oldest revision that can be read from the snapshot, and the last."""
     with _opened(snapshot, mmap.ACCESS_READ) as database:
         meta = database.read_bucket(b"meta")
-        compactions = [meta.get(key, b"") for key in _COMPACTIONS]
-        newest = max(database.last_key(b"key"), *compactions)  # the keys of that bucket are revisions
-    return max(1, int.from_bytes(newest[:8], "big"))
+        oldest = max(place(1), *(meta.get(key, b"") for key in COMPACTIONS))
+        newest = max(database.last_key(b"key"), oldest)
+    return int.from_bytes(oldest[:8], "big"), int.from_bytes(newest[:8], "big")
 
 
 def copy_with_revision(snapshot: Path, copy: Path, revision: int) -> None:
@@ -64,8 +97,8 @@ def copy_with_revision(snapshot: Path, copy: Path, revision: int) -> None:
     shutil.copyfile(snapshot, copy)
     with _opened(copy, mmap.ACCESS_WRITE) as database:
         meta = database.read_bucket(b"meta")
-        for key in _COMPACTIONS:
-            meta[key] = max(meta.get(key, b""), struct.pack(">QcQ", revision, b"_", 0))
+        for key in COMPACTIONS:
+            meta[key] = max(meta.get(key, b""), place(revision))
         new_page = database.replace_bucket(b"meta", meta)
     with copy.open("r+b") as file:
         file.seek(-_SHA_256, os.SEEK_END)
@@ -87,12 +120,29 @@ class _Database:
 
     def __init__(self, content: mmap.mmap) -> None:
         self._content = content
-        magic = content[_HEADER : _HEADER + 4]
-        self._byte_order = "<" if magic == _MAGIC.to_bytes(4, "little") else ">"
+        magic = content[HEADER : HEADER + 4]
+        self._byte_order = "<" if magic == MAGIC.to_bytes(4, "little") else ">"
         (self._page_size,) = self._read("I", _PAGE_SIZE_AT)
         (self._page_count,) = self._read("Q", _PAGE_COUNT_AT)
-        if self._read("I", _HEADER) != (_MAGIC,) or self._page_count * self._page_size != len(content):
+        if self._read("I", HEADER) != (MAGIC,) or self._page_count * self._page_size != len(content):
             raise LiftError(_UNKNOWN_FORM)
+
+    @property
+    def form(self) -> Form:
+        return Form(self._byte_order, self._page_size)
+
+    def bucket_names(self) -> list[bytes]:
+        (root,) = self._read("Q", _ROOT_AT)
+        return [name for name, _ in self._entries(root * self._page_size)]
+
+    def stream_bucket(self, name: bytes) -> Iterator[tuple[bytes, bytes]]:
+        held = 0
+        for key, value in self._entries(self._first_page(name)):
+            yield key, self._content[value]
+            held += value.stop - value.start
+            if held > _HELD_BYTES:  # a page that was read counts as ours until we give it back
+                self._content.madvise(mmap.MADV_DONTNEED)
+                held = 0
 
     def read_bucket(self, name: bytes) -> dict[bytes, bytes]:
         return {key: self._content[value] for key, value in self._entries(self._first_page(name))}
@@ -106,14 +156,14 @@ class _Database:
         self._write("Q", self._find_bucket(name), self._page_count)
         for start in (0, self._page_size):
             self._write("Q", start + _PAGE_COUNT_AT, self._page_count + 1)
-            checksum = _fnv_1a(self._content[start + _HEADER : start + _CHECKSUM_AT])
+            checksum = fnv_1a(self._content[start + HEADER : start + _CHECKSUM_AT])
             self._write("Q", start + _CHECKSUM_AT, checksum)
         return page
 
     def _first_page(self, name: bytes) -> int:
         bucket = self._find_bucket(name)
         (page,) = self._read("Q", bucket)
-        return page * self._page_size if page else bucket + _HEADER  # a small bucket has no page of its own
+        return page * self._page_size if page else bucket + HEADER  # a small bucket has no page of its own
 
     def _find_bucket(self, name: bytes) -> int:
         (root,) = self._read("Q", _ROOT_AT)
@@ -126,8 +176,8 @@ class _Database:
         """Yields each key in or under the page at `start`, and where its value lies."""
         _, kind, count = self._read("QHH", start)
         for number in range(count)[-1:] if only_last else range(count):
-            entry = start + _HEADER * (1 + number)
-            if kind == _BRANCH:
+            entry = start + HEADER * (1 + number)
+            if kind == BRANCH:
                 _, _, child = self._read("IIQ", entry)
                 yield from self._entries(child * self._page_size, only_last=only_last)
             else:
@@ -136,10 +186,10 @@ class _Database:
                 yield self._content[entry + distance : value], slice(value, value + value_size)
 
     def _leaf_page(self, entries: Mapping[bytes, bytes]) -> bytes:
-        head = struct.pack(f"{self._byte_order}QHHI", self._page_count, _LEAF, len(entries), 0)
+        head = struct.pack(f"{self._byte_order}QHHI", self._page_count, LEAF, len(entries), 0)
         body = b""
         for number, (key, value) in enumerate(sorted(entries.items())):
-            distance = _HEADER * (len(entries) - number) + len(body)
+            distance = HEADER * (len(entries) - number) + len(body)
             head += struct.pack(f"{self._byte_order}IIII", 0, distance, len(key), len(value))
             body += key + value
         if len(head + body) > self._page_size:
@@ -153,7 +203,7 @@ class _Database:
         struct.pack_into(self._byte_order + form, self._content, at, number)
 
 
-def _fnv_1a(data: bytes) -> int:
+def fnv_1a(data: bytes) -> int:
     checksum = 0xCBF29CE484222325
     for byte in data:
         checksum = (checksum ^ byte) * 0x100000001B3 % 2**64

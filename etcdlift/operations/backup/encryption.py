@@ -14,13 +14,13 @@ import pyrage
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.operations.backup.capture import Tick, create
-from etcdlift.operations.backup.manifest import Manifest, StoredFile
+from etcdlift.operations.backup.manifest import Stored, StoredFile
 
 SUFFIX = ".age"
 Write = Callable[[bytes], object]
 
 
-def encrypt(manifest: Manifest, plain: Path, into: Path, tick: Tick) -> None:
+def encrypt(manifest: Stored, plain: Path, into: Path, tick: Tick) -> None:
     """Moves the manifest's files from `plain` to `into`, encrypted to its recipients, and lists them anew.
 
     Each is also encrypted to a key that lives only in this call. With that it is decrypted again, which shows
@@ -45,7 +45,7 @@ def encrypt(manifest: Manifest, plain: Path, into: Path, tick: Tick) -> None:
     manifest.files = stored
 
 
-def decrypt(manifest: Manifest, folder: Path, into: Path, identity: Any, tick: Tick) -> None:
+def decrypt(manifest: Stored, folder: Path, into: Path, identity: Any, tick: Tick) -> None:
     """Writes the files in `folder` to `into`, as an unencrypted backup has them. Raises if one is damaged."""
     for name in manifest.files:
         with create(into / name.removesuffix(SUFFIX)) as file:

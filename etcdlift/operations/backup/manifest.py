@@ -3,16 +3,19 @@
 import hashlib
 import time
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
 from etcdlift.cluster.state.envelope import Body, decode
 from etcdlift.cluster.state.journal import Journal, Migration
 from etcdlift.cluster.state.older_formats import migrate_wave
+from etcdlift.operations.backup.stamp import Stamp
 from etcdlift.run.stage_data import MemberRecord
 
 NAME = "manifest.json"
 FORMAT = 3  # 2 added encryption, and 3 `doubts` and `lacks`
+UNWANTED = "unwanted"  # a kind of doubt: the data is sound, and the operator wanted to be rid of it
 
 
 class StoredFile(BaseModel):
@@ -23,6 +26,22 @@ class StoredFile(BaseModel):
     def of(cls, path: Path) -> "StoredFile":
         with path.open("rb") as file:
             return cls(size=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class Stored(BaseModel):
+    """What the store needs of a backup's manifest, and of an increment's."""
+
+    FILE: ClassVar[str] = NAME
+    FORMAT: ClassVar[int] = FORMAT
+
+    id: str
+    recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
+    # As they are stored. A checksum of the plain text would let a secret in a known config be guessed.
+    files: dict[str, StoredFile] = Field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
 
 
 class _Described(BaseModel):
@@ -39,7 +58,7 @@ class _Described(BaseModel):
     v3_keys: int  # at that revision
     alarms: list[str] = Field(default_factory=list)  # which an etcd that starts on this data has too
     lacks: list[str] = Field(default_factory=list)  # for each host whose configs are missing, why
-    recipients: list[str] = Field(default_factory=list)  # the age public keys that the files are encrypted to
+    recipients: list[str] = Field(default_factory=list)
 
 
 class BackupEntry(_Described):
@@ -51,7 +70,7 @@ class BackupEntry(_Described):
     owner: str
 
 
-class Manifest(_Described):
+class Manifest(_Described, Stored):
     cluster: str
     # These two are the journal's at that time. The first release recorded neither.
     cluster_ids: list[str] = Field(default_factory=list)
@@ -62,8 +81,9 @@ class Manifest(_Described):
     doubts: dict[str, str] = Field(default_factory=dict)  # by kind, why this may not be the true data
     migration: Migration | None
     client_configs: dict[str, str] = Field(default_factory=dict)  # path by host
-    # As they are stored. A checksum of the plain text would let a secret in a known config be guessed.
-    files: dict[str, StoredFile] = Field(default_factory=dict)
+    # A backup from before there were increments has neither of these.
+    stamp: Stamp | None = None
+    v3_history: tuple[int, int] | None = None  # the oldest and the newest revision in the snapshot
 
     @classmethod
     def from_bytes(cls, content: bytes, where: str) -> "Manifest":
@@ -80,10 +100,6 @@ class Manifest(_Described):
     def known_ids(self) -> list[str]:
         """The cluster id of then, and the first one, which a member has again when it starts empty."""
         return [self.cluster_id, *self.cluster_ids[:1]]
-
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.files.values())
 
     def entry(self, path: str, owner: str = "this") -> BackupEntry:
         return BackupEntry(**dict(self), marks=self.marks, path=path, bytes=self.size, owner=owner)
@@ -106,7 +122,11 @@ class Manifest(_Described):
 
     @property
     def when(self) -> str:
-        return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.created))
+        return in_utc(self.created)
+
+
+def in_utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))
 
 
 def _migrate(manifest: Body, format_number: int) -> Body:

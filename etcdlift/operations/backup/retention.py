@@ -8,6 +8,7 @@ from etcdlift.base import AtRisk, Release, require_proof
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.journal import Migration
 from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue, read_catalogue
+from etcdlift.operations.backup.increments.chain import IN_PLACE_OF_INCREMENT, read_chains
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.proof import NotProved
@@ -26,13 +27,27 @@ def expired(
 
 
 def unwanted(
-    own: Mapping[str, Manifest], policy: BackupSpec, needed: Collection[str], now: float
+    own: Mapping[str, Manifest],
+    policy: BackupSpec,
+    needed: Collection[str],
+    now: float,
+    updated: Mapping[str, float] | None = None,
 ) -> list[str]:
-    """Returns the backups to delete. Marked ones expire too, but take no good backup's place."""
-    created = {backup: manifest.created for backup, manifest in own.items()}
-    good = {backup: created[backup] for backup, manifest in own.items() if not manifest.marks}
-    marked = [backup for backup in expired(created, policy, needed, now) if backup not in good]
-    return [*expired(good, policy, needed, now), *marked]
+    """Returns the backups to delete. One with increments is as old as the last, which `updated` has.
+
+    Marked ones expire too, but take no good backup's place. Those taken in place of an increment may come
+    every few minutes, so they take no place of another kind's either.
+    """
+    times = {backup: manifest.created for backup, manifest in own.items()} | dict(updated or {})
+    good = [backup for backup, manifest in own.items() if not manifest.marks]
+    usual = [backup for backup in good if own[backup].reason != IN_PLACE_OF_INCREMENT]
+
+    def expired_among(backups: Collection[str]) -> list[str]:
+        return expired({backup: times[backup] for backup in backups}, policy, needed, now)
+
+    frequent = [backup for backup in expired_among(good) if backup not in usual]
+    marked = [backup for backup in expired_among(own) if backup not in good]
+    return [*expired_among(usual), *frequent, *marked]
 
 
 def needed_to_undo(own: Mapping[str, Manifest], migration: Migration | None) -> dict[str, str]:
@@ -75,7 +90,8 @@ def prune(cluster: Cluster, newest: str, needed: Collection[str]) -> list[str]:
     own = catalogue.own
     deleted = []
     kept = {newest, *needed, *needed_to_undo(own, cluster.journal.migration)}
-    for backup in unwanted(own, policy, kept, time.time()):
+    updated = {chain.base.id: chain.updated for chain in read_chains(store, own.values())}
+    for backup in unwanted(own, policy, kept, time.time(), updated):
         cluster.safe_points.check()
         try:
             require_proof(f"delete the backup {backup}", partial(at_risk, store, catalogue, backup, newest))

@@ -1,5 +1,6 @@
 """Where backups are kept: a folder or an fsspec URL. A backup exists once its manifest does."""
 
+import copy
 import hashlib
 import posixpath
 import re
@@ -14,7 +15,7 @@ from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.copies import sync_to_disk
 from etcdlift.cluster.state.envelope import Damaged, encode
 from etcdlift.operations.backup.capture import create
-from etcdlift.operations.backup.manifest import FORMAT, NAME, Manifest
+from etcdlift.operations.backup.manifest import NAME, Manifest, Stored
 
 _ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{4}")
 
@@ -57,6 +58,24 @@ class BackupStore:
                 f"the state directory {state} is in the backup store {own.parent}, and is not encrypted",
                 advice="set `state_dir` to a folder outside the store, and move its files there",
             )
+
+    def below(self, folder: str) -> "BackupStore":
+        """Returns the part of the store that lies in that folder."""
+        part = copy.copy(self)
+        part.url = f"{self.url}/{folder}"
+        part._root = f"{self._root}/{folder}"
+        part.local = self.local and self.local / folder
+        return part
+
+    def sizes(self) -> dict[str, int]:
+        """Returns the size of every file, by its path from here."""
+        with self._reporting("list"):
+            found = self._fs.find(self._root, detail=True)
+        return {path.removeprefix(self._root).lstrip("/"): info["size"] for path, info in found.items()}
+
+    def read_file(self, name: str) -> bytes:
+        with self._reporting("read"):
+            return bytes(self._fs.cat_file(f"{self._root}/{name}"))
 
     def find(self, name: str) -> tuple["BackupStore", str]:
         """Returns the store and the id for `name`, which is an id, or a backup's folder or URL."""
@@ -105,26 +124,29 @@ class BackupStore:
                 damaged.append(backup)
         return dict(sorted(readable.items(), key=lambda item: item[1].created)), damaged
 
-    def check(self, manifest: Manifest) -> None:
+    def check(self, manifest: Stored) -> None:
         """Raises Refused unless each of the backup's files passes its checksum."""
         with self._reporting("read"):
             self._read(manifest.id, manifest, None)
 
-    def put(self, manifest: Manifest, folder: Path) -> None:
+    def put(self, manifest: Stored, folder: Path) -> None:
         """Stores the files in `folder`, and the manifest last. Uploaded files are read back before that."""
-        with create(folder / NAME) as file:
-            file.write(encode(manifest, FORMAT))
+        with create(folder / manifest.FILE) as file:
+            file.write(encode(manifest, manifest.FORMAT))
         with self._reporting("write to"):
-            if self._fs.exists(f"{self._root}/{manifest.id}/{NAME}"):
+            if self._fs.exists(f"{self._root}/{manifest.id}/{manifest.FILE}"):
                 raise Transient(f"another cluster has just stored a backup as {manifest.id}")
             if self.local:
                 for path in (*folder.rglob("*"), folder):
                     sync_to_disk(path)
+                if not self.local.exists():
+                    self.local.mkdir(mode=0o700)
+                    sync_to_disk(self.local.parent)
                 folder.rename(self.local / manifest.id)
                 sync_to_disk(self.local)
                 return
-            for name in (*manifest.files, NAME):
-                if name == NAME:  # the backup exists from then on, so the other files are checked first
+            for name in (*manifest.files, manifest.FILE):
+                if name == manifest.FILE:  # it exists from then on, so the other files are checked first
                     self._read(manifest.id, manifest, None)
                 target = f"{self._root}/{manifest.id}/{name}"
                 self._fs.makedirs(posixpath.dirname(target), exist_ok=True)
@@ -133,23 +155,27 @@ class BackupStore:
     def fetch(self, backup: str, spare: Path) -> tuple[Manifest, Path]:
         """Checks the backup, and returns its manifest and local folder. A remote one is copied to `spare`."""
         manifest = self.manifest(backup)
+        return manifest, self.fetch_files(backup, manifest, spare)
+
+    def fetch_files(self, name: str, manifest: Stored, spare: Path) -> Path:
+        """Does the same for a manifest that has been read, and returns only the folder."""
         with self._reporting("read"):
-            self._read(backup, manifest, None if self.local else spare)
-        return manifest, self.local / backup if self.local else spare
+            self._read(name, manifest, None if self.local else spare)
+        return self.local / name if self.local else spare
 
     def delete(self, backup: str) -> None:
         with self._reporting("delete from"):
             self._fs.rm(f"{self._root}/{backup}/{NAME}")
             self._fs.rm(f"{self._root}/{backup}", recursive=True)
 
-    def _read(self, backup: str, manifest: Manifest, into: Path | None) -> None:
+    def _read(self, backup: str, manifest: Stored, into: Path | None) -> None:
         for name, expected in manifest.files.items():
             path = f"{self._root}/{backup}/{name}"
             if name.startswith("/") or ".." in name.split("/") or not self._fs.exists(path):
                 raise _damaged(backup, name)
             if into:
-                with self._fs.open(path, "rb") as source, create(into / name) as copy:
-                    shutil.copyfileobj(source, copy, 1 << 20)
+                with self._fs.open(path, "rb") as source, create(into / name) as target:
+                    shutil.copyfileobj(source, target, 1 << 20)
             with (into / name).open("rb") if into else self._fs.open(path, "rb") as file:
                 digest = hashlib.file_digest(file, "sha256")
             if digest.hexdigest() != expected.sha256:

@@ -4,7 +4,7 @@ import bisect
 import posixpath
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from shlex import quote
 
@@ -12,6 +12,7 @@ from etcdlift.base import LiftError, Refused, Transient, attempt_each, counted
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.cluster.state.journal import Journal, new_id
 from etcdlift.cluster.waves import uses_v3
+from etcdlift.etcd import v3_file
 from etcdlift.etcd.v3 import V3, Compacted
 from etcdlift.hosts import Host, files
 from etcdlift.hosts.runtime.kubelet import next_version, place_for_copies
@@ -20,8 +21,9 @@ from etcdlift.operations.backup.catalogue import read_catalogue
 from etcdlift.operations.backup.checks import HISTORY, require_whole
 from etcdlift.operations.backup.encryption import encrypt
 from etcdlift.operations.backup.history import gone_back_since, position_of, shortfall, went_back
-from etcdlift.operations.backup.manifest import Manifest, StoredFile
+from etcdlift.operations.backup.manifest import UNWANTED, Manifest, Stored, StoredFile
 from etcdlift.operations.backup.member_settings import save_settings
+from etcdlift.operations.backup.stamp import read_stamp
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run.client_api import ClientConfig
@@ -35,19 +37,20 @@ _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it 
 
 
 def take_backup(
-    run: Run, reason: str, source: Member | None = None, prover: Member | None = None
+    run: Run, reason: str, source: Member | None = None, prover: Member | None = None, *, unwanted: str = ""
 ) -> Manifest:
-    """Takes, proves and stores a backup. By default a follower is source and prover, to spare the leader."""
+    """Takes, proves and stores a backup. By default a follower is source and prover, to spare the leader.
+
+    `unwanted` says why the present data is not to be gone back to, and marks the backup.
+    """
     cluster = run.cluster
     store = BackupStore.of(cluster)
-    if recipients := cluster.spec.backup.recipients:
-        BackupStore.require_apart(cluster)
     source, disagreement = _choose_source(cluster, source)
-    # What is to be encrypted is gathered outside the store, where a kill would leave it readable.
-    with workspace(cluster, None if recipients else store.local) as folder:
+    with gathering(cluster, store) as folder:
         gone_back = "" if HISTORY in cluster.spec.waive else went_back(cluster, source)
         manifest = _describe(cluster, source, reason)
         doubts = {"agreement": disagreement, "history": gone_back, "rebuild": _half_rebuilt(run.journal)}
+        doubts[UNWANTED] = unwanted
         manifest.doubts = {kind: doubt for kind, doubt in doubts.items() if doubt}
         _save_configs(cluster, folder, manifest)
         if run.recorded:
@@ -59,14 +62,28 @@ def take_backup(
         stored = filter(Path.is_file, sorted(folder.rglob("*")))
         manifest.files = {str(path.relative_to(folder)): StoredFile.of(path) for path in stored}
         prove(prover or source, folder / "data", manifest, source)
-        if recipients:
-            manifest.recipients = list(recipients)
-            with workspace(cluster, store.local) as encrypted:
-                encrypt(manifest, folder, encrypted, cluster.tick)
-                store.put(manifest, encrypted)
-        else:
-            store.put(manifest, folder)
+        manifest.v3_history = v3_file.history_of(folder / "data" / DB)
+        put(cluster, store, manifest, folder, into=store)
     return manifest
+
+
+def gathering(cluster: Cluster, store: BackupStore) -> AbstractContextManager[Path]:
+    """Returns a working folder. What is to be encrypted stays out of the store, where a kill leaves it."""
+    if not cluster.spec.backup.recipients:
+        return workspace(cluster, store.local)
+    BackupStore.require_apart(cluster)
+    return workspace(cluster)
+
+
+def put(cluster: Cluster, store: BackupStore, manifest: Stored, folder: Path, *, into: BackupStore) -> None:
+    """Stores the gathered files, encrypted if there are recipients. `into` is `store`, or a part of it."""
+    manifest.recipients = list(cluster.spec.backup.recipients)
+    if not manifest.recipients:
+        into.put(manifest, folder)
+        return
+    with workspace(cluster, store.local) as encrypted:
+        encrypt(manifest, folder, encrypted, cluster.tick)
+        into.put(manifest, encrypted)
 
 
 def _choose_source(cluster: Cluster, wanted: Member | None) -> tuple[Member, str]:
@@ -150,7 +167,7 @@ def member_records(members: Sequence[Member], source: Member) -> dict[str, Membe
 def _describe(cluster: Cluster, source: Member, reason: str) -> Manifest:
     journal = cluster.journal
     status = source.api.v3.status()
-    revision, keys = source.api.v3.count_now()
+    stamp = read_stamp(cluster.members, source)
     return Manifest(
         id=new_id(),
         cluster=cluster.spec.name,
@@ -158,13 +175,15 @@ def _describe(cluster: Cluster, source: Member, reason: str) -> Manifest:
         identity=journal.identity,
         cluster_ids=list(journal.cluster_ids),
         hosts=cluster.copies.fingerprints,
+        created=stamp.ended,
         reason=reason,
         release=str(status.release),
         source=source.name,
         members=member_records(cluster.members, source),
         v2_index=source.api.v2.index() if serves_v2(source) else None,
-        v3_revision=revision,
-        v3_keys=keys,
+        v3_revision=stamp.v3_revision,
+        v3_keys=stamp.v3_keys,
+        stamp=stamp,
         migration=journal.migration and journal.migration.model_copy(deep=True),
     )
 

@@ -1,0 +1,1 @@
+"""Increments: v3's changes since a backup, which lie in that backup's folder."""
