@@ -160,15 +160,18 @@ class Client:
         layout = self.profile.layout(self.config())
         return [layout.own] if layout.own else [p.prefix for p in layout.prefixes if p.policy != "skip"]
 
+    def path_on_host(self, path: str) -> str:
+        """Returns a path from the client's config as the host sees it."""
+        if not path.startswith("/"):
+            return posixpath.join(posixpath.dirname(self.config_path or ""), path)
+        with suppress(Refused):
+            mounts = self.services[0].mounts() if self.services else {}
+            return through_mounts(path, mounts) or path
+        return path
+
     def tls(self, paths: TlsPaths) -> TlsFiles:
         def read(path: str | None) -> bytes | None:
-            if path and not path.startswith("/"):
-                path = posixpath.join(posixpath.dirname(self.config_path or ""), path)
-            elif path:
-                with suppress(Refused):
-                    mounts = self.services[0].mounts() if self.services else {}
-                    path = through_mounts(path, mounts) or path
-            return files.read(self.host, path) if path else None
+            return files.read(self.host, self.path_on_host(path)) if path else None
 
         return TlsFiles(read(paths.ca), read(paths.cert), read(paths.key))
 

@@ -5,26 +5,50 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from etcdlift.base import BadFile
+from etcdlift.base import BadFile, Refused
 from etcdlift.cluster import Member
 from etcdlift.etcd.config.settings import SETTINGS
 from etcdlift.etcd.launch.startup import is_yaml
+from etcdlift.etcd.tls_files import is_file_setting
 from etcdlift.operations.backup.capture import create
 from etcdlift.spec.formats.env_file import parse_env
 from etcdlift.spec.formats.spelling import from_variables, from_yaml
 from etcdlift.spec.formats.text_file import read_text
 
 
+class Installation(BaseModel):
+    """Where a member has its files, as its host sees them."""
+
+    binary: str | None  # None for a container
+    config: str | None  # None where no file of its own has the settings
+    data_dir: str
+    user: str
+    tls_files: dict[str, str]  # those of the next start, by flag name
+
+
 class MemberSettings(BaseModel):
-    """Both are by flag name."""
+    """The settings are by flag name."""
 
     running: dict[str, str] = Field(repr=False)
     next_start: dict[str, str] = Field(repr=False)
     from_files_alone: bool = False
+    installation: Installation | None = None  # an earlier etcdlift recorded none
 
 
 def save_settings(member: Member, folder: Path) -> None:
-    settings = MemberSettings(running=member.launch.settings, next_start=member.launch.next_start)
+    launch = member.launch
+    on_host = launch.startup.on_host
+    settings = MemberSettings(running=launch.settings, next_start=launch.next_start)
+    with suppress(Refused):  # a relative path of a stopped member
+        settings.installation = Installation(
+            binary=None if launch.startup.container else launch.binary,
+            config=launch.config if launch.config_format else None,
+            data_dir=launch.data_dir,
+            user=launch.user,
+            tls_files={
+                flag: on_host(path) for flag, path in launch.next_start.items() if is_file_setting(flag)
+            },
+        )
     with create(folder / f"settings/{member.name}.json") as file:
         file.write(settings.model_dump_json().encode())
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from etcdlift.base import Refused
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.build import Build
+from etcdlift.etcd.tls_files import is_file_setting
 from etcdlift.etcd.urls import as_address, urls_in
 from etcdlift.hosts import Host, files, network
 from etcdlift.operations.certificates import tls_facts, tls_rules
 from etcdlift.operations.certificates.go_x509 import UNTRUSTED
 from etcdlift.operations.certificates.signing import CaKeys
-from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, MemberTls, is_file_setting
+from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, MemberTls
 
 
 def missing_files(

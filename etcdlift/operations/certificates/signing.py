@@ -1,6 +1,5 @@
-"""Signs with the keys of the cluster's CAs. A key never leaves its host: openssl uses it there."""
+"""Signs with the keys of the cluster's CAs. No key is fetched for that: openssl uses it on its host."""
 
-import posixpath
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_publ
 
 from etcdlift.base import LiftError, Refused, attempt_each, lazy
 from etcdlift.cluster import Cluster
+from etcdlift.etcd.tls_files import ca_keys_beside
 from etcdlift.hosts import Host, files
 from etcdlift.operations.certificates.go_x509 import Certificate
 from etcdlift.spec.formats.certificates import Authority, Extension, Life, SigningKey, alternative_name
 
-# Relative to the CA certificate's folder: OpenShift's installer; kubeadm and an OpenShift master; cfssl.
-_USUAL_CA_KEYS = ("ca/ca.key", "ca.key", "ca-key.pem")
 _NO_PROMPT = "-passin pass:"
 _NOT_FOUND = 127
 _SIGN_YOURSELF = "sign the certificates yourself"
@@ -77,7 +75,7 @@ class CaKeys:
             places += [(client.host, named) for client in clients]
         configs = [(c.host, c.config_path or "") for c in clients if c.application.profile == "openshift"]
         for host, path in [*self.ca_files, *configs]:
-            places += [(host, posixpath.join(posixpath.dirname(path), name)) for name in _USUAL_CA_KEYS]
+            places += [(host, key) for key in ca_keys_beside(path)]
         return attempt_each(lambda place: _key_at(*place), dict.fromkeys(places))
 
 

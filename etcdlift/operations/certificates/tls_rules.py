@@ -242,11 +242,6 @@ def https_hosts(urls: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, hosts)))
 
 
-def is_file_setting(flag: str) -> bool:
-    """Returns whether the setting names a certificate, a key, a CA or a CRL."""
-    return flag.endswith(("cert-file", "key-file", "ca-file", "crl-file"))
-
-
 def _problems(owner: MemberTls, file: CertificateFile, faults: Iterable[Fault], by: Build) -> list[Problem]:
     return [Problem(owner.host, file.path, fault, by) for fault in faults]
 

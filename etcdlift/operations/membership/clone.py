@@ -9,12 +9,12 @@ from etcdlift.base import Refused, Release
 from etcdlift.etcd.config.rules import Converged
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.launch.rewrite import rewrite
+from etcdlift.etcd.tls_files import is_file_setting
 from etcdlift.etcd.urls import WILDCARDS, host_of, is_loopback, urls_in
 from etcdlift.hosts import Host
 from etcdlift.hosts.runtime.engines import engine_for
 from etcdlift.hosts.runtime.kubelet import kubelet_on
 from etcdlift.hosts.runtime.wrappers import Fixed, Manifest
-from etcdlift.operations.certificates.tls_rules import is_file_setting
 from etcdlift.operations.membership.template import Place
 from etcdlift.spec.formats.container import through_mounts
 

@@ -2,6 +2,7 @@
 
 import posixpath
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from shlex import join, quote
@@ -12,6 +13,7 @@ from etcdlift.etcd import gates
 from etcdlift.etcd.config.convert import fresh_config
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.launch.startup import is_yaml
+from etcdlift.etcd.tls_files import token_keys
 from etcdlift.hosts import Host, files
 from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.hosts.runtime.kubelet import next_version
@@ -68,6 +70,12 @@ class InstallPlan:
         return _service(self.member).definition(self.template.user, self.binary, self.config, self.form)
 
     @property
+    def own_keys(self) -> list[str]:
+        """The key files that only etcd's user is to read."""
+        paths = [path for flag, path in self.settings.items() if flag.endswith("key-file")]
+        return paths + [path for path in token_keys(self.settings) if path in self.tls_files]
+
+    @property
     def in_words(self) -> str:
         """The step, as a plan shows it."""
         parts = [] if self.present else [f"etcd {gates.name_of(self.template.release.series)}"]
@@ -84,9 +92,25 @@ class InstallPlan:
 def plan_install(cluster: Cluster, member: Member, template: Template) -> InstallPlan:
     """Returns what the host lacks, and changes nothing. Raises Refused if the install would fail."""
     host = member.host
+    plan = plan_without_tls(member, template, place_of(member, template))
+    members = others(cluster, member)
+    names = certificate_names(plan, [url for other in members for url in peer_urls(other)])
+    keys = CaKeys(cluster, template.ca_places)
+    missing = joiner.missing_files(host, plan.settings, names, template.read, keys)
+    if members:
+        build = build_on(host, plan.binary, plan.present) if plan.present else installed_build(members[0])
+        planned = joiner.planned_tls(host, plan.settings, missing)
+        joiner.require_accepted(planned, build, members, cluster.spec.waive)
+    if plan.model:
+        clone.files_for(plan.model, plan.place, plan.settings, template.release)  # raises if it cannot
+    return replace(plan, tls_files=missing)
+
+
+def plan_without_tls(member: Member, template: Template, place: Place) -> InstallPlan:
+    """Plans the programs, the service and the config of a member at `place`."""
+    host = member.host
     spec = member.spec
     config = spec.config or template.config
-    place = place_of(member, template)
     model = template.model if template.model and clone.can_clone(template.model, host) else None
     if model:
         place = replace(place, tls_folder=clone.tls_folder(model) or place.tls_folder)
@@ -101,22 +125,18 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     if present and (present.series != template.release.series or gates.corruption(present)):
         present = None
     require_private(host, [place.data_dir], present or template.release)
-    members = others(cluster, member)
-    settings = settings_at(place, template.settings)
-    names = [*place.addresses, *place.addresses.values(), member.name, "localhost", "127.0.0.1"]
-    names += joiner.source_addresses(host, [url for other in members for url in peer_urls(other)])
-    keys = CaKeys(cluster, template.ca_places)
-    missing = joiner.missing_files(host, settings, list(dict.fromkeys(names)), template.read, keys)
     form: ConfigFormat = service.env_format or spec.config_format or "shell"
     if is_yaml(config, spec.config_format):
         form = "yaml"
-    if members:
-        build = build_on(host, binary, present) if present else installed_build(members[0])
-        planned = joiner.planned_tls(host, settings, missing)
-        joiner.require_accepted(planned, build, members, cluster.spec.waive)
-    if model:
-        clone.files_for(model, place, settings, template.release)  # raises if they cannot be made
-    return InstallPlan(member, template, place, binary, present, config, form, settings, missing, model)
+    settings = settings_at(place, template.settings)
+    return InstallPlan(member, template, place, binary, present, config, form, settings, {}, model)
+
+
+def certificate_names(plan: InstallPlan, peers: Sequence[str]) -> list[str]:
+    """Returns the names and addresses that the host's certificates must cover. `peers` are peer URLs."""
+    addresses = plan.place.addresses
+    names = [*addresses, *addresses.values(), plan.member.name, "localhost", "127.0.0.1"]
+    return list(dict.fromkeys(names + joiner.source_addresses(plan.member.host, peers)))
 
 
 def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
@@ -136,7 +156,7 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
         if not (plan.present or plan.model):
             _copy_programs(plan, change)
         for path, content in plan.tls_files.items():
-            secret = path.endswith(".key")
+            secret = path in plan.own_keys or b"PRIVATE KEY" in content
             files.write(host, path, content, mode=0o600 if secret else 0o644, aside=aside_path(path, change))
         for edit in edits:
             apply_edit(edit, change)
@@ -192,7 +212,7 @@ def _service(member: Member) -> Runtime:
 def _ownership_script(plan: InstallPlan, texts: dict[str, str]) -> str:
     """Returns a script that makes the data directory, and gives it and the keys to the user of etcd."""
     data = quote(plan.place.data_dir)
-    keys = join(path for flag, path in plan.settings.items() if flag.endswith("key-file"))
+    keys = join(plan.own_keys)
     script = f"set -e; mkdir -p -m 700 -- {data}"
     if plan.model:
         look = f"stat -Lc %u:%g -- {quote(plan.template.data_dir)}/member"

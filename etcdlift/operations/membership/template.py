@@ -10,10 +10,11 @@ from etcdlift.base import Refused, Release
 from etcdlift.cluster import Member
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.member_list import ListedMember
+from etcdlift.etcd.tls_files import is_file_setting
 from etcdlift.etcd.urls import WILDCARDS, as_address, host_of, is_loopback, urls_in, with_host
 from etcdlift.hosts import Host, files
 from etcdlift.operations.certificates.held import ROLES
-from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER, is_file_setting
+from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER
 from etcdlift.operations.versions.programs import program_paths
 
 # These belong to one member, or to one start.
