@@ -5,14 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
-from tests.soak import changes, commands, mishaps, traits, wrongs
+from tests.soak import changes, commands, lone_kills, mishaps, traits, wrongs
 from tests.soak.changes_of_the_file import policies
 from tests.soak.commands import only_looks
 from tests.soak.operator import Mishap
 
 _MISHAP_CHANCE = 0.4
 _SCHEDULE_CHANCE = 0.6
-_MISHAPS = {"a kill": 8, "a cancel": 3} | dict.fromkeys(mishaps.HARMS, 1.2)
+_KILLS = {"a kill": 5, lone_kills.KILL: 2, lone_kills.KILL_AND_RUN: 1}
+_MISHAPS = _KILLS | {"a cancel": 3} | dict.fromkeys(mishaps.HARMS, 1.2)
 _POINTS = {"upgrade": 22, "rollback": 14, "restore": 16}  # about, with one member; others have 6
 
 
@@ -92,7 +93,8 @@ class History:
         kind = random.choices(list(_MISHAPS), _MISHAPS.values())[0]
         # Beside a member that is harmed already, the loss of a second would take the majority.
         has_harmed_member = kind in mishaps.TAKE_A_MEMBER and self._operator.judge.excused
-        if has_harmed_member or (kind == "a full disk" and os.geteuid()):
+        lacks_watchdog = kind in lone_kills.KINDS and not self._operator.has_watchdog
+        if has_harmed_member or lacks_watchdog or (kind == "a full disk" and os.geteuid()):
             kind = "a kill"
         points_per_member = 6 if "--to" in words else 3
         points = _POINTS.get(words[0], 6) + (len(members) - 1) * points_per_member

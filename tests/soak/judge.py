@@ -116,6 +116,20 @@ class Judge:
                 raise Guilty("some masters write to v2, and others to v3")
         return self.listed[0].api
 
+    def running_members(self):
+        return [host for host in judge_hosts.running_members(self._lab) if host.name not in self.excused]
+
+    def require_nothing_stopped(self, hosts):
+        """Requires that those of these hosts that are still members run, and that the clients write."""
+        if self._members.may_be_down():
+            return
+        urls = self.members()
+        running = self.running_members()
+        if stopped := [host.name for host in hosts if host.client_url in urls and host not in running]:
+            raise Guilty(f"etcd is left stopped on {', '.join(stopped)}")
+        if not self.excused or not self._members.has_alarm():
+            self.api()
+
     def require_writable(self):
         self._members.require_writable()
 

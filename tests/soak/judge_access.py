@@ -1,6 +1,7 @@
 """Requires that who could log in still can, and who could not still cannot."""
 
 import http.client
+import json
 import ssl
 from contextlib import closing
 from dataclasses import replace
@@ -52,9 +53,12 @@ class Doors:
         access = self._logins.access
         if 3 not in access.on or access.admitted[3, _STRANGER]:
             return
-        guarded = [key for key, write in ledger.items() if write.api == 3 and write.first_sent > access.since]
+        in_v3 = {key: write for key, write in ledger.items() if write.api == 3 and write.value}
+        guarded = [key for key, write in in_v3.items() if write.first_sent > access.since]
         for key in guarded[-3:]:
-            if self._wire.http(url, "GET", f"/v2/keys{quote(key)}", login=ANONYMOUS)[0] == 200:
+            status, body = self._wire.http(url, "GET", f"/v2/keys{quote(key)}", login=ANONYMOUS)[:2]
+            # v2 may still have a value from before the cut-over, which was never guarded.
+            if status == 200 and json.loads(body)["node"].get("value", "") == ledger[key].value:
                 raise Guilty(f"access has changed: {key!r} needed a password in v3, and needs none in v2")
 
     def _allowed(self, current, possible, waived, may_discard):

@@ -48,7 +48,7 @@ def counting_members(lab):
 
     def count():
         while not ending.wait(0.1):
-            counts.append(len([host for host in lab.all_hosts if _listens(host.peer_port)]))
+            counts.append(len(running_members(lab)))
 
     thread = threading.Thread(target=count)
     thread.start()
@@ -57,6 +57,10 @@ def counting_members(lab):
     finally:
         ending.set()
         thread.join()
+
+
+def running_members(lab):
+    return [host for host in lab.all_hosts if _listens(host.peer_port)]
 
 
 def _listens(port):

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from etcdlift.lab.host import wait_for
 from tests.harness.processes import family
+from tests.soak import lone_kills
 from tests.soak.judge import Guilty
 
-SIGNALS = {"a kill": signal.SIGKILL, "a cancel": signal.SIGTERM}  # for the others, the command is frozen
+# For the others, the command is frozen.
+SIGNALS = dict.fromkeys(("a kill", *lone_kills.KINDS), signal.SIGKILL) | {"a cancel": signal.SIGTERM}
 TAKE_A_MEMBER = ("a member down", "a host down", "a reboot")
 
 

@@ -5,9 +5,10 @@ import shutil
 import signal
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
-from tests.soak import advice, changes, mishaps
+from tests.soak import advice, changes, lone_kills, mishaps
 from tests.soak.commands import only_looks
 from tests.soak.judge import Guilty, Judge
 from tests.soak.judge_endings import require_cause
@@ -46,6 +47,7 @@ class Operator:
         self.task = []  # the command that the operator has set out to run
         self.half_done = False
         self.size = len(self.judge.members())
+        self.has_watchdog = lone_kills.are_possible(killer)
         self._killer = killer
         self._random = random
         self._plans = ""
@@ -56,13 +58,16 @@ class Operator:
 
     @contextmanager
     def _noting(self):
-        """Keeps a verdict for the history's end, so that it hides no later one."""
         try:
             yield
         except Guilty as fault:
-            if str(fault) not in self.faults:
-                self.faults.append(str(fault))
-                self.story.append(f"FAULT: {fault}")
+            self._keep_fault(str(fault))
+
+    def _keep_fault(self, fault):
+        """Keeps a verdict for the history's end, so that it hides no later one."""
+        if fault not in self.faults:
+            self.faults.append(fault)
+            self.story.append(f"FAULT: {fault}")
 
     def stop_member(self, host):
         """Ends a member's etcd, for the next command to find."""
@@ -117,19 +122,27 @@ class Operator:
         harms = mishap and mishap.kind in mishaps.HARMS
         before = None if harms else self.judge.fingerprint()
         self.story.append(f"{'the schedule starts' if is_scheduled else 'etcdlift'} {' '.join(words)}")
+        running = self.judge.running_members()
+        options = {"alone": True} if mishap and mishap.kind in lone_kills.KINDS else {}
         with self.judge.counting_members() as counts, ExitStack() as harm:
             send = mishaps.SIGNALS.get(mishap and mishap.kind, signal.SIGSTOP)
-            child = self._start(words, at=mishap and mishap.point, send=send)
+            child = self._start(words, at=mishap and mishap.point, send=send, **options)
             try:
                 if harms and mishaps.has_reached(child):
                     self._strike(mishap, child, harm)
                 ran = _ending_of(child)
+                if is_left_to_watchdog := bool(options) and ran.status < 0:
+                    is_hurried = mishap.kind == lone_kills.KILL_AND_RUN
+                    start_next = partial(self._start, lone_kills.NEXT_RUN) if is_hurried else None
+                    faults = lone_kills.await_watchdog(ran, start_next)
             finally:
                 self._keep_output(words, child)
         struck = mishap if (child.folder / "reached").exists() else None
         self._is_sound &= not struck
         self._note(words, ran, struck)
         self._plans += ran.err
+        if is_left_to_watchdog:
+            self._judge_watchdog(words, ran, running, faults)
         self._judge_attempt(words, ran, struck, before, counts)
         if ran.status == 0 and (backup := ran.json.get("backup")):
             self.backups.append(backup["id"])
@@ -142,6 +155,13 @@ class Operator:
             harm.enter_context(strike(mishap.host, lambda: self._start(["restart"]).wait()))
         finally:
             child.go_on()
+
+    def _judge_watchdog(self, words, ran, running, faults):
+        for fault in faults:
+            self._keep_fault(fault)
+        lone_kills.require_finished(words, ran)
+        taken_out = words[1:2] if words[0] in ("replace-member", "remove-member") else []
+        self.judge.require_nothing_stopped([host for host in running if host.name not in taken_out])
 
     def _judge_attempt(self, words, ran, struck, before, counts):
         judge = self.judge

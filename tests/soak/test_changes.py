@@ -4,8 +4,9 @@ from random import Random
 
 import pytest
 
-from tests.soak import changes
+from tests.soak import changes, judge_base, lone_kills
 from tests.soak.clients import SECRET
+from tests.soak.operator import Mishap
 from tests.soak.traits import Site
 from tests.soak.trial import trial
 
@@ -71,3 +72,22 @@ def test_a_fault_whose_harm_is_over_fails_the_history_at_its_end(make_lab, kille
     ):
         operator.judge.require_no_secret(SECRET)
         operator.carry_out(["status"])
+
+
+def test_a_watchdog_is_judged_on_what_it_leaves(make_lab, killer, monkeypatch):
+    site = Site(members=1, profile="openshift")
+    with trial(site, make_lab, killer, Random(1), "lone kills", "this test") as operator:
+        for command, kind, point in (
+            ("upgrade", lone_kills.KILL, ["client-config", 1, "before"]),
+            ("restore latest", lone_kills.KILL_AND_RUN, ["stop-etcd", 1, "after"]),
+            ("rollback --discard-writes", lone_kills.KILL, ["undo", 1, "after"]),
+        ):
+            operator.carry_out(command.split(), Mishap(kind, point), may_roll_back=False)
+        assert operator.counts[f"mishap: {lone_kills.KILL}"] == 2
+        assert len([line for line in operator.story if "its watchdog has finished it" in line]) == 2
+        (host,) = operator.lab.hosts
+        host.stop(host.master_services[0])
+        monkeypatch.setattr(judge_base, "PATIENCE", 2)
+        with pytest.raises(AssertionError, match="a listed client does not write"):
+            operator.judge.require_nothing_stopped([host])
+    print(*operator.story, sep="\n")
