@@ -123,7 +123,9 @@ def _is_routine(recorder: Recorder) -> bool:
 
 def _report(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> str:
     job = recorder.job
-    if not (job and job.run.record.flow) or (job.run.record.policy.is_frequent and _is_routine(recorder)):
+    if not (job and job.run.record.flow):
+        return ""
+    if (job.run.record.policy.is_frequent or job.operation.takes_only_changes) and _is_routine(recorder):
         return ""
     attempt = Attempt(job.cluster.spec, job.run.record, job.result, job.steps)
     try:

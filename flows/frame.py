@@ -28,6 +28,7 @@ Op = TypeVar("Op", bound=Operation[Result])
 Steps = Callable[[Job[R], Op], None]
 STEPS: dict[str, Steps[Any, Any]] = {}  # by the operation's name; each flow adds its own as it is imported
 _LOCK_WAIT = 1800  # seconds; schedules can fall due together
+_SHORT_LOCK_WAIT = 120  # for a run that comes every few minutes, so that such runs do not pile up
 
 
 @contextmanager
@@ -67,7 +68,8 @@ def take_lock(job: Job[Result], flow: str, target: dict[str, Any]) -> None:
     """
     scheduled = isinstance(job.operator, Recorder) and job.operator.runs.is_scheduled
     is_patient = scheduled and not POLICIES[flow].is_frequent
-    deadline = time.monotonic() + _LOCK_WAIT
+    comes_soon = scheduled and job.operation.takes_only_changes
+    deadline = time.monotonic() + (_SHORT_LOCK_WAIT if comes_soon else _LOCK_WAIT)
     for attempt in itertools.count():
         try:
             job.run.begin(flow, **target)

@@ -1,6 +1,8 @@
 from etcdlift.cluster import Member
 from etcdlift.operations.backup import retention, take
 from etcdlift.operations.backup.checks import require_quorum, require_usable_store
+from etcdlift.operations.backup.increments.reasons import NeedsFull
+from etcdlift.operations.backup.increments.take import Taken, take_increment
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.operation import add_backup
 from etcdlift.operations.backup.store import BackupStore
@@ -31,6 +33,21 @@ def back_up_alone(job: Job, reason: str = "backup") -> Manifest:
     require_quorum(job.cluster.members)
     take.record_identity(job.run)
     return _show(job, take.take_backup(job.run, reason))
+
+
+@step("Take an increment")
+def back_up_changes(job: Job) -> Taken | str:
+    """Stores v3's changes since the last backup or increment. Returns why, if only a full backup will do."""
+    require_usable_store(job.run)
+    require_quorum(job.cluster.members)
+    take.record_identity(job.run)
+    try:
+        taken = take_increment(job.cluster)
+    except NeedsFull as reason:
+        job.note(f"a full backup is needed: {reason}")
+        return str(reason)
+    job.note(taken.note)
+    return taken
 
 
 @step("Apply retention")

@@ -27,6 +27,8 @@ def open_run(job: Job) -> None:
         job.clients_before = look_at_clients(job.cluster)
         served.note_at_opening(job.run)
     note_leases(job)
+    if job.operation.takes_only_changes:
+        return
     # Otherwise `resume_interrupted` compares them, once they run again and let us in.
     if not (locking_conversions(job) or interrupted_changes(job.run.record)):
         require_agreement(job)

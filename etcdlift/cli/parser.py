@@ -15,6 +15,30 @@ _TYPES = {"str": str, "int": int, "path": lambda path: os.path.abspath(path) if 
 
 
 class _Parser(argparse.ArgumentParser):
+    _spare: tuple[argparse.Action, list[str], object] | None = None
+
+    def add_argument(self, *flags: Any, unless: list[str] | None = None, **options: Any) -> argparse.Action:
+        """`unless` lists the flags with which a positional argument may be left out.
+
+        With nargs="?" argparse would no longer find that argument after a flag.
+        """
+        action = super().add_argument(*flags, **options)
+        if unless:
+            self._spare = (action, unless, action.default)
+            action.required = False
+            action.default = None
+        return action
+
+    def parse_known_args(self, *given: Any, **named: Any) -> Any:
+        args, rest = super().parse_known_args(*given, **named)
+        if self._spare:
+            action, unless, default = self._spare
+            if getattr(args, action.dest) is None:
+                if all(getattr(args, name) is None for name in unless):
+                    self.error(f"the following arguments are required: {action.metavar}")
+                setattr(args, action.dest, default)
+        return args, rest
+
     def error(self, message: str) -> NoReturn:
         raise Refused(message, advice=f"see `{self.prog} --help`")
 

@@ -20,6 +20,7 @@ class Option:
     metavar: str | None = None
     flags: tuple[str, ...] = ()  # by default the parameter's name, with dashes
     positional: bool = False
+    unless: tuple[str, ...] = ()  # the parameters with which the terminal does not demand this positional one
     is_path: bool = False  # the terminal makes it absolute
     in_terminal: bool = True
     in_flow: bool = True
@@ -87,6 +88,14 @@ class Operation(Generic[R]):
     def may_stop_services(self) -> bool:
         """Whether it asks for approval, as all do that may stop a member or a client."""
         return hasattr(self, "approved") and not self.only_looks
+
+    @property
+    def takes_only_changes(self) -> bool:
+        """Whether it copies only the latest changes, as a schedule may ask every few minutes.
+
+        It then compares the members only in those. When scheduled, it waits little and leaves no report.
+        """
+        return False
 
     @property
     def is_approved(self) -> bool:

@@ -91,7 +91,7 @@ def needed_backups(journal: Journal) -> dict[str, str]:
             needed |= dict.fromkeys(record.backups, f"{reason} {record.id}")
     for record in journal.open_runs:
         if record.policy.restores_backup and record.restoring:
-            needed[record.restoring] = f"being restored by run {record.id}"
+            needed[record.restoring.partition("@")[0]] = f"being restored by run {record.id}"
     return needed
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from etcdlift.base import LiftError, Stopped, Transient
+from etcdlift.base import LiftError, Stopped, Transient, counted
 from etcdlift.cluster import Cluster, Member
 from etcdlift.cluster.quorum import probe_each
 from etcdlift.cluster.state.journal import new_id
@@ -32,7 +32,14 @@ from etcdlift.operations.backup.take import gathering, put
 @dataclass(frozen=True)
 class Taken:
     increment: Increment
+    agreeing: list[Member]
     odd: list[Member]  # the members that read something else than the majority
+
+    @property
+    def note(self) -> str:
+        one = self.increment
+        changed = counted(one.changes, "change")
+        return f"{one.id}, {changed} up to revision {one.v3_revision}, {one.size / 1e3:.1f} kB, proven"
 
 
 def take_increment(cluster: Cluster) -> Taken:
@@ -76,12 +83,12 @@ def _take_from(cluster: Cluster, source: Member, ready: Sequence[Member], chain:
     ) as replay:
         replay.run(path, source.api.v3, tip.v3_keys)
         verdicts = {member: _verdict(replay, member) for member in ready}
-    agreeing = {member.name for member, agrees in verdicts.items() if agrees}
-    if source.name not in agreeing or len(agreeing) <= len(cluster.members) // 2:
+    agreeing = [member for member, agrees in verdicts.items() if agrees]
+    if source not in agreeing or len(agreeing) <= len(cluster.members) // 2:
         raise Unsound("no majority of the members reads the same")
-    if not agreeing & stamp.witnesses(tip.stamp):
+    if stamp.witnesses(tip.stamp).isdisjoint(member.name for member in agreeing):
         raise NeedsFull(NO_WITNESS.format(tip.id))
-    return Taken(increment, [member for member, agrees in verdicts.items() if agrees is False])
+    return Taken(increment, agreeing, [member for member, agrees in verdicts.items() if agrees is False])
 
 
 def _records(v3: V3, increment: Increment, tick: Tick) -> Iterator[Record]:
