@@ -5,7 +5,7 @@ The parser reads that file and not the operations, since importing them takes te
 
 import json
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from etcdlift.operations.catalog import OPERATIONS
 from etcdlift.operations.operation import Operation, Parameter
@@ -37,6 +37,8 @@ def _argument(parameter: Parameter) -> dict[str, Any]:
     if parameter.type is bool:
         return argument | {"action": "store_true"}
     value_type, *_ = get_args(parameter.type) or [parameter.type]  # without None
+    if get_origin(value_type) is list:
+        return argument | {"action": "append", "metavar": option.metavar}
     if choices := get_args(value_type):
         return argument | {"choices": choices}
     return argument | {"metavar": option.metavar, "type": "path" if option.is_path else value_type.__name__}

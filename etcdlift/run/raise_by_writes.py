@@ -11,7 +11,7 @@ from etcdlift.etcd.v3 import V3, rpc
 from etcdlift.spec.migration import FENCE
 
 V2_KEY = "/_etcdlift-index"
-_V3_KEY = b"etcdlift/revision"
+V3_KEY = b"etcdlift/revision"
 _BATCH = 2000
 _AT_ONCE = 32
 _BATCH_WITH_AUTH = 100  # each write may need a password, which takes etcd 70 ms
@@ -44,8 +44,8 @@ def raise_revision(v3: V3, revision: int, tick: Callable[[], None]) -> None:
     """Writes until v3 has reached `revision`, and discards the history up to there."""
     try:
         while (gap := revision - v3.revision()) > 0:
-            list(v3.pipeline("Put", repeat(rpc.PutRequest(key=_V3_KEY), min(gap, _BATCH)), 128))
+            list(v3.pipeline("Put", repeat(rpc.PutRequest(key=V3_KEY), min(gap, _BATCH)), 128))
             v3.compact(v3.revision())
             tick()
     finally:
-        v3.call("DeleteRange", rpc.DeleteRangeRequest(key=_V3_KEY))
+        v3.call("DeleteRange", rpc.DeleteRangeRequest(key=V3_KEY))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from etcdlift.base import LiftError
+from etcdlift.base import LiftError, Refused
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.agreement import Agreement
 from etcdlift.cluster.state.policy import Policy
@@ -13,6 +13,8 @@ from etcdlift.operations.backup.checks import HISTORY, WENT_BACK_ADVICE
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.retention import needed_to_undo
 from etcdlift.operations.operation import Operation, Option
+from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
+from etcdlift.operations.prefix.show import Shown, show_backup
 from etcdlift.operations.result import RunResult
 from etcdlift.operations.rollback.runs import needed_backups
 from etcdlift.report.outcome import Lines, Part, Table
@@ -26,6 +28,7 @@ class BackupResult(RunResult):
     # With --list
     damaged: list[str] | None = None
     kept: dict[str, str] | None = None  # by id, why retention spares it
+    shown: Shown | None = None  # with --show
 
 
 def add_backup(result: RunResult, url: str, manifest: Manifest) -> None:
@@ -103,15 +106,31 @@ class BackupOperation(Operation[BackupResult]):
         tolerates_joined_hosts=True,
     )
 
-    only_lists: Annotated[
-        bool, Option("List the backups, and take none.", flags=("--list",), in_flow=False)
-    ] = False
+    only_lists: Annotated[bool, Option("List the backups, and take none.", flags=("--list",))] = False
+    show: Annotated[
+        str | None,
+        Option("Show the keys in this backup, or in `latest`, and how the cluster differs. Take none.", "ID"),
+    ] = None
+    prefix: Annotated[list[str] | None, Option(f"When showing: only {PREFIX_HELP}", "P")] = None
 
     @property
     def only_looks(self) -> bool:
-        return self.only_lists
+        return self.only_lists or self.show is not None
+
+    def check(self) -> None:
+        check_prefixes(self.prefix)
+        if self.show is None and self.prefix:
+            raise Refused(
+                "a backup holds all keys, so --prefix works only with --show", advice="leave it out"
+            )
+        if self.show is not None and (self.only_lists or not self.show.strip()):
+            advice = "see the ids with `etcdlift backup CLUSTER --list`, and then give one"
+            raise Refused("--show needs a backup's id or `latest`, and no --list", advice=advice)
 
     def look(self, cluster: Cluster) -> BackupResult:
+        if self.show:
+            shown, words = show_backup(cluster, self.show, self.prefix)
+            return BackupResult(summary=words.summary, parts=words.parts, shown=shown)
         try:
             journal = cluster.journal
         except LiftError as error:  # the list is needed most when the hosts are gone

@@ -210,7 +210,7 @@ def _require_no_v2_data(member: Member, data: Path) -> None:
     if not (data / WAL).exists():
         return
     snapshot = (piece for path in data.glob("member/snap/*.snap") for piece in pieces(path))
-    if (found := v2_data_in(snapshot, _entries(data / WAL))).roots:
+    if (found := v2_data_in(snapshot, log_entries(data / WAL))).roots:
         raise Refused(
             f"the backup holds v2 data, which etcd {member.launch.installed} would drop: {found.names}",
             host=member.name,
@@ -218,7 +218,8 @@ def _require_no_v2_data(member: Member, data: Path) -> None:
         )
 
 
-def _entries(log: Path) -> Iterator[Any]:
+def log_entries(log: Path) -> Iterator[Any]:
+    """Yields the raft entries in a backup's log."""
     decoder = Decoder()
     for piece in pieces(log):
         for record in decoder.feed(piece):

@@ -20,7 +20,7 @@ from etcdlift.run.member_restart import ConfigureEtcd, restart_member
 from etcdlift.run.raft_snapshots import leave_v2_behind, leave_v2_entries_behind
 from etcdlift.run.run import Change, Run
 
-_FIRST_KEY = b"/etcdlift/first-v3-write"
+FIRST_KEY = b"/etcdlift/first-v3-write"
 
 
 class ConfirmHop(Change):
@@ -67,9 +67,9 @@ def prepare(run: Run, hop: Hop) -> str:
     if hop.arrives_at((3, 2)):
         v3 = pick(run.members, leader=True).api.v3
         if v3.revision() == 1:  # 3.2 panics on a v3 store that has recorded no raft index
-            put = rpc.RequestOp(request_put=rpc.PutRequest(key=_FIRST_KEY))
+            put = rpc.RequestOp(request_put=rpc.PutRequest(key=FIRST_KEY))
             v3.call("Txn", rpc.TxnRequest(success=[put]))
-        v3.call("DeleteRange", rpc.DeleteRangeRequest(key=_FIRST_KEY))
+        v3.call("DeleteRange", rpc.DeleteRangeRequest(key=FIRST_KEY))
         return "the v3 store has been written to, as 3.2 demands"
     if hop.arrives_at(gates.V2_GONE):
         # While v2 is on, even a health check can put a v2 request into the log.
