@@ -23,7 +23,7 @@ _SECTIONS = {
 }
 SECTIONS = tuple(_SECTIONS)
 _OTHERS: dict[str, dict[str, Any]] = {
-    "profile": {"enum": list(PROFILE_NAMES)},
+    "profile": {"description": f"The application: {', '.join(PROFILE_NAMES)}, or another package's profile."},
     "waive": {"title": "Waived checks"},
     "state_dir": {"title": "State directory", "type": "string"},
     "lock_timeout": {"title": "Lock timeout", "type": "string", "default": "1m"},

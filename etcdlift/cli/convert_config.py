@@ -10,7 +10,6 @@ from etcdlift.etcd.config.rules import Target
 from etcdlift.etcd.gates import NEWEST, V2_GONE, V2_OFF_BY_DEFAULT, name_of
 from etcdlift.report.outcome import Lines
 from etcdlift.report.result import Result
-from etcdlift.spec.cluster import PROFILE_NAMES
 from etcdlift.spec.formats.pod import read_pod
 from etcdlift.spec.formats.text_file import read_text, unix_lines
 from etcdlift.spec.formats.yaml_text import looks_like_yaml
@@ -29,10 +28,6 @@ def convert(args: Namespace) -> Converted:
         raise Refused(
             f"configs can be converted for etcd 3.0 to {name_of(NEWEST)}, not for {args.to}",
             advice="give --to a release in that range",
-        )
-    if args.profile not in PROFILE_NAMES:
-        raise Refused(
-            f"there is no profile {args.profile!r}", advice=f"choose from {', '.join(PROFILE_NAMES)}"
         )
     target = Target(release, load_profile(args.profile).etcd_defaults, args.keep_v2)
     source = str(args.file)

@@ -12,18 +12,12 @@ from etcdlift.spec.base import Duration, Section
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.health import HealthPolicy
 from etcdlift.spec.migration import MigrationSpec, Prefix
+from etcdlift.spec.registry import Registry
 from etcdlift.spec.schedules import Schedules
 
 PROFILE_NAMES = ("coredns", "flannel", "generic", "kubernetes", "openshift", "patroni", "vault")
-
-
-def _profile_exists(name: str) -> str:
-    if name not in PROFILE_NAMES:
-        raise ValueError(f"there is no profile {name!r}: choose from {', '.join(PROFILE_NAMES)}")
-    return name
-
-
-ProfileName = Annotated[str, AfterValidator(_profile_exists)]
+PROFILES = Registry("profile", PROFILE_NAMES)
+ProfileName = Annotated[str, AfterValidator(PROFILES.validate)]
 
 
 class ApplicationSpec(hosts.ClientGroup):

@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from etcdlift.spec.base import Duration, Section, SignedDuration
+from etcdlift.spec.registry import Registry
 
+TRANSFORMS = Registry("transform", ("vault",))
 Strategy = Literal["online", "rebuild"]
 RaiseBy = Literal["jump", "writes"]
 Policy = Literal["copy", "transform", "skip", "leave"]
@@ -33,7 +35,7 @@ class PrefixPolicy(Section):
     """A v2 path."""
     policy: Policy
     """Copy it, transform it, skip it, or leave it on v2 for a client that stays there."""
-    transform: Literal["vault"] | None = None
+    transform: Annotated[str, AfterValidator(TRANSFORMS.validate)] | None = None
     """Which transform, for the policy `transform`."""
 
     @model_validator(mode="after")

@@ -8,19 +8,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from etcdlift.spec.cluster import PROFILE_NAMES, ClusterSpec
+from etcdlift.spec.cluster import PROFILES, ClusterSpec
+from etcdlift.spec.migration import TRANSFORMS
+from etcdlift.spec.registry import NAME, Registry
 
 SCHEMA_FILE = Path(__file__).parents[2] / "etcdlift/spec/cluster.schema.json"
 HEADING = "## Every key\n"
 _TEXT_OR_MAPPING = ("EtcdHost", "ClientHost", "NodeHost")
 _TYPES = {"string": "text", "integer": "number", "number": "number", "boolean": "true or false"}
+_THEIRS = "a name from another package"
 Schema = dict[str, Any]
+
+
+def _names(registry: Registry) -> list[Schema]:
+    """An editor offers our names. Which others exist depends on the machine, so any name is valid."""
+    return [{"enum": list(registry.ours)}, {"type": "string", "pattern": NAME, "title": _THEIRS}]
 
 
 def _model_schema() -> Schema:
     schema = ClusterSpec.model_json_schema()
     for section in (schema, schema["$defs"]["ApplicationSpec"]):
-        section["properties"]["profile"]["enum"] = list(PROFILE_NAMES)
+        section["properties"]["profile"]["anyOf"] = _names(PROFILES)
+    schema["$defs"]["PrefixPolicy"]["properties"]["transform"]["anyOf"] = [
+        *_names(TRANSFORMS),
+        {"type": "null"},
+    ]
     for section in (schema, *schema["$defs"].values()):
         for field in section["properties"].values():
             field.pop("title", None)
@@ -71,6 +83,8 @@ def _model_of(field: Schema) -> str | None:
 
 
 def _type(field: Schema, seen: dict[str, str]) -> str:
+    if field.get("title") == _THEIRS:
+        return _THEIRS
     if "examples" in field:
         return "like " + " or ".join(f"`{example}`" for example in field["examples"])
     if "anyOf" in field:

@@ -47,7 +47,9 @@ def test_examples_satisfy_the_loader_and_the_schema(tmp_path, text):
     assert schema_faults(text) == []
 
 
-@pytest.mark.parametrize("line", ["etdc: {}", "profile: none", "etcd: {hosts: [{nam: a}]}", "ssh: {port: 0}"])
+@pytest.mark.parametrize(
+    "line", ["etdc: {}", "profile: no such", "etcd: {hosts: [{nam: a}]}", "ssh: {port: 0}"]
+)
 def test_the_schema_refuses_what_the_loader_refuses(tmp_path, line):
     assert schema_faults(f"name: a\n{line}\n")
     with pytest.raises(BadFile):

@@ -16,8 +16,7 @@ class Installed:
         self.folder = folder
         self.site = folder / "site"
         self.examples = folder / "examples"  # a copy, so that no program of it runs in the checkout
-        if (ROOT / "examples").exists():
-            shutil.copytree(ROOT / "examples", self.examples, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / "examples", self.examples, ignore=shutil.ignore_patterns("__pycache__"))
         # Without --wheel, the wheel is made from the sdist, which must therefore be whole too.
         self.python("-m", "build", "--no-isolation", "--outdir", folder / "dist", ROOT)
         wheels = list(folder.glob("dist/*.whl"))

@@ -3,11 +3,13 @@
 A module whose name starts with an underscore is a helper.
 """
 
-import importlib
-
 from etcdlift.cluster.profile import Profile
+from etcdlift.cluster.profiles._guard import guarded
+from etcdlift.spec.cluster import PROFILES
 
 
 def load_profile(name: str) -> Profile:
-    profile: Profile = importlib.import_module(f"{__name__}.{name}").PROFILE
-    return profile
+    """Returns our profile of that name, or another package's."""
+    offer = PROFILES.find(name)
+    profile = PROFILES.load(name, Profile)
+    return guarded(profile, f"the profile {name!r} of {offer.origin}") if offer.package else profile

@@ -187,6 +187,14 @@ class StoreDigest(BaseModel):
     digest: str
 
 
+class UsedTransform(BaseModel):
+    """Another package's transform, as a wave used it."""
+
+    package: str
+    version: str
+    paths: list[Entry]
+
+
 class Migration(BaseModel):
     """Where one wave of the move to v3 stands. A wave takes some of what the one before left on v2.
 
@@ -212,6 +220,7 @@ class Migration(BaseModel):
     on_v2: list[Entry] = Field(default_factory=list)  # `left`, less the paths inside it that did move
     skipped: list[Entry] = Field(default_factory=list)
     transformed: list[Entry] | None = None  # the paths that moved by the `vault` transform
+    transforms: dict[str, UsedTransform] = Field(default_factory=dict)  # other packages', by name
     clients: dict[str, list[str]] | None = None  # the services that move with this wave, by host
     backup: str | None = None  # from before this wave
     v2_overwritten: bool = False  # by a rollback that keeps writes, so v2 is no longer as at the cut-over

@@ -8,6 +8,7 @@ from etcdlift.base import to_text
 from etcdlift.cluster import Member
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.journal import MOST_PATHS, Migration
+from etcdlift.cluster.transform import is_lock
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.names import ancestors, covers
 from etcdlift.operations.keyspace import leases
@@ -135,8 +136,8 @@ class Claims(Ownership):
             skipped = self._as_moved.policy(key).policy == "skip"
             is_new = kv.create_revision > self.cut_at
             return "lock" if skipped and kv.lease and is_new and self._is_declared(key) else "other"
-        if entry.transform and kv.lease and key.endswith(f"/{kv.lease:x}"):
-            return "lock"  # Vault names the key of a lock after its lease
+        if entry.transform and is_lock(self.policies.transform(entry.transform), key, kv.lease):
+            return "lock"
         claim = self.claim(kv, self._is_in_moved_directory)
         if claim == "other" and not self.is_in_v2_already(kv) and self._is_in_moved_directory(key):
             return "unsure"  # it was in v3 before the copy, and may have been in v2 as well

@@ -1,11 +1,11 @@
 """What becomes of each v2 key: its policy, its v3 form, and the TTL rule that covers it."""
 
-import base64
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from functools import cache
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from etcdlift.base import LiftError, Refused, to_bytes
@@ -13,6 +13,8 @@ from etcdlift.cluster import Cluster
 from etcdlift.cluster.application import Application
 from etcdlift.cluster.client import Layout, Rule
 from etcdlift.cluster.state.journal import Migration
+from etcdlift.cluster.transform import Transform, Unfit, v3_key, v3_value
+from etcdlift.cluster.transforms import load_transform, paths_by_transform, recorded_paths
 from etcdlift.cluster.waves import clients_moved_by
 from etcdlift.names import covers
 from etcdlift.path_set import PathSet, common
@@ -21,7 +23,6 @@ from etcdlift.spec.migration import FENCES, MigrationSpec, Policy, PrefixPolicy,
 T = TypeVar("T")
 Handling = Literal["move", "directory", "skip", "leave", "fence", "unfit"]  # unfit: its transform fails
 _COPY = PrefixPolicy(prefix="/", policy="copy")
-_VAULT = PrefixPolicy(prefix="/", policy="transform", transform="vault")
 
 
 class Form(NamedTuple):
@@ -58,7 +59,10 @@ def _longest_first(choices: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
 
 
 def _only_within(
-    scope: PathSet, prefixes: Sequence[PrefixPolicy], elsewhere: Policy = "leave"
+    scope: PathSet,
+    prefixes: Sequence[PrefixPolicy],
+    elsewhere: Policy = "leave",
+    transform: str | None = None,
 ) -> Iterator[PrefixPolicy]:
     """Yields the policies in their order, cut down to `scope`, with `elsewhere` for all other paths."""
     for part, inside in scope.complete:
@@ -67,14 +71,23 @@ def _only_within(
                 if prefix := common(part, entry.prefix):
                     yield entry.model_copy(update={"prefix": prefix})
         else:
-            yield PrefixPolicy(prefix=part, policy=elsewhere)
+            # Not validated: a journal may name a transform that is not installed, and is not needed now.
+            yield PrefixPolicy.model_construct(prefix=part, policy=elsewhere, transform=transform)
         if part == "/":
             return
 
 
 class Policies:
-    def __init__(self, layout: Layout, spec: MigrationSpec, scope: PathSet | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        spec: MigrationSpec,
+        scope: PathSet | None = None,
+        *,
+        load: Callable[[str], Transform] = load_transform,
+    ) -> None:
         """With a wave's `scope`, every path outside it has the policy `leave`."""
+        self.transform = cache(load)  # by name; each is loaded when the first key needs it
         self._layout = layout
         self._spec = spec
         # What the user keeps out of the move stays out, whatever the profile says of paths inside it.
@@ -108,11 +121,14 @@ class Policies:
             moving = [entry for entry in self._spec.prefixes if entry.policy not in ("skip", "leave")]
             layout = Layout(tuple(entry for entry in self._layout.prefixes if entry.policy != "skip"))
             in_file = Policies(layout, self._spec.model_copy(update={"prefixes": moving}))
-            transformed = in_file.with_policy("transform")
+            transformed = paths_by_transform(in_file.prefixes)
         else:
-            transformed = PathSet(wave.transformed)
+            transformed = recorded_paths(wave)
+        prefixes = [_COPY]
+        for name, paths in transformed.items():
+            prefixes = list(_only_within(~paths, prefixes, "transform", name))
         named = copy(self)
-        named._set_prefixes(_only_within(transformed, [_VAULT], "copy"))
+        named._set_prefixes(prefixes)
         return named
 
     def as_moved_by(self, wave: Migration) -> "Policies":
@@ -139,7 +155,35 @@ class Policies:
             return Form(entry.policy)
         if value is None or value in FENCES:
             return Form("directory" if value is None else "fence")
-        return _vault(path, value) if entry.transform else Form("move", to_bytes(path), to_bytes(value))
+        if not entry.transform:
+            return Form("move", to_bytes(path), to_bytes(value))
+        try:
+            return self.transformed(entry.transform, path, value)
+        except Unfit:
+            return Form("unfit")
+
+    def transformed(self, name: str, path: str, value: str) -> Form:
+        """Returns what that transform makes of a key. Raises Unfit, with the reason, if it fails."""
+        key = self.transformed_key(name, path)
+        if key is None:
+            return Form("skip")
+        return Form("move", to_bytes(key), v3_value(self.transform(name), path, to_bytes(value)))
+
+    def transformed_key(self, name: str, path: str) -> str | None:
+        key = v3_key(self.transform(name), path)
+        # The way back finds a key's transform by its v3 name, and another policy may give that name too.
+        if key is not None and self.policy(key).transform != name:
+            raise Unfit("gives it a name that has another policy")
+        return key
+
+    def v3_key(self, path: str) -> bytes | None:
+        """Returns the v3 name of a key whose value is not known, if the key would move."""
+        if not (name := self.policy(path).transform):
+            return self.form(path, "").key
+        with suppress(Unfit):
+            if key := self.transformed_key(name, path):
+                return to_bytes(key)
+        return None
 
     def holds_left(self, path: str) -> bool:
         """Returns whether anything at or under `path` may stay on v2."""
@@ -157,15 +201,17 @@ class Policies:
         return path[:end] if end > 0 else None
 
 
-def _vault(path: str, value: str) -> Form:
-    """Returns the v3 form. Vault's v2 backend puts `.` before an entry's name and `_` before a lock's."""
-    folder, _, name = path.rpartition("/")
-    if not name.startswith("."):
-        return Form("skip" if folder.rpartition("/")[2].startswith("_") else "unfit")
-    try:
-        return Form("move", to_bytes(f"{folder}/{name[1:]}"), base64.b64decode(value, validate=True))
-    except ValueError:
-        return Form("unfit")
+def _policies_of(cluster: Cluster, layout: Layout) -> Policies:
+    def load(name: str) -> Transform:
+        latest = cluster.journal.migration
+        return load_transform(name, latest.waves if latest else (), cluster.spec.waive)
+
+    return Policies(layout, cluster.spec.migration, load=load)
+
+
+def first_policies(cluster: Cluster) -> Policies:
+    """Returns the policies by `first_layout`."""
+    return _policies_of(cluster, first_layout(cluster.applications))
 
 
 def first_layout(applications: Iterable[Application]) -> Layout:
@@ -184,7 +230,7 @@ def read_policies(cluster: Cluster) -> Policies:
     """Returns the policies of the cluster file and the clients' configs. Raises Refused if those disagree."""
     spec = cluster.spec.migration
     layouts = [_agreed_layout(application, spec) for application in cluster.applications]
-    return Policies(_joined(layouts), spec)
+    return _policies_of(cluster, _joined(layouts))
 
 
 def policies_after(cluster: Cluster, wave: Migration) -> Policies:
@@ -192,7 +238,7 @@ def policies_after(cluster: Cluster, wave: Migration) -> Policies:
 
     They are the journal's, apart from the prefixes that the operator has taken out of the wave since.
     """
-    policies = Policies(first_layout(cluster.applications), cluster.spec.migration).as_moved_by(wave)
+    policies = first_policies(cluster).as_moved_by(wave)
     for entry in taken_out_of(cluster, wave):
         policies = policies.within(~PathSet([(entry.prefix, True)]), entry.policy)
     return policies
@@ -234,4 +280,5 @@ def _agreed_layout(application: Application, spec: MigrationSpec) -> Layout:
 
 def _terms(policies: Policies) -> set[str]:
     rules = {f"{rule.spec.prefix} lives {clamp(rule.spec)} s" for rule in policies.rules}
-    return rules | {f"{entry.policy} {entry.prefix}" for entry in policies.prefixes}
+    transforms = {f"{entry.prefix} by {entry.transform}" for entry in policies.prefixes if entry.transform}
+    return rules | transforms | {f"{entry.policy} {entry.prefix}" for entry in policies.prefixes}

@@ -72,7 +72,7 @@ class _Sample:
             self._fences.add(path)
         elif len(self.keys) < _SAMPLE:
             parents = [path[:at] for at, byte in enumerate(path) if at and byte == ord("/")]
-            key = self._policies.form(to_text(path), "").key
+            key = self._policies.v3_key(to_text(path))
             if key and self._fences.isdisjoint(parents):
                 self.keys[path] = key
                 self._directories.update(parents)

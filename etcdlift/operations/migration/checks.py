@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from etcdlift.base import Refused, counted, some, to_text
+from etcdlift.base import Refused, counted, printable, some, to_text
 from etcdlift.cluster import Findings, Member
+from etcdlift.cluster.transform import Unfit
 from etcdlift.etcd.limits import roomy_quota
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.hosts import Host
@@ -19,6 +20,7 @@ from etcdlift.run.disk_room import NoRoom, needs_by_file_system, require_room
 from etcdlift.spec.migration import Strategy
 
 _REQUEST_OVERHEAD = 400
+_UNFIT_ADVICE = "give them the policy `copy` or `skip`, or correct them or the transform"
 _COMPACTION_NOTE = b"compact_rev_key"
 _LISTED = 100  # names, for a message
 _BEYOND_CHANCE = 20  # keys whose revision is their v2 index
@@ -113,9 +115,26 @@ def check_keys(source: Source, findings: Findings, found: Overlap) -> None:
     if large:
         what = f"too large for a v3 request of {source.limits.request_bytes} bytes: {some(large)}"
         findings.fail("value-size", what, advice="raise max-request-bytes, or give them the policy `skip`")
-    if unfit := [*source.mirror.paths("unfit"), *twice]:
-        what = f"these keys do not fit their prefix's transform: {some(unfit)}"
-        findings.fail("transform", what, advice="give them the policy `copy` or `skip`")
+    if twice:
+        what = f"several v2 keys would get each of these v3 names: {some(twice)}"
+        findings.fail("transform", what, advice=_UNFIT_ADVICE)
+    findings.attempt("transform", lambda: require_transforms_fit(source))
+
+
+def require_transforms_fit(source: Source) -> None:
+    """Raises Refused if a key that should move has no v3 form."""
+    policies = source.policies
+    if not policies.with_policy("transform") or not (unfit := list(source.mirror.paths("unfit"))):
+        return
+    what = f"these keys do not fit their prefix's transform: {some(unfit)}"
+    path = unfit[0]
+    name = policies.policy(path).transform
+    try:  # the mirror keeps no reason, so the first key is read again
+        if name and (node := source.api.v2.get(path)):
+            policies.transformed(name, path, node.value or "")
+    except Unfit as reason:
+        what += f"; for {printable(path)}, the transform {name!r} {reason}"
+    raise Refused(what, advice=_UNFIT_ADVICE)
 
 
 def check_hidden(found: Overlap, findings: Findings) -> None:

@@ -6,6 +6,7 @@ from etcdlift.cluster import Member
 from etcdlift.cluster.clients import all_services
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.journal import MOST_PATHS, Migration
+from etcdlift.cluster.transforms import record_transforms
 from etcdlift.cluster.waves import clients_of
 from etcdlift.etcd.v3 import V3, Status
 from etcdlift.names import ancestors
@@ -13,6 +14,7 @@ from etcdlift.operations.keyspace.copier import Copier
 from etcdlift.operations.keyspace.leases import generation_of, granted_for
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.policy import clamp
+from etcdlift.operations.migration.checks import require_transforms_fit
 from etcdlift.operations.migration.passes import CopyInPasses
 from etcdlift.operations.migration.source import QuietPeriod, Source
 from etcdlift.operations.migration.undo import Copy
@@ -40,8 +42,9 @@ class Move(CopyInPasses):
         self._contents = contents or self.migration
         self._ledger = Ledger(self._contents)
         self._copier = Copier(source.mirror, self._ledger, source.limits, self._progress)
-        expected = Expectations(source.record, source.policies.prefixes, run.cluster.tick)
-        rules = [rule.spec for rule in source.policies.rules]
+        policies = source.policies
+        expected = Expectations(source.record, policies.prefixes, run.cluster.tick, policies.transform)
+        rules = [rule.spec for rule in policies.rules]
         self.verifier = Verifier(expected, rules, source.limits, self._contents, run.cluster.tick)
 
     def copy(self, *, last: bool = False, renew: bool = False) -> int:
@@ -58,6 +61,7 @@ class Move(CopyInPasses):
             raft_index = source.record.mark()
             v2_index = source.api.v2.index()
             source.mirror.refresh()
+            require_transforms_fit(source)  # a client may have written such a key since preflight
             leader = self._leader()
             v3 = self._store(leader)
             clock = self._clock_of(leader)  # it is the leader that expires v2 keys
@@ -123,7 +127,7 @@ class Move(CopyInPasses):
         migration.strategy = self.strategy
         migration.clients = None
         migration.divide(policies.with_policy("leave"), policies.with_policy("skip"))
-        migration.transformed = policies.with_policy("transform").entries
+        record_transforms(migration, policies.prefixes)
         migration.clients = all_services(clients_of(migration, run.clients))
         migration.backup = run.record.backups[-1] if run.record.backups else None
         run.journal.migration = migration

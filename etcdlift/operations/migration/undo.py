@@ -18,7 +18,7 @@ from etcdlift.operations.keyspace.kept import note_kept
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.ownership import Ownership, lacking_in_v2
-from etcdlift.operations.keyspace.policy import Policies, first_layout, policies_after
+from etcdlift.operations.keyspace.policy import first_layout, first_policies, policies_after
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
@@ -136,7 +136,7 @@ class Copy(Change):
         """Returns a mirror of all of v2, since an earlier pass may have copied what a later one left."""
         cluster_id = pick(cluster.members, leader=True).api.v3.status().cluster_id
         if cluster_id not in self._mirrors:
-            policies = Policies(first_layout(cluster.applications), cluster.spec.migration).as_named_by(wave)
+            policies = first_policies(cluster).as_named_by(wave)
             self._mirrors[cluster_id] = Mirror(ChangeRecord(cluster.members), policies, cluster.tick)
             cluster.closing.callback(self._mirrors.clear)
         return self._mirrors[cluster_id]

@@ -136,7 +136,7 @@ class CopyBack(CopyInPasses):
         self.raises_index = False
         record = ChangeRecord(cluster.members)
         self._copier = BackCopier(self.view, Mirror(record, claims.policies, cluster.tick), cluster.tick)
-        in_v2 = Expectations(record, claims.policies.prefixes, cluster.tick)
+        in_v2 = Expectations(record, claims.policies.prefixes, cluster.tick, claims.policies.transform)
         self.verifier = BackVerifier(in_v2, self._goes_back, claims.is_untouched, cluster.limits.txn_ops)
         self._copied_to = wave.v2_index  # any later v2 write is this copy's, or a stray one
         self._online_fences = fences.paths_in(moved_by)  # they stay up until the return to v2

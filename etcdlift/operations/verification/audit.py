@@ -198,7 +198,9 @@ def _against_v2(cluster: Cluster, recorded: Migration | None, notes: list[str]) 
     Ledger(migration).read_markers(leader.api.v3)
     if cut_at or migration.cluster_id not in ("", leader.api.v3.status().cluster_id):
         migration.term = 0  # a restore may have restarted the leases, and the count of terms with them
-    expected = Expectations(ChangeRecord(cluster.members), policies.prefixes, cluster.tick)
+    expected = Expectations(
+        ChangeRecord(cluster.members), policies.prefixes, cluster.tick, policies.transform
+    )
     rules = [rule.spec for rule in policies.rules]
     verifier = Verifier(expected, rules, cluster.limits, migration, cluster.tick)
     stores = {member.name: member.api.v3 for member in cluster.members}

@@ -3,10 +3,13 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from etcdlift.base import to_bytes, to_text
+from etcdlift.cluster.transform import Transform
+from etcdlift.cluster.transforms import load_transform
 from etcdlift.etcd.v2 import Node
 from etcdlift.names import covers
 from etcdlift.operations.keyspace.change_record import ChangeRecord
@@ -35,8 +38,13 @@ class Expectations:
     """The v2 keys that move, each under its v3 name and with the digest of its v3 value."""
 
     def __init__(
-        self, record: ChangeRecord, prefixes: Sequence[PrefixPolicy], tick: Callable[[], None]
+        self,
+        record: ChangeRecord,
+        prefixes: Sequence[PrefixPolicy],
+        tick: Callable[[], None],
+        transforms: Callable[[str], Transform] = load_transform,
     ) -> None:
+        self._transforms = transforms
         self._record = record
         self._prefixes = prefixes
         self._tick = tick
@@ -146,8 +154,28 @@ class Expectations:
                 value = base64.standard_b64decode(value)
             except ValueError:
                 value += b" is not base64"
+        elif entry and entry.transform:
+            if not (form := _transformed(self._transforms(entry.transform), key, value)):
+                return None
+            key, value = form
         facts = (node.expires, node.modified, node.lost, len(value))
         return (to_bytes(key), to_bytes(node.path), digest_of(value), *facts)
+
+
+def _transformed(transform: Transform, path: str, value: bytes) -> tuple[str, bytes] | None:
+    """Returns the v3 form by another package's transform, of which we have no second implementation.
+
+    The form counts only if it leads back to what v2 holds. Otherwise this returns one that v3 cannot match.
+    """
+    with suppress(Exception, SystemExit):
+        key = transform.key_to_v3(path)
+        if key is None:
+            return None
+        new = transform.value_to_v3(path, value)
+        leads_back = transform.key_to_v2(key) == path and transform.value_to_v2(path, new) == value
+        if leads_back and isinstance(new, bytes) and to_bytes(key):
+            return key, new
+    return path, value + b" does not fit its transform"
 
 
 def lineage(path: str) -> list[str]:

@@ -3,13 +3,13 @@
 Where that history has been compacted, it reads every key again.
 """
 
-import base64
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
 from etcdlift.base import to_bytes, to_text
+from etcdlift.cluster import transform
 from etcdlift.etcd.v3 import FIRST, PAST, V3, Compacted
 from etcdlift.names import ancestors, is_utf8
 from etcdlift.operations.keyspace.ownership import COPIED_BACK, Claim, Claims
@@ -130,7 +130,11 @@ class V3View:
         claim = self.claims.of(kv)
         if claim not in COPIED_BACK:
             return kv.key, None, claim, None, kv.lease, kv.mod_revision, b""
-        path, value = v2_form(kv, self.claims.policies)
+        try:
+            path, value = v2_form(kv, self.claims.policies)
+        except transform.Unfit as unfit:
+            reason = f"does not fit its transform, which {unfit}"
+            return kv.key, None, claim, reason, kv.lease, kv.mod_revision, b""
         if path in self._directories:
             self._maybe_both.add(path)
         if path.rpartition("/")[0] not in self._directories:
@@ -144,12 +148,14 @@ class V3View:
 
 
 def v2_form(kv: Any, policies: Policies) -> tuple[str, bytes]:
-    """Returns the v2 path and value, with the prefix's transform reversed."""
+    """Returns the v2 path and value, with the prefix's transform reversed. Raises Unfit if that fails."""
     key = to_text(kv.key)
-    if not policies.policy(key).transform:
+    if not (name := policies.policy(key).transform):
         return key, kv.value
-    folder, _, name = key.rpartition("/")
-    return f"{folder}/.{name}", base64.b64encode(kv.value)
+    path, value = transform.v2_form(policies.transform(name), key, kv.value)
+    if policies.policy(path).transform != name:
+        raise transform.Unfit("gives it a v2 path that has another policy")
+    return path, value
 
 
 def why_unfit(path: str, value: bytes) -> str | None:
