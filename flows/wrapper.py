@@ -111,7 +111,7 @@ def _carry_out(operation: Operation[R], operator: Operator, takes_lock: bool) ->
         if operation.only_looks:
             return look(job)
         if takes_lock:
-            take_lock(job, operation.NAME, operation.target)
+            take_lock(job, operation.run_name, operation.target)
             open_and_close(job, STEPS[operation.NAME])
         else:
             STEPS[operation.NAME](job, operation)

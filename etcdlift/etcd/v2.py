@@ -212,6 +212,13 @@ class V2:
             self._body(response)
             return True
 
+    def delete_if(self, path: str, **conditions: object) -> bool:
+        """Deletes one node. Returns False if the conditions do not hold, or if it was gone already."""
+        with self._request("DELETE", f"{_url(path)}?{urlencode(conditions)}") as response:
+            if response.status not in (403, 412):
+                self._body(response)
+            return response.status == 200
+
     def delete_auth(self, target: str) -> None:
         """Deletes a target such as users/NAME, or `enable` to turn v2 auth off."""
         with self._request("DELETE", f"/v2/auth/{quote(target)}") as response:

@@ -103,6 +103,11 @@ class Operation(Generic[R]):
         return bool(getattr(self, "approved", False))
 
     @property
+    def run_name(self) -> str:
+        """What the journal calls its run. A mode that needs another policy has a name of its own."""
+        return self.NAME
+
+    @property
     def target(self) -> dict[str, Any]:
         """The parameters that the journal keeps for a resume. None keeps the value of the open run."""
         return {}

@@ -28,7 +28,7 @@ def explain(run: Run, error: LiftError) -> None:
         if record.unfinished:
             facts.append("unfinished: " + ", ".join(map(str, record.unfinished)))
         facts.append(f"run {record.id} is open")
-        way_on = f"run `etcdlift {record.flow}` again to resume"
+        way_on = f"run `etcdlift {record.command}` again to resume"
         is_final = any(isinstance(change, Change) and not change.can_be_undone for change in record.standing)
         if not record.policy.undoes_runs and not is_final:
             way_on += ", or `etcdlift rollback` to undo it"

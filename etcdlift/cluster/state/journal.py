@@ -149,7 +149,16 @@ class RunRecord(BaseModel):
     @property
     def resumed_by(self) -> str:
         """The command that goes on with this run."""
-        return "rollback" if self.state == "rolling-back" else self.flow
+        return "rollback" if self.state == "rolling-back" else self.command
+
+    @property
+    def command(self) -> str:
+        """The command that began this run, with the arguments without which it would do something else."""
+        return str(self.target.get("command", self.flow))
+
+    @command.setter
+    def command(self, words: str) -> None:
+        self.target["command"] = words
 
     @property
     def may_discard_writes(self) -> bool:

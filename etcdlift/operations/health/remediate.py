@@ -41,7 +41,8 @@ def lock_for_remediation(run: Run) -> str:
         return error.what
     for record in run.journal.open_runs:
         if any(change.changes_cluster for change in record.standing):  # it may have stopped this on purpose
-            return f"run {record.id} is half done: finish it with `etcdlift {record.flow}`, or roll it back"
+            finish = f"finish it with `etcdlift {record.command}`"
+            return f"run {record.id} is half done: {finish}, or roll it back"
     return ""
 
 

@@ -98,6 +98,11 @@ def delete_from_v2(
     each_paced(lambda key: v2.delete(key.path, prevIndex=key.modified), keys, tick, rate)
 
 
+def delete_key_from_v2(v2: V2, path: str, modified: int | None) -> bool:
+    """Deletes a key that is still of that index, or with None an empty directory. Returns whether it did."""
+    return v2.delete_if(path, dir="true") if modified is None else v2.delete_if(path, prevIndex=modified)
+
+
 def delete_empty_directories(v2: V2, paths: Iterable[str], tick: Callable[[], None]) -> None:
     """Deletes those of the v2 directories that are empty, the deepest first."""
     depth = methodcaller("count", "/")

@@ -1,7 +1,7 @@
 """The copy's decisions: pairs each v2 key with its v3 key, chooses the write, and batches the writes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from etcdlift.etcd.lease_ids import first_sibling
 from etcdlift.etcd.limits import MAX_TXN_OPS
@@ -72,9 +72,17 @@ def decide(
     return Write(row.key, row.value, lease, kv.mod_revision) if owns(kv.mod_revision) else "conflict"
 
 
-def batched(writes: Iterable[Write], most: int, most_bytes: int) -> Iterator[list[Write]]:
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+_W = TypeVar("_W", bound=_Sized)
+
+
+def batched(writes: Iterable[_W], most: int, most_bytes: int) -> Iterator[list[_W]]:
     """Yields batches within both limits. A write that is larger than `most_bytes` goes alone."""
-    batch: list[Write] = []
+    batch: list[_W] = []
     size = 0
     for write in writes:
         if batch and (len(batch) >= most or size + write.size > most_bytes):

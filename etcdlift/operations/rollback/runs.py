@@ -6,6 +6,7 @@ from etcdlift.base import Refused
 from etcdlift.cluster.state.journal import Journal, Migration, RunRecord
 from etcdlift.operations.migration.cutover import CutOver, MigrationOutage
 from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.prefix.past import FLOW as BY_PREFIX
 from etcdlift.operations.repair.purge import moved_wave
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.run.resume import interrupted_changes
@@ -13,6 +14,8 @@ from etcdlift.run.run import Change, Run
 
 # These leave v3 as its clients have it, so a rollback that keeps writes has nothing in them to undo.
 LEAVING_V3_ALONE = ("purge-v2", "reattach-ttls")
+# Once these have ended, such a rollback keeps what they did too: the new members, and the restored keys.
+KEPT_WITH_WRITES = ("scale-up", BY_PREFIX)
 
 
 def run_to_undo(journal: Journal, passing_over: Sequence[str] = ()) -> RunRecord | None:
@@ -42,8 +45,8 @@ def run_to_keep_writes_of(run: Run) -> RunRecord | None:
         return begun
     if (number := run.record.target.get("wave")) is not None:
         return _run_of_wave(journal, moved_wave(journal, number))
-    is_scaling = any(record.flow == "scale-up" for record in journal.open_runs)
-    record = run_to_undo(journal, LEAVING_V3_ALONE if is_scaling else (*LEAVING_V3_ALONE, "scale-up"))
+    ended = set(KEPT_WITH_WRITES) - {record.flow for record in journal.open_runs}
+    record = run_to_undo(journal, (*LEAVING_V3_ALONE, *ended))
     return record if record and (upgrades_in(record) or wave_moved_by(journal, record)) else None
 
 
