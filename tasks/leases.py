@@ -7,15 +7,19 @@ from etcdlift.cluster import has_quorum
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.operations.keyspace import own_leases
 from etcdlift.operations.keyspace.own_leases import RenewedLeases
+from etcdlift.operations.migration import marks
 from etcdlift.tasks.job import Job, step
 
 
 def note_leases(job: Job) -> None:
     """Notes the leases that clients keep alive, before the run causes an election."""
-    if job.run.record.policy.only_copies or not own_leases.may_exist(job.run.journal):
+    if job.run.record.policy.only_copies:
         return
     try:
-        if has_quorum(job.run.members):
+        if not own_leases.may_exist(job.run.journal):
+            if marks.is_unrecorded(job.cluster):
+                own_leases.adopt(job.run)
+        elif has_quorum(job.run.members):
             keep_trying(lambda: own_leases.note_taken_over(job.run), ELECTION_WAIT)
     except Stopped:
         raise

@@ -137,7 +137,7 @@ class Reading:
         journal = self._cluster.journal
         taken = self.kept_alive.union(journal.leases.taken_over)
         late = sorted((lease for lease in self.late if lease.id not in taken), key=lambda one: one.deadline)
-        for group in _grouped(zip(late, self._keys_on(late), strict=True)):
+        for group in _grouped(zip(late, self._keys_on(lease.id for lease in late), strict=True)):
             keys = [key for _, own in group for key in own]
             found = self.v3.get_each(keys, 0, self._cluster.limits.txn_ops)
             for lease, own in group:
@@ -145,6 +145,11 @@ class Reading:
                 if kvs and all(_wrote(journal, kv.mod_revision) for kv in kvs):
                     yield lease, kvs
             self._cluster.tick()
+
+    def leased(self) -> Iterator[Any]:
+        """Yields each key-value that is on one of these leases, late or not."""
+        for keys in self._keys_on(self.ids):
+            yield from filter(None, self.v3.get_each(keys, 0, self._cluster.limits.txn_ops))
 
     def begin_writing(self) -> None:
         """Saves the present revision, so that a later run finds the writes that a kill left unrecorded."""
@@ -169,8 +174,8 @@ class Reading:
                 if reply and is_late(lease, reply.grantedTTL, reply.TTL, now):
                     yield Lease(lease, reply.grantedTTL, now + reply.TTL)
 
-    def _keys_on(self, leases: Iterable[Lease]) -> Iterator[list[bytes]]:
-        requests = (rpc.LeaseTimeToLiveRequest(ID=lease.id, keys=True) for lease in leases)
+    def _keys_on(self, leases: Iterable[int]) -> Iterator[list[bytes]]:
+        requests = (rpc.LeaseTimeToLiveRequest(ID=lease, keys=True) for lease in leases)
         for reply in self.v3.pipeline_or_rejection("LeaseTimeToLive", requests, 8):
             if isinstance(reply, Rejected) and "not found" not in reply.what:
                 raise reply
@@ -248,6 +253,16 @@ def note_taken_over(run: Run) -> None:
     record.taken_over = sorted(taken.intersection(reading.ids))
     if record != before:
         run.save()
+
+
+def adopt(run: Run) -> None:
+    """Takes the keys on etcdlift's leases for its own, since the journal that listed them is lost.
+
+    It takes none if any lease has been kept alive, since a client may then have taken one of these over.
+    Nothing is saved until the run changes something, so the lost journal can still be put back.
+    """
+    if not serve_keep_alives(run.members):
+        record_writes(run.journal, [(0, kv.mod_revision) for kv in Reading(run.cluster).leased()])
 
 
 def are_due(run: Run) -> bool:

@@ -5,8 +5,10 @@ no revision, and it is in exactly those snapshots that were taken after the cut-
 """
 
 from collections.abc import Iterable
+from pathlib import Path
 
-from etcdlift.cluster import Cluster, pick
+from etcdlift.cluster import Cluster, has_quorum, pick
+from etcdlift.etcd import v3_file
 from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.keyspace import leases
 
@@ -24,6 +26,16 @@ def is_marked(cluster: Cluster, wave: int) -> bool:
 def waves_marked_by(lease_ids: Iterable[int]) -> set[int]:
     """Returns the numbers of the waves whose marks are among these leases."""
     return {lease - _FIRST_ID for lease in lease_ids if 0 < lease - _FIRST_ID <= _MOST_WAVES}
+
+
+def is_unrecorded(cluster: Cluster) -> bool:
+    """Returns whether etcd has quorum and shows a cut-over, while the journal knows of none."""
+    return not cluster.journal.migration and has_quorum(cluster.members) and is_marked(cluster, 1)
+
+
+def is_in(snapshot: Path) -> bool:
+    """Returns whether the v3 snapshot was taken after a cut-over."""
+    return (_FIRST_ID + 1).to_bytes(8) in v3_file.small_bucket(snapshot, b"lease")
 
 
 def put_marks(cluster: Cluster) -> None:

@@ -11,6 +11,7 @@ from etcdlift.cluster.state.policy import Policy
 from etcdlift.cluster.write_counts import to_json
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.backup.losses import saved_in
+from etcdlift.operations.migration import marks
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ClientDowntime, RunResult
@@ -277,4 +278,15 @@ class RollbackOperation(Operation[RollbackResult]):
             return make_plan(run, keep_writes_of, "kept")
         if record := run_to_undo(run.journal):
             return make_plan(run, record, "discarded" if run.record.may_discard_writes else "refused")
+        _require_no_unknown_cut_over(run)
         return None
+
+
+def _require_no_unknown_cut_over(run: Run) -> None:
+    """A journal with nothing to undo is believed only if etcd does not show that the clients have moved."""
+    if marks.is_unrecorded(run.cluster):
+        raise Refused(
+            "etcd has the mark of a cut-over that the journal does not know, so it cannot be rolled back",
+            advice=f"put the lost journal.json back in {run.spec.local_dir}; "
+            "or use `etcdlift restore` with a backup from before the cut-over, which loses all later writes",
+        )

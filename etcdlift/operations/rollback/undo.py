@@ -1,7 +1,7 @@
 """Undoes one change of a run, and keeps the journal straight when a rollback is given up or ends."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -140,7 +140,7 @@ def close(run: Run, record: RunRecord, *, kept_writes: bool) -> None:
     """Requires healthy, equal members. Then ends both runs, so that neither blocks a later repair."""
     if record.flow == "externalize":
         run.members.clear()  # its etcd host is empty again
-    require_ready(run.members)
+    _require_members_back(run.members)
     if problems := differences(run.members):
         raise LiftError("; ".join(problems), advice="use `etcdlift replace-member` on the one that differs")
     if kept_writes:
@@ -151,6 +151,18 @@ def close(run: Run, record: RunRecord, *, kept_writes: bool) -> None:
         run.finish()
     else:
         run.save()
+
+
+def _require_members_back(members: Sequence[Member]) -> None:
+    """A rollback may begin while a member is down. Waiting does not bring back one whose etcd is stopped."""
+    for member in members:
+        if not member.service.is_running():
+            advice = "start etcd there"
+            if len(members) >= 3:
+                advice += f", or if it does not start, run `etcdlift replace-member CLUSTER {member.name}`"
+            what = "every change is undone, but etcd does not run"
+            raise LiftError(what, host=member.name, advice=f"{advice}; then run `etcdlift rollback` again")
+    require_ready(members)
 
 
 def _forget_what_is_outdated(run: Run, record: RunRecord) -> None:
