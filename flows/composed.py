@@ -13,6 +13,7 @@ from etcdlift.errors import NotOk
 from etcdlift.flows.conduct import conducted
 from etcdlift.flows.frame import open_job, take_lock
 from etcdlift.operations.repair.reattach import ReattachTtlsOperation
+from etcdlift.run.hooks_due import require_hooks_done
 from etcdlift.tasks.closing import close_run
 from etcdlift.tasks.flow_runs import FlowRuns
 from etcdlift.tasks.handle import OpenCluster, checked
@@ -44,6 +45,7 @@ def open_cluster(
             yield opened
         if opened.needs_closing:
             close_run(job)
+        require_hooks_done(job.run)
         if opened.is_complete:
             job.run.finish()
     if opened.needs_closing and not job.result.ok:

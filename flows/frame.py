@@ -16,6 +16,7 @@ from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator
 from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
+from etcdlift.run.hooks_due import hooks_on_failure
 from etcdlift.run.resume import recover_own_changes
 from etcdlift.run.watchdog import Watchdog
 from etcdlift.tasks.closing import close_run
@@ -44,7 +45,8 @@ def open_job(operation: Operation[R], cluster: Cluster, operator: Operator) -> I
                 operation=operation, spec=cluster.spec, credentials=cluster.credentials, runs=operator.runs
             )
         try:
-            yield job
+            with hooks_on_failure(job.run):
+                yield job
         except LiftError as error:
             if isinstance(error, Stopped) and job.run.changed and cluster.safe_points.asked_to_stop:
                 _start_what_is_stopped(job, error)

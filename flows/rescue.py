@@ -20,6 +20,7 @@ from etcdlift.report.console import TerminalOperator
 from etcdlift.report.outcome import Outcome
 from etcdlift.report.result import Result
 from etcdlift.run.explain import explain
+from etcdlift.run.hooks_due import require_hooks_done
 from etcdlift.run.resume import can_only_be_finished, recover_own_changes
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.credentials import Credentials
@@ -117,6 +118,7 @@ def _finish(job: Job[Result]) -> Result:
     name = job.operation.NAME
     importlib.import_module(f"etcdlift.flows.{name.replace('-', '_')}")
     open_and_close(job, STEPS[name])
+    require_hooks_done(job.run)
     job.run.finish()
     job.result.summary += " Its process died on the way, and its watchdog has finished it."
     return job.result

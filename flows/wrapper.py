@@ -21,6 +21,7 @@ from etcdlift.flows.frame import STEPS, Op, R, Steps, open_and_close, open_job, 
 from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator, current_operator
 from etcdlift.report.result import Result
+from etcdlift.run.hooks_due import require_hooks_done
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.tasks.flow_runs import FlowRuns
 from etcdlift.tasks.job import JobOperator, look
@@ -115,6 +116,7 @@ def _carry_out(operation: Operation[R], operator: Operator, takes_lock: bool) ->
             open_and_close(job, STEPS[operation.NAME])
         else:
             STEPS[operation.NAME](job, operation)
+        require_hooks_done(job.run)
         job.run.finish()
         return job.result
 

@@ -22,6 +22,7 @@ from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
 from etcdlift.report.result import Result
 from etcdlift.run.client_state import ClientsBefore
+from etcdlift.run.hook_commands import with_hooks
 from etcdlift.run.run import Run
 
 Res = TypeVar("Res", bound=Result, covariant=True, default=RunResult)
@@ -54,7 +55,7 @@ class Job(Generic[Res]):
 
     def approve(self, plan: Outcome) -> None:
         """Shows the plan, and returns only if it is to be carried out."""
-        self.operator.approve(plan, self.operation.is_approved)
+        self.operator.approve(with_hooks(plan, self.cluster.spec), self.operation.is_approved)
         self.run.tell_watchdog(is_approved=True)
 
     @contextmanager

@@ -9,6 +9,7 @@ from etcdlift.cluster.access import lets_us_in
 from etcdlift.etcd.config.admission import admission
 from etcdlift.operations.rollback.runs import run_to_undo
 from etcdlift.report.outcome import Outcome
+from etcdlift.run import hooks
 from etcdlift.run.member_restart import ConfigureEtcd
 from etcdlift.tasks.job import Job, step
 
@@ -47,7 +48,7 @@ def _take_back(job: Job, conversions: list[ConfigureEtcd]) -> None:
     """Restarts those members on their old files, one at a time."""
     run = job.run
     for change in reversed(conversions):
-        with run.uninterrupted():
+        with run.uninterrupted(), hooks.around(run, run.member(change.host), must_go_on=True):
             run.changed = True
             change.state = "started"  # so that a resume starts the member, if this is killed
             run.save()

@@ -1,16 +1,26 @@
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from etcdlift.cluster import FileEdit, Member
+from etcdlift.cluster.quorum import require_others_ready
 from etcdlift.operations.membership import client_urls, cluster_file, join, removal, replace, scale_up
 from etcdlift.operations.membership.leave import clear_corrupt_alarm
 from etcdlift.operations.membership.members import MembersResult, read_member_list
+from etcdlift.run import hooks
 from etcdlift.tasks.config import changed_note
 from etcdlift.tasks.job import Job, engine_step, step
 
 plan_replacement = engine_step("Preflight", replace.plan_replacement)
 prepare_joiner = engine_step("Install {plan.member.name}, and test its peers", scale_up.prepare)
 adopt_hosts = engine_step("List the new hosts as members", cluster_file.adopt_hosts)
-remove_old = engine_step("Remove {plan.member.name}, and set its data aside", replace.remove_old)
+
+
+@step("Remove {plan.member.name}, and set its data aside")
+def remove_old(job: Job, plan: replace.ReplacementPlan) -> None:
+    """The member's hooks go round this step and its join."""
+    if hooks.before(job.run, plan.member):
+        require_others_ready(job.cluster.members, plan.member)
+    replace.remove_old(job.run, plan)
 
 
 @step("Make sure that a joiner gets every key")
@@ -56,7 +66,8 @@ def drop_client_urls(job: Job, plan: removal.RemovalPlan) -> None:
 
 @step("Remove {plan.name}")
 def remove_for_good(job: Job, plan: removal.RemovalPlan, cluster_file: str) -> None:
-    unlisted = removal.remove(job.run, plan, cluster_file)
+    with hooks.around(job.run, plan.host, ending="removed") if plan.host else nullcontext():
+        unlisted = removal.remove(job.run, plan, cluster_file)
     job.result.leave_to_operator(plan.left_to_operator(unlisted))
     job.result.add_findings(plan.findings, show=False)
 

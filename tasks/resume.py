@@ -4,10 +4,13 @@ from etcdlift.operations.migration.words import add_downtime
 from etcdlift.operations.restore import misplaced_wal
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run import resume
+from etcdlift.run.hooks_due import left_due, run_left_due
 from etcdlift.run.run import Change
-from etcdlift.tasks.job import Job, step
+from etcdlift.tasks.job import Job, engine_step, step
 from etcdlift.tasks.locked_out import let_passwords_in
 from etcdlift.tasks.opening import require_agreement
+
+_run_hooks = engine_step("Run the hooks that are due", run_left_due)
 
 
 def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
@@ -20,6 +23,10 @@ def resume_interrupted(job: Job, ends: list[Change] | None = None) -> None:
         half_done = Lines("Left half done", list(map(in_words, ends)), "lead")
         job.approve(Outcome(summary, parts=[half_done]))
         _recover(job, ends, before_undo)
+    if due := left_due(job.run):
+        if not ends:
+            job.approve(Outcome(f"Run {' and '.join(map(in_words, due))}, which an earlier run left due."))
+        _run_hooks(job)
     if let_passwords_in(job) or ends:
         job.cluster.forget_agreement()
         require_agreement(job)

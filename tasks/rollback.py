@@ -13,6 +13,7 @@ from etcdlift.operations.rollback.operation import RollbackOperation, RollbackRe
 from etcdlift.operations.rollback.plan import RollbackPlan, copy_back_for
 from etcdlift.operations.rollback.remove_copy import remove_copy
 from etcdlift.operations.rollback.return_outage import ReturnOutage, ReturnToV2
+from etcdlift.operations.rollback.undo_hooks import around_undo
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd
 from etcdlift.report.outcome import Lines
 from etcdlift.run.node_restart import restart_nodes
@@ -63,7 +64,8 @@ def _undo(job: RollbackJob, what: str, record: RunRecord, change: Change) -> Non
     if change.state == "undone":
         job.note("undone with an earlier one")
     else:
-        undo.undo_change(job.run, record, change)
+        with around_undo(job.run, record, change):
+            undo.undo_change(job.run, record, change)
     if isinstance(change, Copy) and change.kept is not None:
         job.result.add_unowned_keys(change.kept, change.kept_count)
 

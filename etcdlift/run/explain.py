@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from etcdlift.base import LiftError, attempt_each, counted
 from etcdlift.cluster import Client, Member, has_quorum
 from etcdlift.errors import WHEN_REPAIRED
+from etcdlift.run.hooks_due import due_in_words
 from etcdlift.run.run import Change, Run
 from etcdlift.run.stop_writers import WouldHarm, discarded
 
@@ -38,6 +39,8 @@ def explain(run: Run, error: LiftError) -> None:
         error.details["run"] = record.id
     elif begun and record.state == "done" and record.ended:
         facts.append(f"the {record.flow} itself is complete")
+    if run.cluster.journal_is_read:
+        facts += due_in_words(run.cluster)
     error.facts = facts
     error.state = "; ".join(facts)
     error.advice = error.advice or WHEN_REPAIRED

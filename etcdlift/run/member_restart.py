@@ -16,6 +16,7 @@ from etcdlift.cluster.quorum import ELECTION_WAIT, probe_each, require_others_re
 from etcdlift.cluster.restart_checks import check_admission, next_admission
 from etcdlift.etcd.config.admission import OPEN_PORT, admission
 from etcdlift.etcd.v3 import Rejected, Status
+from etcdlift.run import hooks
 from etcdlift.run.downtime import Downtime
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe, revert_edits
 from etcdlift.run.members import require_startable, start_member, stop_member
@@ -82,16 +83,15 @@ class Restart(EditsFiles):
         """Puts the member's old files and programs back, and restarts it on those."""
         member = run.member(self.host)
         size = len(run.members)
-        if has_quorum([member], 1):
-            require_others_ready(run.members, member)
-        self.revert_config(run)
-        if member.service.is_running():
-            require_startable(member, size)
-        with _paused_if_etcd_goes_down(run):
-            stop_member(member, run.members)
-            self.take_work_back(run, member)
-            require_stopped(member)
-            start_member(member, size, run.spec.health.nodeStartupTimeout)
+        with hooks.around(run, member, check=partial(require_can_be_spared, run, member)):
+            self.revert_config(run)
+            if member.service.is_running():
+                require_startable(member, size)
+            with _paused_if_etcd_goes_down(run):
+                stop_member(member, run.members)
+                self.take_work_back(run, member)
+                require_stopped(member)
+                start_member(member, size, run.spec.health.nodeStartupTimeout)
 
     def revert_config(self, run: Run) -> None:
         """Puts back the old files, unless they have force-new-cluster."""
@@ -122,8 +122,25 @@ def restart_member(
 ) -> None:
     """Restarts the member that `restart` names, with these edits. It must then answer as `expect`."""
     member = run.member(restart.host)
+    with hooks.around(run, member, check=partial(require_may_restart, run, member)):
+        _restart(run, member, restart, edits, expect)
+
+
+def require_may_restart(run: Run, member: Member) -> None:
+    """Raises unless the other members are ready, and the maintenance window is still open."""
     require_others_ready(run.members, member)
     run.require_window(f"the restart of {member.name}")
+
+
+def require_can_be_spared(run: Run, member: Member) -> None:
+    """Raises if the member serves, and another does not."""
+    if has_quorum([member], 1):
+        require_others_ready(run.members, member)
+
+
+def _restart(
+    run: Run, member: Member, restart: Restart, edits: Sequence[FileEdit], expect: Release | None
+) -> None:
     restart.files = describe(edits)
     _note_access(run, member, restart, [expect or member.launch.installed] if edits else [])
     if member.launch.forces_new_cluster and len(run.members) > 1:

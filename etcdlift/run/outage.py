@@ -1,6 +1,6 @@
 """The one journalled change in which clients stop, something is switched, and they start again.
 
-    with run.change(MyOutage(running=..., passed=...)) as outage:
+    with hooks.around(run), run.change(MyOutage(running=..., passed=...)) as outage:
         with outage.guarded(run):
             outage.stop_clients(run)
             ...  # the work
@@ -21,7 +21,7 @@ from etcdlift.base import LiftError, Stopped, Transient
 from etcdlift.cluster.clients import Services
 from etcdlift.cluster.readiness import Passed
 from etcdlift.cluster.state.journal import RunRecord
-from etcdlift.run import outage_rule
+from etcdlift.run import hooks, outage_rule
 from etcdlift.run.downtime import Downtime
 from etcdlift.run.outage_rule import Action, Cause, Facts, Phase
 from etcdlift.run.run import Change, Run
@@ -80,6 +80,7 @@ class Outage(Change):
         return Downtime(run, self.running, clients, passed=self.passed)
 
     def stop_clients(self, run: Run) -> None:
+        hooks.before(run)  # it has run already, unless the caller has left it out
         self.downtime(run).stop()
         self.enter("stopped")
 

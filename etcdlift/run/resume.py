@@ -1,6 +1,7 @@
 """Recovers the changes that a killed run left unfinished."""
 
 from etcdlift.cluster.state.journal import RunRecord
+from etcdlift.run.hooks_due import run_left_due
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
 
@@ -49,9 +50,12 @@ def recover_own_changes(run: Run) -> bool:
     """Recovers this run's own changes. Returns whether there were any.
 
     Half a restore, or half a rollback that discards writes, can only be finished.
+    The hooks that are due run last, if what they wait for is back.
     """
-    if run.record.policy.goes_back and not run.record.keeps_writes:
-        return False
-    ends = interrupted_changes(run.record)
-    recover_changes(run, ends)
+    goes_back = run.record.policy.goes_back and not run.record.keeps_writes
+    ends = [] if goes_back else interrupted_changes(run.record)
+    try:
+        recover_changes(run, ends)
+    finally:
+        run_left_due(run)
     return bool(ends)

@@ -11,6 +11,7 @@ from etcdlift.spec import hosts
 from etcdlift.spec.base import Duration, Section
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.health import HealthPolicy
+from etcdlift.spec.hooks import Hooks
 from etcdlift.spec.migration import MigrationSpec, Prefix
 from etcdlift.spec.registry import Registry
 from etcdlift.spec.schedules import Schedules
@@ -98,6 +99,8 @@ class ClusterSpec(Section):
     """When a host counts as unhealthy."""
     schedules: Schedules = Schedules()
     """When served flows run by themselves."""
+    hooks: Hooks = Hooks()
+    """Your own commands, which run before and after an outage and each member's restart."""
     waive: list[str] = Field(default_factory=list)
     """Names of preflight checks whose findings you accept."""
     state_dir: str | None = None
@@ -112,6 +115,19 @@ class ClusterSpec(Section):
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two applications are named {twice!r}: give each its own name")
         return applications
+
+    @model_validator(mode="after")
+    def _hooks_name_listed_hosts(self) -> Self:
+        for name, hook in self.hooks.listed:
+            if hook.host and hook.host not in self.listed_hosts:
+                raise ValueError(f"hooks.{name}: {hook.host!r} is no listed host: list it, or name another")
+        return self
+
+    @property
+    def listed_hosts(self) -> dict[str, hosts.HostSpec]:
+        """Every host by its name. One that has several roles is given as a member, if it is one."""
+        every = (*self.node_hosts, *self.client_hosts, *self.new_etcd_hosts, *self.etcd_hosts)
+        return {host.name: host for host in every}
 
     @property
     def etcd_hosts(self) -> list[hosts.EtcdHost]:

@@ -12,6 +12,7 @@ from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import BackupSpec, ClusterSpec
 from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
 from etcdlift.spec.formats.yaml_text import Node
+from etcdlift.spec.hooks import Hooks
 from etcdlift.spec.hosts import HostSpec, Ssh
 
 FORMAT = 2
@@ -20,6 +21,7 @@ _CONTROL_MACHINE_PATHS: dict[type[BaseModel], tuple[str, ...]] = {
     Ssh: ("identity_file", "config_file", "known_hosts"),
     BackupSpec: ("url",),
     BinarySource: ("folder",),
+    Hooks: ("folder",),
 }
 M = TypeVar("M", bound=BaseModel)
 
@@ -28,7 +30,10 @@ def load_cluster(path: Path) -> ClusterSpec:
     """Reads and validates a cluster file of any format so far. Raises BadFile with each fault's line."""
     root = read_tree(path)
     _migrate(root, str(path))
-    return _with_absolute_paths(validate_tree(ClusterSpec, root, str(path)), path.absolute().parent)
+    spec = validate_tree(ClusterSpec, root, str(path))
+    if spec.hooks.listed and not spec.hooks.folder:
+        spec = spec.model_copy(update={"hooks": spec.hooks.model_copy(update={"folder": "."})})
+    return _with_absolute_paths(spec, path.absolute().parent)
 
 
 def _migrate(root: Node, source: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etcdlift.spec.cluster import PROFILES, ClusterSpec
+from etcdlift.spec.hooks import HOOK_NAMES
 from etcdlift.spec.migration import TRANSFORMS
 from etcdlift.spec.registry import NAME, Registry
 
@@ -46,6 +47,11 @@ def schema_text() -> str:
     for name in _TEXT_OR_MAPPING:
         host = schema["$defs"][name]
         schema["$defs"][name] = {"anyOf": [host["properties"]["name"], host]}
+    hook = schema["$defs"]["Hook"]
+    schema["$defs"]["Hook"] = {"anyOf": [hook["properties"]["command"], hook]}
+    for name in HOOK_NAMES:  # one command needs no list
+        listed = schema["$defs"]["Hooks"]["properties"][name]
+        schema["$defs"]["Hooks"]["properties"][name] = {"anyOf": [listed["items"], listed]}
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
 
 

@@ -101,6 +101,9 @@ def _loaded(stored: Any) -> Any:
     return KINDS.get(fields["kind"], JournalEntry).model_validate(stored.get("data", {}) | fields)
 
 
+StoredEntry = Annotated[SerializeAsAny[JournalEntry], BeforeValidator(_loaded)]
+
+
 def _merged(new: Any, first: Any) -> Any:
     if not (isinstance(new, dict) and isinstance(first, dict)):
         return first
@@ -116,9 +119,7 @@ class RunRecord(BaseModel):
     state: Literal["open", "done", "rolling-back", "rolled-back", "superseded"] = "open"
     backups: list[str] = Field(default_factory=list)
     access: Access | None = None  # who had access when the run began; None if that could not be read
-    changes: list[Annotated[SerializeAsAny[JournalEntry], BeforeValidator(_loaded)]] = Field(
-        default_factory=list
-    )
+    changes: list[StoredEntry] = Field(default_factory=list)
     started: float = Field(default_factory=time.time)
     ended: float | None = None
 
@@ -293,6 +294,7 @@ class Journal(BaseModel):
     kept_revisions: list[tuple[int, int]] = Field(default_factory=list)  # of keys that rollbacks left in v3
     leases: OwnLeases = Field(default_factory=OwnLeases)
     runs: list[RunRecord] = Field(default_factory=list)
+    hooks_due: list[StoredEntry] = Field(default_factory=list)  # the "after" hooks that have yet to succeed
 
     def to_bytes(self) -> bytes:
         return encode(self, FORMAT)

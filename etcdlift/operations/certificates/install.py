@@ -15,6 +15,7 @@ from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.hosts import files
 from etcdlift.operations.certificates.held import Port, read_ports
 from etcdlift.operations.certificates.successors import Replacement
+from etcdlift.run import hooks
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
 from etcdlift.run.member_restart import Restart, restart_member
 from etcdlift.run.members import require_startable, start_member, stop_member
@@ -146,7 +147,8 @@ def restart_if_stale(run: Run, member: Member) -> bool:
         return False
     require_same_start(len(run.members), member)
     if blind or any(port.serves_expired for port in ports):
-        _restart_after_expiry(run, member)
+        with hooks.around(run, member, must_go_on=True):
+            _restart_after_expiry(run, member)
     else:
         if not guarded:
             require_healthy(run.members, run.spec.waive, may_be_full=True)

@@ -31,6 +31,7 @@ from etcdlift.operations.operation import Approved, Operation
 from etcdlift.operations.result import diff_of
 from etcdlift.operations.versions import sources
 from etcdlift.report.outcome import Lines, Outcome
+from etcdlift.run import hooks
 from etcdlift.run.client_restart import client_named, start_client
 from etcdlift.run.downtime import start_services
 from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe, revert_edits
@@ -169,6 +170,7 @@ class MoveEtcd(Outage, EditsFiles):
                 )
             launch = member.launch
             require_room(member.host, launch.data_dir, master.host, self.data_dir, launch.wal_dir)
+            hooks.before(run)
             self.downtime(run).stop()
             member.service.stop()
             with still_stopped(member):
@@ -280,6 +282,11 @@ def prepare(run: Run, plan: ExternalizePlan) -> None:
 
 def move_etcd(run: Run, plan: ExternalizePlan) -> None:
     """Moves the data, and points the master at it."""
+    with hooks.around(run):
+        _move_etcd(run, plan)
+
+
+def _move_etcd(run: Run, plan: ExternalizePlan) -> None:
     embedded = plan.embedded
     master = embedded.master
     member = plan.install.member

@@ -8,6 +8,7 @@ from etcdlift.base import LiftError, Refused, Stopped, Unreachable, attempt_each
 from etcdlift.cluster import Cluster, Member
 from etcdlift.operations.health.health_pass import HealthPass, Target, clients_in_trouble, observe_target
 from etcdlift.operations.health.policy import Verdict
+from etcdlift.run import hooks
 from etcdlift.run.client_restart import start_client, stop_client
 from etcdlift.run.downtime import start_services, stop_services
 from etcdlift.run.members import NoData, require_startable, start_member
@@ -54,11 +55,20 @@ def restart(run: Run, health_pass: HealthPass, verdict: Verdict) -> tuple[Result
     run.changed = True
     if target.clients:
         return _restart_clients(run, target, verdict.history.last_ready)
+    if not (member := target.member):
+        return _restart_services(run, health_pass, target)
+    if refusal := _why_not_restart(run.cluster, member):
+        return refusal
+    hooks.before(run, member, must_go_on=True)
+    result, said = _restart_services(run, health_pass, target)
+    hooks.after_if_back(run, member, "ok" if result == "ready" else "failed")
+    return result, said
+
+
+def _restart_services(run: Run, health_pass: HealthPass, target: Target) -> tuple[Result, str]:
     services = target.services()
     member = target.member
     size = len(run.members)
-    if member and (refusal := _why_not_restart(run.cluster, member)):
-        return refusal
     stop_services(services)
     try:
         if not member:

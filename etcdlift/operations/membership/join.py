@@ -1,6 +1,7 @@
 """Adds one member. It looks at the member list first, so it can be repeated."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, Unreachable, keep_trying
 from etcdlift.cluster import FileEdit, Member, differences, pick, probe
@@ -15,6 +16,7 @@ from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
 from etcdlift.operations.membership.leave import leave
 from etcdlift.operations.membership.members import others, read_member_list
+from etcdlift.run import hooks
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
 from etcdlift.run.members import start_member, stop_member
 from etcdlift.run.raft_snapshots import force_snapshots, snapshot_count, without_snapshot
@@ -48,9 +50,10 @@ class JoinMember(EditsFiles):
 
     def undo(self, run: Run) -> None:
         joiner = etcd_host(run.cluster, self.host)
-        require_others_ready(run.members, joiner)
-        leave(run.cluster, joiner, peer_urls(joiner))
-        joiner.service.set_enabled(False)
+        check = partial(require_others_ready, run.members, joiner)
+        with hooks.around(run, joiner, check=check, ending="removed"):
+            leave(run.cluster, joiner, peer_urls(joiner))
+            joiner.service.set_enabled(False)
         run.members[:] = others(run.cluster, joiner)
 
 
@@ -73,6 +76,7 @@ def join(run: Run, joiner: Member, edits: Sequence[FileEdit] = ()) -> None:
         run.members.append(joiner)
     joiner.is_odd = False
     run.cluster.forget_agreement()
+    hooks.after(run, joiner)  # if this ends its replacement
 
 
 def _start(run: Run, joiner: Member, change: Change) -> None:

@@ -17,7 +17,7 @@ from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.operations.migration import fences, marks, rebuild
 from etcdlift.operations.migration.source import QuietPeriod
-from etcdlift.run import all_members
+from etcdlift.run import all_members, hooks
 from etcdlift.run.all_members import MinorityMissing, StartEtcd, StopEtcd
 from etcdlift.run.client_api import ClientConfig, point_back, point_clients
 from etcdlift.run.downtime import Downtime
@@ -173,14 +173,14 @@ def clients_down(
     run: Run, on_success: Callable[[MigrationOutage], None], on_failure: Callable[[MigrationOutage], None]
 ) -> Iterator[MigrationOutage]:
     """Journals the outage. `on_success` must call its `finish`, and `on_failure` its `recover`."""
-    run.require_window("the clients' downtime")
-    clients = moving_clients(run)
-    passed = passing(run.cluster, clients)
-    with run.change(MigrationOutage(running=running_services(clients), passed=passed)) as outage:
-        with outage.guarded(run, lambda _: on_failure(outage)):
-            yield outage
-        with run.uninterrupted():
-            on_success(outage)
+    with hooks.around(run, check=lambda: run.require_window("the clients' downtime")):
+        clients = moving_clients(run)
+        passed = passing(run.cluster, clients)
+        with run.change(MigrationOutage(running=running_services(clients), passed=passed)) as outage:
+            with outage.guarded(run, lambda _: on_failure(outage)):
+                yield outage
+            with run.uninterrupted():
+                on_success(outage)
 
 
 def stop_on_v2(run: Run, outage: MigrationOutage, quiet: QuietPeriod) -> None:

@@ -7,6 +7,8 @@ therefore makes etcd refuse puts and new leases until the members are equal agai
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pydantic import Field
+
 from etcdlift.base import LiftError, Refused, Stopped, attempt_each, each
 from etcdlift.cluster import Member, differences, pick
 from etcdlift.cluster.compare import revisions_differ
@@ -16,7 +18,9 @@ from etcdlift.etcd import jump_seed
 from etcdlift.etcd.v3 import rpc
 from etcdlift.hosts import files
 from etcdlift.hosts.runtime.wrappers import Manifest
+from etcdlift.run import hooks
 from etcdlift.run.database_file import in_snap_dir, put_back
+from etcdlift.run.hooks_due import MEND
 from etcdlift.run.member_restart import Restart, restart_member
 from etcdlift.run.members import require_startable, start_member
 from etcdlift.run.raft_snapshots import force_snapshots
@@ -41,6 +45,7 @@ class RevisionJump(Change):
     WORDS = "the revision jump"
 
     revision: int = 0  # the one to jump to
+    hook_fault: str = Field(default="", exclude=True)  # of a "before" that came too late to stop it
 
     def after_kill(self, run: Run) -> None:
         """Finishes the jump if a member has made it, and otherwise gives it up."""
@@ -108,6 +113,8 @@ def jump(run: Run) -> int:
     revision = max(api.v2.index(), api.v3.revision()) + _MARGIN
     with run.change(RevisionJump(key=str(revision), revision=revision)) as change:
         _carry_out(run, change)
+    if change.hook_fault:
+        raise LiftError(f"{change.hook_fault}; the revision jump had begun, so it was finished", advice=MEND)
     return change.revision
 
 
@@ -135,7 +142,11 @@ def _jump_until_level(run: Run, change: RevisionJump) -> None:
         while waiting := [member for member in run.members if member.api.v3.revision() < change.revision]:
             member = followers_first(waiting)[0]
             restart = JumpMember(host=member.name, key=str(change.revision))
-            restart_member(run, restart, [], member.launch.installed)
+            # Once a member has jumped, v3 takes puts again only when all have.
+            has_begun = len(waiting) < len(run.members) or change.revision != int(change.key)
+            with hooks.around(run, member, must_go_on=has_begun) as fault:
+                change.hook_fault = change.hook_fault or fault
+                restart_member(run, restart, [], member.launch.installed)
             if member.api.v3.revision() < change.revision:
                 raise LiftError("`etcdctl migrate` has not raised its revision", host=member.name)
         if not revisions_differ(run.members):

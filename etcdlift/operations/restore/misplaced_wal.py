@@ -11,7 +11,7 @@ from shlex import quote
 from etcdlift.base import attempt_each, each
 from etcdlift.cluster import Cluster, Member
 from etcdlift.operations.restore.outage import StartAfterRestore
-from etcdlift.run import all_members, data_moves, earlier_swaps
+from etcdlift.run import all_members, data_moves, earlier_swaps, hooks
 from etcdlift.run.all_members import MinorityMissing, StartEtcd
 from etcdlift.run.run import Run
 from etcdlift.run.still_stopped import still_stopped
@@ -54,6 +54,8 @@ def repair(run: Run, found: MisplacedWal) -> None:
     swap = found.swap
     record = run.journal.run_of(swap)
     run.changed = True
+    for member in found.paths:  # the run's end sees to each "after"
+        hooks.before(run, member, must_go_on=True)
     if record is run.record and record.policy.restores_backup and not record.find(StartAfterRestore):
         swap.undo(run)
         for change in filter(None, (record.find(StartEtcd, key=swap.key), swap)):

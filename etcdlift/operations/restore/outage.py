@@ -6,6 +6,7 @@ from etcdlift.cluster.readiness import passing
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.restore.clients import apis_to_return_to, client_edits
+from etcdlift.run import hooks
 from etcdlift.run.client_api import point_clients
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
@@ -66,6 +67,7 @@ def put_backup_in(run: Run, backup: Fetched) -> None:
 
 def _stop_clients(run: Run, backup: Fetched) -> None:
     """Stops the clients, points them at the API that goes with the backup, and commits."""
+    hooks.before(run)
     apis = apis_to_return_to(run.cluster, backup)
     moves = {api: [client for client in apis if apis[client] == api] for api in sorted(set(apis.values()))}
     edits = {api: client_edits(run.cluster, backup, dict.fromkeys(own, api)) for api, own in moves.items()}
@@ -93,3 +95,4 @@ def start_clients(run: Run) -> None:
     outage = run.record.find(RestoreOutage) or RestoreOutage()
     with run.change(StartAfterRestore()):
         outage.finish(run)
+    hooks.after(run)

@@ -24,7 +24,7 @@ from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.migration.rebuild import longest_log
 from etcdlift.operations.rollback.return_outage import undone_run
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in, with_old_programs
-from etcdlift.run import all_members, stage_data
+from etcdlift.run import all_members, hooks, stage_data
 from etcdlift.run.all_members import MinorityMissing, StopEtcd
 from etcdlift.run.members import stop_all
 from etcdlift.run.outage import Outage
@@ -185,16 +185,17 @@ class Downgrade:
     def carry_out(self) -> DowngradeOutage:
         """Stops the clients and all members, and starts them on the old release. No signal interrupts it."""
         run = self.run
-        self._outage.running = running_services(run.clients)
-        self._outage.passed = passing(run.cluster, run.clients)
-        with run.change(self._outage) as outage, run.uninterrupted():
-            with outage.guarded(run):
-                outage.downtime(run).pause()
-                outage.stop_clients(run)
-                all_members.stop(run, outage.data_key)
-                outage.stage_last(run, self._folder / "db")
-                outage.commit(run)
-            outage.finish(run)
+        with hooks.around(run):
+            self._outage.running = running_services(run.clients)
+            self._outage.passed = passing(run.cluster, run.clients)
+            with run.change(self._outage) as outage, run.uninterrupted():
+                with outage.guarded(run):
+                    outage.downtime(run).pause()
+                    outage.stop_clients(run)
+                    all_members.stop(run, outage.data_key)
+                    outage.stage_last(run, self._folder / "db")
+                    outage.commit(run)
+                outage.finish(run)
         return outage
 
     def _on_old_release(self, member: Member, revision: int) -> tuple[object, int]:

@@ -18,6 +18,7 @@ from etcdlift.operations.migration.cutover import MigrationOutage
 from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback.copy_back import CopyBack
 from etcdlift.path_set import PathSet
+from etcdlift.run import hooks
 from etcdlift.run.client_api import ClientConfig, point_back, point_clients
 from etcdlift.run.outage import Outage
 from etcdlift.run.outage_rule import Cause, Facts
@@ -121,21 +122,24 @@ def undone_run(run: Run, change: Change) -> RunRecord:
 def clients_down(copy_back: CopyBack, record: RunRecord) -> Iterator[ReturnOutage]:
     """Stops the clients. After a failure they start again on v3. Call `commit_return`, and then `finish`."""
     run = copy_back.run
-    running = dict(running_services(copy_back.clients))
-    passed = passing(run.cluster, copy_back.clients)
-    if forward := _unfinished_migration(record):
-        # They never became ready on v3, so what counts is how they were on v2.
-        running |= {host: list({*running.get(host, ()), *names}) for host, names in forward.running.items()}
-        passed = forward.passed
-    new = ReturnOutage(
-        key=copy_back.key, running=running, passed=passed, clients=all_services(copy_back.clients)
-    )
-    with run.change(new) as outage, outage.guarded(run):
-        outage.downtime(run).pause()
-        outage.stopped_at = time.time()
-        outage.stop_clients(run)
-        copy_back.begin_quiet_period()
-        yield outage
+    with hooks.around(run):
+        running = dict(running_services(copy_back.clients))
+        passed = passing(run.cluster, copy_back.clients)
+        if forward := _unfinished_migration(record):
+            # They never became ready on v3, so what counts is how they were on v2.
+            running |= {
+                host: list({*running.get(host, ()), *names}) for host, names in forward.running.items()
+            }
+            passed = forward.passed
+        new = ReturnOutage(
+            key=copy_back.key, running=running, passed=passed, clients=all_services(copy_back.clients)
+        )
+        with run.change(new) as outage, outage.guarded(run):
+            outage.downtime(run).pause()
+            outage.stopped_at = time.time()
+            outage.stop_clients(run)
+            copy_back.begin_quiet_period()
+            yield outage
 
 
 def commit_return(copy_back: CopyBack, record: RunRecord) -> None:

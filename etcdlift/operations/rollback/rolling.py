@@ -10,6 +10,8 @@ from etcdlift.etcd.gates import ROLLING_DOWNGRADE, Series, name_of
 from etcdlift.etcd.records import DowngradeRequest
 from etcdlift.etcd.v3 import V3, Rejected
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, needs_backup_restored, upgrades_in
+from etcdlift.run import hooks
+from etcdlift.run.member_restart import require_can_be_spared
 from etcdlift.run.run import Change, Run
 
 _STORAGE_WAIT = 300  # seconds
@@ -49,12 +51,14 @@ def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
     hop = upgrades_in(record, upgrade.key)
     key = f"{record.id} {upgrade.key}"
     if upgrade.state != "undone":  # as it is when this step is tried again
-        if needs_backup_restored(run, hop) or run.unfinished(EnableDowngrade, key=key):
-            _enable(run, key, upgrade.old.series)
-        record.state = "rolling-back"
-        change = StepDown(host=upgrade.host, key=key, run_id=record.id, upgrade=upgrade.number)
-        with run.change(change) as change:
-            change.after_kill(run)
+        member = run.member(upgrade.host)
+        with hooks.around(run, member, check=lambda: require_can_be_spared(run, member)):
+            if needs_backup_restored(run, hop) or run.unfinished(EnableDowngrade, key=key):
+                _enable(run, key, upgrade.old.series)
+            record.state = "rolling-back"
+            change = StepDown(host=upgrade.host, key=key, run_id=record.id, upgrade=upgrade.number)
+            with run.change(change) as change:
+                change.after_kill(run)
     if not upgrades_in(record, upgrade.key) and run.record.find(EnableDowngrade, key=key):
         keep_trying(lambda: _end(run, upgrade.old.series), _END_WAIT)
 

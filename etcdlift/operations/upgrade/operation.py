@@ -12,6 +12,7 @@ from etcdlift.operations.result import CheckedResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan import Plan, make_plan
 from etcdlift.operations.upgrade.plan_result import PlanResult
+from etcdlift.run.hook_commands import hook_parts, hooks_in_words
 from etcdlift.spec.migration import Strategy
 
 To = Annotated[
@@ -63,6 +64,9 @@ class PlanOperation(_LookAhead[PlanResult]):
     def look(self, cluster: Cluster) -> PlanResult:
         result = PlanResult()
         result.add_plan(self._plan(cluster))
+        if result.ok and result.actions and cluster.spec.hooks.listed:
+            result.hooks = hooks_in_words(cluster.spec)
+            result.parts += hook_parts(cluster.spec)
         return result
 
 

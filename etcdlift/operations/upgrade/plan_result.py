@@ -63,6 +63,7 @@ class PlanResult(MigrationPlan):
     can_keep_writes: bool | None = None  # whether `rollback --keep-writes` will be able to return to v2
     stops: list[StoppedService] | None = None
     actions: list[str] | None = None
+    hooks: list[str] | None = None
     points_of_no_return: list[PointOfNoReturn] | None = None
     stakes: str = Field(default="", exclude=True)
 

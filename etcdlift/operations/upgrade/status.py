@@ -17,6 +17,7 @@ from etcdlift.operations.operation import Operation
 from etcdlift.report.layout import utc
 from etcdlift.report.outcome import Lines, Table
 from etcdlift.report.result import Result
+from etcdlift.run.hooks_due import due_in_words
 from etcdlift.run.run import clients_are_down
 from etcdlift.spec.migration import FENCE
 
@@ -67,6 +68,7 @@ class StatusResult(Result):
     runs: list[RunStatus] | None = None
     mismatches: list[str] | None = None  # between the cluster file's hosts and the members
     prefixes: list[PrefixStatus] | None = None
+    hooks_due: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ class StatusOperation(Operation[StatusResult]):
         lines = [stage, "No run is in progress.", *map(_interrupted, journal.open_runs)]
         if holder:
             lines = [stage, f"The cluster is in use by {holder}."]
+        if due := due_in_words(cluster):
+            result.hooks_due = due
+            lines.append(f"Left to the run that goes on: {'; '.join(due)}.")
         lines += [f"{member.host}: {member.problem}" for member in members if member.problem]
         result.parts.append(Lines("State", [*lines, *result.mismatches], "lead"))
         result.parts.append(Table("Members", _COLUMNS, list(map(_row, members))))

@@ -16,6 +16,7 @@ from etcdlift.cluster.state.journal import StoreDigest
 from etcdlift.etcd.limits import format_size
 from etcdlift.etcd.v3 import Compacted, rpc
 from etcdlift.operations.upkeep.restart import RestartEtcd
+from etcdlift.run import hooks
 from etcdlift.run.database_file import LONGEST, in_snap_dir, put_back
 from etcdlift.run.disk_room import require_room
 from etcdlift.run.member_restart import restart_member
@@ -143,8 +144,19 @@ def require_room_for_copy(member: Member) -> None:
 
 def defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
     """Defragments one member, and returns the change with its sizes before and after."""
-    require_ready(run.members)  # a member that is caught up is sent no snapshot meanwhile
-    require_room_for_copy(member)
+
+    def check() -> None:
+        require_ready(run.members)  # a member that is caught up is sent no snapshot meanwhile
+        require_room_for_copy(member)
+
+    if not offline:
+        check()
+        return _defragment(run, member, offline=False)
+    with hooks.around(run, member, check=check):
+        return _defragment(run, member, offline=True)
+
+
+def _defragment(run: Run, member: Member, *, offline: bool) -> Defragment:
     if not run.unfinished(Defragment, member.name):
         in_snap_dir(member, f"rm -f {_OLD}", "delete what an abandoned run has left")
     with run.change(Defragment(host=member.name, before=member.api.v3.status().db_size)) as change:

@@ -4,7 +4,8 @@ The old programs cannot read the data of a finished hop, so its undo restores th
 Throughout, `changes` are the upgrades of members in one run, oldest first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -19,7 +20,7 @@ from etcdlift.cluster.write_counts import Count
 from etcdlift.etcd.route import Denied
 from etcdlift.operations.backup import losses, restore
 from etcdlift.operations.versions.programs import ReplacesPrograms
-from etcdlift.run import stage_data
+from etcdlift.run import hooks, stage_data
 from etcdlift.run.all_members import StopEtcd
 from etcdlift.run.member_restart import Restart
 from etcdlift.run.members import stop_all
@@ -29,6 +30,7 @@ from etcdlift.run.stage_data import StageData
 from etcdlift.run.still_stopped import require_stopped
 from etcdlift.run.stop_writers import StopsWriters, WouldHarm, note_gone
 from etcdlift.run.swap_data import is_swapping, start_on_staged
+from etcdlift.run.undo import undo_all
 
 
 class UpgradeEtcd(Restart, ReplacesPrograms):
@@ -174,7 +176,11 @@ def _restore_before_hop(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
     old_members = with_old_programs(run.cluster, changes)
     if old_members and not is_swapping(run, key):
         restore.stage_on_members(run, old_members, backup, keep_peer_urls=True)
-    with run.change(_outage_for(run, first.backup)) as outage, run.uninterrupted():
+    with (
+        _hooks_around(run, key),
+        run.change(_outage_for(run, first.backup)) as outage,
+        run.uninterrupted(),
+    ):
         if not outage.is_committed:
             _stop_or_call_off(run, outage, run.journal.run_of(first))
         outage.downtime(run).stop()  # their watches would not survive the revision going back
@@ -192,6 +198,19 @@ def _restore_before_hop(run: Run, changes: Sequence[UpgradeEtcd]) -> None:
         for change in changes:
             change.state = "undone"
         note_gone(run)
+
+
+@contextmanager
+def _hooks_around(run: Run, key: str) -> Iterator[None]:
+    """Drops the staged data if a hook keeps the outage from beginning."""
+    try:
+        with hooks.around(run):
+            yield
+    except (hooks.HookFailed, hooks.HookCancelled):
+        if not is_swapping(run, key):
+            with run.uninterrupted():
+                undo_all(run, [run.record.find(StageData, key=key)])
+        raise
 
 
 def _outage_for(run: Run, backup: str) -> RestoreBeforeHop:

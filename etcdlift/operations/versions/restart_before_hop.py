@@ -10,6 +10,7 @@ from etcdlift.cluster.profiles.patroni.checks import V3ALPHA_GONE, check_other_s
 from etcdlift.cluster.readiness import passing
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.operations.versions.planner import Hop
+from etcdlift.run import hooks
 from etcdlift.run.downtime import Downtime, check_stop
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Run
@@ -71,15 +72,17 @@ def restart_clients(run: Run, hop: Hop) -> Services:
     """Pauses, stops and starts those clients together. Returns the services that it restarted."""
     clients = clients_to_restart(run.cluster, hop)
     wait_for_cluster_version(run.members, hop.source.series)  # which is what a client goes by as it starts
-    run.require_window("the clients' restart")
-    new = RestartClients(key=hop.minor, running=running_services(clients))
-    new.passed = passing(run.cluster, clients)
-    with run.change(new) as change, run.uninterrupted():
-        change.running = new.running  # and not those of an earlier restart, whose hop was undone
-        run.save()
-        downtime = change.downtime(run)
-        with run.undoing_on_failure(change, lambda _: downtime.end(), "the clients run, and no hop began"):
-            downtime.pause()
-            change.stop_clients(run)
-        downtime.end()
+    with hooks.around(run, check=lambda: run.require_window("the clients' restart")):
+        new = RestartClients(key=hop.minor, running=running_services(clients))
+        new.passed = passing(run.cluster, clients)
+        with run.change(new) as change, run.uninterrupted():
+            change.running = new.running  # and not those of an earlier restart, whose hop was undone
+            run.save()
+            downtime = change.downtime(run)
+            with run.undoing_on_failure(
+                change, lambda _: downtime.end(), "the clients run, and no hop began"
+            ):
+                downtime.pause()
+                change.stop_clients(run)
+            downtime.end()
     return change.running
