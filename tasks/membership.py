@@ -3,7 +3,16 @@ from contextlib import nullcontext
 
 from etcdlift.cluster import FileEdit, Member
 from etcdlift.cluster.quorum import require_others_ready
-from etcdlift.operations.membership import client_urls, cluster_file, join, removal, replace, scale_up
+from etcdlift.operations.membership import (
+    client_urls,
+    cluster_file,
+    join,
+    move,
+    move_plan,
+    removal,
+    replace,
+    scale_up,
+)
 from etcdlift.operations.membership.leave import clear_corrupt_alarm
 from etcdlift.operations.membership.members import MembersResult, read_member_list
 from etcdlift.run import hooks
@@ -13,6 +22,7 @@ from etcdlift.tasks.job import Job, engine_step, step
 plan_replacement = engine_step("Preflight", replace.plan_replacement)
 prepare_joiner = engine_step("Install {plan.member.name}, and test its peers", scale_up.prepare)
 adopt_hosts = engine_step("List the new hosts as members", cluster_file.adopt_hosts)
+issue_ahead = engine_step("Issue certificates for the other new hosts", move.issue_ahead)
 
 
 @step("Remove {plan.member.name}, and set its data aside")
@@ -69,6 +79,35 @@ def remove_for_good(job: Job, plan: removal.RemovalPlan, cluster_file: str) -> N
     with hooks.around(job.run, plan.host, ending="removed") if plan.host else nullcontext():
         unlisted = removal.remove(job.run, plan, cluster_file)
     job.result.leave_to_operator(plan.left_to_operator(unlisted))
+    job.result.add_findings(plan.findings, show=False)
+
+
+@step("Lead the clients away from {plan.name}")
+def lead_clients_away(job: Job, plan: move_plan.MovePlan) -> None:
+    job.result.add_edits(move.lead_clients_away(job.run, plan))
+
+
+@step("Point the clients at {plan.joiner.name}")
+def move_clients(job: Job, plan: move_plan.MovePlan) -> None:
+    """Restarts the clients one at a time, so that the others go on serving."""
+    edits = move.move_clients(job.run, plan)
+    job.result.add_edits(edits)
+    job.note(changed_note([edit.host.name for edit in edits]))
+
+
+@step("Remove {plan.name}")
+def remove_moved(job: Job, plan: move_plan.MovePlan) -> None:
+    listed = [spec for spec in job.cluster.spec.etcd_hosts if spec.name == plan.name]
+    old = plan.host or next(map(job.cluster.member_on, listed), None)
+    with hooks.around(job.run, old, ending="removed") if old else nullcontext():
+        move.remove_old(job.run, plan)
+
+
+@step("Retire {plan.name}, and list {plan.joiner.name}")
+def finish_move(job: Job, plan: move_plan.MovePlan, cluster_file: str) -> None:
+    todo = move.retire(job.run, plan)
+    todo += move.relist(job.run, plan, cluster_file)
+    job.result.leave_to_operator([*todo, *plan.left_to_operator()])
     job.result.add_findings(plan.findings, show=False)
 
 

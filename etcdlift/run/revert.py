@@ -8,6 +8,7 @@ Hunk = tuple[int, int, tuple[str, ...]]  # start and end in the base's lines, an
 # A line that means the same wherever it stands: a whole setting of etcd's, a comment, or nothing.
 _SETTING = r"""(export )?ETCD_\w+=|[a-z0-9-]+: +\S|\s*- ["']?--[a-z0-9-]+="""  # shell, YAML or a pod
 _STANDS_ALONE = re.compile(rf"({_SETTING}|#).*(?<!\\)|\s*")
+_SECTION = re.compile(r"etcd3?:\s*(#.*\s*)?")  # Patroni's, which the move to v3 renames
 _FLAG = re.compile(r"""(--[a-z][a-z0-9_-]*=[^\s"'\\]+)""")
 
 
@@ -15,7 +16,7 @@ def merge(base: str, one: str, other: str) -> str | None:
     """Returns `base` with the changes of both versions, or None if they change the same thing.
 
     It goes by lines, and failing that by the flags within a line. Changes to adjacent pieces conflict too,
-    unless each of those pieces is a whole setting by itself.
+    unless each of those pieces is a whole setting by itself, or one only renames the other's section.
     """
     for split in (_lines, _lines_and_flags):
         pieces = split(base)
@@ -38,9 +39,16 @@ def _lines_and_flags(text: str) -> list[str]:
 def _conflict(base: list[str], first: Hunk, second: Hunk) -> bool:
     if first[1] != second[0]:
         return first[1] > second[0]
+    if _renames_section(base, first) and all(line.startswith((" ", "\t")) for line in second[2]):
+        return False
     if _names(first[2]) & _names(second[2]):
         return True
     return not all(map(_stands_alone, [*base[first[0] : second[1]], *first[2], *second[2]]))
+
+
+def _renames_section(base: list[str], hunk: Hunk) -> bool:
+    old = base[hunk[0] : hunk[1]]
+    return len(old) == len(hunk[2]) == 1 and all(map(_SECTION.fullmatch, (*old, *hunk[2])))
 
 
 def _stands_alone(piece: str) -> bool:

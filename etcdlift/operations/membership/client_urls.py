@@ -26,6 +26,7 @@ URLS = ("etcdClientInfo", "urls")
 _SERVERS = re.compile(r"^([^#\r\n]*--etcd[-_]servers[= ]+[\"']?)(https?://[^\s\"'\\]+)", re.MULTILINE)
 
 NewList = Callable[[list[str]], list[str]]  # given a config's etcd URLs, returns those that it should have
+Resolve = Callable[[str], set[str]]  # returns a name's addresses
 
 
 class AddEtcdUrls(RestartsClient):
@@ -116,28 +117,42 @@ class Departure:
         groups = client.profile.endpoints(config)
         return [one.setting for one in groups if one.urls and not self._still_useful(client, one.urls)]
 
-    def is_gone(self, url: str, client: str, resolve: Callable[[str], set[str]]) -> bool:
+    def is_gone(self, url: str, client: str, resolve: Resolve) -> bool:
         """Returns whether this URL leads the host `client` to the leaving member and to no other."""
-
-        def ends(urls: Iterable[str]) -> set[tuple[str, int | None]]:
-            return {(at, port_of(url)) for url in urls for at in {host_of(url), *resolve(host_of(url))}}
-
         ports = set(map(port_of, self.urls or self.staying_urls))
         if self._is_local(url):
             return client in self.names and port_of(url) in ports
         addresses = {at for name in self.names for at in {name.lower(), *resolve(name)}}
-        leaving = ends(self.urls) | {(at, port) for at in addresses for port in ports}
-        return not ends([url]).isdisjoint(leaving) and ends([url]).isdisjoint(ends(self.staying_urls))
+        leaving = _ends(self.urls, resolve) | {(at, port) for at in addresses for port in ports}
+        own = _ends([url], resolve)
+        return not own.isdisjoint(leaving) and own.isdisjoint(_ends(self.staying_urls, resolve))
+
+    def is_staying(self, url: str, on_etcd_host: bool, resolve: Resolve) -> bool:
+        """Returns whether this URL leads straight to a member that stays, and never to the leaving one."""
+        if self._is_local(url):
+            return on_etcd_host and port_of(url) in map(port_of, self.staying_urls)
+        own = _ends([url], resolve)
+        stays = not own.isdisjoint(_ends(self.staying_urls, resolve))
+        return stays and own.isdisjoint(_ends(self.urls, resolve))
+
+    def resolver(self, client: Client, urls: Sequence[str]) -> Resolve:
+        """Returns the addresses of names as the client's host has them, for these URLs and the members'."""
+        names = {*self.names, *map(host_of, (*urls, *self.urls, *self.staying_urls))}
+        return look_up(client.host, None, sorted(filter(None, names))).addresses_of
 
     def _still_useful(self, client: Client, urls: Sequence[str]) -> list[str]:
-        names = {*self.names, *map(host_of, (*urls, *self.urls, *self.staying_urls))}
-        resolve = look_up(client.host, None, sorted(filter(None, names))).addresses_of
+        resolve = self.resolver(client, urls)
         return [url for url in urls if not self.is_gone(url, client.name, resolve)]
 
     def _is_local(self, url: str) -> bool:
         """Returns whether the URL means another member on each host."""
-        one_machine = all(is_loopback(host_of(own)) for entry in self.staying for own in entry.peer_urls)
+        peers = [own for entry in self.staying for own in entry.peer_urls] or self.urls
+        one_machine = all(is_loopback(host_of(own)) for own in peers)
         return is_loopback(host_of(url)) and not one_machine
+
+
+def _ends(urls: Iterable[str], resolve: Resolve) -> set[tuple[str, int | None]]:
+    return {(at, port_of(url)) for url in urls for at in {host_of(url), *resolve(host_of(url))}}
 
 
 def _edit_of(client: Client, new_list: NewList) -> FileEdit | None:

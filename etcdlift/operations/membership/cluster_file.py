@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,33 +64,84 @@ def adopt_hosts(run: Run, cluster_file: str) -> str:
     return f"{path} now lists them under `etcd.hosts`."
 
 
-def without_host(text: str, source: str, name: str) -> str:
-    """Returns a cluster file's text without that host under `etcd.hosts`."""
-    hosts = parse_tree(text, source).pairs["etcd"][1].pairs["hosts"][1]
-    names = [str(host["name"] if isinstance(host, dict) else host) for host in hosts.value]
-    kept = [host for host, own in zip(hosts.value, names, strict=True) if own != name]
-    plain = set_values(text, source, {("etcd", "hosts"): kept})
+def without_host(text: str, source: str, name: str, group: str = "hosts") -> str:
+    """Returns a cluster file's text without that host under `etcd.hosts`, or under another `group`."""
+    hosts = _group(text, source, group)
+    kept = [host for host, own in zip(hosts.value, _names(hosts), strict=True) if own != name]
+    if not kept and group != "hosts":
+        return remove_key(text, source, ("etcd", group))
+    plain = set_values(text, source, {("etcd", group): kept})
     with suppress(BadFile, LookupError, ValueError):  # this keeps comments and layout, where it works
-        item = hosts.items[names.index(name)]
-        body = text.removeprefix(BOM)
-        start = body.rfind("\n", 0, item.start) + 1
-        end = body.find("\n", item.end - 1) + 1 or len(body)
-        cut = text.removesuffix(body) + body[:start] + body[end:]
+        start, end = _lines_of(text, hosts, name)
+        cut = text[:start] + text[end:]
         if read_yaml(cut, source) == read_yaml(plain, source):
             return cut
     return plain
 
 
+def with_host_replaced(text: str, source: str, old: str, new: str) -> str:
+    """Returns a cluster file's text with `new`, from `etcd.new_hosts`, in the place of `old`."""
+    hosts = _group(text, source, "hosts")
+    if new in _names(hosts):  # an earlier attempt or the operator has listed it
+        return without_host(text, source, old) if old in _names(hosts) else text
+    waiting = _group(text, source, "new_hosts")
+    entries = dict(zip(_names(hosts), hosts.value, strict=True))
+    entries[old] = waiting.value[_names(waiting).index(new)]
+    listed = set_values(text, source, {("etcd", "hosts"): list(entries.values())})
+    with suppress(BadFile, LookupError, ValueError):  # this keeps comments and layout, where it works
+        start, end = _lines_of(text, hosts, old)
+        lines = text[slice(*_lines_of(text, waiting, new))].splitlines(keepends=True)
+        shift = _indent(text[start:end]) - _indent(lines[0])
+        moved = "".join(" " * max(0, _indent(line) + shift) + line.lstrip(" ") for line in lines)
+        if not moved.endswith("\n"):
+            moved += "\r\n" if "\r\n" in text else "\n"
+        if read_yaml(pasted := text[:start] + moved + text[end:], source) == read_yaml(listed, source):
+            listed = pasted
+    return without_host(listed, source, new, "new_hosts")
+
+
 def unlist_host(path: Path, name: str) -> bool:
     """Takes a host out of `etcd.hosts`, and keeps the old file. Returns False if that fails."""
+    return _edit(path, "remove-member", lambda text: without_host(text, str(path), name))
+
+
+def relist_host(path: Path, old: str, new: str) -> bool:
+    """Puts a new host in the place of an old one, and keeps the old file. Returns False if that fails."""
+    return _edit(path, "replace-member", lambda text: with_host_replaced(text, str(path), old, new))
+
+
+def _edit(path: Path, command: str, edit: Callable[[str], str]) -> bool:
     try:
         path = path.resolve()
-        text = without_host(path.read_bytes().decode(), str(path), name)
-        shutil.copy2(path, f"{path}.before-remove-member-{int(time.time())}")
-        _replace(path, text.encode())
-    except (OSError, BadFile, UnicodeError, LookupError):
+        old = path.read_bytes().decode()
+        if (new := edit(old)) != old:
+            shutil.copy2(path, f"{path}.before-{command}-{int(time.time())}")
+            _replace(path, new.encode())
+    except (OSError, BadFile, ValueError, LookupError):
         return False
     return True
+
+
+def _group(text: str, source: str, name: str) -> Node:
+    return parse_tree(text, source).pairs["etcd"][1].pairs[name][1]
+
+
+def _names(hosts: Node) -> list[str]:
+    return [str(host["name"] if isinstance(host, dict) else host) for host in hosts.value]
+
+
+def _lines_of(text: str, hosts: Node, name: str) -> tuple[int, int]:
+    """Returns where the lines of a host's entry begin and end."""
+    item = hosts.items[_names(hosts).index(name)]
+    body = text.removeprefix(BOM)
+    start = body.rfind("\n", 0, item.start) + 1
+    end = body.find("\n", item.end - 1) + 1 or len(body)
+    offset = len(text) - len(body)
+    return start + offset, end + offset
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
 
 
 def _aside(change: AdoptHosts) -> Path:
@@ -117,12 +169,9 @@ def _lines_moved(text: str, etcd: Node) -> str:
     def last_line(node: Node) -> int:
         return text.count("\n", 0, node.end - 1) + 1
 
-    def indent(line: str) -> int:
-        return len(line) - len(line.lstrip(" "))
-
-    shift = indent(lines[old.items[0].line - 1]) - indent(lines[new.items[0].line - 1])
+    shift = _indent(lines[old.items[0].line - 1]) - _indent(lines[new.items[0].line - 1])
     moved = [
-        " " * max(0, indent(each) + shift) + each.lstrip(" ") for each in lines[key.line : last_line(new)]
+        " " * max(0, _indent(each) + shift) + each.lstrip(" ") for each in lines[key.line : last_line(new)]
     ]
     lines[last_line(old) - 1] += "".join(moved)
     return "".join(lines[: key.line - 1] + lines[last_line(new) :])

@@ -14,7 +14,7 @@ from etcdlift.etcd.v3 import Status
 from etcdlift.hosts import files
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import etcd_host
-from etcdlift.operations.membership.leave import leave
+from etcdlift.operations.membership.leave import DropMember, MoveMember, leave
 from etcdlift.operations.membership.members import others, read_member_list
 from etcdlift.run import hooks
 from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
@@ -34,6 +34,7 @@ class JoinMember(EditsFiles):
     def after_kill(self, run: Run) -> None:
         """Starts a joiner that has been added. Until then, a cluster that had one member has no quorum."""
         joiner = etcd_host(run.cluster, self.host)
+        _leave_out_moved_member(run, self)
         if not member_list.find(read_member_list(others(run.cluster, joiner)), peer_urls(joiner)):
             return
         try:
@@ -55,6 +56,22 @@ class JoinMember(EditsFiles):
             leave(run.cluster, joiner, peer_urls(joiner))
             joiner.service.set_enabled(False)
         run.members[:] = others(run.cluster, joiner)
+
+
+def _leave_out_moved_member(run: Run, change: JoinMember) -> None:
+    """In a move, the cluster file still lists the old host, which may be removed or dead by now."""
+    record = run.journal.run_of(change)
+    moved = {move.host for move in record.all_of(MoveMember)}
+    for old in [member for member in run.members if member.name in moved]:
+        if len(run.members) > 1 and (record.find(DropMember, old.name) or not _answers(old)):
+            run.members.remove(old)
+
+
+def _answers(member: Member) -> bool:
+    try:
+        return bool(member.api.v3.status())
+    except LiftError:
+        return False
 
 
 def join(run: Run, joiner: Member, edits: Sequence[FileEdit] = ()) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from pydantic import Field
+
 from etcdlift.base import Refused, keep_trying
 from etcdlift.cluster import Cluster, Findings, Member, agreement, pick
 from etcdlift.cluster.agreement import Agreement, compare_members
@@ -11,11 +13,12 @@ from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.membership.members import others, read_member_list
-from etcdlift.run.members import stop_member
-from etcdlift.run.run import Change
+from etcdlift.run.members import hand_over, stop_member
+from etcdlift.run.run import Change, Run
 from etcdlift.run.swap_data import set_member_aside
 
 ONE_ELECTION = 6.0  # seconds
+FIRST_START_ONLY = dict.fromkeys(("force-new-cluster", "discovery", "discovery-srv"))  # None removes each
 NO_MAJORITY = "no-majority"
 CORRUPT = 2  # the alarm's type, for which the client library has no name
 
@@ -24,6 +27,41 @@ class Removal(Change):
     """A change that calls `take_out`, for good or to replace the member."""
 
     can_be_undone = False  # etcd never takes a removed id back
+
+
+class RemoveForReplacement(Removal):
+    KIND = "remove-member"
+    WORDS = "the removal of a member to be replaced"
+
+
+class DropMember(Removal):
+    KIND = "drop-member"
+    WORDS = "the removal of a member"
+
+
+class MoveMember(Change):
+    """Spans the move of the member on `host` to the host `key`. The changes within it do the work."""
+
+    KIND = "move-member"
+    WORDS = "the move to {key} of the member"
+
+    client_urls: list[str] = Field(default_factory=list)  # of the old member, which etcd forgets
+
+
+def require_no_other_replacement(run: Run, name: str, new: str | None = None) -> None:
+    """Raises Refused if the open run must first finish with another host, or in another way."""
+    record = run.record
+    for move in record.all_of(MoveMember):
+        has_joiner = any(
+            change.kind == "join-member" and change.host == move.key for change in record.standing
+        )
+        if move.host != name or not new or (move.key != new and has_joiner):
+            advice = f"finish it with `etcdlift replace-member CLUSTER {move.host} --with {move.key}`"
+            raise Refused(f"the move of {move.host} to {move.key} is half done", advice=advice)
+    if begun := {change.host for change in record.all_of(RemoveForReplacement)} - {name}:
+        host = begun.pop()
+        advice = f"finish it with `etcdlift replace-member CLUSTER {host}`"
+        raise Refused(f"the replacement of {host} is half done", advice=advice)
 
 
 def take_out(
@@ -40,6 +78,8 @@ def take_out(
 
     if host and not must_vote:
         stop_member(host, staying)
+    elif host:
+        hand_over(host, staying)
     keep_trying(remove, 2 * ELECTION_WAIT)
     if host:
         host.service.stop()
@@ -48,7 +88,8 @@ def take_out(
 def leave(cluster: Cluster, member: Member, urls: Sequence[str]) -> None:
     """Takes out the member with these peer URLs, and sets its data aside."""
     staying = others(cluster, member)
-    take_out(member, lambda entry: not set(urls).isdisjoint(entry.peer_urls), staying, len(staying) <= 1)
+    must_vote = is_needed_to_vote(read_member_list(staying), len(staying))
+    take_out(member, lambda entry: not set(urls).isdisjoint(entry.peer_urls), staying, must_vote)
     set_member_aside(member)
 
 

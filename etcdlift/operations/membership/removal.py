@@ -1,6 +1,7 @@
 """The `remove-member` command: takes a member out of the cluster for good, whether it is dead or alive."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -21,8 +22,8 @@ from etcdlift.operations.membership.cluster_file import unlist_host
 from etcdlift.operations.membership.connectivity import peer_urls
 from etcdlift.operations.membership.install import InstallEtcd
 from etcdlift.operations.membership.join import JoinMember
+from etcdlift.operations.membership.leave import DropMember, MoveMember, RemoveForReplacement
 from etcdlift.operations.membership.members import MembersResult, read_member_list
-from etcdlift.operations.membership.replace import RemoveForReplacement
 from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.result import diff_of
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
@@ -36,11 +37,6 @@ from etcdlift.spec.load import is_block_name
 _HOST_HELP = "The member's host, by its name in the cluster file, or else the member's id."
 _LAST_ENDPOINT = "last-endpoint"
 _ON_ONE_MEMBER = (Restart, Defragment, InstallEtcd, JoinMember, RemoveForReplacement)
-
-
-class DropMember(leave.Removal):
-    KIND = "drop-member"
-    WORDS = "the removal of a member"
 
 
 @dataclass
@@ -124,7 +120,7 @@ class RemoveMemberOperation(Operation[MembersResult]):
         staying = [member for member in hosts if member is not host]
         healthy = _healthy(name, staying, [member for member in staying if member in answers])
         listed = read_member_list(healthy)
-        entry = _entry(name, host, hosts, answers, listed)
+        entry = find_entry(name, host, hosts, answers, listed)
         if not (host or entry or run.record.find(DropMember, name)):
             if any(record.find(DropMember, name) for record in run.journal.runs):
                 return None
@@ -166,13 +162,14 @@ def _healthy(name: str, staying: list[Member], answering: list[Member]) -> list[
     )
 
 
-def _entry(
+def find_entry(
     name: str,
     host: Member | None,
     hosts: list[Member],
     answers: dict[Member, Status],
     listed: list[ListedMember],
 ) -> ListedMember | None:
+    """Returns the entry of the member that is to leave, or None if it has none. It refuses to guess."""
     claimed = {status.member_id: member.name for member, status in answers.items() if member is not host}
     if host and host not in answers:
         unclaimed = [entry for entry in listed if entry.id not in claimed]
@@ -229,19 +226,10 @@ def remove(run: Run, plan: RemovalPlan, cluster_file: str) -> bool:
 
     Its data stays in place: on that data etcd ends at once, while on none it might begin a new cluster.
     """
-    members = run.members
-    host = plan.host if plan.can_be_stopped else None
-    require_ready(members)
-    listed = read_member_list(members)
-    if plan.entry:
-        leave.require_quorum_after(plan.name, listed, plan.entry, len(members))
-    leaver_id = plan.entry.id if plan.entry else None
-    must_vote = leave.is_needed_to_vote(listed, len(members))
-    with run.change(DropMember(host=plan.name)), run.uninterrupted():
-        leave.take_out(host, lambda entry: entry.id == leaver_id, members, must_vote)
-        if host:
-            host.service.set_enabled(False)
-        _forget_open_changes(run, plan.name)
+    for record in run.journal.open_runs:
+        if any(move.host == plan.name for move in record.all_of(MoveMember)):
+            record.state = "superseded"  # nothing is left for it to move
+    with dropping(run, plan.name, plan.host if plan.can_be_stopped else None, plan.entry, run.members):
         if not plan.host:
             return True
         # From now on a majority of the hosts that stay must have the journal.
@@ -249,6 +237,25 @@ def remove(run: Run, plan: RemovalPlan, cluster_file: str) -> bool:
         run.cluster.copies = JournalCopies(staying, run.spec.local_dir)
         run.save()
         return not is_block_name(cluster_file) and unlist_host(Path(cluster_file), plan.name)
+
+
+@contextmanager
+def dropping(
+    run: Run, name: str, host: Member | None, entry: ListedMember | None, members: list[Member]
+) -> Iterator[None]:
+    """Removes, stops and disables a member. The block is the rest of that change. `members` stay."""
+    require_ready(members)
+    listed = read_member_list(members)
+    if entry:
+        leave.require_quorum_after(name, listed, entry, len(members))
+    leaver_id = entry.id if entry else None
+    must_vote = leave.is_needed_to_vote(listed, len(members))
+    with run.change(DropMember(host=name)), run.uninterrupted():
+        leave.take_out(host, lambda other: other.id == leaver_id, members, must_vote)
+        if host:
+            host.service.set_enabled(False)
+        _forget_open_changes(run, name)
+        yield
 
 
 def _forget_open_changes(run: Run, name: str) -> None:

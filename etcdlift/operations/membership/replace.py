@@ -16,7 +16,15 @@ from etcdlift.operations.certificates.tls_facts import installed_build, read_mem
 from etcdlift.operations.membership.connectivity import peer_urls, require_peers_reachable
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install
 from etcdlift.operations.membership.join import JoinMember
-from etcdlift.operations.membership.leave import ONE_ELECTION, Removal, leave, require_sound_sources
+from etcdlift.operations.membership.leave import (
+    FIRST_START_ONLY,
+    ONE_ELECTION,
+    MoveMember,
+    RemoveForReplacement,
+    leave,
+    require_no_other_replacement,
+    require_sound_sources,
+)
 from etcdlift.operations.membership.members import MembersResult, others, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, template_from
 from etcdlift.operations.operation import Approved, Operation, Option
@@ -24,13 +32,6 @@ from etcdlift.operations.result import diff_of
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run.run import Run
 from etcdlift.run.swap_data import settings_for_new_wal
-
-_FIRST_START_ONLY = dict.fromkeys(("force-new-cluster", "discovery", "discovery-srv"))  # None removes each
-
-
-class RemoveForReplacement(Removal):
-    KIND = "remove-member"
-    WORDS = "the removal of a member to be replaced"
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,29 @@ class ReplacementPlan:
 
 @dataclass(frozen=True)
 class ReplaceMemberOperation(Operation[MembersResult]):
-    """Removes a member, sets its data aside, and adds it again. Run it again to resume."""
+    """Replaces a member with a fresh one, on its own host or on a new one. Run it again to resume."""
 
     NAME = "replace-member"
     POLICY = Policy(
-        starts_beside_open_run=True, is_repair=True, tolerates_odd_member=True, tolerates_stray_host=True
+        starts_beside_open_run=True,
+        is_repair=True,
+        tolerates_odd_member=True,
+        tolerates_stray_host=True,
+        tolerates_joined_hosts=True,
     )
 
     host: Annotated[
         str, Option("The member's host, by its name in the cluster file.", "HOST", positional=True)
     ]
     approved: Approved = False
+    new_host: Annotated[
+        str | None, Option("Move the member to this host under `etcd.new_hosts`.", "NEW", flags=("--with",))
+    ] = None
+
+    def check(self) -> None:
+        if self.new_host in ("", self.host):
+            advice = "name a host under `etcd.new_hosts`, or leave --with out to keep the member on its host"
+            raise Refused("--with names no other host", advice=advice)
 
     def plan(self, run: Run) -> ReplacementPlan:
         return plan_replacement(run, run.member(self.host))
@@ -73,7 +86,9 @@ class ReplaceMemberOperation(Operation[MembersResult]):
 def just_replaced(cluster: Cluster, member: Member) -> bool:
     """Returns whether the last run replaced this member, and it is still healthy and equal to the others."""
     last = next(reversed(cluster.journal.runs), None)
-    change = last.find(JoinMember, member.name) if last and last.flow == ReplaceMemberOperation.NAME else None
+    if not last or last.flow != ReplaceMemberOperation.NAME or last.all_of(MoveMember):
+        return False
+    change = last.find(JoinMember, member.name)
     try:
         return bool(change and change.state == "done" and probe(member) and not differences(cluster.members))
     except LiftError:
@@ -83,10 +98,7 @@ def just_replaced(cluster: Cluster, member: Member) -> bool:
 def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
     """Raises Refused unless the member can leave and join again. `health --remediate` uses it too."""
     members = others(run.cluster, member)
-    if begun := {change.host for change in run.record.changes if change.changes_cluster} - {member.name}:
-        host = begun.pop()
-        advice = f"finish it with `etcdlift replace-member CLUSTER {host}`"
-        raise Refused(f"the replacement of {host} is half done", advice=advice)
+    require_no_other_replacement(run, member.name)
     statuses = _require_quorum_without(member, members)
     require_sound_sources(run.cluster, member)
     ids = {status.member_id for status in statuses}
@@ -123,7 +135,7 @@ def plan_replacement(run: Run, member: Member) -> ReplacementPlan:
             raise Refused("its config does not give its peer URL", host=member.name, advice=advice)
         require_peers_reachable(member, [url for entry in staying for url in entry.peer_urls])
         require_accepted(read_member(member, urls), installed_build(member), members, run.spec.waive)
-        changes = {"initial-cluster": cluster, "initial-cluster-state": "existing"} | _FIRST_START_ONLY
+        changes = {"initial-cluster": cluster, "initial-cluster-state": "existing"} | FIRST_START_ONLY
         keep_v2 = members[0].api.v2.enabled()  # an emulated v2 API needs enable-v2 too
         edits = etcd_edits(member, installed, keep_v2, changes | settings_for_new_wal(member))
     return ReplacementPlan(member, own.peer_urls if own else (), cluster, edits, reinstall)

@@ -21,6 +21,10 @@ from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run.run import Run
 
 _PEER_URL = "peer-url"
+ALONE_BEFORE_LEARNERS = (
+    "etcd takes no writes for the seconds between adding the second member and its start",
+    "with v3 auth on, it may take none again while that member is restarted once",
+)
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,7 @@ class ScaleUpPlan:
             steps.append(new.in_words)
             steps.append(f"{new.member.name}: join as a {role} at {new.place.peer_url}, and verify")
         if self.present_size == 1 and not self.as_learners:
-            steps.append(
-                "etcd takes no writes for the seconds between adding the second member and its start"
-            )
-            steps.append("with v3 auth on, it may take none again while that member is restarted once")
+            steps += ALONE_BEFORE_LEARNERS
         steps += [f"{e.host.name}: add the new URLs to {e.path}, and restart" for e in self.client_edits]
         steps.append("move the new hosts to `etcd.hosts` in the cluster file")
         summary = f"Grow the cluster from {self.present_size} to {self.size} members."
@@ -82,7 +83,7 @@ class ScaleUpOperation(Operation[MembersResult]):
         findings = Findings(spec.waive)
         check_cluster(cluster, findings, any_count=True)
         if len(listed) == 1:  # with more, the check of the peer links shows this
-            findings.attempt(_PEER_URL, lambda: _check_registration(cluster.members[0], listed[0], findings))
+            findings.attempt(_PEER_URL, lambda: check_registration(cluster.members[0], listed[0], findings))
         waiting = [member for member in new_members if member not in cluster.members]
         installs = findings.attempt_each(
             "new hosts", lambda m: require_empty(plan_install(cluster, m, template)), waiting
@@ -104,7 +105,7 @@ class ScaleUpOperation(Operation[MembersResult]):
         )
 
 
-def _check_registration(member: Member, entry: ListedMember, findings: Findings) -> None:
+def check_registration(member: Member, entry: ListedMember, findings: Findings) -> None:
     """Fails if the only member is registered under another peer URL than its config gives.
 
     etcd takes that setting only at its first start, and a member that is alone never uses it.
@@ -122,10 +123,13 @@ def _check_registration(member: Member, entry: ListedMember, findings: Findings)
         findings.fail(_PEER_URL, what, member.name, advice=advice, waivable=True)
 
 
-def prepare(run: Run, plan: InstallPlan) -> None:
-    """Installs the joiner. Raises Refused unless it reaches the members, and they a trial etcd on it."""
+def prepare(run: Run, plan: InstallPlan, leaver: ListedMember | None = None) -> None:
+    """Installs the joiner. Raises Refused unless it reaches the members, and they a trial etcd on it.
+
+    A `leaver` will be off the member list before the joiner starts.
+    """
     joiner = plan.member
-    listed = read_member_list(run.members)
+    listed = [entry for entry in read_member_list(run.members) if not (leaver and entry.id == leaver.id)]
     install(run, plan, initial_cluster(listed, plan.place.name, [plan.place.peer_url]))
     require_peers_reachable(joiner, [url for entry in listed for url in entry.peer_urls])
     with trial_etcd(joiner, serve_clients=False):

@@ -8,7 +8,7 @@ from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.hosts import files
 from etcdlift.operations.membership.install import InstallEtcd
 from etcdlift.operations.membership.join import JoinMember
-from etcdlift.operations.membership.removal import DropMember
+from etcdlift.operations.membership.leave import DropMember, MoveMember
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.versions.programs import program_paths
 from etcdlift.run.member_restart import Restart, TidyConfig
@@ -19,6 +19,12 @@ from etcdlift.run.swap_data import SwapData
 def follow_repairs(run: Run, record: RunRecord) -> None:
     """Drops the run's changes to members that are gone, and its edits to files that were installed anew."""
     members = {member.name: member for member in run.members}
+    if (upgraded := {change.host for change in upgrades_in(record)}) and upgraded.isdisjoint(members):
+        raise Refused(
+            f"the {record.flow} run {record.id} cannot be rolled back: all hosts that it upgraded have left",
+            advice="stay on this release; for the data of then, "
+            f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}",
+        )
     installs = [install for other in run.journal.runs for install in other.all_of(InstallEtcd)]
     for change in record.standing:
         if not isinstance(change, Restart | TidyConfig):
@@ -40,6 +46,10 @@ def require_same_members(run: Run, record: RunRecord) -> None:
     removed = {drop.host for drop in drops if drop.started > record.started}
     if not removed:
         return
+    if (upgrades := upgrades_in(record)) and any(other.all_of(MoveMember) for other in run.journal.runs):
+        findings = Findings(run.spec.waive)
+        check_joined_since(run, record, min(change.old for change in upgrades), findings)
+        findings.require_none()
     joiners = {change.host for change in record.all_of(JoinMember)}
     if any(removed & swap.folders.keys() for swap in record.all_of(SwapData)):
         why = "the data that it set aside still counts on that member"
