@@ -51,11 +51,16 @@ class Following:
     def apply(self, run: Run) -> bool:
         """Edits the client's files, and restarts it if it ran. Returns whether anything was to do."""
         client = self.client
-        if not (self.edits or run.unfinished(MoveEtcdUrls, client.name, client.application.name)):
+        if not (self.edits or _awaits_restart(run, client)):
             return False
         require_reaches(client, [self.url])
         restart_client(run, client, MoveEtcdUrls, self.edits)
         return True
+
+
+def _awaits_restart(run: Run, client: Client) -> bool:
+    """Returns whether a killed attempt may have edited the client's files, and not restarted it."""
+    return bool(run.unfinished(MoveEtcdUrls, client.name, client.application.name))
 
 
 def plan_following(
@@ -207,7 +212,11 @@ def left_to_operator(planned: Sequence[Following], old: str) -> list[str]:
 
 def diverted(run: Run, planned: Sequence[Following], departure: Departure) -> list[Following]:
     """Plans that those who know only the leaving member get a member that stays, in place of the new one."""
-    lonely = [one.client for one in planned if one.knows_only_leaver and one.edits]
+    lonely = [
+        one.client
+        for one in planned
+        if (one.knows_only_leaver and one.edits) or _awaits_restart(run, one.client)
+    ]
     urls = departure.staying_urls[:1]
     return [plan_following(run.cluster, client, departure, url) for client in lonely for url in urls]
 

@@ -100,7 +100,7 @@ class MovePlan:
 
 def _restart_of(one: follow.Following) -> str:
     paths = " and ".join(edit.path for edit in one.edits)
-    how = ", while it is paused" if one.client.profile.before_stop else ""
+    how = ", while it is paused" if one.client.application.profile == "patroni" else ""
     return f"{one.client.name}: put {one.url} in {paths}, and restart{how}"
 
 
@@ -164,7 +164,8 @@ def _plan(run: Run, old: str, new: str) -> MovePlan:
             "new hosts", lambda: require_empty(plan_install(cluster, joiner, template))
         )
     names = list(filter(None, (host.name, host.spec.address))) if host else [old]
-    urls = entry.client_urls if entry else begun.client_urls if begun else ()
+    journalled = tuple(begun.client_urls) if begun else ()
+    urls = entry.client_urls if entry else journalled
     departure = Departure(names, urls, others)
     manageable = host if host and _can_be_managed(host) else None
     serving = bool(entry) and (host in answers or _is_reached(sources[0], urls))
@@ -250,7 +251,7 @@ def _can_be_managed(host: Member) -> bool:
     return False
 
 
-def _is_reached(source: Member, urls: tuple[str, ...] | list[str]) -> bool:
+def _is_reached(source: Member, urls: tuple[str, ...]) -> bool:
     """Returns whether a member that does not answer etcdlift still has a port open to other hosts."""
     tries = attempt_each(lambda url: require_reachable(source.host, [url], None), urls)
     return not all(isinstance(result, LiftError) for result in tries)

@@ -9,6 +9,7 @@ from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.backup.take import config_name
+from etcdlift.operations.membership.follow import with_present_urls
 from etcdlift.run.client_api import ApiName, ClientConfig, was_on_v3_already
 
 
@@ -63,7 +64,7 @@ def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiNam
             if not text or client.profile.to_v3(replace(config, text=text)) == text:
                 what = "the backup is from before the cut-over, and lacks this host's config for v2"
                 raise Refused(what, host=client.name, advice=f"point {path} at v2 yourself")
-            edits.append(FileEdit(client.host, path, config.text, text))
+            edits.append(FileEdit(client.host, path, config.text, with_present_urls(client, config, text)))
     return edits
 
 
@@ -75,7 +76,7 @@ def _parts_of_then(client: Client, backup: Fetched) -> list[FileEdit]:
             now = client.config_part(path)
             then = replace(now, text=saved.read_bytes().decode())
             if then.text != client.profile.to_v3(then):
-                edits.append(FileEdit(client.host, path, now.text, then.text))
+                edits.append(FileEdit(client.host, path, now.text, with_present_urls(client, now, then.text)))
     if not edits:
         what = "the backup is from before the cut-over, and lacks this host's config of then"
         raise Refused(what, host=client.name, advice=f"point {client.config_path} at v2 yourself")
