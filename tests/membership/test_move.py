@@ -9,6 +9,7 @@ import pytest
 
 from etcdlift.lab.host import wait_for
 from etcdlift.spec.load import load_cluster
+from tests.harness.applications import add_client, as_application
 from tests.harness.cluster_file import configure, editing, set_section
 from tests.harness.interruptions import script_begins_with
 from tests.harness.masters import await_writes
@@ -62,7 +63,7 @@ def test_a_whole_cluster_moves_under_writers_and_an_older_backup_is_restored_the
     assert "has moved to etcd4" in lift("restore", first_file, backup, "--yes", expect=2).err
     lift("status", lab.cluster_file)
 
-    configure(lab)
+    configure(lab, migration={"prefixes": [{"prefix": "/stranger", "policy": "skip"}]})
     lift("upgrade", lab.cluster_file, "--yes")
     assert "another cluster" not in lift("restore", lab.cluster_file, backup, "--yes").err
     await_writes(lab, 2)
@@ -166,3 +167,27 @@ def test_patroni_follows_in_its_yaml_and_in_its_variables_with_no_demotion(make_
     assert keys["/service/orders/leader"]["value"] == "pg1" and "/service/orders/members/pg2" in keys
     assert "pause" not in json.loads(keys["/service/orders/config"]["value"])
     assert "demot" not in first.log("pg1").lower()
+
+
+def test_patroni_on_v3_follows_and_a_rollback_to_v2_keeps_its_new_address(make_lab, lift):
+    lab = make_lab(members=1, spare=1, etcd="3.4", profile="patroni", keys=0, tls=False)
+    old, new = lab.all_hosts
+    primary = Database(lab, "pg1", use_proxies=True)
+    before = primary.identity()
+    with inserting(primary) as rows:
+        lift("upgrade", lab.cluster_file, "--yes")
+        lift(*words(lab, old, new))
+        assert "etcd3:" in primary.config.read_text()
+        lift("rollback", lab.cluster_file, "--keep-writes", "--yes")
+    assert rows and primary.identity() == before
+    assert "etcd3:" not in primary.config.read_text() and f":{new.client_port}" in primary.config.read_text()
+    assert V2(lab, new).nodes()["/service/orders/leader"]["value"] == "pg1"
+
+
+def test_a_client_that_cannot_be_edited_is_not_left_with_hosts_that_have_gone(make_lab, lift):
+    lab = make_lab(members=2, spare=1, etcd="3.4", keys=0, tls=False)
+    config = lab.folder / "vault.hcl"
+    config.write_text(f'storage "etcd" {{\n  address = "http://127.0.0.1:1,{lab.hosts[0].client_url}"\n}}\n')
+    add_client(lab, "vault", "exec sleep 9999", config)
+    as_application(lab, "secrets", profile="vault")
+    assert "[last-endpoint] vault" in lift(*words(lab, lab.hosts[0], lab.spares[0]), expect=2).err

@@ -102,15 +102,16 @@ def with_host_replaced(text: str, source: str, old: str, new: str) -> str:
 
 def unlist_host(path: Path, name: str) -> bool:
     """Takes a host out of `etcd.hosts`, and keeps the old file. Returns False if that fails."""
-    return _edit(path, "remove-member", lambda text: without_host(text, str(path), name))
+    return edit_cluster_file(path, "remove-member", lambda text: without_host(text, str(path), name))
 
 
 def relist_host(path: Path, old: str, new: str) -> bool:
     """Puts a new host in the place of an old one, and keeps the old file. Returns False if that fails."""
-    return _edit(path, "replace-member", lambda text: with_host_replaced(text, str(path), old, new))
+    return edit_cluster_file(path, "replace-member", lambda text: with_host_replaced(text, str(path), old, new))
 
 
-def _edit(path: Path, command: str, edit: Callable[[str], str]) -> bool:
+def edit_cluster_file(path: Path, command: str, edit: Callable[[str], str]) -> bool:
+    """Edits the file's text, and keeps the old file under the command's name. Returns False if that fails."""
     try:
         path = path.resolve()
         old = path.read_bytes().decode()

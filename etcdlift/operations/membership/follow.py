@@ -45,7 +45,7 @@ class Following:
     knows_only_leaver: bool  # before the edits
     # After the edits
     stale: list[str]  # its URLs that lead to the leaving member
-    is_stranded: bool  # one of its settings has no others
+    is_stranded: bool  # one of its settings names no other member
     is_direct: bool  # its URLs are known, and each is one member's own
 
     def apply(self, run: Run) -> bool:
@@ -74,19 +74,22 @@ def plan_following(
     def is_gone(one: str) -> bool:
         return one != url and departure.is_gone(one, client.name, resolve)
 
-    def has_only_gone(groups: list[list[str]]) -> bool:
-        return any(group and all(map(is_gone, group)) for group in groups)
+    def is_direct(one: str) -> bool:
+        on_etcd_host = any(host.name == client.name for host in cluster.spec.etcd_hosts)
+        return one == url or departure.is_staying(one, on_etcd_host, resolve)
+
+    def needs_leaver(groups: list[list[str]]) -> bool:
+        """A URL of no member does not count, since it may be that of one that has moved before."""
+        return any(any(map(is_gone, group)) and not any(map(is_direct, group)) for group in groups)
 
     after = before
     edits: list[FileEdit] = []
     if not as_it_runs:
         after, edits = _urls_and_edits(client, lambda one: url if is_gone(one) else one, False)
     urls = [one for group in after for one in group]
-    etcd_hosts = [host.name for host in cluster.spec.etcd_hosts]
-    direct = [one == url or departure.is_staying(one, client.name in etcd_hosts, resolve) for one in urls]
     stale = list(filter(is_gone, urls))
-    is_direct = bool(after) and all(after) and all(direct)
-    return Following(client, edits, url, has_only_gone(before), stale, has_only_gone(after), is_direct)
+    all_direct = bool(after) and all(after) and all(map(is_direct, urls))
+    return Following(client, edits, url, needs_leaver(before), stale, needs_leaver(after), all_direct)
 
 
 def _urls_and_edits(
@@ -146,7 +149,7 @@ def plan_all(
             planned.append(found)
             if not found.is_stranded:
                 continue
-            what = f"it knows only {some(found.stale)}, in a place that etcdlift cannot edit"
+            what = f"it knows no member but {some(found.stale)}, in a place that etcdlift cannot edit"
             if client.application.profile == "patroni":
                 advice = f"move its etcd addresses into its YAML, or name their `env_file`, or {advice}"
         if serving:
