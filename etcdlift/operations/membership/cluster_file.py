@@ -107,7 +107,9 @@ def unlist_host(path: Path, name: str) -> bool:
 
 def relist_host(path: Path, old: str, new: str) -> bool:
     """Puts a new host in the place of an old one, and keeps the old file. Returns False if that fails."""
-    return edit_cluster_file(path, "replace-member", lambda text: with_host_replaced(text, str(path), old, new))
+    return edit_cluster_file(
+        path, "replace-member", lambda text: with_host_replaced(text, str(path), old, new)
+    )
 
 
 def edit_cluster_file(path: Path, command: str, edit: Callable[[str], str]) -> bool:
