@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from etcdlift.base import LiftError
 from etcdlift.cluster import Cluster, Findings, Member
+from etcdlift.etcd.tls_files import is_file_setting
 from etcdlift.operations.certificates.signing import CaKeys
 from etcdlift.operations.certificates.tls_facts import certificate_file
 from etcdlift.operations.certificates.tls_rules import CA_FLAGS, CLIENT, PEER
@@ -43,7 +44,14 @@ def plan_ca_key(
         except LiftError as error:
             what = f"it gets no certificates while the CA's key is at hand: {error.what}"
             findings.warn("ca-key", what, member.name, "copy that key to a member before you move to it")
+    # A token's key is left to the install, which gives it to etcd's user only if it brings it.
+    plans = [replace(plan, tls_files=_certificates_of(plan)) for plan in plans]
     return CaKeyPlan(True, [plan for plan in plans if plan.tls_files])
+
+
+def _certificates_of(plan: InstallPlan) -> dict[str, bytes]:
+    paths = {path for flag, path in plan.settings.items() if is_file_setting(flag)}
+    return {path: content for path, content in plan.tls_files.items() if path in paths}
 
 
 def _takes_a_key(cluster: Cluster, template: Template, leaver: Member) -> bool:

@@ -155,9 +155,7 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
     with run.change(InstallEtcd(host=member.name, files=describe(edits))) as change:
         if not (plan.present or plan.model):
             _copy_programs(plan, change)
-        for path, content in plan.tls_files.items():
-            secret = path in plan.own_keys or b"PRIVATE KEY" in content
-            files.write(host, path, content, mode=0o600 if secret else 0o644, aside=aside_path(path, change))
+        write_tls_files(plan, change)
         for edit in edits:
             apply_edit(edit, change)
         host.change(_ownership_script(plan, texts), "prepare the data directory")
@@ -165,6 +163,12 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
         member.refresh()
         member.close()
         _require_in_effect(plan, settings)
+
+
+def write_tls_files(plan: InstallPlan, change: Change) -> None:
+    for path, content in plan.tls_files.items():
+        mode = 0o600 if path in plan.own_keys or b"PRIVATE KEY" in content else 0o644
+        files.write(plan.member.host, path, content, mode=mode, aside=aside_path(path, change))
 
 
 def require_empty(plan: InstallPlan) -> InstallPlan:

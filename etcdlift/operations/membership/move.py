@@ -8,14 +8,14 @@ from etcdlift.base import LiftError, Refused
 from etcdlift.cluster import FileEdit, Findings
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.cluster.state.copies import JournalCopies
-from etcdlift.hosts import files
 from etcdlift.operations.membership import follow, removal
 from etcdlift.operations.membership.cluster_file import relist_host
+from etcdlift.operations.membership.install import write_tls_files
 from etcdlift.operations.membership.join import JoinMember
 from etcdlift.operations.membership.leave import FIRST_START_ONLY, DropMember, MoveMember
 from etcdlift.operations.membership.members import others
 from etcdlift.operations.membership.move_plan import MovePlan
-from etcdlift.run.edit_files import EditsFiles, apply_edit, aside_path, describe
+from etcdlift.run.edit_files import EditsFiles, apply_edit, describe
 from etcdlift.run.run import Change, Run
 from etcdlift.run.swap_data import set_member_aside
 from etcdlift.spec.load import is_block_name
@@ -36,9 +36,7 @@ def issue_ahead(run: Run, plan: MovePlan) -> None:
     """Gives the other new hosts their certificates, while the host that has the CA's key is still listed."""
     for later in plan.ca_key.later:
         with run.change(IssueAhead(host=later.member.name)) as change:
-            for path, content in later.tls_files.items():
-                mode = 0o600 if path.endswith(".key") else 0o644
-                files.write(later.member.host, path, content, mode=mode, aside=aside_path(path, change))
+            write_tls_files(later, change)
 
 
 @contextmanager
