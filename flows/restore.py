@@ -1,7 +1,15 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.restore.restore import RestoreOperation, RestoreResult
 from etcdlift.tasks.job import Job
-from etcdlift.tasks.restore import plan_restore, replace_data, restart_clients, stage_backup, verify_restore
+from etcdlift.tasks.restore import (
+    install_empty_hosts,
+    plan_after_install,
+    plan_restore,
+    replace_data,
+    restart_clients,
+    stage_backup,
+    verify_restore,
+)
 from etcdlift.tasks.resume import repair_earlier_swap
 
 
@@ -10,6 +18,10 @@ def restore(job: Job[RestoreResult], operation: RestoreOperation) -> None:
     if job.run.record.standing:
         repair_earlier_swap(job)
     plan = plan_restore(job, operation)
+    if plan.new_hosts:
+        job.approve(plan.words)
+        install_empty_hosts(job, plan)
+        plan = plan_after_install(job, plan.backup)
     job.approve(plan.words)
     stage_backup(job, plan.backup)
     job.run.checkpoint()

@@ -14,6 +14,7 @@ import pyrage
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.operations.backup.capture import Tick, create
+from etcdlift.operations.backup.keys import KEYS
 from etcdlift.operations.backup.manifest import Stored, StoredFile
 
 SUFFIX = ".age"
@@ -46,8 +47,15 @@ def encrypt(manifest: Stored, plain: Path, into: Path, tick: Tick) -> None:
 
 
 def decrypt(manifest: Stored, folder: Path, into: Path, identity: Any, tick: Tick) -> None:
-    """Writes the files in `folder` to `into`, as an unencrypted backup has them. Raises if one is damaged."""
+    """Writes the files in `folder` to `into`, as an unencrypted backup has them. Raises if one is damaged.
+
+    The certificates and keys stay encrypted, since a kill would leave them on this machine's disk.
+    """
     for name in manifest.files:
+        if name == KEYS:
+            with create(into / name) as file:
+                file.write((folder / name).read_bytes())
+            continue
         with create(into / name.removesuffix(SUFFIX)) as file:
             if not _stream(pyrage.decrypt_io, folder / name, file.write, [identity], tick):
                 raise Refused(

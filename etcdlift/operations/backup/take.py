@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from shlex import quote
 
 from etcdlift.base import LiftError, Refused, Transient, attempt_each, counted
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
@@ -21,6 +20,7 @@ from etcdlift.operations.backup.catalogue import read_catalogue
 from etcdlift.operations.backup.checks import HISTORY, require_whole
 from etcdlift.operations.backup.encryption import encrypt
 from etcdlift.operations.backup.history import gone_back_since, position_of, shortfall, went_back
+from etcdlift.operations.backup.keys import save_keys
 from etcdlift.operations.backup.manifest import UNWANTED, Manifest, Stored, StoredFile
 from etcdlift.operations.backup.member_settings import save_settings
 from etcdlift.operations.backup.stamp import read_stamp
@@ -30,7 +30,7 @@ from etcdlift.run.client_api import ClientConfig
 from etcdlift.run.edit_files import aside_path
 from etcdlift.run.run import Change, Run
 from etcdlift.run.scratch import DB, scratch_etcd
-from etcdlift.run.stage_data import MemberRecord
+from etcdlift.run.stage_data import MemberRecord, data_owner
 from etcdlift.run.swap_data import SwapData
 
 _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it took
@@ -83,6 +83,8 @@ def put(cluster: Cluster, store: BackupStore, manifest: Stored, folder: Path, *,
         return
     with workspace(cluster, store.local) as encrypted:
         encrypt(manifest, folder, encrypted, cluster.tick)
+        if isinstance(manifest, Manifest):
+            save_keys(cluster, manifest, encrypted)
         into.put(manifest, encrypted)
 
 
@@ -155,10 +157,8 @@ def member_records(members: Sequence[Member], source: Member) -> dict[str, Membe
     peer_urls = {entry.ID: list(entry.peerURLs) for entry in source.api.v3.members()}
 
     def record(member: Member) -> MemberRecord:
-        script = f"stat -Lc '%U:%G %u:%g' {quote(member.snap_dir)}"
-        named, numbered = member.host.run(script, "look at the data directory").text.split()
         urls = peer_urls.get(member.api.v3.status().member_id, [])
-        return MemberRecord(peer_urls=urls, owner=numbered if "UNKNOWN" in named else named)
+        return MemberRecord(peer_urls=urls, owner=data_owner(member))
 
     found = zip(members, attempt_each(record, members), strict=True)
     return {member.name: record for member, record in found if isinstance(record, MemberRecord)}

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from shlex import quote
 
@@ -128,26 +129,28 @@ def template_from(members: Sequence[Member]) -> Template:
             advice=f"finish that upgrade with `etcdlift upgrade --to {launch.installed}`",
         )
 
-    def programs(folder: Path) -> dict[str, Path]:
-        found = {name: path for name, path in program_paths(first).items() if files.exists(first.host, path)}
-        for name, path in found.items():
-            with (folder / name).open("wb") as copy:
-                copy.writelines(first.host.stream(f"cat -- {quote(path)}", f"read {path}"))
-        return {name: folder / name for name in found}
-
     ca_flags = [side + flag for side in (CLIENT, PEER) for flag in CA_FLAGS]
     return Template(
         first.host,
         release,
         with_host_paths(launch, launch.settings),
         [(member.host, ca) for member in members for flag in ca_flags if (ca := member.launch.path(flag))],
-        programs,
+        partial(copy_programs, first),
         Template.binary if launch.startup.container else launch.binary,
         launch.config if launch.config and launch.config_format else Template.config,
         launch.data_dir,
         launch.user,
         launch if launch.image else None,
     )
+
+
+def copy_programs(member: Member, folder: Path) -> dict[str, Path]:
+    """Copies the member's etcd and its tools into a local folder, and returns them by name."""
+    found = {name: path for name, path in program_paths(member).items() if files.exists(member.host, path)}
+    for name, path in found.items():
+        with (folder / name).open("wb") as copy:
+            copy.writelines(member.host.stream(f"cat -- {quote(path)}", f"read {path}"))
+    return {name: folder / name for name in found}
 
 
 def place_of(member: Member, template: Template) -> Place:

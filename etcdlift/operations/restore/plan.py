@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from etcdlift.base import printable, some
-from etcdlift.cluster import Client, FileEdit, Findings
+from etcdlift.cluster import Client, FileEdit, Findings, has_quorum
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.backup.catalogue import OWNER_WORDS, Owner, read_catalogue
 from etcdlift.operations.backup.checks import check_marks
@@ -12,6 +12,7 @@ from etcdlift.operations.backup.restore import Fetched, member_record
 from etcdlift.operations.restore import access as restore_access
 from etcdlift.operations.restore import snapshot
 from etcdlift.operations.restore.clients import apis_to_return_to, client_edits
+from etcdlift.operations.restore.empty_hosts import NewHost, installed_members, plan_empty_hosts
 from etcdlift.operations.restore.source import FILE
 from etcdlift.operations.result import diff_of
 from etcdlift.report.outcome import Lines, Outcome, Part
@@ -20,6 +21,8 @@ from etcdlift.run.client_api import ApiName
 from etcdlift.run.downtime import check_stop_for_repair
 from etcdlift.run.run import Run
 from etcdlift.run.swap_data import is_swapping
+
+_REPLACE = "the other members have quorum, so `etcdlift replace-member` brings a host back and loses no write"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class RestorePlan:
     client_edits: list[FileEdit] = field(default_factory=list)
     client_apis: Mapping[Client, ApiName] = field(default_factory=dict)  # for those that may have to change
     access_changes: list[str] = field(default_factory=list)
-    warnings: list[Part] = field(default_factory=list)
+    notes: list[Part] = field(default_factory=list)
+    new_hosts: list[NewHost] = field(default_factory=list)  # the rest is planned once these are installed
 
     @property
     def done(self) -> str:
@@ -44,6 +48,8 @@ class RestorePlan:
         manifest = self.backup.manifest
         if self.half_done:
             return Outcome(f"Finish the restore of {manifest.id}. Its data is not put in a second time.")
+        if self.new_hosts:
+            return self._install_words
         effects = [
             "the clients and all members stop at once",
             "the present data is set aside, with every later write",
@@ -64,14 +70,27 @@ class RestorePlan:
         parts: list[Part] = [Lines("What happens", effects, "lead")]
         if self.access_changes:
             parts.append(Lines("Who has access", self.access_changes, "lead"))
-        parts += self.warnings
+        parts += self.notes
         parts += map(diff_of, self.client_edits)
         stakes = "The clients and etcd will stop, and later writes be lost."
         return Outcome(summary, parts=parts, stakes=stakes)
 
+    @property
+    def _install_words(self) -> Outcome:
+        names = some([host.install.member.name for host in self.new_hosts])
+        steps = [line for host in self.new_hosts for line in host.in_words]
+        steps += [
+            "try each etcd out as a cluster of its own, and see that every host reaches it",
+            "start the backup, and show the plan of the restore itself, which no rollback can undo",
+        ]
+        summary = f"Install etcd on {names}, to restore {self.backup.manifest.id} there."
+        return Outcome(
+            summary, parts=[Lines("Plan", steps, "lead"), *self.notes], stakes="Nothing stops yet."
+        )
 
-def plan_restore(run: Run, backup: Fetched) -> RestorePlan:
-    """Ties the run to the backup. Raises unless every host can take it."""
+
+def plan_restore(run: Run, backup: Fetched, *, has_installed: bool = False) -> RestorePlan:
+    """Ties the run to the backup. Raises unless every host can take it, or is empty and can be installed."""
     cluster = run.cluster
     manifest = backup.manifest
     findings = Findings(run.spec.waive)
@@ -81,20 +100,26 @@ def plan_restore(run: Run, backup: Fetched) -> RestorePlan:
         check_marks(manifest, findings)
     if backup.file and not half_done:
         snapshot.check(cluster, backup, owner, findings)
-    findings.attempt_each("etcd", lambda member: member_record(run, member, backup), run.members)
+    installed = run.members if half_done or has_installed else installed_members(run, backup, findings)
+    findings.attempt_each("etcd", lambda member: member_record(run, member, backup), installed)
     findings.attempt_each("clients", lambda client: client.services, run.clients)
     check_stop_for_repair(cluster, run.clients, findings)
     findings.require_none()
+    new_hosts = plan_empty_hosts(run, backup, installed, findings)
+    findings.require_none()
     if half_done:
         return RestorePlan(backup, owner, half_done)
+    if new_hosts:
+        notes: list[Part] = [Lines("Another way", [_REPLACE], "lead")] if has_quorum(installed) else []
+        return RestorePlan(backup, owner, half_done, notes=notes, new_hosts=new_hosts)
     apis = apis_to_return_to(cluster, backup)
     edits = client_edits(cluster, backup, apis)
     served.note_at_opening(run)  # the run may be a new one by now
     changes = restore_access.check(run, backup, findings)
     findings.require_none()
     waived = [str(finding) for finding in findings.all if finding.level == "waived"]
-    warnings: list[Part] = [Lines("Waived", waived, "lead")] if waived else []
-    return RestorePlan(backup, owner, half_done, edits, apis, changes, warnings)
+    notes = [Lines("Waived", waived, "lead")] if waived else []
+    return RestorePlan(backup, owner, half_done, edits, apis, changes, notes)
 
 
 def _adopt(run: Run, backup: Fetched) -> Owner:
