@@ -1,8 +1,10 @@
 """The `hooks` section of the cluster file, and what a plan shows of it."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from etcdlift.base import BadFile
+from etcdlift.base import BadFile, Refused
 from etcdlift.run.hook_commands import hooks_in_words
 from etcdlift.spec.hooks import Hook
 from etcdlift.spec.load import load_cluster
@@ -89,3 +91,16 @@ def test_a_saved_block_keeps_them(tmp_path, prefect_server):
     spec = load(tmp_path, "{before_outage: a, after_outage: [{command: b, host: lb, timeout: 7s}]}")
     EtcdCluster.from_spec(spec).save("with-hooks", overwrite=True)
     assert load_cluster_block("with-hooks").hooks == spec.hooks
+
+
+def test_a_block_may_lack_the_section_only_if_its_form_did():
+    from etcdlift.blocks.cluster import EtcdCluster
+    from etcdlift.blocks.form import SECTIONS
+
+    schema = EtcdCluster.model_json_schema()
+    data = {name: {} for name in (*SECTIONS, "overrides") if name != "hooks"}
+    document = SimpleNamespace(name="prod", data=data, block_schema=SimpleNamespace(fields=schema))
+    with pytest.raises(Refused, match="has lost hooks"):
+        EtcdCluster.before_loading(document)
+    del schema["properties"]["hooks"]
+    EtcdCluster.before_loading(document)

@@ -129,7 +129,14 @@ def _add_waivers(operator, checks):
             yield f"waives {check}"
 
 
+def _mend_hook(operator, complaint):
+    if "the hook " in complaint.what and operator.world.hooks:
+        operator.world.hooks.fail_once("none", 0)
+        yield "mends the hook"
+
+
 _STEPS = (
+    _mend_hook,
     _stop_watchers,
     _stop_v3_writers,
     _move_last_v2_clients,

@@ -8,13 +8,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tests.soak import advice, changes, lone_kills, mishaps
+from tests.harness.hooks import NAMES as HOOK_NAMES
+from tests.soak import advice, changes, judge_hooks, lone_kills, mishaps
 from tests.soak.commands import only_looks
 from tests.soak.judge import Guilty, Judge
 from tests.soak.judge_endings import require_cause
 from tests.soak.promises import Promise
 
 _ROUNDS = 8
+_HOOK_FAILS = 0.7  # for a command on a site with failing hooks
 _ENDINGS = {0: "succeeded", 1: "failed", 2: "refused", 3: "found something"}
 
 
@@ -82,6 +84,7 @@ class Operator:
         self.half_done = False
         self._plans = ""
         self._is_sound = not (self.unrepaired or self.judge.excused)
+        self._break_a_hook()
         ran = self._run(words, mishap)
         for due in scheduled if self.half_done else ():
             self._run(due, is_scheduled=True)
@@ -100,6 +103,22 @@ class Operator:
                 raise Guilty(f"the advice was followed {_ROUNDS} times, and has led to no end")
         self._conclude(words, ran)
         return words, ran
+
+    def _break_a_hook(self):
+        if self.world.site.hooks == "failing":
+            call = self._random.choice((1, 1, 2)) if self._random.random() < _HOOK_FAILS else 0
+            self.world.hooks.fail_once(self._random.choice(HOOK_NAMES), call)
+
+    def _judge_hooks(self, words, ran, struck):
+        calls = self.world.hooks.new_calls()
+        for call in calls:
+            self.counts[f"hook: {call.hook} {'fails' if call.status else 'runs'}"] += 1
+            if call.status:
+                self.story.append(f"the hook `{call}` has failed")
+                self._is_sound = False
+        judge_hooks.require_pairs(self.world.hooks.calls, words, ran.status, self.judge.excused)
+        if not struck:
+            judge_hooks.require_failures_heeded(calls, ran.status, ran.err)
 
     def _conclude(self, words, ran):
         advice.repair_all(self)
@@ -167,6 +186,8 @@ class Operator:
         judge = self.judge
         kind = struck.kind if struck else ""
         judge.require_no_secret(ran.out + ran.err)
+        if self.world.hooks:
+            self._judge_hooks(words, ran, struck)
         if not (self.half_done or kind in mishaps.TAKE_A_MEMBER):
             with self._noting():
                 judge.require_quorum_kept(counts, self.size, self._plans)

@@ -10,6 +10,7 @@ from etcdlift.lab.provision import tls_settings
 from tests.harness import certificates
 from tests.harness.cluster_file import configure, editing
 from tests.harness.disks import Disks
+from tests.harness.hooks import RecordedHooks
 from tests.soak import applications
 from tests.soak.clients import SECRET, Compactor, Watcher, Writer
 from tests.soak.patroni import require_postgres
@@ -54,6 +55,7 @@ def built(site, make_lab):
         listed, hidden = applications.listed_clients(site, lab, wire, stack)
         if site.runtime == "commands":
             _use_commands(lab)
+        flags = [client.flag for client in listed if hasattr(client, "flag")]
         yield SimpleNamespace(
             site=site,
             lab=lab,
@@ -61,6 +63,7 @@ def built(site, make_lab):
             listed=listed,
             neighbours=_neighbours(site, wire, stack),
             hidden=hidden,
+            hooks=RecordedHooks(lab, SECRET, flags) if site.hooks else None,
             logins=logins,
             env=logins.env,
             stack=stack,

@@ -1,6 +1,7 @@
 """One random site and history for each seed. docs/recovery.md says what is drawn and what is judged."""
 
 import os
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -42,6 +43,7 @@ def test_a_history(make_lab, under_test, record_property, seed):
     name = f"seed {seed}"
     replay = f"make soak SEED={seed} RUNS=1"
     if RELEASE:
+        site = replace(site, hooks="")  # its cluster file has none
         name += f" on {RELEASE}"
         replay += f" RELEASE={RELEASE}"
     with trial(site, make_lab, under_test, Random(f"{seed} advice"), name, replay) as operator:

@@ -34,6 +34,7 @@ class Site:
     snapshot_count: int = 500
     quota_mb: int = 0
     odd_keys: bool = False
+    hooks: str = ""  # "" for none, "working", or "failing" now and then
     neighbours: tuple = ()  # each name in NEIGHBOURS is a trait of its own
 
     def __str__(self):
@@ -64,6 +65,7 @@ _WEIGHTS = {
     "quota_mb": {0: 50, 8: 25, 64: 25},
     "odd_keys": _percent(50),
     **dict.fromkeys(NEIGHBOURS, _percent(18)),
+    "hooks": {"": 60, "working": 12, "failing": 28},
 }
 
 # What etcd or the application itself cannot run: a site that has one of the values of each trait named.
