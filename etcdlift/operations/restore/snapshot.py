@@ -1,10 +1,8 @@
 """Makes a backup of a plain v3 snapshot, and checks what such a file lacks: v2, an owner and a journal."""
 
-import shutil
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from etcdlift.base import LiftError, Release, Transient, attempt_each, printable, some
@@ -51,17 +49,6 @@ def open_snapshot(cluster: Cluster, path: Path) -> Fetched:
         migration=_migration_after(cluster, contents),
     )
     return Fetched(manifest, folder, file=path)
-
-
-def with_snapshot(cluster: Cluster, base: Fetched, db: Path, name: str) -> Fetched:
-    """Returns `base` with another v3 snapshot. `name` is its id in the journal, and so that of a resume."""
-    folder = cluster.closing.enter_context(workspace(cluster))
-    contents = copy_checked(db, folder / "data" / DB, cluster.tick)
-    for part in ("configs", "settings"):
-        if (base.folder / part).is_dir():
-            shutil.copytree(base.folder / part, folder / part)
-    manifest = base.manifest.model_copy(update={"id": name, "v3_revision": contents.revision}, deep=True)
-    return replace(base, manifest=manifest, folder=folder, v2_folder=base.folder)
 
 
 def _record(member: Member, contents: Contents, *, is_own: bool) -> MemberRecord:
