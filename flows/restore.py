@@ -1,6 +1,7 @@
 from etcdlift.flows.wrapper import cluster_flow
 from etcdlift.operations.restore.restore import RestoreOperation, RestoreResult
 from etcdlift.tasks.job import Job
+from etcdlift.tasks.prefix import restore_prefixes
 from etcdlift.tasks.restore import (
     install_empty_hosts,
     plan_after_install,
@@ -15,6 +16,13 @@ from etcdlift.tasks.resume import repair_earlier_swap
 
 @cluster_flow(RestoreOperation)
 def restore(job: Job[RestoreResult], operation: RestoreOperation) -> None:
+    if operation.prefix is None:
+        _restore_all(job, operation)
+    else:
+        restore_prefixes(job, operation.prefix, operation.old_keys(job.run))
+
+
+def _restore_all(job: Job[RestoreResult], operation: RestoreOperation) -> None:
     if job.run.record.standing:
         repair_earlier_swap(job)
     plan = plan_restore(job, operation)

@@ -18,12 +18,13 @@ def back_up(
     reuse: bool = False,
     source: Member | None = None,
     prover: Member | None = None,
+    also: take.AddFiles | None = None,
 ) -> Manifest:
     """Copies both stores and the configs off the hosts, and proves the copy by starting it."""
     reason = reason or f"before {job.run.record.flow}"
     require_usable_store(job.run)
     earlier = take.reusable(job.run, reason, source) if reuse else None
-    return _show(job, earlier or take.back_up(job.run, reason, source, prover))
+    return _show(job, earlier or take.back_up(job.run, reason, source, prover, also))
 
 
 @step("Back up")

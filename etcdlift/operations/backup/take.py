@@ -3,7 +3,7 @@
 import bisect
 import posixpath
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -33,11 +33,18 @@ from etcdlift.run.scratch import DB, scratch_etcd
 from etcdlift.run.stage_data import MemberRecord, data_owner
 from etcdlift.run.swap_data import SwapData
 
+AddFiles = Callable[[Path], None]  # writes files of the run's own into a backup's folder
 _STILL_FRESH = 3600  # seconds for which a resumed run keeps the backup that it took
 
 
 def take_backup(
-    run: Run, reason: str, source: Member | None = None, prover: Member | None = None, *, unwanted: str = ""
+    run: Run,
+    reason: str,
+    source: Member | None = None,
+    prover: Member | None = None,
+    *,
+    unwanted: str = "",
+    also: AddFiles | None = None,
 ) -> Manifest:
     """Takes, proves and stores a backup. By default a follower is source and prover, to spare the leader.
 
@@ -59,6 +66,8 @@ def take_backup(
             save_v3(source.api.v3.snapshot(), folder / "data" / DB, cluster.tick)
         else:
             manifest.raft_index = capture(source, folder / "data", cluster.tick)
+        if also:
+            also(folder)
         stored = filter(Path.is_file, sorted(folder.rglob("*")))
         manifest.files = {str(path.relative_to(folder)): StoredFile.of(path) for path in stored}
         prove(prover or source, folder / "data", manifest, source)
@@ -239,12 +248,14 @@ class TakeBackup(Change):
     WORDS = "a backup"
 
 
-def back_up(run: Run, reason: str, source: Member | None, prover: Member | None) -> Manifest:
+def back_up(
+    run: Run, reason: str, source: Member | None, prover: Member | None, also: AddFiles | None = None
+) -> Manifest:
     """Takes a backup as a change of this run."""
     record_identity(run, source)
     with run.change(TakeBackup(key=reason)) as change:
         try:
-            manifest = take_backup(run, reason, source, prover)
+            manifest = take_backup(run, reason, source, prover, also=also)
         except Refused:
             run.mark_undone(change)  # or other commands would find this run half done
             raise

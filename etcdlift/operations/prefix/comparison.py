@@ -24,6 +24,11 @@ from etcdlift.spec.migration import FENCES
 
 # Why some keys cannot be compared.
 Doubt = Literal["back on v2", "v2 is off", "v2 is not known"]
+DOUBT_WORDS: dict[Doubt, str] = {
+    "back on v2": "these keys' clients were on v3 then, and have gone back to v2",
+    "v2 is off": "these keys were in v2, which the cluster no longer serves",
+    "v2 is not known": "nothing is known of v2 as it was then, where these keys were live",
+}
 _MOST_GROUPS = 200
 _OTHERS = "(other prefixes)"
 _EXAMPLES = 10
@@ -92,6 +97,10 @@ class Comparison:
         for store, key, *sides in self._db.execute(query):
             old, live = (State(*side[2:]) if side[0] else None for side in (sides[:8], sides[8:]))
             yield Pair(store, key, old, live)
+
+    def has_lost_bytes(self) -> bool:
+        """Returns whether an old key has a name or value that is not known exactly."""
+        return any(self._db.column("SELECT 1 FROM old WHERE lost"))
 
     def groups(self) -> list[Group]:
         """Counts the keys by prefix. Past 200 prefixes, the rest are counted together."""

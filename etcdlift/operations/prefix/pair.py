@@ -41,6 +41,8 @@ class Pair(NamedTuple):
         live = self.live
         if not (old and live):
             return "deleted" if old else "created"
+        if (old.lost or live.lost) and self.store == "v2":  # only the index tells
+            return "same" if old.modified == live.modified else "changed"
         by_rule = has_deadline(live.lease)  # etcdlift gave it the lease that it lacked
         same_life = old.is_expiring == live.is_expiring or by_rule
         return "same" if old.value == live.value and same_life else "changed"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from etcdlift.base import counted, printable, some
 from etcdlift.cluster import Cluster, has_quorum
 from etcdlift.operations.backup.restore import fetch
-from etcdlift.operations.prefix.comparison import Comparison, Doubt
+from etcdlift.operations.prefix.comparison import DOUBT_WORDS, Comparison
 from etcdlift.operations.prefix.pair import Store
 from etcdlift.operations.prefix.past import named_past, resolved
 from etcdlift.operations.prefix.selection import Selection
@@ -14,11 +14,6 @@ from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.run.run import Run
 
 _MOST_NAMES = 1000
-DOUBT_WORDS: dict[Doubt, str] = {
-    "back on v2": "these keys' clients were on v3 then, and have gone back to v2",
-    "v2 is off": "these keys were in v2, which the cluster no longer serves",
-    "v2 is not known": "nothing is known of v2 as it was then, where these keys were live",
-}
 
 
 @dataclass(frozen=True)

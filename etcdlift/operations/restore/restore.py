@@ -1,11 +1,16 @@
 """The `restore` command."""
 
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.prefix.change import RestoredKeys
+from etcdlift.operations.prefix.past import FLOW, Past, Source, resolved
+from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
+from etcdlift.operations.restore.by_prefix import past_in
 from etcdlift.operations.restore.plan import RestorePlan, plan_restore
 from etcdlift.operations.restore.source import open_source
 from etcdlift.operations.result import RunResult
@@ -14,6 +19,7 @@ from etcdlift.run.run import Run
 
 class RestoreResult(RunResult):
     restored: str | None = None  # the backup's id
+    by_prefix: RestoredKeys | None = None
     revision_bumped: bool | None = None
 
 
@@ -35,6 +41,23 @@ class RestoreOperation(Operation[RestoreResult]):
         ),
     ] = "latest"
     approved: Approved = False
+    prefix: Annotated[list[str] | None, Option(f"With etcd up, restore only {PREFIX_HELP}", "P")] = None
+
+    @property
+    def run_name(self) -> str:
+        return self.NAME if self.prefix is None else FLOW
+
+    def check(self) -> None:
+        check_prefixes(self.prefix)
+
+    def old_keys(self, run: Run) -> Source:
+        """Returns where a restore by prefix gets its keys."""
+
+        def read() -> Past:
+            pinned = replace(self, backup=resolved(run.cluster, self.backup))
+            return past_in(run.cluster, pinned._source(run))
+
+        return Source(self.backup, lambda: nullcontext(read()))
 
     def plan(self, run: Run) -> RestorePlan:
         """Fetches the backup and ties the run to it. Raises unless every host can take it."""

@@ -13,6 +13,7 @@ from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.backup.losses import saved_in
 from etcdlift.operations.migration import marks
 from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.prefix.change import undone_in
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ClientDowntime, RunResult
 from etcdlift.operations.rollback.copy_back import CopyBack
@@ -154,6 +155,7 @@ class RollbackResult(RunResult):
     carried_back: CopiedBack | None = None
     downgrade: Downgraded | None = None
     written_to_v3: list[str] | None = None  # after the clients had returned to v2
+    later_writes_kept: list[str] | None = None  # the first thousand keys, after a restore by prefix
 
     def add_copy_back(self, copy_back: CopyBack, downtime: ReturnOutage) -> None:
         self.carried_back = CopiedBack(put=copy_back.put, deleted=copy_back.deleted)
@@ -204,6 +206,11 @@ class RollbackResult(RunResult):
         """Says that the run is rolled back, and what became of the writes. `own` is the rollback's record."""
         self.rolled_back = plan.record.id
         self.summary = f"Run {plan.record.id} is rolled back."
+        if restore := undone_in(plan.record):
+            self.later_writes_kept = restore.kept
+            if restore.kept:
+                self.summary += f" Clients' later writes are kept in {counted(restore.kept_count, 'key')}."
+                self.parts.append(Lines("Not taken back", [some(restore.kept, restore.kept_count)], "lead"))
         if plan.keeps_writes:
             self.add_findings(plan.findings)
             self.discarded_writes = 0

@@ -17,7 +17,7 @@ from etcdlift.operations.migration.undo import Copy
 from etcdlift.operations.rollback.clients import include_added, include_running
 from etcdlift.operations.rollback.copy_back import CopyBackPass
 from etcdlift.operations.rollback.return_outage import ReturnToV2, renumber_waves
-from etcdlift.operations.rollback.runs import LEAVING_V3_ALONE, wave_moved_by
+from etcdlift.operations.rollback.runs import KEPT_WITH_WRITES, LEAVING_V3_ALONE, wave_moved_by
 from etcdlift.operations.usage.v3_watchers import require_no_v3_watchers
 from etcdlift.proof import NotProved
 from etcdlift.run.client_api import ClientConfig
@@ -179,5 +179,5 @@ def _forget_what_is_outdated(run: Run, record: RunRecord) -> None:
     for later in run.journal.runs[run.journal.runs.index(record) + 1 :]:
         if later.flow in outdated and later.state != "rolled-back":
             later.state = "superseded"
-        if later.flow == "scale-up" and later.state == "done":  # or the same command again would undo it
+        if later.flow in KEPT_WITH_WRITES and later.state == "done":  # or a second rollback would undo it
             later.state = "superseded"
