@@ -128,7 +128,11 @@ def test_an_empty_host_takes_programs_and_certificates_from_the_others(make_lab,
     killer.run("rollback", lab.cluster_file, "--yes", expect=None)  # it cannot end with a healthy etcd2
     assert not lab.hosts[1].etcd_config.exists() and lab.etcdctl("get", "/later") == "/later\nx\n"
 
+    killer.kill(*restore, at=("stage-data", 1, "before"))
+    corrected = lab.hosts[1].etcd_config.read_text() + "ETCD_QUOTA_BACKEND_BYTES=900000000\n"
+    lab.hosts[1].etcd_config.write_text(corrected)
     assert "replace-member" in killer.run(*restore).err
+    assert lab.hosts[1].etcd_config.read_text() == corrected
     assert (stores(lab), running(lab)) == (before, releases)
     assert "earlier data" in killer.run("rollback", lab.cluster_file, "--yes", expect=2).err
 

@@ -25,6 +25,7 @@ from etcdlift.run.run import Change, Run
 from etcdlift.run.stage_data import MemberRecord
 
 CHECK = "empty hosts"
+_PLACE = ("name", "data-dir", "initial-advertise-peer-urls", "advertise-client-urls")
 
 
 class EnableEtcd(Change):
@@ -39,6 +40,7 @@ class EnableEtcd(Change):
 class NewHost:
     install: InstallPlan
     former: FormerMember
+    is_installed: bool  # by an earlier attempt, and the operator may have corrected its config since
 
     @property
     def owner(self) -> str:
@@ -48,6 +50,8 @@ class NewHost:
     @property
     def in_words(self) -> list[str]:
         place = self.install.place
+        if self.is_installed:
+            return [f"{self.install.member.name}: keep what was installed before"]
         how = f"with the settings of {printable(self.former.host)}"
         if self.former.was_container:
             how += ", which ran in a container"
@@ -71,6 +75,9 @@ def plan_empty_hosts(
         return []
     formers = former_members(cluster, backup)
     release = choose_release(cluster, backup.manifest, installed)
+    # The backup may be from a release that served v2 unasked.
+    theirs = installed[0].launch.configured if installed else {}
+    v2_switch = {flag: value for flag, value in theirs.items() if flag == "enable-v2"}
     source = TlsSource(cluster, backup, installed)
 
     def plan_host(member: Member) -> InstallPlan:
@@ -78,7 +85,7 @@ def plan_empty_hosts(
         template = former.template(member, release)
         place, kept = former.place_on(member, template, [m for m in run.members if m is not member])
         plan = plan_without_tls(member, template, place)
-        plan = replace(plan, settings=plan.settings | kept)
+        plan = replace(plan, settings=plan.settings | kept | v2_switch)
         _require_ports_free(plan)
         return plan
 
@@ -92,8 +99,8 @@ def plan_empty_hosts(
 
     def complete(member: Member) -> NewHost:
         former = formers[member.name]
-        plan = plans[member]
-        return NewHost(replace(plan, tls_files=source.files_for(plan, former, urls)), former)
+        plan = replace(plans[member], tls_files=source.files_for(plans[member], former, urls))
+        return NewHost(plan, former, _is_installed(run, plan))
 
     hosts = list(findings.attempt_each(CHECK, complete, plans).values())
     if all(host.install.present for host in hosts):
@@ -146,6 +153,17 @@ def _installed_on(run: Run) -> set[str | None]:
     return {change.host for record in restores for change in record.all_of(InstallEtcd)}
 
 
+def _is_installed(run: Run, plan: InstallPlan) -> bool:
+    """Returns whether this run has installed the host, at the place that the cluster file asks for now."""
+    change = run.record.find(InstallEtcd, plan.member.name)
+    if not (change and change.state == "done" and plan.present) or plan.tls_files:
+        return False
+    with suppress(Refused):
+        configured = plan.member.launch.configured
+        return all(configured.get(flag) == plan.settings[flag] for flag in _PLACE)
+    return False
+
+
 def _require_ports_free(plan: InstallPlan) -> None:
     """Raises Refused if anything answers at the member's own addresses, such as an etcd of another unit."""
     place = plan.place
@@ -166,7 +184,8 @@ def install_on(run: Run, backup: Fetched, hosts: Sequence[NewHost]) -> None:
     for host in hosts:
         plan = host.install
         member = plan.member
-        install(run, plan, ",".join(f"{name}={url}" for name, url in pairs))
+        if not host.is_installed:
+            install(run, plan, ",".join(f"{name}={url}" for name, url in pairs))
         vars(member).pop("service", None)
         if plan.own_keys and not plan.definition:
             script = f"chown {quote(host.owner)} -- {join(plan.own_keys)}"
