@@ -25,7 +25,9 @@ def test_both_stores_are_counted_with_their_deletes(make_lab, lift, tmp_path):
     def counts(source):
         ran = lift("restore", lab.cluster_file, source, "--yes", "--json")
         rows = ran.json["discarded_writes"]["prefixes"]
-        found = {(r["prefix"].rstrip("/"), r["store"]): (r["created"], r["changed"], r["deleted"]) for r in rows}
+        found = {
+            (r["prefix"].rstrip("/"), r["store"]): (r["created"], r["changed"], r["deleted"]) for r in rows
+        }
         return found, " ".join(ran.err.split())
 
     lab = make_lab(members=1, keys=0, tls=False)
