@@ -71,7 +71,7 @@ generate: .venv/.dev
 	$(BIN)/python -m tests.cluster_file.reference
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.migration $(ARGS)
+	for name in $(or $(BENCH),migration increments); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
 
 # The extra `dev` includes `lab`.
 .venv/.lab .venv/.dev: .venv/.%: pyproject.toml constraints.txt

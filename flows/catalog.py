@@ -19,6 +19,7 @@ from etcdlift.spec.schedules import OFF, Schedules
 
 # Intervals count from here. Counted from the start of `serve`, one might never end between two restarts.
 _ANCHOR = datetime(2024, 1, 1, tzinfo=UTC)
+_FLOW_OF = {"incremental": "backup"}  # any other schedule is named after its flow
 
 
 def all_flows() -> dict[str, Flow[..., Result]]:
@@ -38,7 +39,7 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
         flow.to_deployment(
             f"{block} {name.replace('_', '-')}",
             parameters={"cluster": block},
-            schedules=[schedules[name]] if name in schedules else [],
+            schedules=[schedule for key, schedule in schedules.items() if _FLOW_OF.get(key, key) == name],
             paused=False,
             tags=["etcdlift", block],
             version=__version__,
@@ -50,12 +51,13 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
 
 
 def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
-    """Returns the schedules by flow. Their parameters hold only for their own runs, not for one by hand."""
+    """Returns the schedules by name. Their parameters hold only for their own runs, not for one by hand."""
     window = wanted.upgrade
     target = window.model_dump(include={"to", "strategy", "purge_v2"}) if window else {}
     repeating: dict[str, tuple[str, dict[str, Any]]] = {
         "health": (wanted.health, {"remediate": wanted.remediate, "approved": wanted.remediate}),
         "backup": (wanted.backup, {}),
+        "incremental": (wanted.incremental, {"incremental": True}),
         "config": (wanted.config, {"apply": False}),
         "defrag": (wanted.defrag, {"above": wanted.defrag_above, "approved": True}),
         "preflight": (wanted.preflight, target),

@@ -38,5 +38,7 @@ def _restore_all(job: Job[RestoreResult], operation: RestoreOperation) -> None:
         verify_restore(job, plan.backup)
         restart_clients(job)
     job.result.restored = plan.backup.manifest.id
+    if plan.backup.notes:
+        job.result.revision = plan.backup.manifest.v3_revision
     job.result.revision_bumped = True
     job.result.summary = plan.done

@@ -34,6 +34,8 @@ def _argument(parameter: Parameter) -> dict[str, Any]:
     argument: dict[str, Any] = {"flags": [parameter.name], "help": option.help}
     if not option.positional:
         argument |= {"flags": parameter.flags, "dest": parameter.name, "default": parameter.default}
+    if option.unless:
+        argument |= {"unless": option.unless, "default": parameter.default}
     if parameter.type is bool:
         return argument | {"action": "store_true"}
     value_type, *_ = get_args(parameter.type) or [parameter.type]  # without None

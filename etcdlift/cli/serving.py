@@ -22,6 +22,7 @@ from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, show
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import is_block_name, load_cluster, slug
+from etcdlift.spec.schedules import OFF
 from etcdlift.tasks.run_page import SERVER_FAULTS
 
 _RUNS_A_CLUSTER = 4  # after an outage, the runs that are late must not all start at once
@@ -102,7 +103,12 @@ def _schedules(specs: dict[str, ClusterSpec]) -> Table:
             approval = "approved" if wanted.upgrade.approved else "will ask for approval"
             upgrade = f"{at}, {approval if at.timestamp() > time.time() else 'IS PAST and will not run'}"
         health = f"{wanted.health}, remediating" if wanted.remediate else wanted.health
-        repeating = (health, wanted.backup, wanted.config, wanted.defrag, wanted.preflight, wanted.rehearse)
+        backup = (
+            wanted.backup
+            if wanted.incremental == OFF
+            else f"{wanted.backup}, increments {wanted.incremental}"
+        )
+        repeating = (health, backup, wanted.config, wanted.defrag, wanted.preflight, wanted.rehearse)
         rows.append((name, *repeating, upgrade, wanted.timezone))
     flows = ("Health", "Backup", "Config", "Defrag", "Preflight", "Rehearse", "Upgrade")
     return Table("Schedules", ("Cluster", *flows, "Time zone"), rows)

@@ -99,6 +99,8 @@ class Schedules(Section):
     """Whether scheduled health passes remediate, without asking."""
     backup: When = "0 2 * * *"
     """A proven backup."""
+    incremental: When = OFF
+    """An increment of the newest backup. It must come more often than v3's history is compacted."""
     config: When = "0 6 * * *"
     """A check for config drift. It changes nothing."""
     defrag: When = OFF

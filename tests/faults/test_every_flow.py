@@ -25,6 +25,7 @@ class Scenario(NamedTuple):
 
 
 ALONE = Site(members=1, profile="openshift")
+ON_V3 = Site("3.4", members=1, data="v3")
 SCENARIOS = {
     "backup": Scenario("backup", ALONE),
     "config": Scenario("config --apply"),
@@ -47,6 +48,8 @@ SCENARIOS = {
     "upgrade": Scenario("upgrade --purge-v2 --to 3.3", ALONE),
 }
 ALL_SCENARIOS = SCENARIOS | {
+    "backup-incremental": Scenario("backup --incremental", ON_V3, "backup"),
+    "restore-revision": Scenario("restore INCREMENT", ON_V3, "backup, backup --incremental"),
     "rollback-past-a-hop": Scenario("rollback --discard-writes", ALONE, "upgrade --to 3.3"),
 }
 
@@ -69,7 +72,8 @@ def prepare(operator, before):
         host.master_config.write_text(load_profile("openshift").to_v3(config))
         host.start(host.master_services[0])
     elif before:
-        operator.carry_out(before.split())
+        for command in before.split(", "):
+            operator.carry_out(command.split())
 
 
 @pytest.mark.faults
@@ -85,7 +89,8 @@ def test_a_killed_run_resumes(make_lab, killer, flow):
         )
         with trial(site, make_lab, killer, Random(0), name, replay) as operator:
             prepare(operator, before)
-            words = command.replace("BACKUP", "".join(operator.backups[:1])).split()
+            words = command.replace("BACKUP", "".join(operator.backups[:1]))
+            words = words.replace("INCREMENT", "".join(operator.backups[-1:])).split()
             _, ran = operator.carry_out(words, point and Mishap("a kill", point), may_roll_back=False)
             assert ran.status == 0, "it did not come to a good end"
             assert not point or operator.counts["mishap: a kill"], "it did not reach the point"

@@ -110,6 +110,7 @@ class Killer:
 
 def _instrument(order, folder):
     from etcdlift.hosts import Host
+    from etcdlift.operations.backup.store import BackupStore
     from etcdlift.run.outage import Outage
     from etcdlift.run.run import Run
 
@@ -167,6 +168,13 @@ def _instrument(order, folder):
                 reach(*open_changes.pop(), "during")
         return result
 
+    def put(self, manifest, folder):
+        reach("store", 1, "before")
+        real_put(self, manifest, folder)
+        reach("store", 1, "after")
+
+    if "--incremental" in order["words"]:  # it changes no host
+        real_put, BackupStore.put = BackupStore.put, put
     Run.change, Host.change = change, command
     Run.save, Outage.enter = save, enter
 

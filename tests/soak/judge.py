@@ -3,6 +3,7 @@
 The modules judge_*.py have the rules. This one decides which of them hold when.
 """
 
+import json
 import re
 import time
 from contextlib import contextmanager, nullcontext, suppress
@@ -202,12 +203,17 @@ class Judge:
         taken = [file.parent.name for file in self._lab.folder.glob("state/backups/*/manifest.json")]
         if backup := output.get("backup"):
             taken.append(backup["id"])
+        for file in self._lab.folder.glob("state/backups/*/increments/*/increment.json"):
+            increment = json.loads(file.read_text())["body"]
+            taken.append(f"{increment['base']}@{increment['stamp']['v3_revision']}")
         for backup in taken:
             self._data.note_backup(backup, ledger, access, self._began - 1)
         if status == 2:
             return
         if words[0] == "restore":
             named = [word for word in words[1:2] if word[0].isdigit()]
+            if "--revision" in words:
+                named = [f"{name}@{words[words.index('--revision') + 1]}" for name in named]
             backup = output.get("restored") or next(iter(named), None)
             if "backup-marked" in self._waived:
                 self._data.backups.pop(backup, None)  # it may hold anything

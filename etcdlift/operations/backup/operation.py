@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from etcdlift.base import LiftError, Refused
+from etcdlift.base import LiftError, Refused, some
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.agreement import Agreement
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.backup.catalogue import OWNER_WORDS, Catalogue, read_catalogue, read_without_hosts
 from etcdlift.operations.backup.checks import HISTORY, WENT_BACK_ADVICE
+from etcdlift.operations.backup.increments.chain import IncrementEntry, read_chains
+from etcdlift.operations.backup.increments.listing import chain_parts
+from etcdlift.operations.backup.increments.take import Taken
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.retention import needed_to_undo
+from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.operation import Operation, Option
 from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
 from etcdlift.operations.prefix.show import Shown, show_backup
@@ -25,10 +29,24 @@ _COLUMNS = ("Backup", "Taken", "etcd", "v2 index", "v3 revision", "v3 keys", "MB
 class BackupResult(RunResult):
     deleted: list[str] | None = None  # by retention
     next: str | None = None  # what to do about the trouble that the backup met
+    # With --incremental, one of these
+    increment: IncrementEntry | None = None
+    full_because: str | None = None
     # With --list
+    increments: list[IncrementEntry] | None = None
     damaged: list[str] | None = None
     kept: dict[str, str] | None = None  # by id, why retention spares it
     shown: Shown | None = None  # with --show
+
+    def add_increment(self, taken: Taken, cluster: Cluster) -> None:
+        """The summary is the same for all of a backup's increments, so a schedule leaves one artifact."""
+        self.increment = taken.increment.entry(BackupStore.of(cluster).url)
+        self.summary = f"An increment of the backup {taken.increment.base} is stored and proven."
+        if taken.odd:
+            self.ok = False
+            self.next = Agreement(taken.agreeing, taken.odd, []).advice
+            odd = some([member.name for member in taken.odd])
+            self.summary += f" It has the majority's data, which differs on {odd}. Next: {self.next}."
 
 
 def add_backup(result: RunResult, url: str, manifest: Manifest) -> None:
@@ -56,7 +74,7 @@ def trouble(manifest: Manifest, agreement: Agreement) -> tuple[str, str]:
     return "; ".join(causes), "; ".join(remedies)
 
 
-def listing(catalogue: Catalogue, kept: Mapping[str, str]) -> BackupResult:
+def listing(catalogue: Catalogue, store: BackupStore, kept: Mapping[str, str]) -> BackupResult:
     """Returns the backups by owner. `kept` says, by id, why retention spares one."""
     readable = catalogue.readable
     owners = {backup: catalogue.owner(manifest) for backup, manifest in readable.items()}
@@ -66,6 +84,9 @@ def listing(catalogue: Catalogue, kept: Mapping[str, str]) -> BackupResult:
     for owner, words in OWNER_WORDS.items():
         if rows := [_row(manifest) for backup, manifest in readable.items() if owners[backup] == owner]:
             result.parts.append(Table(f"Backups that are {words}", _COLUMNS, rows))
+    chains = read_chains(store, readable.values())
+    result.increments = [one.entry(catalogue.url) for chain in chains for one in chain.increments]
+    result.parts += chain_parts(chains)
     encrypted = {backup: ", ".join(manifest.recipients) for backup, manifest in readable.items()}
     result.parts += _by_backup("Encrypted, and to whom", encrypted)
     if catalogue.damaged:
@@ -112,6 +133,13 @@ class BackupOperation(Operation[BackupResult]):
         Option("Show the keys in this backup, or in `latest`, and how the cluster differs. Take none.", "ID"),
     ] = None
     prefix: Annotated[list[str] | None, Option(f"When showing: only {PREFIX_HELP}", "P")] = None
+    incremental: Annotated[
+        bool, Option("Store only v3's changes since the last backup or increment, where that is enough.")
+    ] = False
+
+    @property
+    def takes_only_changes(self) -> bool:
+        return self.incremental
 
     @property
     def only_looks(self) -> bool:
@@ -119,6 +147,8 @@ class BackupOperation(Operation[BackupResult]):
 
     def check(self) -> None:
         check_prefixes(self.prefix)
+        if self.incremental and self.only_looks:
+            raise Refused("--list and --show take no backup", advice="leave out --incremental")
         if self.show is None and self.prefix:
             raise Refused(
                 "a backup holds all keys, so --prefix works only with --show", advice="leave it out"
@@ -135,6 +165,7 @@ class BackupOperation(Operation[BackupResult]):
             journal = cluster.journal
         except LiftError as error:  # the list is needed most when the hosts are gone
             cluster.observer.say(f"Owners are judged by the hosts' addresses alone: {error.headline}")
-            return listing(read_without_hosts(cluster), {})
+            return listing(read_without_hosts(cluster), BackupStore.of(cluster), {})
         catalogue = read_catalogue(cluster)
-        return listing(catalogue, needed_backups(journal) | needed_to_undo(catalogue.own, journal.migration))
+        kept = needed_backups(journal) | needed_to_undo(catalogue.own, journal.migration)
+        return listing(catalogue, BackupStore.of(cluster), kept)

@@ -1,8 +1,9 @@
 """Fetches a backup and puts its data on every member, for a restore or for a rollback past a hop."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from etcdlift.hosts.files import pieces
 from etcdlift.operations.backup.age_identity import find_identity
 from etcdlift.operations.backup.catalogue import in_history, read_catalogue
 from etcdlift.operations.backup.encryption import decrypt
+from etcdlift.operations.backup.increments.chain import read_chain, store_of
+from etcdlift.operations.backup.increments.replayed import replay
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
@@ -29,6 +32,7 @@ from etcdlift.run.stage_data import MemberRecord
 from etcdlift.run.swap_data import is_swapping
 from etcdlift.spec.formats.spelling import is_true
 
+_MOMENT = re.compile(r"(?P<backup>[^/@]+)@(?P<revision>[1-9][0-9]{0,17})")
 _STAGED = "staged"  # in the run's target: the revision at which the staged data starts, and its keys
 
 
@@ -38,6 +42,7 @@ class Fetched:
 
     manifest: Manifest
     folder: Path
+    notes: Sequence[str] = field(default=(), kw_only=True)  # if it was made of one revision: what it holds
     v2_folder: Path | None = None  # that of the backup with the v2 store, if v3 comes from elsewhere
     file: Path | None = None  # the plain v3 snapshot that it was made of
 
@@ -47,13 +52,18 @@ class Fetched:
         return (self.v2_folder or self.folder) / "data"
 
 
-def fetch(cluster: Cluster, name: str, *, any_owner: bool = False) -> Fetched:
-    """Returns the backup with that id, folder or URL, or this cluster's newest for `latest`.
+def fetch(cluster: Cluster, name: str, *, any_owner: bool = False, revision: int = 0) -> Fetched:
+    """Returns the backup with that id, folder or URL. `latest` is this cluster's newest, with its increments.
 
+    With `revision`, or for a name of the form ID@REVISION, its v3 store is that of this revision.
     Raises Refused if it is damaged, if no identity opens it, or if it is another cluster's and `any_owner`
     is not set.
     """
-    name = read_catalogue(cluster).latest() if name == "latest" else name
+    if name == "latest":
+        name = _latest_with_increments(cluster)
+    if moment := _MOMENT.fullmatch(name):
+        name = moment["backup"]
+        revision = revision or int(moment["revision"])
     store, backup = BackupStore.of(cluster).find(name)
     fetched = _open(cluster, store, backup, cluster.closing.enter_context(workspace(cluster)))
     if fetched.manifest.cluster != cluster.spec.name:
@@ -66,7 +76,20 @@ def fetch(cluster: Cluster, name: str, *, any_owner: bool = False) -> Fetched:
             f"the backup {backup} is another cluster's: it was {fetched.manifest.origin}",
             advice="set `backup.url` to the store that this cluster used, or use `etcdlift restore`",
         )
-    return fetched
+    if not revision:
+        return fetched
+    chain = read_chain(store, fetched.manifest, backup)
+    folder = cluster.closing.enter_context(workspace(cluster))
+    manifest, notes = replay(cluster, store_of(store, backup), chain, fetched.folder, revision, folder)
+    return Fetched(manifest, folder, notes=notes)
+
+
+def _latest_with_increments(cluster: Cluster) -> str:
+    catalogue = read_catalogue(cluster)
+    chain = read_chain(BackupStore.of(cluster), catalogue.readable[catalogue.latest()])
+    if chain.fault:
+        raise chain.broken()
+    return f"{chain.base.id}@{chain.last}" if chain.increments else chain.base.id
 
 
 def require_decryptable(cluster: Cluster, name: str) -> None:

@@ -64,6 +64,9 @@ class RestorePlan:
                 "these hosts get its data, but stay a cluster of their own, with their own backups",
             ]
         summary = f"Restore {manifest.id}, taken {manifest.when} on etcd {manifest.release}."
+        if self.backup.notes:
+            summary = f"Restore revision {manifest.v3_revision}, of etcd {manifest.release}."
+            effects = [*self.backup.notes, *effects]
         if self.backup.file:
             summary = snapshot.summary(self.backup)
             effects.append("a plain snapshot has no v2 data, so the v2 store will be empty")

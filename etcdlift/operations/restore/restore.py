@@ -10,7 +10,8 @@ from etcdlift.operations.operation import Approved, Operation, Option
 from etcdlift.operations.prefix.change import RestoredKeys
 from etcdlift.operations.prefix.past import FLOW, Past, Source, resolved
 from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
-from etcdlift.operations.restore.by_prefix import past_in
+from etcdlift.operations.restore.by_prefix import past_at, past_in
+from etcdlift.operations.restore.moment import ASKED, Wanted, fetch_moment
 from etcdlift.operations.restore.plan import RestorePlan, plan_restore
 from etcdlift.operations.restore.source import open_source
 from etcdlift.operations.result import RunResult
@@ -20,6 +21,7 @@ from etcdlift.run.run import Run
 class RestoreResult(RunResult):
     restored: str | None = None  # the backup's id
     by_prefix: RestoredKeys | None = None
+    revision: int | None = None  # the v3 revision that was restored, if it was not simply the backup's
     revision_bumped: bool | None = None
 
 
@@ -38,10 +40,26 @@ class RestoreOperation(Operation[RestoreResult]):
             "The id of a backup, `latest`, a backup's folder or URL, or a file from `etcdctl snapshot save`.",
             "BACKUP",
             positional=True,
+            unless=("at", "revision"),
         ),
     ] = "latest"
     approved: Approved = False
     prefix: Annotated[list[str] | None, Option(f"With etcd up, restore only {PREFIX_HELP}", "P")] = None
+    at: Annotated[
+        str | None,
+        Option(
+            "Restore what etcd held at this time, such as '2027-01-09 02:00:00 UTC' or '15m ago'.", "TIME"
+        ),
+    ] = None
+    revision: Annotated[
+        int | None,
+        Option("Restore this v3 revision, from etcd's own history or from a backup and its increments.", "N"),
+    ] = None
+
+    @property
+    def moment(self) -> Wanted | None:
+        is_asked = self.at is not None or self.revision is not None
+        return Wanted(self.backup, self.at, self.revision) if is_asked else None
 
     @property
     def run_name(self) -> str:
@@ -49,9 +67,13 @@ class RestoreOperation(Operation[RestoreResult]):
 
     def check(self) -> None:
         check_prefixes(self.prefix)
+        if self.moment:
+            self.moment.check()
 
     def old_keys(self, run: Run) -> Source:
         """Returns where a restore by prefix gets its keys."""
+        if moment := self.moment:
+            return Source(str(moment), lambda: nullcontext(past_at(run.cluster, moment)))
 
         def read() -> Past:
             pinned = replace(self, backup=resolved(run.cluster, self.backup))
@@ -61,8 +83,11 @@ class RestoreOperation(Operation[RestoreResult]):
 
     def plan(self, run: Run) -> RestorePlan:
         """Fetches the backup and ties the run to it. Raises unless every host can take it."""
-        return plan_restore(run, self._source(run))
+        plan = plan_restore(run, self._source(run))
+        if self.moment:
+            run.record.target[ASKED] = str(self.moment)
+        return plan
 
     def _source(self, run: Run) -> Fetched:
         """Returns what the whole cluster is to be restored from."""
-        return open_source(run, self.backup)
+        return fetch_moment(run, self.moment) if self.moment else open_source(run, self.backup)

@@ -9,6 +9,7 @@ from etcdlift.operations.backup.manifest import NAME
 from etcdlift.operations.backup.restore import Fetched, fetch
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.restore import snapshot, snapshot_file
+from etcdlift.operations.restore.moment import ASKED
 from etcdlift.run.run import Run
 from etcdlift.run.swap_data import is_swapping
 
@@ -25,9 +26,11 @@ def open_source(run: Run, name: str) -> Fetched:
     if resumed and FILE in run.record.target:
         return _resume_snapshot(run, Path(run.record.target[FILE]))
     backup = fetch(cluster, resumed or name, any_owner=True)
-    if resumed and is_swapping(run, resumed) and (newest := read_catalogue(cluster).latest()) != resumed:
-        what = f"the restore of {resumed} was never finished, and {newest} has been taken since"
-        raise Refused(what, advice=_TWO_WAYS)
+    if resumed and is_swapping(run, resumed) and ASKED not in run.record.target:
+        newest = read_catalogue(cluster).latest()
+        if newest != resumed.partition("@")[0]:
+            what = f"the restore of {resumed} was never finished, and {newest} has been taken since"
+            raise Refused(what, advice=_TWO_WAYS)
     return backup
 
 
