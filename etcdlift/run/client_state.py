@@ -49,8 +49,18 @@ def _journal_keeps_on_v2(cluster: Cluster, client: Client) -> bool:
     if journal.migration:
         return (~PathSet(journal.migration.skipped)).reaches(client.owned_prefixes())
     hosts = {other.name for other in cluster.clients if other.application is client.application}
-    changes = (change for record in journal.runs for change in record.changes)
-    return any(isinstance(change, ClientConfig) and hosts & change.files.keys() for change in changes)
+    switches = [
+        (record, change)
+        for record in journal.runs
+        for change in record.changes
+        if isinstance(change, ClientConfig) and hosts & change.files.keys()
+    ]
+    if not switches:
+        return False
+    # A restore, or its undo, can lead to data from after a cut-over whose journal is lost.
+    record, last = switches[-1]
+    is_on_v3 = last.switched_to == ("v2" if last.state == "undone" else "v3")
+    return not (record.policy.restores_backup and is_on_v3)
 
 
 def api_faults(cluster: Cluster) -> list[LiftError]:

@@ -2,12 +2,15 @@
 
 import shutil
 import time
+from random import Random
 
 import pytest
 
 from tests.harness.cluster_file import configure
 from tests.harness.masters import await_writes
 from tests.harness.stores import V2, lease, v3_store
+from tests.soak.traits import Site
+from tests.soak.trial import trial
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +67,15 @@ def test_migrated_keys_get_their_deadlines_back_with_no_journal(make_lab, lift):
     _, earliest, latest = lease(lab, v3_store(lab)["/lab/token"]["lease"])
     assert earliest < deadline + 6
     assert latest > deadline - 2
+
+
+@pytest.mark.parametrize("profile", ["generic", "openshift"])  # by `switch` commands, and by a config
+def test_a_restore_with_no_journal_puts_the_clients_where_their_keys_are(make_lab, killer, profile):
+    site = Site(members=1, profile=profile)
+    with trial(site, make_lab, killer, Random(0), f"no journal, {profile}", "this test") as operator:
+        operator.carry_out(["upgrade"])
+        lose_journals(operator.lab)
+        operator.carry_out(["backup"])
+        for backup, api in zip(operator.backups[:2], (2, 3), strict=True):
+            _, ran = operator.carry_out(["restore", backup])
+            assert (ran.status, operator.judge.api()) == (0, api)

@@ -10,6 +10,7 @@ from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.backup.take import config_name
 from etcdlift.operations.membership.follow import with_present_urls
+from etcdlift.operations.restore import unrecorded
 from etcdlift.run.client_api import ApiName, ClientConfig, was_on_v3_already
 
 
@@ -21,24 +22,28 @@ def apis_to_return_to(cluster: Cluster, backup: Fetched) -> dict[Client, ApiName
     unsure = [change.clients for record in unended for change in record.all_of(ClientConfig)]
     apis: dict[Client, ApiName] = {}
     for client in cluster.clients:
-        if was_on_v3_already(cluster, client, now) and _named_v3_then(client, backup):
+        named_v3 = _named_v3_then(client, backup)
+        if named_v3 and was_on_v3_already(cluster, client, now):
             continue
-        was_on_v3 = uses_v3(client, then, now)
-        if was_on_v3 != uses_v3(client, now, then) or any(s is None or client.is_among(s) for s in unsure):
+        was_on_v3 = uses_v3(client, then, now) or unrecorded.was_on_v3(cluster, client, backup, named_v3)
+        is_on_v3 = uses_v3(client, now, then)
+        if not (was_on_v3 or is_on_v3):
+            is_on_v3 = unrecorded.has_left_v2(cluster, client, backup, named_v3)
+        if was_on_v3 != is_on_v3 or any(s is None or client.is_among(s) for s in unsure):
             apis[client] = "v3" if was_on_v3 else "v2"
     return apis
 
 
-def _named_v3_then(client: Client, backup: Fetched) -> bool:
-    """Returns whether the backup holds the client's config, and that names v3."""
-    to_v3 = client.profile.to_v3
-    assert to_v3
+def _named_v3_then(client: Client, backup: Fetched) -> bool | None:
+    """Returns whether the client's config in the backup names v3, or None if the backup has none."""
+    if not (to_v3 := client.profile.to_v3):
+        return None
     is_part = bool(client.config_parts)
     configs = []
     for path in client.config_parts or [client.config_path or "/"]:
         if (saved := backup.folder / config_name(client.name, path)).is_file():
             configs.append(ConfigFile(saved.read_bytes().decode(), f"{client.name}:{path}", is_part=is_part))
-    return bool(configs) and all(to_v3(config) == config.text for config in configs)
+    return all(to_v3(config) == config.text for config in configs) if configs else None
 
 
 def client_edits(cluster: Cluster, backup: Fetched, apis: Mapping[Client, ApiName]) -> list[FileEdit]:
