@@ -6,9 +6,8 @@ from etcdlift.base import LiftError, Stopped, attempt_each, counted, some
 from etcdlift.cluster import Cluster, has_quorum
 from etcdlift.hosts import files
 from etcdlift.operations.backup.restore import Fetched
-from etcdlift.operations.prefix.comparison import Group, compare, differences_table
+from etcdlift.operations.prefix.comparison import DOUBT_WORDS, Group, compare, differences_table
 from etcdlift.operations.prefix.past import past_of_backup
-from etcdlift.operations.prefix.show import DOUBT_WORDS
 from etcdlift.report.outcome import Lines, Part
 
 _TITLE = "Writes that are discarded"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from shlex import join, quote
 
 import paramiko
@@ -12,7 +13,7 @@ from etcdlift.base import Refused, each, printable
 from etcdlift.cluster import Findings, Member
 from etcdlift.etcd.launch.launch import Launch
 from etcdlift.etcd.tls_files import is_file_setting
-from etcdlift.etcd.urls import host_of, port_of, urls_in
+from etcdlift.etcd.urls import WILDCARDS, host_of, port_of, urls_in
 from etcdlift.hosts import files
 from etcdlift.operations.backup.catalogue import DEFAULT_PEER_URLS
 from etcdlift.operations.backup.restore import Fetched
@@ -147,10 +148,10 @@ def _lacks_tls_file(member: Member, launch: Launch) -> bool:
 
 
 def _installed_on(run: Run) -> set[str | None]:
-    """Returns the hosts on which a restore that has not ended has begun to install etcd."""
-    unended = [record for record in run.journal.runs if record.state in ("open", "superseded")]
-    restores = [record for record in unended if record.policy.restores_backup]
-    return {change.host for record in restores for change in record.all_of(InstallEtcd)}
+    """Returns the hosts on which restores have begun to install etcd, since the last one that ended."""
+    restores = (record for record in reversed(run.journal.runs) if record.policy.restores_backup)
+    unended = takewhile(lambda record: record.state != "done", restores)
+    return {change.host for record in unended for change in record.all_of(InstallEtcd)}
 
 
 def _is_installed(run: Run, plan: InstallPlan) -> bool:
@@ -166,10 +167,10 @@ def _is_installed(run: Run, plan: InstallPlan) -> bool:
 
 def _require_ports_free(plan: InstallPlan) -> None:
     """Raises Refused if anything answers at the member's own addresses, such as an etcd of another unit."""
-    place = plan.place
-    for url in (place.peer_url, place.client_url):
+    for url in urls_in(plan.settings, "listen-peer-urls") + urls_in(plan.settings, "listen-client-urls"):
+        address = "127.0.0.1" if host_of(url) in WILDCARDS else host_of(url)
         with suppress(paramiko.ChannelException):
-            plan.member.host.dial(place.addresses[host_of(url)], port_of(url) or 0).close()
+            plan.member.host.dial(address, port_of(url) or 0).close()
             advice = (
                 "stop it; if it is this cluster's etcd, name its `service` and `config` in the cluster file"
             )

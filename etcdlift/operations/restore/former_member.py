@@ -61,8 +61,7 @@ class FormerMember:
             like = min(clients, key=lambda url: is_loopback(host_of(url)))
             given = {"client_url": with_host(like, host_of(spec.peer_url))}
         elif is_same_host and not spec.peer_url:
-            what = f"its peer URL was {printable(peers[0])}, and the host does not have the addresses of then"
-            raise Refused(what, host=member.name, advice="set `peer_url` for it to the one that is right")
+            raise _moved(member, peers[0])
         # A host often takes its own name for a loopback address, so another one is asked.
         asking = replace(template, host=others[0].host) if others else template
         placed = Member(spec.model_copy(update=given), member.host, member.profile, member.secrets)
@@ -71,6 +70,8 @@ class FormerMember:
             place = replace(place, name=self.settings.get("name", "default"))
         if not is_unmoved:
             return place, {}
+        if not (spec.peer_url or _may_be_own(member.host, place.addresses[host_of(place.peer_url)])):
+            raise _moved(member, peers[0])  # that name is another host's, such as the original of a drill
         kept = {
             flag: v for flag, v in self.settings.items() if flag.endswith("-urls") or is_file_setting(flag)
         }
@@ -91,6 +92,11 @@ class FormerMember:
         urls = [*self.peer_urls, *(url for flag in flags for url in urls_in(self.settings, flag))]
         addresses = {address for url in urls if (address := as_address(host_of(url)))}
         return all(_may_be_own(member.host, address) for address in addresses)
+
+
+def _moved(member: Member, peer_url: str) -> Refused:
+    what = f"its peer URL was {printable(peer_url)}, and the host does not have the addresses of then"
+    return Refused(what, host=member.name, advice="set `peer_url` for it to the one that is right")
 
 
 def _hosts_in(settings: Mapping[str, str]) -> set[str]:

@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from etcdlift.base import LiftError, Release, Transient, attempt_each, printable, some
+from etcdlift.base import LiftError, Release, attempt_each, printable, some
 from etcdlift.cluster import Client, Cluster, Findings, Member
 from etcdlift.cluster.state.journal import Migration
 from etcdlift.cluster.stored_v2 import StoredV2, remaining_v2, stored_v2
 from etcdlift.cluster.waves import uses_v3
 from etcdlift.etcd.gates import name_of
+from etcdlift.hosts import files
 from etcdlift.operations.backup.catalogue import DEFAULT_PEER_URLS, Owner, peer_urls_by_host, read_catalogue
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.restore import Fetched
@@ -122,7 +123,11 @@ def check(cluster: Cluster, backup: Fetched, owner: Owner, findings: Findings) -
         advice = f"choose a later one, or go back to v2 with the backup {wave.backup or 'from before it'}"
         findings.fail(_TOO_EARLY, what, advice=advice, waivable=True)
     advice = "restore one of `etcdlift backup --list`, which has both stores"
-    if (stored := _v2_data(cluster.members)).roots:
+    stored = _v2_data(cluster.members)
+    if isinstance(stored, LiftError):
+        what = f"the snapshot has no v2 data, and what the cluster has cannot be read: {stored.headline}"
+        findings.fail(_NO_V2, what, advice=advice, waivable=True)
+    elif stored.roots:
         what = f"the snapshot has no v2 data, and would leave the cluster without: {stored.names}"
         findings.fail(_NO_V2, what, advice=advice, waivable=True)
     after = backup.manifest.migration
@@ -141,16 +146,22 @@ def missed_waves(moved: Sequence[Migration], marked: Collection[int], revision: 
     return [wave for wave in unmarked if wave.seal and revision < wave.seal.revision]
 
 
-def _v2_data(members: Sequence[Member]) -> StoredV2:
-    """Returns what any member holds of v2. A member's files tell that without quorum too."""
+def _v2_data(members: Sequence[Member]) -> StoredV2 | LiftError:
+    """Returns what any member holds of v2, or an error if some have data and none of it can be read."""
 
-    def read(member: Member) -> StoredV2:
+    def read(member: Member) -> StoredV2 | None:
+        if not files.exists(member.host, member.launch.wal_dir):
+            return None
         try:
             return remaining_v2(member)
-        except Transient:
+        except LiftError:  # its files tell that without quorum or a login too
             return stored_v2(member)
 
-    found = (stored for stored in attempt_each(read, members) if isinstance(stored, StoredV2))
+    answers = attempt_each(read, members)
+    found = [answer for answer in answers if isinstance(answer, StoredV2)]
+    errors = [answer for answer in answers if isinstance(answer, LiftError)]
+    if errors and not found:
+        return errors[0]
     return StoredV2({root for stored in found for root in stored.roots})
 
 
