@@ -40,5 +40,6 @@ def _restore_all(job: Job[RestoreResult], operation: RestoreOperation) -> None:
     job.result.restored = plan.backup.manifest.id
     if plan.backup.notes:
         job.result.revision = plan.backup.manifest.v3_revision
+    job.result.discarded_writes = plan.discards
     job.result.revision_bumped = True
     job.result.summary = plan.done

@@ -12,6 +12,7 @@ from etcdlift.operations.backup.restore import Fetched, member_record
 from etcdlift.operations.restore import access as restore_access
 from etcdlift.operations.restore import snapshot
 from etcdlift.operations.restore.clients import apis_to_return_to, client_edits
+from etcdlift.operations.restore.discards import Discards, count_discards
 from etcdlift.operations.restore.empty_hosts import NewHost, installed_members, plan_empty_hosts
 from etcdlift.operations.restore.source import FILE
 from etcdlift.operations.result import diff_of
@@ -34,6 +35,7 @@ class RestorePlan:
     client_apis: Mapping[Client, ApiName] = field(default_factory=dict)  # for those that may have to change
     access_changes: list[str] = field(default_factory=list)
     notes: list[Part] = field(default_factory=list)
+    discards: Discards | None = None  # None where an earlier attempt has replaced the data
     new_hosts: list[NewHost] = field(default_factory=list)  # the rest is planned once these are installed
 
     @property
@@ -73,10 +75,10 @@ class RestorePlan:
         parts: list[Part] = [Lines("What happens", effects, "lead")]
         if self.access_changes:
             parts.append(Lines("Who has access", self.access_changes, "lead"))
-        parts += self.notes
+        discards = self.discards or Discards()
+        parts += [*discards.parts, *self.notes]
         parts += map(diff_of, self.client_edits)
-        stakes = "The clients and etcd will stop, and later writes be lost."
-        return Outcome(summary, parts=parts, stakes=stakes)
+        return Outcome(summary, parts=parts, stakes=discards.stakes)
 
     @property
     def _install_words(self) -> Outcome:
@@ -86,6 +88,8 @@ class RestorePlan:
             "try each etcd out as a cluster of its own, and see that every host reaches it",
             "start the backup, and show the plan of the restore itself, which no rollback can undo",
         ]
+        if self.owner != "this":
+            steps.insert(0, f"the backup is {OWNER_WORDS[self.owner]}: it was {self.backup.manifest.origin}")
         summary = f"Install etcd on {names}, to restore {self.backup.manifest.id} there."
         return Outcome(
             summary, parts=[Lines("Plan", steps, "lead"), *self.notes], stakes="Nothing stops yet."
@@ -122,7 +126,7 @@ def plan_restore(run: Run, backup: Fetched, *, has_installed: bool = False) -> R
     findings.require_none()
     waived = [str(finding) for finding in findings.all if finding.level == "waived"]
     notes = [Lines("Waived", waived, "lead")] if waived else []
-    return RestorePlan(backup, owner, half_done, edits, apis, changes, notes)
+    return RestorePlan(backup, owner, half_done, edits, apis, changes, notes, count_discards(cluster, backup))
 
 
 def _adopt(run: Run, backup: Fetched) -> Owner:

@@ -11,6 +11,7 @@ from etcdlift.operations.prefix.change import RestoredKeys
 from etcdlift.operations.prefix.past import FLOW, Past, Source, resolved
 from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
 from etcdlift.operations.restore.by_prefix import past_at, past_in
+from etcdlift.operations.restore.discards import Discards
 from etcdlift.operations.restore.moment import ASKED, Wanted, fetch_moment
 from etcdlift.operations.restore.plan import RestorePlan, plan_restore
 from etcdlift.operations.restore.source import open_source
@@ -23,6 +24,7 @@ class RestoreResult(RunResult):
     by_prefix: RestoredKeys | None = None
     revision: int | None = None  # the v3 revision that was restored, if it was not simply the backup's
     revision_bumped: bool | None = None
+    discarded_writes: Discards | None = None  # as the plan counted them
 
 
 @dataclass(frozen=True)
