@@ -167,7 +167,9 @@ def install(run: Run, plan: InstallPlan, initial_cluster: str) -> None:
 
 def write_tls_files(plan: InstallPlan, change: Change) -> None:
     for path, content in plan.tls_files.items():
-        mode = 0o600 if path in plan.own_keys or b"PRIVATE KEY" in content else 0o644
+        is_key = path in plan.own_keys or b"PRIVATE KEY" in content
+        is_known = path in plan.settings.values() or b"-----BEGIN CERTIFICATE" in content
+        mode = 0o644 if is_known and not is_key else 0o600
         files.write(plan.member.host, path, content, mode=mode, aside=aside_path(path, change))
 
 
