@@ -232,7 +232,7 @@ def test_an_increment_holds_what_the_majority_reads(make_lab, lift, increment):
 def test_encrypted_increments_need_no_identity_until_all_data_is_lost(
     make_lab, lift, increment, monkeypatch, tmp_path
 ):
-    lab, writes = alone(make_lab)
+    lab = make_lab(members=1, keys=0)  # with TLS, so that the backup holds its keys too
     key = pyrage.x25519.Identity.generate()
     store = tmp_path / "store"
     # This chain of file systems is handled as a remote store is.
@@ -240,7 +240,7 @@ def test_encrypted_increments_need_no_identity_until_all_data_is_lost(
     cluster = configure(lab, backup={"url": url, "recipients": [str(key.to_public())]})
     monkeypatch.delenv(IDENTITY_VARIABLE, raising=False)
     increment(lab, full="no backup")
-    writes.put(b"planted-key", b"planted-value")
+    lab.etcdctl("put", "planted-key", "planted-value")
     first = increment(lab)
     (folder,) = store.glob(f"**/increments/{first['id']}")
     assert {path.name for path in folder.iterdir()} == {"increment.json", "changes.gz.age"}
@@ -251,7 +251,7 @@ def test_encrypted_increments_need_no_identity_until_all_data_is_lost(
 
     # An upload that was killed before its manifest.
     shutil.copytree(folder, folder.with_name("20990101T000000Z-0000"), ignore=lambda *_: ["increment.json"])
-    writes.put(b"second")
+    lab.etcdctl("put", "second", "x")
     increment(lab)
     then = equal_v3(lab)
     host = lab.hosts[0]

@@ -33,7 +33,8 @@ def replay(
     snapshot = base_folder / "data" / DB
     with workspace(cluster) as spare:
         files = [(one, _plain_file(cluster, store, chain, one, spare / one.id)) for one in needed]
-        for name in {name.removesuffix(SUFFIX) if base.recipients else name for name in base.files}:
+        for stored in base.files:
+            name = stored if (base_folder / stored).exists() else stored.removesuffix(SUFFIX)
             if base_folder / name != snapshot:
                 with (base_folder / name).open("rb") as file, create(into / name) as copy:
                     shutil.copyfileobj(file, copy)
