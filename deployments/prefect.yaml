@@ -39,6 +39,8 @@ deployments:
   - <<: *fleet
     entrypoint: etcdlift.flows.reattach_ttls.reattach_ttls
   - <<: *fleet
+    entrypoint: etcdlift.flows.recover.recover
+  - <<: *fleet
     entrypoint: etcdlift.flows.rehearse.rehearse
   - <<: *fleet
     entrypoint: etcdlift.flows.remove_member.remove_member

@@ -4,6 +4,7 @@ The parser reads that file and not the operations, since importing them takes te
 """
 
 import json
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -33,7 +34,8 @@ def _argument(parameter: Parameter) -> dict[str, Any]:
     option = parameter.option
     argument: dict[str, Any] = {"flags": [parameter.name], "help": option.help}
     if not option.positional:
-        argument |= {"flags": parameter.flags, "dest": parameter.name, "default": parameter.default}
+        argument |= {"flags": parameter.flags, "dest": parameter.name}
+        argument |= {"required": True} if parameter.default is MISSING else {"default": parameter.default}
     if option.unless:
         argument |= {"unless": option.unless, "default": parameter.default}
     if parameter.type is bool:

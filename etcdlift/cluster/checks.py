@@ -15,6 +15,7 @@ from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump, require_writ
 from etcdlift.cluster.listed import Listing
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import probe
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.cluster.too_old import TooOld, refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
 from etcdlift.etcd.gates import OLDEST
@@ -64,6 +65,9 @@ def check_members(
     found = findings.attempt_each("etcd", lambda m: m.api, [m for m in cluster.members if m.host in reached])
     findings.attempt_each("services", lambda member: member.service.require_manageable(), found)
     healthy = findings.attempt_each("health", _probe_or_explain, found)
+    if not healthy and len(cluster.members) > 1 and not findings.may_pass:
+        advice = f"bring the members back; {IF_MAJORITY_IS_LOST}"
+        findings.fail("health", "no member shows quorum", advice=advice)
     if healthy:
         findings.attempt("members", lambda: Listing(cluster).check_all(findings))
     if len(healthy) == len(cluster.members) and len({status.cluster_id for status in healthy.values()}) == 1:

@@ -91,6 +91,13 @@ class Cluster:
         advice = "name a host as `etcd.hosts` lists it; if an open run needs this one, list it there again"
         raise Refused(f"the cluster file has no etcd host {name!r}", advice=advice)
 
+    def keep_only(self, name: str) -> None:
+        """Makes that host the only member, which then has the lock and the journal by itself."""
+        kept = self.member(name)
+        others = [self.host(host) for host in self.spec.etcd_hosts if host.name != name]
+        self.members[:] = [kept]
+        self.copies = JournalCopies([kept.host], self.spec.local_dir, also_read=others)
+
     def applications_of(self, clients: Sequence[Client]) -> list[Application]:
         """Returns the applications that these clients belong to, each with only those clients."""
         narrowed = (replace(a, clients=[c for c in a.clients if c in clients]) for a in self.applications)

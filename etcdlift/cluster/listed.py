@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from etcdlift.base import LiftError, attempt_each, counted, each, some
+from etcdlift.base import LiftError, Transient, attempt_each, counted, each, some
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.healthy import require_one_cluster
+from etcdlift.cluster.lost import require_none_listed
 from etcdlift.cluster.member import Member
 from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.stored_members import members_in_files
 from etcdlift.cluster.topology import DO_THAT, HostFacts, match_hosts, stray_problems, unlisted_problem
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
@@ -17,7 +19,10 @@ from etcdlift.etcd.v3 import Status
 
 CHECK = "members"
 _UNLISTED = "unlisted-members"
-_OR_OFF = "list every member under `etcd.hosts`; if the others are gone for good, see that they stay off"
+_OR_OFF = (
+    "list every member under `etcd.hosts`; if the others are gone for good, see that they stay off, and run "
+    "`etcdlift recover CLUSTER --from HOST`, which keeps the survivor's writes, while a restore discards them"
+)
 
 
 class Listing:
@@ -43,6 +48,9 @@ class Listing:
 
     def check_all(self, findings: Findings) -> None:
         """Refuses every mismatch between the listed hosts and the members."""
+        with suppress(Transient):  # the journal is out of reach, which the look at the hosts explains
+            if self._cluster.journal.lost:
+                findings.attempt(CHECK, lambda: require_none_listed(self._cluster))
         self.check_one_cluster(findings)
         self.check_unlisted(findings, never_started=True)
         self.check_strays(findings)
@@ -77,7 +85,7 @@ class Listing:
         return not (member in self._statuses and self._statuses[member].leader_id)
 
     def _check_without_etcd(self, findings: Findings) -> None:
-        """Goes by the journal's hosts, or else by those that a member's config names."""
+        """Goes by the journal's hosts, or else by those that a member's config or data names."""
         hosts = {facts.host for facts in self._facts}
         for old, new in moved_hosts(self._cluster.journal).items():
             if old in hosts and new not in {member.name for member in self._statuses}:
@@ -89,6 +97,10 @@ class Listing:
         if not names:
             source = "a member's initial-cluster"
             names = max(each(_initial_members, self._cluster.members), key=len)
+        # The cluster may have grown since. A recovery that was called off has journalled only its survivor.
+        if len(names) <= len(self._facts) and (source != "the journal" or len(self._facts) == 1):
+            source = "a member's data"
+            names = max(each(_stored_members, self._cluster.members), key=len)
         if len(names) > len(self._facts):
             listed = counted(len(self._facts), "host")
             what = f"no member answers; the cluster file lists {listed}, and {source} has {some(names)}"
@@ -129,6 +141,12 @@ def _facts_of(member: Member, status: Status | None) -> HostFacts:
         urls = items_in(member.launch.configured, "initial-advertise-peer-urls")
         return replace(facts, etcd_name=member.launch.name, peer_urls=urls)
     return facts
+
+
+def _stored_members(member: Member) -> list[str]:
+    with suppress(LiftError):
+        return [entry.name for entry in members_in_files(member) if entry.name]
+    return []
 
 
 def _initial_members(member: Member) -> list[str]:

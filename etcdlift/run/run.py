@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from etcdlift.base import AtRisk, LiftError, Refused, Stopped, Transient
 from etcdlift.cluster import Client, Cluster, Member
+from etcdlift.cluster.lost import require_none_listed, returned_problems
 from etcdlift.cluster.state.journal import Journal, JournalEntry, RunRecord
 from etcdlift.cluster.state.lock import ClusterLock, Holder
 from etcdlift.cluster.write_counts import Count
@@ -115,11 +116,18 @@ class Run:
     def begin(self, flow: str, **target: Any) -> None:
         """Takes the lock, and this flow's open run if there is one. A target of None keeps that run's."""
         self.cluster.require_hosts()
+        needs_no_majority = RunRecord(flow=flow).policy.needs_no_majority
+        if needs_no_majority:
+            self.cluster.keep_only(target["host"])
         watchdog = self.watchdog.pid if self.watchdog else 0
         holder = Holder.this_process(flow, self.spec.lock_timeout, watchdog, self.is_watchdog)
         lock = ClusterLock([member.host for member in self.members], holder)
         lock.acquire()
         self.cluster.hold(lock)
+        if not needs_no_majority:
+            require_none_listed(self.cluster)
+            for problem in returned_problems(self.cluster):
+                self.cluster.observer.say(f"Warning: {problem}.")
         self.tell_watchdog(flow=flow, target=target)
         self.record = RunRecord(flow=flow)
         is_way_out = self.record.policy.starts_beside_open_run

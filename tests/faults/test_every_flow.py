@@ -10,6 +10,7 @@ import pytest
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.profiles import load_profile
 from tests.harness.members import convert_offline
+from tests.soak.lost_majority import lose_all_but
 from tests.soak.operator import Mishap
 from tests.soak.traits import Site
 from tests.soak.trial import trial
@@ -36,6 +37,7 @@ SCENARIOS = {
     "health": Scenario("health --remediate", before="stop a member"),
     "purge-v2": Scenario("purge-v2 --fence", ALONE, "upgrade"),
     "reattach-ttls": Scenario("reattach-ttls", ALONE, "migrate with etcdctl"),
+    "recover": Scenario("recover --from etcd1", Site(tls="ordinary", profile="openshift"), "lose a majority"),
     "remove-member": Scenario("remove-member etcd2"),
     "renew-certs": Scenario("renew-certs", Site("3.1", tls="expiring", ca_file=True)),
     "replace-member": Scenario("replace-member etcd2"),
@@ -65,6 +67,8 @@ def prepare(operator, before):
     host = operator.lab.hosts[-1]
     if before == "stop a member":
         operator.stop_member(host)
+    elif before == "lose a majority":
+        lose_all_but(operator, operator.lab.hosts[0])
     elif before == "migrate with etcdctl":
         host.stop(host.master_services[0])
         convert_offline(operator.lab, host)

@@ -158,6 +158,18 @@ def test_members_are_added_replaced_and_removed(tour):
     assert second.pid() is None
 
 
+@tours("recover")
+def test_a_stopped_member_goes_on_from_its_own_data(tour):
+    lab = tour.begin(tls=False, keys=5, ttl_share=0)
+    (host,) = lab.hosts
+    lab.etcdctl("put", "in-v3", "yes")
+    held = content(lab, host)
+    host.stop()
+
+    assert tour.run("recover", "--from", host.name, "--yes")["survivor"] == host.name
+    assert content(lab, host) == held
+
+
 @tours("externalize", "rollback")
 def test_an_embedded_etcd_moves_out_and_back(tour):
     lab = tour.begin(profile="openshift", embedded=True, tls=False, keys=5)

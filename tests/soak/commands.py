@@ -119,6 +119,7 @@ def weights(state):
         ("scale-up", state.spare, 6),
         ("replace-member", state.size >= 3, 2),
         ("remove-member", state.size >= 3, 0.7),
+        ("recover", state.size >= 3, 1.2),
         ("health --remediate", state.size >= 3, 1),
         *((look, True, 0.5) for look in LOOKING),
     ]
@@ -165,6 +166,7 @@ def words_of(kind, state, random, hosts, backups):
         "renew-certs": ["", "--if-due"],
         "replace-member": hosts,
         "remove-member": hosts,
+        "recover": [f"--from {host}" for host in hosts],
     }
     return f"{kind} {random.choice(arguments.get(kind, ['']))}".split()
 
@@ -189,6 +191,8 @@ def after(state, kind):
         state = replace(state, size=state.size + state.spare, spare=0)
     if kind == "remove-member":
         state = replace(state, size=state.size - 1)
+    if kind == "recover":
+        state = replace(state, size=1, spare=state.spare or 2, has_backups=True, undoable=False)
     return state
 
 

@@ -6,15 +6,21 @@ from dataclasses import replace
 from random import Random
 
 from tests.soak import changes, commands, lone_kills, mishaps, traits, wrongs
-from tests.soak.changes_of_the_file import policies
+from tests.soak.changes_of_the_file import policies, read
 from tests.soak.commands import only_looks
+from tests.soak.lost_majority import lose_all_but
 from tests.soak.operator import Mishap
 
 _MISHAP_CHANCE = 0.4
 _SCHEDULE_CHANCE = 0.6
 _KILLS = {"a kill": 5, lone_kills.KILL: 2, lone_kills.KILL_AND_RUN: 1}
 _MISHAPS = _KILLS | {"a cancel": 3} | dict.fromkeys(mishaps.HARMS, 1.2)
-_POINTS = {"upgrade": 22, "rollback": 14, "restore": 16}  # about, with one member; others have 6
+_POINTS = {
+    "upgrade": 22,
+    "rollback": 14,
+    "restore": 16,
+    "recover": 14,
+}  # about, with one member; others have 6
 
 
 class History:
@@ -47,6 +53,8 @@ class History:
         if kind == "health --remediate" and not self._operator.unrepaired:
             host = random.choice(members)
             self._operator.stop_member(host)
+        if kind == "recover" and not self._operator.unrepaired:
+            lose_all_but(self._operator, self._lab.host(words[-1]))
         if has_changed:
             self._operator.promise.lapse()
         mishap = self._mishap(words, members, random)
@@ -62,12 +70,13 @@ class History:
         release = world.wire.release(url) or self._state.release
         self._operator.judge.api()
         left = [prefix for prefix, policy in policies(self._lab).items() if policy == "leave"]
+        spares = [host for host in self._lab.spares if host.role == "spare" and host not in members]
         return replace(
             self._state,
             release=release,
             later=tuple(later for later in traits.releases() if later > release),
             size=len(members),
-            spare=len([host for host in self._lab.spares if host.role == "spare" and host not in members]),
+            spare=len(spares) or len(read(self._lab)["etcd"].get("new_hosts") or ()),  # as after `recover`
             embedded=members[0].role == "embedded",
             on_v2=any(
                 client.api == 2 and getattr(client, "prefix", "") not in left for client in world.listed

@@ -13,6 +13,7 @@ from shlex import quote
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each, each, lazy
 from etcdlift.cluster.state.envelope import Damaged
 from etcdlift.cluster.state.journal import Journal, new_id
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.hosts import Host
 from etcdlift.hosts.login import ways_to_name
 
@@ -51,7 +52,10 @@ def choose(
         )
     if not matching:
         return None, list(intact)
-    voters = [j for where, j in matching.items() if where in on_hosts] or list(matching.values())
+    # The hosts that a recovery has left behind may be a majority, and have no vote.
+    lost = tuple(f"{host.name}:" for journal in matching.values() for host in journal.lost)
+    voters = [j for where, j in matching.items() if where in on_hosts and not where.startswith(lost)]
+    voters = voters or list(matching.values())
     journal_id = Counter(j.id for j in voters).most_common(1)[0][0]
     newest = max((j for j in intact.values() if j.id == journal_id), key=lambda j: (j.sequence, j.saved))
     return newest, damaged + [where for where, j in intact.items() if j.id != journal_id]
@@ -79,12 +83,22 @@ def drop_identity_if_moved(journal: Journal, fingerprints: Collection[str]) -> N
 class JournalCopies:
     """Loads and saves the journal, on a majority of the etcd hosts and on the control machine."""
 
-    def __init__(self, hosts: Sequence[Host], local_dir: Path, leaving: Sequence[Host] = ()) -> None:
-        """The `leaving` hosts get a copy too, since a cluster file may still list them. They do not count."""
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        local_dir: Path,
+        leaving: Sequence[Host] = (),
+        also_read: Sequence[Host] = (),
+    ) -> None:
+        """The `leaving` hosts get a copy too, since a cluster file may still list them. They do not count.
+
+        Nor do those in `also_read`, which get no copy and may have a newer one.
+        """
         self.distrusted: list[str] = []  # the places whose copies the next save sets aside
         # Whether nothing ties the journal to these hosts: only this machine has it, and it lists no hosts.
         self.unconfirmed = False
         self._hosts = hosts
+        self._also_read = also_read
         self._leaving = leaving
         self._local = local_dir / _NAME
         self._majority = len(hosts) // 2 + 1
@@ -102,9 +116,10 @@ class JournalCopies:
         return sorted({fingerprint for found in each(of, hosts) for fingerprint in found})
 
     def load(self, live_ids: Collection[str]) -> Journal:
-        results = attempt_each(self._read, self._hosts)
-        self._require_majority("read", results)
-        on_hosts = {_place(h): r for h, r in zip(self._hosts, results, strict=True) if isinstance(r, bytes)}
+        hosts = [*self._hosts, *self._also_read]
+        results = attempt_each(self._read, hosts)
+        self._require_majority("read", results[: len(self._hosts)])
+        on_hosts = {_place(h): r for h, r in zip(hosts, results, strict=True) if isinstance(r, bytes)}
         try:
             files = [self._local, *sorted(self._local.parent.glob("journal-*.json"))]
             local = {str(file): file.read_bytes() for file in files if file.exists()}
@@ -131,6 +146,7 @@ class JournalCopies:
         self.unconfirmed = False
         journal.hosts = self.fingerprints
         journal.members = [host.name for host in self._hosts]
+        journal.lost = [host for host in journal.lost if host.name not in journal.members]
         journal.sequence += 1
         journal.saved = time.time()
         content = journal.to_bytes()
@@ -148,12 +164,17 @@ class JournalCopies:
             advice = "make that folder writable and free some space there, or set another `state_dir`"
             raise LiftError(f"could not write {self._local}: {error.strerror}", advice=advice) from None
 
+    def leave_on(self, host: Host, journal: Journal) -> None:
+        """Gives a host that is no member the journal as it was last saved, in the place of its own copy."""
+        self._write(host, journal.to_bytes())
+
     def _require_majority(self, verb: str, results: Sequence[object]) -> None:
         errors = [result for result in results if isinstance(result, LiftError)]
         if len(results) - len(errors) < self._majority:
             raise next((e for e in errors if isinstance(e, Stopped)), None) or Transient(
                 f"could not {verb} the journal on {self._majority} of the {len(self._hosts)} etcd hosts: "
-                + "; ".join(error.headline for error in errors)
+                + "; ".join(error.headline for error in errors),
+                advice=f"bring those hosts back; {IF_MAJORITY_IS_LOST}" if len(self._hosts) > 1 else "",
             )
 
     @staticmethod

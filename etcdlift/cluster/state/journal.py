@@ -279,6 +279,15 @@ class OwnLeases(BaseModel):
     taken_over: list[int] = Field(default_factory=list)  # the leases that a client may be keeping alive
 
 
+class LostHost(BaseModel):
+    """A host that `recover` has left behind. Whatever its etcd holds is the former cluster's."""
+
+    name: str
+    member_id: int = 0  # in the former cluster; 0 if it is not known
+    peer_urls: list[str] = Field(default_factory=list)
+    client_urls: list[str] = Field(default_factory=list)
+
+
 class Journal(BaseModel):
     """One cluster's identity, its waves and its recent runs."""
 
@@ -290,6 +299,7 @@ class Journal(BaseModel):
     former_identities: list[str] = Field(default_factory=list)  # before it was moved or copied to other hosts
     hosts: list[str] = Field(default_factory=list)  # where it was last saved
     members: list[str] = Field(default_factory=list)  # the names of those hosts
+    lost: list[LostHost] = Field(default_factory=list)  # each until it has joined again
     migration: Migration | None = None  # the latest wave
     kept_revisions: list[tuple[int, int]] = Field(default_factory=list)  # of keys that rollbacks left in v3
     leases: OwnLeases = Field(default_factory=OwnLeases)

@@ -25,6 +25,10 @@ from etcdlift.hosts.host import LOCK_LOST
 
 _AGE = "$(( $(date +%s) - $(stat -c %Y lock) ))"
 _TAKEN = 98
+IF_MAJORITY_IS_LOST = (
+    "if a majority is lost for good, `etcdlift status` shows the survivors, "
+    "and `etcdlift recover CLUSTER --from HOST` goes on from one"
+)
 
 
 class Holder(BaseModel):
@@ -234,7 +238,7 @@ case $lock_line in *{self._holder.token}*) ;; *) exit {LOCK_LOST};; esac
         return Refused(
             f"the lock needs {self._majority} of the {len(self._hosts)} etcd hosts:\n"
             + "\n".join(error.headline for error in errors),
-            advice=errors[0].advice or "bring back enough of those hosts",
+            advice=f"{errors[0].advice or 'bring back enough of those hosts'}; {IF_MAJORITY_IS_LOST}",
         )
 
     def _recently_renewed(self) -> bool:

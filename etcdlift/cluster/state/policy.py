@@ -12,6 +12,7 @@ class Policy:
     is_frequent: bool = False  # a scheduled run does not wait for the lock, and leaves no report if idle
     is_routine: bool = False  # it changes no key, so a rollback passes over its finished runs
     is_repair: bool = False  # it cannot be undone, so a rollback passes over it
+    needs_no_majority: bool = False  # the lock and the journal are those of its target `host` alone
 
     # What it does
     only_copies: bool = False  # it takes the lock, and changes nothing in the cluster

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from etcdlift.base import LiftError, Refused, Transient, keep_trying
 from etcdlift.cluster import Cluster, Findings, Member, pick
 from etcdlift.cluster.quorum import probe_each
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.etcd.route import Denied
 from etcdlift.operations.backup.age_identity import check_identity
 from etcdlift.operations.backup.history import went_back
@@ -97,6 +98,6 @@ def require_quorum(members: Sequence[Member]) -> None:
     except Transient as error:
         raise Refused(
             f"no member shows quorum, so none can be shown to have every write: {error.what}",
-            advice="start the members that are down; "
-            "if their data is gone, run `etcdlift restore CLUSTER latest`",
+            advice=f"start the members that are down; {IF_MAJORITY_IS_LOST}; "
+            "if all data is gone, run `etcdlift restore CLUSTER latest`",
         ) from None

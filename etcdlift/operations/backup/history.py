@@ -11,6 +11,9 @@ from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.run.swap_data import SwapData
 
+# The reason of a backup that may be ahead of its cluster, since a scratch etcd has committed the log's end.
+OF_SURVIVOR = "before recover"
+
 
 class Position(NamedTuple):
     """How far the stores have come."""
@@ -35,6 +38,7 @@ def went_back(cluster: Cluster, source: Member) -> str:
     now = position_of(source)
     stored = BackupStore.of(cluster).newest_first()
     good = (manifest for manifest in stored if manifest.identity == journal.identity and not manifest.marks)
+    good = (manifest for manifest in good if manifest.reason != OF_SURVIVOR)
     swaps = [change for run in journal.runs for change in run.changes if isinstance(change, SwapData)]
     earlier = backup_to_compare(good, swaps, now.cluster_id)
     if not earlier:

@@ -11,6 +11,7 @@ from etcdlift.cluster import Cluster, Member, serves_v2
 from etcdlift.cluster.agreement import compare_members
 from etcdlift.cluster.checks import EXPIRING, certificate_expiries
 from etcdlift.cluster.healthy import FINISH_JUMP, is_held_for_jump
+from etcdlift.cluster.lost import returned_problems
 from etcdlift.cluster.peer_links import broken_links
 from etcdlift.cluster.state.journal import Migration
 from etcdlift.operations.health.health_pass import HealthPass
@@ -102,6 +103,8 @@ def diagnose(cluster: Cluster, health_pass: HealthPass) -> Diagnosis:
         problems += _v2_problems(cluster)
     if ready:  # a client that is out of reach is Unknown already
         problems += [in_one_line(f) for f in api_faults(cluster) if not isinstance(f, Unreachable)]
+    with suppress(LiftError):  # without the journal, hosts are Unknown already
+        problems += returned_problems(cluster)
     problems += health_pass.problems
     return Diagnosis(cluster.spec.health, health_pass.verdicts, metrics, list(dict.fromkeys(problems)))
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.operations.health.history import Group, History, Observation
 from etcdlift.spec.base import format_duration
 from etcdlift.spec.health import HealthPolicy
@@ -96,7 +97,7 @@ def _too_many(policy: HealthPolicy, group: Sequence[Observation], quorum: bool) 
     source = "what quorum tolerates" if policy.maxUnhealthy is None else f"set to {policy.maxUnhealthy}"
     text = f"{count} of {len(group)} {kind}s are not Ready, and maxUnhealthy is {limit} ({source})"
     if kind == "member" and not quorum:
-        text += ". There is no quorum, so no member can be removed: start the members, or `etcdlift restore`"
+        text += f". There is no quorum, so no member can be removed: start the members; {IF_MAJORITY_IS_LOST}"
     return text
 
 

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from shlex import join, quote
 
 import paramiko
 
 from etcdlift.base import Refused, Transient, Unreachable, keep_trying
 from etcdlift.cluster import Member
+from etcdlift.cluster.lost import peer_tls
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
 from etcdlift.etcd.urls import host_of, port_of, urls_in
-from etcdlift.hosts import Host, files
+from etcdlift.hosts import Host
 from etcdlift.hosts.runtime.interface import without_secrets
 from etcdlift.operations.membership.template import with_host_paths
 from etcdlift.spec.credentials import EtcdSecrets
@@ -52,14 +52,7 @@ def peer_urls(member: Member) -> list[str]:
 
 def require_peers_reachable(member: Member, urls: Sequence[str]) -> None:
     """Raises Refused unless the member reaches those peer URLs, with its peer certificate."""
-    paths = with_host_paths(member.launch, member.launch.settings)
-    read = partial(files.read, member.host)
-    own = "peer-client" if member.launch.installed >= (3, 5) and "peer-client-cert-file" in paths else "peer"
-    cas = [paths[flag] for flag in ("peer-trusted-ca-file", "peer-ca-file") if flag in paths]
-    cert = paths.get(f"{own}-cert-file")
-    key = paths.get(f"{own}-key-file")
-    tls = TlsFiles(b"\n".join(map(read, cas)), read(cert), read(key)) if cas and cert and key else None
-    require_reachable(member.host, urls, tls)
+    require_reachable(member.host, urls, peer_tls(member))
 
 
 @contextmanager

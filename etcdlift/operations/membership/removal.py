@@ -11,6 +11,7 @@ from etcdlift.cluster import Client, Findings, Member
 from etcdlift.cluster.healthy import require_links, require_one_cluster
 from etcdlift.cluster.quorum import probe_each, require_ready
 from etcdlift.cluster.state.copies import JournalCopies
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.cluster.topology import VALID_COUNTS, HostFacts, certain_entry
 from etcdlift.etcd import member_list
@@ -158,7 +159,7 @@ def _healthy(name: str, staying: list[Member], answering: list[Member]) -> list[
         return healthy
     raise Refused(
         f"will not remove {name}, since no other member shows quorum",
-        advice="bring a majority back; if it is lost for good, use `etcdlift restore`",
+        advice=f"bring a majority back; {IF_MAJORITY_IS_LOST}",
     )
 
 

@@ -7,6 +7,7 @@ from etcdlift.base import LiftError, Refused
 from etcdlift.cluster import Cluster, FileEdit, Member, differences, probe
 from etcdlift.cluster.converge import etcd_edits
 from etcdlift.cluster.quorum import probe_each
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.etcd import member_list
 from etcdlift.etcd.launch.launch import WrongDirectory
@@ -153,7 +154,8 @@ def _require_quorum_without(member: Member, members: list[Member]) -> list[Statu
     if len(members) < 2:
         raise Refused(
             f"a cluster of {len(members) + 1} has no quorum without {member.name}",
-            advice="use `etcdlift restore` if its data is lost",
+            advice="use `etcdlift restore` if its data is lost"
+            + (f"; or go on with `etcdlift recover CLUSTER --from {members[0].name}`" if members else ""),
         )
     results = probe_each(members, ONE_ELECTION).values()
     statuses = [result for result in results if isinstance(result, Status)]
@@ -162,7 +164,7 @@ def _require_quorum_without(member: Member, members: list[Member]) -> list[Statu
         raise Refused(
             f"will not remove {member.name}, since {lack}: {'; '.join(errors)}",
             advice="bring those members back, or take out one that is gone for good with "
-            "`etcdlift remove-member`; if a majority is lost for good, use `etcdlift restore`",
+            f"`etcdlift remove-member`; {IF_MAJORITY_IS_LOST}",
         )
     if len({status.cluster_id for status in statuses}) > 1:
         advice = "see which host strays with `etcdlift health`, and take it out of `etcd.hosts`"

@@ -60,7 +60,7 @@ def _access_in(backup: Fetched, member: Member) -> Access:
                 access = Access(v3=access.v3, v2=read_access_at(scratch.api, with_v2=True).v2)
     except Denied:
         access = Access(v3=Auth(enabled=True, users=None, roles=None))
-    if api := locked_api(access, _login_user(member)):
+    if api := locked_api(access, login_user(member)):
         what = f"{api} auth is on in the backup, and etcdlift could not log in after the restore"
         raise Refused(what, advice=_LOGIN_ADVICE)
     return access
@@ -104,7 +104,7 @@ def _has_auth(access: Access) -> bool:
     return access.v3.enabled or bool(access.v2 and access.v2.enabled)
 
 
-def _login_user(member: Member) -> str | None:
+def login_user(member: Member) -> str | None:
     """Returns the user as whom the member takes our requests: that of the password or of the certificate."""
     launch = member.launch
     if member.secrets.password:

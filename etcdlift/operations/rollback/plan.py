@@ -104,7 +104,9 @@ def _require_undoable(run: Run, record: RunRecord) -> None:
         )
     if final := [c for c in record.standing if not (isinstance(c, Change) and c.can_be_undone)]:
         advice = f"use `etcdlift restore` with {record.backups[0] if record.backups else 'a backup'}"
-        if record.policy.is_repair and record.state == "open":
+        if record.policy.needs_no_majority and record.state == "open":
+            advice = f"finish it with `etcdlift {record.command}`"
+        elif record.policy.is_repair and record.state == "open":
             advice = f"finish it with `etcdlift {record.flow}`; a rollback then undoes the run before it"
         what = f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}"
         raise Refused(what, advice=advice)

@@ -1,16 +1,19 @@
 """The `status` command: where the members, the lock, the prefixes and the last runs stand."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from itertools import islice
 from typing import Literal
 
-from etcdlift.base import LiftError, attempt_each, each, to_bytes
+from etcdlift.base import LiftError, Transient, attempt_each, each, to_bytes
 from etcdlift.cluster import Cluster, Member, probe
 from etcdlift.cluster.listed import listing_problems
+from etcdlift.cluster.lost import returned_problems
 from etcdlift.cluster.member import emulates_v2
 from etcdlift.cluster.state.journal import MOST_PATHS, Migration, RunRecord, in_words
 from etcdlift.cluster.state.lock import Holder, live_holder
+from etcdlift.cluster.survivors import furthest_ahead, look_at, survivors_table
 from etcdlift.etcd.v2 import V2
 from etcdlift.names import spelled_out
 from etcdlift.operations.operation import Operation
@@ -61,6 +64,15 @@ class RunStatus:
     unfinished: list[str]
 
 
+@dataclass(frozen=True)
+class SurvivorStatus:
+    host: str
+    running: bool
+    raft_term: int
+    raft_index: int
+    furthest_ahead: bool
+
+
 class StatusResult(Result):
     members: list[MemberStatus] | None = None
     migration: str | None = None  # none, copying or cut-over
@@ -69,6 +81,7 @@ class StatusResult(Result):
     mismatches: list[str] | None = None  # between the cluster file's hosts and the members
     prefixes: list[PrefixStatus] | None = None
     hooks_due: list[str] | None = None
+    survivors: list[SurvivorStatus] | None = None  # the hosts with data, if no member has quorum
 
 
 @dataclass(frozen=True)
@@ -80,9 +93,15 @@ class StatusOperation(Operation[StatusResult]):
     LOOK_TITLE = "Read the status"
 
     def look(self, cluster: Cluster) -> StatusResult:
-        journal = cluster.journal
         result = StatusResult(summary="All members are healthy.")
         result.members = members = each(_member_status, cluster.members)
+        try:
+            journal = cluster.journal
+        except Transient as error:
+            result.parts.append(Lines("State", [error.what], "lead"))
+            if not _add_survivors(cluster, result, []):
+                raise
+            return result
         holders = attempt_each(lambda member: live_holder(member.host), cluster.members)
         holder = next((found for found in holders if isinstance(found, Holder)), None)
         serving = next((cluster.member(member.host) for member in members if member.v2), None)
@@ -101,7 +120,8 @@ class StatusOperation(Operation[StatusResult]):
             result.hooks_due = due
             lines.append(f"Left to the run that goes on: {'; '.join(due)}.")
         lines += [f"{member.host}: {member.problem}" for member in members if member.problem]
-        result.parts.append(Lines("State", [*lines, *result.mismatches], "lead"))
+        returned = returned_problems(cluster)
+        result.parts.append(Lines("State", [*lines, *result.mismatches, *returned], "lead"))
         result.parts.append(Table("Members", _COLUMNS, list(map(_row, members))))
         if shown := [astuple(entry) for entry in result.prefixes[:_LISTED]]:
             if len(result.prefixes) > _LISTED:
@@ -113,8 +133,33 @@ class StatusOperation(Operation[StatusResult]):
             result.summary = f"Unhealthy: {', '.join(unhealthy)}."
         elif result.mismatches:
             result.summary = "The cluster file's etcd hosts are not the cluster's members."
-        result.ok = not (unhealthy or result.mismatches)
+        elif returned:
+            result.summary = "A host that the cluster was recovered without is back."
+        result.ok = not (unhealthy or result.mismatches or returned)
+        if not (holder or any(member.release for member in members)):
+            _add_survivors(cluster, result, journal.cluster_ids)
         return result
+
+
+def _add_survivors(cluster: Cluster, result: StatusResult, cluster_ids: Sequence[str]) -> bool:
+    """Shows what is left on each host, if no member has quorum. Returns whether any host has data."""
+    found = look_at(cluster.members)
+    ahead = furthest_ahead(found, cluster_ids)
+    if not ahead or any(member.release for member in result.members or ()):
+        return False
+    result.survivors = [
+        SurvivorStatus(one.host, one.running, one.log.term, one.log.index, one.host in ahead)
+        for one in found
+        if one.log
+    ]
+    way_out = (
+        "No member has quorum. Start the members, or finish an interrupted run. "
+        f"If a majority is lost for good, run `etcdlift recover CLUSTER --from {ahead[0]}`."
+    )
+    result.parts += [survivors_table(found, cluster_ids), Lines("Next", [way_out], "lead")]
+    result.summary = f"Unhealthy: {', '.join(one.host for one in found)}."
+    result.ok = False
+    return True
 
 
 def _member_status(member: Member) -> MemberStatus:

@@ -1,0 +1,1 @@
+"""The `recover` command: a working cluster from the data of one survivor."""
