@@ -14,6 +14,7 @@ from tests.harness.cluster_file import configure
 from tests.harness.masters import assert_writes_kept, await_writes
 from tests.harness.members import config_files, convert_offline, member_ids, pids, ruin
 from tests.harness.prefect_api import Api
+from tests.harness.results import assert_plain, collect_results
 from tests.harness.stores import V2, content, v3_store
 from tests.harness.upkeep import status
 
@@ -52,9 +53,14 @@ class Tour:
 
 
 @pytest.fixture
-def tour(request, make_lab, lift, prefect_server):
+def tour(request, make_lab, lift, prefect_server, monkeypatch):
     tour = Tour(make_lab, lift)
+    returned = collect_results(monkeypatch)
     yield tour
+    assert returned
+    stored = [entry.value for entry in tour.lab.seeded() if len(entry.value or "") >= 16]
+    for result in returned:
+        assert_plain(result, ["PRIVATE KEY", *stored])
     api = Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
     runs = api.post("/flow_runs/filter", flow_runs={"name": {"like_": tour.name}})
     completed = {run["name"].split()[1] for run in runs if run["state_type"] == "COMPLETED"}
