@@ -129,6 +129,7 @@ def test_a_member_is_kept_up_backed_up_and_restored(tour, tmp_path):
     lab.etcdctl("put", "kept", "in v3")
     V2(lab).put("/kept", "in v2")
     backup = tour.run("backup")["backup"]["id"]
+    assert "v2 is live" in tour.run("backup", "--incremental")["full_because"]
     lab.etcdctl("del", "kept")
     V2(lab).put("/kept", "overwritten")
     tour.run("restore", backup, "--yes")

@@ -11,6 +11,7 @@ UPGRADES = ("upgrade", "upgrade --to", "upgrade --strategy rebuild", "upgrade --
 # What `serve` starts by itself. Any of these can meet a run that is half done.
 SCHEDULED = {
     "backup": 5,
+    "backup --incremental": 5,
     "health --remediate": 5,
     "defrag --above 45": 2,
     "upgrade": 2,
@@ -112,6 +113,7 @@ def weights(state):
         ("purge-v2", state.on_v3 and not state.purged, 3),
         ("reattach-ttls", state.on_v3, 0.7),
         ("backup", True, 1.5),
+        ("backup --incremental", state.has_backups, 3 if state.on_v3 else 0.5),
         ("config --apply", is_odd, 1.2),
         ("restart", True, 1.5),
         ("defrag", True, 1.5),
