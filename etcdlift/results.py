@@ -24,6 +24,7 @@ from etcdlift.operations.prefix.change import RestoredKeys
 from etcdlift.operations.prefix.show import Shown as BackupContents
 from etcdlift.operations.prefix.show import ShownKey as BackupKey
 from etcdlift.operations.prefix.show import ShownPrefix as BackupPrefix
+from etcdlift.operations.recover.operation import RecoverResult
 from etcdlift.operations.rehearsal.result import Fault as RehearsalFault
 from etcdlift.operations.rehearsal.result import RehearsalReport, RehearseResult, ReleaseUsed
 from etcdlift.operations.repair.purge_operation import Purged, PurgeResult, PurgeUndo
@@ -34,7 +35,13 @@ from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChan
 from etcdlift.operations.rollback.operation import CopiedBack, Downgraded, RollbackResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan_result import PlannedHop, PlanResult, PointOfNoReturn, StoppedService
-from etcdlift.operations.upgrade.status import MemberStatus, PrefixStatus, RunStatus, StatusResult
+from etcdlift.operations.upgrade.status import (
+    MemberStatus,
+    PrefixStatus,
+    RunStatus,
+    StatusResult,
+    SurvivorStatus,
+)
 from etcdlift.operations.upgrade.task_results import MigrateResult, UpgradeEtcdResult
 from etcdlift.operations.upkeep.defrag_operation import Database as MemberDatabase
 from etcdlift.operations.upkeep.defrag_operation import DefragResult
@@ -98,6 +105,7 @@ __all__ = [
     "ReadinessAnswer",
     "ReattachResult",
     "ReattachedLeases",
+    "RecoverResult",
     "RehearsalFault",
     "RehearsalReport",
     "RehearseResult",
@@ -117,6 +125,7 @@ __all__ = [
     "ServedCertificate",
     "StatusResult",
     "StoppedService",
+    "SurvivorStatus",
     "Table",
     "TargetHealth",
     "UnownedPrefix",
