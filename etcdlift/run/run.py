@@ -139,7 +139,7 @@ class Run:
             elif record.flow == self.also_resumes:
                 continue
             elif not is_way_out and (record.unfinished or record.is_rollback_due):
-                what = f"the {record.resumed_by} that began as run {record.id} is half done"
+                what = f"the {record.resumed_by.split()[0]} that began as run {record.id} is half done"
                 raise Refused(what, advice=_way_out_of(record))
         self._earlier_target = {}
         self.aim(**target)

@@ -132,6 +132,10 @@ def test_a_member_is_kept_up_backed_up_and_restored(tour, tmp_path):
     assert "v2 is live" in tour.run("backup", "--incremental")["full_because"]
     lab.etcdctl("del", "kept")
     V2(lab).put("/kept", "overwritten")
+    assert tour.run("restore", backup, "--prefix", "/kept", "--yes")["by_prefix"]["changed"] == 1
+    assert v2_values(lab)["/kept"] == "in v2"
+    assert "kept" not in v3_store(lab)
+    V2(lab).put("/kept", "overwritten again")
     tour.run("restore", backup, "--yes")
     assert v3_store(lab)["kept"]["value"] == b"in v3"
     assert v2_values(lab)["/kept"] == "in v2"

@@ -15,6 +15,7 @@ from etcdlift.names import REPLACEMENT, ancestors, as_in_json, is_utf8, stands_f
 from etcdlift.operations.backup.restore import Fetched, log_entries
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run.scratch import WAL, dump_v2
+from etcdlift.spec.credentials import EtcdSecrets
 
 _CHILDREN = b',"Children":'  # a node's last field
 _NEVER = "0001-"
@@ -28,6 +29,9 @@ def read_v2(cluster: Cluster, backup: Fetched) -> Iterator[Node]:
         return
     members = cluster.members
     member = pick(members, leader=False) if has_quorum(members) else members[0]
+    if member.launch.installed >= (3, 2):  # the backup may have another password, so a certificate logs in
+        member = cluster.member_on(member.spec)
+        member.secrets = EtcdSecrets()
     with workspace(cluster) as folder:
         dump_v2(member, data, backup.manifest.raft_index, folder / "v2.json")
         yield from map(files.exact, nodes_in(pieces(folder / "v2.json")))

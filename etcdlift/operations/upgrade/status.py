@@ -233,7 +233,7 @@ def _row(member: MemberStatus) -> list[object]:
 
 
 def _interrupted(record: RunRecord) -> str:
-    line = f"The {record.resumed_by} was interrupted"
+    line = f"The {record.resumed_by.split()[0]} was interrupted"
     if during := " and ".join(dict.fromkeys(map(in_words, record.unfinished))):
         line += f" during {during}"
     if clients_are_down(record):
