@@ -52,6 +52,12 @@ SCENARIOS = {
 ALL_SCENARIOS = SCENARIOS | {
     "backup-incremental": Scenario("backup --incremental", ON_V3, "backup"),
     "restore-revision": Scenario("restore INCREMENT", ON_V3, "backup, backup --incremental"),
+    "move": Scenario(
+        "replace-member etcd1 --with etcd4", Site(spare=2, tls="ordinary", ca_file=True, profile="openshift")
+    ),
+    "move-of-a-dead-member": Scenario(
+        "replace-member etcd3 --with etcd4", Site("3.4", spare=1, profile="openshift"), "stop a member"
+    ),
     "rollback-past-a-hop": Scenario("rollback --discard-writes", ALONE, "upgrade --to 3.3"),
 }
 

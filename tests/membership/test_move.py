@@ -6,6 +6,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from ruamel.yaml import YAML
 
 from etcdlift.lab.host import wait_for
 from etcdlift.spec.load import load_cluster
@@ -59,7 +60,7 @@ def test_a_whole_cluster_moves_under_writers_and_an_older_backup_is_restored_the
         require_retired(host)
 
     assert lift(*words(lab, lab.hosts[2], lab.spares[2]), "--json").json["changed"] is False
-    assert "cannot be rolled back" in lift("rollback", lab.cluster_file, "--yes", expect=2).err
+    assert "etcd6 --with etcd3" in lift("rollback", lab.cluster_file, "--yes", expect=2).err
     assert "has moved to etcd4" in lift("restore", first_file, backup, "--yes", expect=2).err
     lift("status", lab.cluster_file)
 
@@ -88,6 +89,12 @@ def test_a_lone_member_moves_although_the_run_is_killed_again_and_again(make_lab
     old.power_on()
     wait_for(lambda: not old.pid(), "the old etcd to end", 60)
     require_retired(old)
+
+    entry = YAML().load(next(lab.folder.glob("cluster.yaml.before-*")))["etcd"]["hosts"][0]
+    own = {"data_dir": str(old.data_dir), "peer_url": old.peer_url, "client_url": old.client_url}
+    configure(lab, etcd={"new_hosts": [dict(entry) | own]})
+    lift(*words(lab, new, old))  # and back again
+    assert listed(lab) == list(member_ids(lab)) == ["etcd1"] and content(lab, old) == before
 
 
 def test_a_move_that_cannot_go_on_costs_no_member_and_can_be_rolled_back(make_lab, lift, killer):

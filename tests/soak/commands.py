@@ -23,7 +23,8 @@ SCHEDULED = {
 # The weight of each length of a history, in commands.
 _LENGTHS = {2: 27, 3: 34, 4: 19, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
 _UNDOABLE = (*UPGRADES, "config --apply", "restore", "scale-up", "externalize")
-_BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", "remove-member")
+MOVE = "replace-member --with"
+_BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", MOVE, "remove-member")
 _WAYS_BACK = (*ROLLBACKS, "restore")
 _CHECKS = ("health", "health --remediate")
 _CHANGE_CHANCE = 0.55
@@ -120,6 +121,7 @@ def weights(state):
         ("renew-certs", state.tls, 1.5),
         ("scale-up", state.spare, 6),
         ("replace-member", state.size >= 3, 2),
+        (MOVE, state.spare, 4),
         ("remove-member", state.size >= 3, 0.7),
         ("recover", state.size >= 3, 1.2),
         ("health --remediate", state.size >= 3, 1),
@@ -156,8 +158,10 @@ def draw_kind(seed, step, state, subject=None):
     return _draw(seed, step, suited | {kind: _RELYING_ODDS * others / len(relying) for kind in relying})
 
 
-def words_of(kind, state, random, hosts, backups):
+def words_of(kind, state, random, hosts, backups, spares):
     """Returns a command of that kind, with its arguments."""
+    if kind == MOVE:
+        return ["replace-member", random.choice(hosts), "--with", random.choice(spares)]
     target = random.choice(state.later[: 2 if state.size == 1 else 1] or [""])
     arguments = {
         "upgrade --to": [f"{target} --purge-v2" if target >= "3.6" > state.release else target],
@@ -191,6 +195,8 @@ def after(state, kind):
         state = replace(state, undoable=False, purged=False, on_v2=True, on_v3=False)
     if kind == "scale-up":
         state = replace(state, size=state.size + state.spare, spare=0)
+    if kind == MOVE:
+        state = replace(state, spare=state.spare - 1)
     if kind == "remove-member":
         state = replace(state, size=state.size - 1)
     if kind == "recover":

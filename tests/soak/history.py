@@ -49,7 +49,8 @@ class History:
         kind = commands.draw_kind(self._seed, step, self._state, subject)
         random = Random(f"{self._seed} {step} command")
         names = [host.name for host in members]
-        words = commands.words_of(kind, self._state, random, names, self._operator.backups)
+        spares = [host.name for host in self._lab.spares if host not in members]
+        words = commands.words_of(kind, self._state, random, names, self._operator.backups, spares)
         if kind == "health --remediate" and not self._operator.unrepaired:
             host = random.choice(members)
             self._operator.stop_member(host)
@@ -107,6 +108,8 @@ class History:
             kind = "a kill"
         points_per_member = 6 if "--to" in words else 3
         points = _POINTS.get(words[0], 6) + (len(members) - 1) * points_per_member
+        if "--with" in words:
+            points += 15
         if words[0] in ("backup", "health"):
             points = 4
         host = self._small_disk if kind == "a full disk" else random.choice(members)

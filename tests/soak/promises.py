@@ -26,6 +26,8 @@ class Promise:
         elif asked[0] == last[0] == "upgrade" and status == 0:
             text = " ".join(plans.split())
             self._said = next((words for words in (_KEEPS_WRITES, _UNDOES_ALL) if words in text), "")
+        elif "--with" in asked:  # the new host has neither the old programs nor the data that was set aside
+            self.lapse()
         elif not (only_looks(asked) or asked[0] == last[0] in _UPKEEP):
             self.lapse()
 

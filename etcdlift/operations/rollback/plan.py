@@ -14,6 +14,7 @@ from etcdlift.cluster.waves import clients_of
 from etcdlift.cluster.write_counts import Count
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.keyspace.back.difference import Difference
+from etcdlift.operations.membership.leave import MoveMember
 from etcdlift.operations.migration.cutover import moving_clients
 from etcdlift.operations.rollback import checks, undo, watchers
 from etcdlift.operations.rollback.clients import check_listed
@@ -108,6 +109,9 @@ def _require_undoable(run: Run, record: RunRecord) -> None:
             advice = f"finish it with `etcdlift {record.command}`"
         elif record.policy.is_repair and record.state == "open":
             advice = f"finish it with `etcdlift {record.flow}`; a rollback then undoes the run before it"
+        elif moves := record.all_of(MoveMember):
+            back = f"`etcdlift replace-member CLUSTER {moves[0].key} --with {moves[0].host}`"
+            advice = f"to move back, list {moves[0].host} under `etcd.new_hosts`, and then use {back}"
         what = f"the {record.flow} run {record.id} cannot be rolled back: there is no undoing {final[0]}"
         raise Refused(what, advice=advice)
 
