@@ -9,7 +9,7 @@ _UPKEEP = ("backup", "rehearse", "restart", "defrag", "renew-certs", "replace-me
 
 
 class Promise:
-    """What the plan of the last upgrade said. Only upkeep may come between that and the rollback."""
+    """What the plan of the last upgrade said. Only upkeep, and no move, may come before the rollback."""
 
     def __init__(self):
         self._said = ""
@@ -26,9 +26,7 @@ class Promise:
         elif asked[0] == last[0] == "upgrade" and status == 0:
             text = " ".join(plans.split())
             self._said = next((words for words in (_KEEPS_WRITES, _UNDOES_ALL) if words in text), "")
-        elif "--with" in asked:  # the new host has neither the old programs nor the data that was set aside
-            self.lapse()
-        elif not (only_looks(asked) or asked[0] == last[0] in _UPKEEP):
+        elif "--with" in asked or not (only_looks(asked) or asked[0] == last[0] in _UPKEEP):
             self.lapse()
 
 
