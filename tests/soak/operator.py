@@ -124,7 +124,8 @@ class Operator:
         advice.repair_all(self)
         while self._stopped:
             host = self._stopped.pop()
-            if not host.pid():  # a remediation may wait, as it does soon after another
+            has_moved = "--with" in words and ran.status == 0 and host.name == words[1]
+            if not (host.pid() or has_moved):  # a remediation may wait, as it does soon after another
                 self.lab.start_member(host)
                 self.story.append(f"the operator starts etcd on {host.name}")
             self.judge.excused.pop(host.name, None)
