@@ -93,6 +93,7 @@ def test_a_lone_member_moves_although_the_run_is_killed_again_and_again(make_lab
     entry = YAML().load(next(lab.folder.glob("cluster.yaml.before-*")))["etcd"]["hosts"][0]
     own = {"data_dir": str(old.data_dir), "peer_url": old.peer_url, "client_url": old.client_url}
     configure(lab, etcd={"new_hosts": [dict(entry) | own]})
+    shutil.rmtree(old.data_dir / "member")  # which its failed start has made
     lift(*words(lab, new, old))  # and back again
     assert listed(lab) == list(member_ids(lab)) == ["etcd1"] and content(lab, old) == before
 
