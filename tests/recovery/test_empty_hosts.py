@@ -116,6 +116,20 @@ def test_a_host_with_a_new_name_and_address_gets_new_certificates(make_lab, lift
 
 
 @pytest.mark.slow
+def test_a_lost_site_gets_the_increments_too(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, keys=0)
+    encrypting(lab, monkeypatch)
+    lab.offer("3.2")
+    lab.etcdctl("put", "/first", "x")
+    backup = lift("backup", lab.cluster_file, "--json").json["backup"]["id"]
+    lab.etcdctl("put", "/second", "x")
+    lift("backup", lab.cluster_file, "--incremental")
+    lose_site(lab)
+    assert lift("restore", lab.cluster_file, "latest", "--yes", "--json").json["restored"] == f"{backup}@3"
+    assert set(equal_v3(lab)) == {"/first", "/second"}
+
+
+@pytest.mark.slow
 def test_an_empty_host_takes_programs_and_certificates_from_the_others(make_lab, killer):
     lab = make_lab(keys=20)
     killer.run("backup", lab.cluster_file)
