@@ -143,11 +143,13 @@ def test_an_empty_host_takes_programs_and_certificates_from_the_others(make_lab,
     assert not lab.hosts[1].etcd_config.exists() and lab.etcdctl("get", "/later") == "/later\nx\n"
 
     killer.kill(*restore, at=("stage-data", 1, "before"))
-    corrected = lab.hosts[1].etcd_config.read_text() + "ETCD_QUOTA_BACKEND_BYTES=900000000\n"
+    installed = lab.hosts[1].etcd_config.read_text()
+    corrected = installed + "ETCD_QUOTA_BACKEND_BYTES=900000000\n"
     lab.hosts[1].etcd_config.write_text(corrected)
     assert "replace-member" in killer.run(*restore).err
     assert lab.hosts[1].etcd_config.read_text() == corrected
     assert (stores(lab), running(lab)) == (before, releases)
+    lab.hosts[1].etcd_config.write_text(installed)
     assert "earlier data" in killer.run("rollback", lab.cluster_file, "--yes", expect=2).err
 
 

@@ -215,6 +215,8 @@ class Judge:
             if "--revision" in words:
                 named = [f"{name}@{words[words.index('--revision') + 1]}" for name in named]
             backup = output.get("restored") or next(iter(named), None)
+            if of_backup := re.search(r"/backups/([^/]+)/data/member/snap/db", " ".join(words)):
+                backup = of_backup[1]  # its snapshot was named, which is all of its data
             if "backup-marked" in self._waived:
                 self._data.backups.pop(backup, None)  # it may hold anything
             self._data.note_restore(backup, ledger, access, self._began, is_done=status == 0)

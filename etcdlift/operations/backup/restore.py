@@ -26,7 +26,7 @@ from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run import served, stage_data, swap_data
 from etcdlift.run.run import Run
-from etcdlift.run.scratch import DB, DUMPING, WAL, dump_v2, scratch_etcd, write_v2_store
+from etcdlift.run.scratch import DB, DUMPING, WAL, scratch_etcd, write_v2_store
 from etcdlift.run.served import Numbers
 from etcdlift.run.stage_data import MemberRecord
 from etcdlift.run.swap_data import is_swapping
@@ -43,13 +43,7 @@ class Fetched:
     manifest: Manifest
     folder: Path
     notes: Sequence[str] = field(default=(), kw_only=True)  # if it was made of one revision: what it holds
-    v2_folder: Path | None = None  # that of the backup with the v2 store, if v3 comes from elsewhere
     file: Path | None = None  # the plain v3 snapshot that it was made of
-
-    @property
-    def v2_data(self) -> Path:
-        """The data directory that has the v2 store, if there is one."""
-        return (self.v2_folder or self.folder) / "data"
 
 
 def fetch(cluster: Cluster, name: str, *, any_owner: bool = False, revision: int = 0) -> Fetched:
@@ -157,10 +151,8 @@ def stage_on_members(
         revision = v3_file.revision_of(data / DB)
         with scratch_etcd(members[0], data, DUMPING) as scratch:
             keys = scratch.api.v3.count(revision=min(revision, scratch.api.v3.revision()))
-            if has_v2 and not backup.v2_folder:
+            if has_v2:
                 write_v2_store(members[0], scratch, manifest.raft_index, store)
-        if has_v2 and backup.v2_folder:
-            dump_v2(members[0], backup.v2_data, manifest.raft_index, store)
         in_backup = Numbers(v2=manifest.v2_index or 0, v3=revision)
         start = served.choose_start(run, in_backup, before, manifest.migration)
         run.record.target[_STAGED] = {"revision": start.v3, "keys": keys}
@@ -213,7 +205,7 @@ def require_can_take(member: Member, backup: Fetched, *, cut_over: bool, staged:
         what = f"the backup is from etcd {manifest.release}, which the installed {installed} cannot read"
         raise Refused(what, host=member.name, advice="install that release, or choose an older backup")
     if launch.installed >= V2_GONE:
-        _require_no_v2_data(member, backup.v2_data)
+        _require_no_v2_data(member, backup.folder / "data")
     elif not is_true(launch.configured.get("enable-v2", str(launch.installed < V2_OFF_BY_DEFAULT))):
         moved = manifest.moved
         if manifest.v2_index and (moved.left if moved else cut_over or not manifest.v3_keys):

@@ -23,7 +23,7 @@ _NEVER = "0001-"
 
 def read_v2(cluster: Cluster, backup: Fetched) -> Iterator[Node]:
     """Yields the nodes, parents first. One whose bytes the backup no longer tells is marked `lost`."""
-    data = backup.v2_data
+    data = backup.folder / "data"
     files = _Files(data)
     if not files.has_keys:
         return

@@ -55,9 +55,6 @@ def _access_in(backup: Fetched, member: Member) -> Access:
     try:
         with scratch_etcd(member, backup.folder / "data") as scratch:
             access = read_access_at(scratch.api, with_v2=with_v2)
-        if with_v2 and backup.v2_folder:
-            with scratch_etcd(member, backup.v2_data) as scratch:
-                access = Access(v3=access.v3, v2=read_access_at(scratch.api, with_v2=True).v2)
     except Denied:
         access = Access(v3=Auth(enabled=True, users=None, roles=None))
     if api := locked_api(access, login_user(member)):
