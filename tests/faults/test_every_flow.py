@@ -11,6 +11,7 @@ from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.profiles import load_profile
 from tests.harness.members import convert_offline
 from tests.soak.lost_majority import lose_all_but
+from tests.soak import lost_keys
 from tests.soak.operator import Mishap
 from tests.soak.traits import Site
 from tests.soak.trial import trial
@@ -51,6 +52,8 @@ SCENARIOS = {
 }
 ALL_SCENARIOS = SCENARIOS | {
     "backup-incremental": Scenario("backup --incremental", ON_V3, "backup"),
+    "restore-prefix": Scenario(lost_keys.KIND, ALONE),
+    "restore-prefix-on-v3": Scenario(lost_keys.KIND, ALONE, "upgrade"),
     "restore-revision": Scenario("restore INCREMENT", ON_V3, "backup, backup --incremental"),
     "move": Scenario(
         "replace-member etcd1 --with etcd4", Site(spare=2, tls="ordinary", ca_file=True, profile="openshift")
@@ -101,8 +104,12 @@ def test_a_killed_run_resumes(make_lab, killer, flow):
             prepare(operator, before)
             words = command.replace("BACKUP", "".join(operator.backups[:1]))
             words = words.replace("INCREMENT", "".join(operator.backups[-1:])).split()
-            _, ran = operator.carry_out(words, point and Mishap("a kill", point), may_roll_back=False)
+            loss = lost_keys.lose(operator, Random(0)) if command == lost_keys.KIND else None
+            words = loss.words if loss else words
+            last, ran = operator.carry_out(words, point and Mishap("a kill", point), may_roll_back=False)
             assert ran.status == 0, "it did not come to a good end"
+            if loss:
+                lost_keys.require_made_good(operator, loss, last, ran)
             assert not point or operator.counts["mishap: a kill"], "it did not reach the point"
             return ran
 

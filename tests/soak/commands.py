@@ -22,7 +22,7 @@ SCHEDULED = {
 }
 # The weight of each length of a history, in commands.
 _LENGTHS = {2: 27, 3: 34, 4: 19, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
-_UNDOABLE = (*UPGRADES, "config --apply", "restore", "scale-up", "externalize")
+_UNDOABLE = (*UPGRADES, "config --apply", "restore", "restore --prefix", "scale-up", "externalize")
 MOVE = "replace-member --with"
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", MOVE, "remove-member")
 _WAYS_BACK = (*ROLLBACKS, "restore")
@@ -111,6 +111,7 @@ def weights(state):
         ("rollback --keep-writes", state.undoable, 4.5 * back),
         ("rollback --discard-writes", state.undoable, 2.5 * back),
         ("restore", state.has_backups, 3.5 * back),
+        ("restore --prefix", True, 2),
         ("purge-v2", state.on_v3 and not state.purged, 3),
         ("reattach-ttls", state.on_v3, 0.7),
         ("backup", True, 1.5),

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
-from tests.soak import changes, commands, lone_kills, mishaps, traits, wrongs
+from tests.soak import changes, commands, lone_kills, lost_keys, mishaps, traits, wrongs
 from tests.soak.changes_of_the_file import policies, read
 from tests.soak.commands import only_looks
 from tests.soak.lost_majority import lose_all_but
@@ -56,11 +56,18 @@ class History:
             self._operator.stop_member(host)
         if kind == "recover" and not self._operator.unrepaired:
             lose_all_but(self._operator, self._lab.host(words[-1]))
+        loss = None
+        if kind == lost_keys.KIND:
+            loss = lost_keys.lose(self._operator, random)
+            kind = kind if loss else "backup"
+            words = loss.words if loss else [kind]
         if has_changed:
             self._operator.promise.lapse()
         mishap = self._mishap(words, members, random)
         self.steps.append((subject if has_changed else None, kind))
         last, ran = self._operator.carry_out(words, mishap, _scheduled(random))
+        if loss:
+            lost_keys.require_made_good(self._operator, loss, last, ran)
         if ran.status == 0:
             self._state = commands.after(self._state, "rollback" if last[0] == "rollback" else kind)
 
@@ -110,7 +117,7 @@ class History:
         points = _POINTS.get(words[0], 6) + (len(members) - 1) * points_per_member
         if "--with" in words:
             points += 15
-        if words[0] in ("backup", "health"):
+        if words[0] in ("backup", "health") or "--prefix" in words:
             points = 4
         host = self._small_disk if kind == "a full disk" else random.choice(members)
         return Mishap(kind, random.randint(1, points), host)

@@ -76,7 +76,7 @@ class Judge:
             require_rehearsed_way_back(output)
         self._note(words, status, output)
         self._was_harmed |= self._was_excused or status not in (0, 2, 3)
-        if changes and status == 0 and words[0] in ("rollback", "restore"):
+        if changes and status == 0 and words[0] in ("rollback", "restore") and "--prefix" not in words:
             self._unfinished.clear()
         elif changes and status == 0:
             self._unfinished.pop(words[0], None)
@@ -98,6 +98,11 @@ class Judge:
             if hasattr(client, "faults") and (faults := client.faults(harmed=self._was_harmed)):
                 raise Guilty(f"{client.name}: {'; '.join(faults)}")
         self._was_harmed = False
+
+    @property
+    def ownerless(self):
+        """The first keys that no client writes."""
+        return self._data.ownerless.keys()
 
     def forget(self, key):
         """Gives up a key that was changed by hand."""
@@ -210,7 +215,7 @@ class Judge:
             self._data.note_backup(backup, ledger, access, self._began - 1)
         if status == 2:
             return
-        if words[0] == "restore":
+        if words[0] == "restore" and "--prefix" not in words:  # which must leave every ledger as it is
             named = [word for word in words[1:2] if word[0].isdigit()]
             if "--revision" in words:
                 named = [f"{name}@{words[words.index('--revision') + 1]}" for name in named]

@@ -51,7 +51,7 @@ def lose(operator, random):
 
 def require_made_good(operator, loss, last, ran):
     """Requires the keys after a restore that has succeeded. The judge has seen to all other keys."""
-    if last[0] != "restore" or ran.status != 0:
+    if "--prefix" not in last or ran.status != 0:
         return
     stored = _store(operator, loss.api)
     if wrong := [key for key, value in loss.values.items() if stored.get(key, {}).get("value") != value]:
