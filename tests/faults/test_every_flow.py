@@ -10,8 +10,9 @@ import pytest
 from etcdlift.cluster.client import ConfigFile
 from etcdlift.cluster.profiles import load_profile
 from tests.harness.members import convert_offline
-from tests.soak.lost_majority import lose_all_but
 from tests.soak import lost_keys
+from tests.soak.emptied_host import as_snapshot, reinstall
+from tests.soak.lost_majority import lose_all_but
 from tests.soak.operator import Mishap
 from tests.soak.traits import Site
 from tests.soak.trial import trial
@@ -54,6 +55,8 @@ ALL_SCENARIOS = SCENARIOS | {
     "backup-incremental": Scenario("backup --incremental", ON_V3, "backup"),
     "restore-prefix": Scenario(lost_keys.KIND, ALONE),
     "restore-prefix-on-v3": Scenario(lost_keys.KIND, ALONE, "upgrade"),
+    "restore-onto-empty": Scenario("restore BACKUP", before="backup, reinstall a host"),
+    "restore-snapshot": Scenario("restore SNAPSHOT", ON_V3, "backup"),
     "restore-revision": Scenario("restore INCREMENT", ON_V3, "backup, backup --incremental"),
     "move": Scenario(
         "replace-member etcd1 --with etcd4", Site(spare=2, tls="ordinary", ca_file=True, profile="openshift")
@@ -78,6 +81,9 @@ def prepare(operator, before):
         operator.stop_member(host)
     elif before == "lose a majority":
         lose_all_but(operator, operator.lab.hosts[0])
+    elif before == "backup, reinstall a host":
+        operator.carry_out(["backup"])
+        reinstall(operator, host)
     elif before == "migrate with etcdctl":
         host.stop(host.master_services[0])
         convert_offline(operator.lab, host)
@@ -104,6 +110,9 @@ def test_a_killed_run_resumes(make_lab, killer, flow):
             prepare(operator, before)
             words = command.replace("BACKUP", "".join(operator.backups[:1]))
             words = words.replace("INCREMENT", "".join(operator.backups[-1:])).split()
+            if words[-1] == "SNAPSHOT":
+                words[-1] = as_snapshot(operator, operator.backups[0])
+                assert words[-1].endswith("/db"), "the site has data in v2"
             loss = lost_keys.lose(operator, Random(0)) if command == lost_keys.KIND else None
             words = loss.words if loss else words
             last, ran = operator.carry_out(words, point and Mishap("a kill", point), may_roll_back=False)

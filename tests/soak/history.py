@@ -8,10 +8,12 @@ from random import Random
 from tests.soak import changes, commands, lone_kills, lost_keys, mishaps, traits, wrongs
 from tests.soak.changes_of_the_file import policies, read
 from tests.soak.commands import only_looks
+from tests.soak.emptied_host import as_snapshot, reinstall
 from tests.soak.lost_majority import lose_all_but
 from tests.soak.operator import Mishap
 
 _MISHAP_CHANCE = 0.4
+_VARIED_CHANCE = 0.3
 _SCHEDULE_CHANCE = 0.6
 _KILLS = {"a kill": 5, lone_kills.KILL: 2, lone_kills.KILL_AND_RUN: 1}
 _MISHAPS = _KILLS | {"a cancel": 3} | dict.fromkeys(mishaps.HARMS, 1.2)
@@ -61,6 +63,8 @@ class History:
             loss = lost_keys.lose(self._operator, random)
             kind = kind if loss else "backup"
             words = loss.words if loss else [kind]
+        if kind == "restore" and not self._operator.unrepaired:
+            self._vary_restore(words, members, Random(f"{self._seed} {step} restore"))
         if has_changed:
             self._operator.promise.lapse()
         mishap = self._mishap(words, members, random)
@@ -70,6 +74,13 @@ class History:
             lost_keys.require_made_good(self._operator, loss, last, ran)
         if ran.status == 0:
             self._state = commands.after(self._state, "rollback" if last[0] == "rollback" else kind)
+
+    def _vary_restore(self, words, members, random):
+        """Now and then it meets an empty host, or is given a plain snapshot."""
+        if len(members) >= 3 and random.random() < _VARIED_CHANCE:
+            reinstall(self._operator, random.choice(members))
+        elif len(words) == 2 and random.random() < _VARIED_CHANCE:
+            words[1] = as_snapshot(self._operator, words[1])
 
     def _observed(self, members):
         """Returns the state, with all that the cluster itself can tell."""
