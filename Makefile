@@ -68,6 +68,7 @@ generate: .venv/.dev
 	$(BIN)/python -m etcdlift.cli.flags
 	$(BIN)/python -m tests.manual.commands
 	$(BIN)/python -m tests.manual.deployments
+	$(BIN)/python -m tests.manual.python_page
 	$(BIN)/python -m tests.cluster_file.reference
 
 bench: .venv/.dev

@@ -35,6 +35,11 @@ _LAST_WORD = 45  # seconds within which Prefect has set a state of its own after
 
 
 class _Unattended(Recorder):
+    were_clients_down = False  # as the run died
+
+    def are_clients_down(self) -> bool:
+        return super().are_clients_down() if self.job and self.job.run.recorded else self.were_clients_down
+
     def approve(self, plan: Outcome, in_advance: bool) -> None:
         """Goes on with what was approved before the process died."""
 
@@ -51,6 +56,7 @@ def rescue(
     target: dict[str, Any] | None = None,
     is_approved: bool = False,
     has_changed: bool = False,
+    are_clients_down: bool = False,
     last_word: State[Any] | None = None,
 ) -> None:
     """Takes what the run has told its watchdog. `flow` and `target` come once it has the lock.
@@ -74,6 +80,7 @@ def rescue(
 
     began = time.time()
     recorder.is_at_work = is_approved
+    recorder.were_clients_down = are_clients_down
     recorder.say(f"The watchdog takes over, since {_DIED}.")
     with recorder.watching():
         result = _end_outage(open_job, flow, target or {}, is_approved)
@@ -92,7 +99,8 @@ def _end_outage(
         with job.cluster:
             try:
                 if flow:
-                    job.run.begin(flow, **target)
+                    with job.step("Take over the lock"):
+                        job.run.begin(flow, **target)
                 if is_approved and can_only_be_finished(job.run.record):
                     return _finish(job)
                 if is_approved:

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task
 
 from etcdlift.base import Refused, counted
+from etcdlift.cluster.findings import PassingFault
+from etcdlift.operations.backup.checks import require_quorum
 from etcdlift.operations.backup.operation import BackupResult, add_backup, trouble
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.drift.converge import ConfigResult
@@ -69,6 +71,10 @@ def backup(cluster: OpenCluster) -> BackupResult:
         assert cluster.first_backup
         manifest = cluster.first_backup
     else:
+        try:
+            require_quorum(job.cluster.members)
+        except Refused as refusal:  # the opening has seen quorum, so its loss may pass
+            raise PassingFault(refusal.what, advice=refusal.advice) from None
         if job.run.changed:
             job.cluster.forget_agreement()
         manifest = back_up_alone(job)

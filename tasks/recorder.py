@@ -147,9 +147,12 @@ class Recorder(JobOperator):
             self.pages[0].progress(*now)
         return now
 
+    def are_clients_down(self) -> bool:
+        return bool(self.job and clients_are_down(self.job.run.record))
+
     def _present(self) -> tuple[str, Outcome]:
         """Returns what the page says meanwhile, which stays there if this machine dies."""
-        lines = ["THE CLIENTS ARE STOPPED."] if self.job and clients_are_down(self.job.run.record) else []
+        lines = ["THE CLIENTS ARE STOPPED."] if self.are_clients_down() else []
         if self.cancelled:
             lines.append(f"The run is cancelled. {_WINDING_DOWN}")
         lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")

@@ -169,7 +169,7 @@ class Run:
     def change(self, new: C) -> Iterator[C]:
         """Journals a change before and after it is made. On a repeat, the first attempt's fields stay."""
         self.checkpoint()
-        self.tell_watchdog(flow=self.record.flow, has_changed=self.changed or new.changes_cluster)
+        self.tell_watchdog(has_changed=self.changed or new.changes_cluster)
         with self._saving:
             if not self.is_recovering:
                 self._earlier_target = {}
@@ -221,6 +221,7 @@ class Run:
     def save(self) -> None:
         """Saves the journal. A command that may yet be refused leaves the run's target as it was."""
         with self._saving:
+            self.tell_watchdog(flow=self.record.flow, are_clients_down=clients_are_down(self.record))
             asked = self.record.target
             if earlier := self._earlier_target:
                 self.record.target = {name: value for name, value in asked.items() if name not in earlier}

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import time
 
 import pytest
 
@@ -11,7 +10,7 @@ from tests.harness.cluster_file import configure
 from tests.harness.interruptions import held_after
 from tests.harness.masters import await_writes
 from tests.harness.prefect_api import eventually
-from tests.harness.processes import family
+from tests.harness.processes import family, watchdogs_of
 from tests.harness.served import ARTIFACT, browsing, choose, open_summary, serving, shows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -33,11 +32,9 @@ def page(served):
 
 
 def processes_of_runs(served):
-    """Returns Prefect's process for the run, and the one that does its work."""
-    found = family(served.process.pid)
-    return [
-        [pid for pid in found if name in found[pid]] for name in ("prefect.engine", "etcdlift.flows.apart")
-    ]
+    """Returns each run's process and its watchdog."""
+    runs = [pid for pid, words in family(served.process.pid).items() if "prefect.engine" in words]
+    return [(pid, *watchdogs_of(pid)) for pid in runs]
 
 
 def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_back(served, page):
@@ -46,15 +43,15 @@ def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_b
         run = api.start("etcdlift-upgrade/lab upgrade", approved=True)
         reached()
         choose(served, page, run, "Cancel")
-        time.sleep(40)
-        assert api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping" and not host.pid(MASTER)
+        eventually(lambda: api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping", "Prefect's kill")
+        assert not host.pid(MASTER)
         open_summary(served, page, run)
         shows(page, re.compile("Stopping.*THE CLIENTS ARE STOPPED", re.DOTALL), "stopping", ARTIFACT)
 
-    message = api.await_message(run, "CANCELLED", "stopped at a safe point")
+    message = api.await_message(run, "CANCELLED", "has been started again")
     await_writes(served.lab, 2)
     assert "the clients are on v2" in message and "run the upgrade flow again" in message
-    assert float(re.search(r"downtime: ([\d.]+) s\.", message)[1]) > 40 and "\n" not in message
+    assert float(re.search(r"downtime: ([\d.]+) s\.", message)[1]) > 30 and "\n" not in message
     page.goto(f"{served.url}/v2/runs/flow-run/{run}")
     shows(page, "the clients are on v2", "cancelled")
     open_summary(served, page, run)
@@ -63,36 +60,26 @@ def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_b
     )
 
 
-@pytest.mark.parametrize("victims", ["the work", "both processes"])
-def test_a_killed_upgrade_is_recovered_and_its_page_says_so(served, victims):
+def test_a_killed_upgrade_is_recovered_and_its_page_says_so(served):
     api, host = served.api, served.lab.hosts[0]
-    eventually(lambda: processes_of_runs(served) == [[], []], "the last run's end")
     with held_after(host, "stop", MASTER) as reached:
         run = api.start("etcdlift-upgrade/lab upgrade", approved=True)
         reached()
-        (waiting,), (working,) = processes_of_runs(served)
-        for pid in [working] if victims == "the work" else [waiting, working]:
-            os.kill(pid, signal.SIGKILL)
+        ((process, _),) = processes_of_runs(served)
+        os.kill(process, signal.SIGKILL)
     message = api.await_message(run, "CRASHED", "the run's process has died")
     assert "has been started again" in message and "the clients are on v2" in message
     assert "Crashed" in api.artifacts(run)["lab-upgrade-summary"]["description"]
     await_writes(served.lab, 2)
 
 
-def test_a_killed_rollback_raises_the_alarm_and_a_cancelled_one_says_what_it_discarded(served, page):
+def test_a_rollback_that_is_cancelled_too_late_says_what_it_discarded(served, page):
     api, host = served.api, served.lab.hosts[0]
     api.await_state(api.start("etcdlift-upgrade/lab upgrade", approved=True), "COMPLETED")
     await_writes(served.lab, 3)
-    eventually(lambda: processes_of_runs(served) == [[], []], "the last run's end")
-
-    with held_after(host, "stop", MASTER) as reached:
-        run = api.start("etcdlift-rollback/lab rollback", approved=True, discard_writes=True)
-        reached()
-        os.kill(processes_of_runs(served)[1][0], signal.SIGKILL)
-    assert "the rollback flow again" in api.await_message(run, "CRASHED", f"ARE STOPPED: {MASTER} on etcd1")
 
     with held_after(host, "start", MASTER) as reached:
-        run = api.start("etcdlift-rollback/lab rollback", approved=True)
+        run = api.start("etcdlift-rollback/lab rollback", approved=True, discard_writes=True)
         reached()
         choose(served, page, run, "Cancel")
         eventually(lambda: api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping", "the cancel")

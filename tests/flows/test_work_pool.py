@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -155,7 +154,6 @@ def test_a_cancel_on_a_worker_ends_with_the_clients_running_however_long_that_ta
         run = api.start("etcdlift-upgrade/fleet", cluster=name, approved=True)
         reached()
         api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
-        time.sleep(40)
-        assert api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping"
-    assert "the clients are on v2" in api.await_message(run, "CANCELLED", "stopped at a safe point")
+        eventually(lambda: api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping", "Prefect's kill")
+    assert "the clients are on v2" in api.await_message(run, "CANCELLED", "has been started again")
     await_writes(lab, 2)

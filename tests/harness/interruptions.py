@@ -43,7 +43,11 @@ def held_after(host, verb, service):
     with script_begins_with(
         script, f'test "$* $IN" != "{verb} {service} " || {{ IN=1 {script} "$@"; {hold}; }}'
     ):
-        yield lambda: wait_for(mark.exists, f"the {verb} of {service}", 240)
+        try:
+            yield lambda: wait_for(mark.exists, f"the {verb} of {service}", 240)
+        except BaseException:
+            mark.unlink(missing_ok=True)
+            raise
     mark.unlink()
 
 

@@ -31,7 +31,7 @@ class Api:
     def deployment(self, name):
         return self.get(f"/deployments/name/{name}")["id"]
 
-    def start(self, deployment, **parameters):
+    def start(self, deployment, /, **parameters):
         return self.post(
             f"/deployments/{self.deployment(deployment)}/create_flow_run", parameters=parameters
         )["id"]

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from etcdlift.cli.parser import build_parser
-from tests.manual import commands
+from tests.manual import commands, python_page
 
 ROOT = commands.PAGE.parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -14,6 +14,19 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def test_the_reference_is_that_of_the_parser():
     assert commands.PAGE.read_text() == commands.page_text(), "run `python -m tests.manual.commands`"
+
+
+def test_the_python_page_has_every_public_name():
+    from etcdlift import blocks, errors, tasks
+
+    text = python_page.PAGE.read_text()
+    assert text == python_page.page_text(), "run `python -m tests.manual.python_page`"
+    kinds = [
+        name
+        for name, value in vars(errors).items()
+        if isinstance(value, type) and issubclass(value, Exception)
+    ]
+    assert [name for name in (*tasks.__all__, *blocks.__all__, *kinds) if f"`{name}" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
