@@ -16,7 +16,8 @@ def unsettled(run: Run) -> str:
     """Returns what must be run before the clients start, if the journal may not describe the data."""
     for record, swap in _half_swapped(run):
         if record.policy.migrates:
-            return "the clients stay stopped in the middle of a rebuild: run `etcdlift upgrade` first"
+            command = f"etcdlift {record.resumed_by}"
+            return f"the clients stay stopped in the middle of a rebuild: run `{command}` first"
         if swap.key == record.restoring or any(swap.key in other.backups for other in run.journal.runs):
             command = f"etcdlift restore CLUSTER {swap.key}"
             return f"the clients stay stopped in the middle of a restore: run `{command}` first"

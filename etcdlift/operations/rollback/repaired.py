@@ -44,6 +44,8 @@ def require_same_members(run: Run, record: RunRecord) -> None:
     """Raises Refused if undoing the run needs a member that has been removed since."""
     drops = [drop for other in run.journal.runs for drop in other.all_of(DropMember)]
     removed = {drop.host for drop in drops if drop.started > record.started}
+    swapped = {name for swap in record.all_of(SwapData) for name in swap.folders}
+    removed |= swapped.intersection(host.name for host in run.journal.lost)
     if not removed:
         return
     if (upgrades := upgrades_in(record)) and any(other.all_of(MoveMember) for other in run.journal.runs):
