@@ -166,6 +166,8 @@ class Operator:
         self._judge_attempt(words, ran, struck, before, counts)
         if ran.status == 0 and (backup := ran.json.get("backup")):
             self.backups.append(backup["id"])
+        if ran.status == 0 and (increment := ran.json.get("increment")):
+            self.backups.append(f"{increment['base']} --revision {increment['v3_revision']}")
         self.half_done |= ran.status == 1 or ran.status < 0
         return ran
 

@@ -45,7 +45,10 @@ class Replay:
             row = self._db.execute("SELECT created, version FROM state WHERE key = ?", [kv.key]).fetchone()
             before = Generation(*row) if row[1] else None
             after = changes.apply(before, event)
-            keys += bool(after) - bool(before)
+            if before is None:
+                keys += 1
+            if after is None:
+                keys -= 1
             self._db.execute("REPLACE INTO state VALUES (?,?,?)", (kv.key, *(after or (0, 0))))
             step = (kv.mod_revision, kv.key, kv.ByteSize(), _checksum(kv if after else None))
             self._db.execute("REPLACE INTO steps VALUES (?,?,?,?)", step)
