@@ -25,6 +25,8 @@ _LENGTHS = {2: 27, 3: 34, 4: 19, 5: 7, 6: 4, 7: 3, 8: 2, 9: 2, 10: 2}
 _UNDOABLE = (*UPGRADES, "config --apply", "restore", "restore --prefix", "scale-up", "externalize")
 MOVE = "replace-member --with"
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", MOVE, "remove-member")
+# The kinds that the release lacks.
+UNRELEASED = ("restore --prefix", "backup --incremental", "recover", MOVE)
 _WAYS_BACK = (*ROLLBACKS, "restore")
 _CHECKS = ("health", "health --remediate")
 _CHANGE_CHANCE = 0.55
@@ -79,6 +81,7 @@ class State:
     has_backups: bool = False
     undoable: bool = False
     just_done: bool = False  # the run that can be undone was the last one
+    lacking: tuple[str, ...] = ()  # the kinds of command that this etcdlift does not have
 
 
 def first_state(site, releases):
@@ -130,7 +133,7 @@ def weights(state):
     ]
     if state.embedded:
         return {"externalize": 1}
-    return {kind: weight for kind, suits, weight in rows if suits}
+    return {kind: weight for kind, suits, weight in rows if suits and kind not in state.lacking}
 
 
 def length(seed):

@@ -26,12 +26,12 @@ _POINTS = {
 
 
 class History:
-    def __init__(self, operator, seed):
+    def __init__(self, operator, seed, lacking=()):
         self.steps = []  # for each command that has run: the subject that changed before it, and its kind
         self._operator = operator
         self._lab = operator.lab
         self._seed = seed
-        self._state = commands.first_state(operator.world.site, traits.releases())
+        self._state = replace(commands.first_state(operator.world.site, traits.releases()), lacking=lacking)
         self._small_disk = Random(f"{seed} disk").choice(self._lab.hosts)
 
     def unfold(self):
@@ -63,13 +63,13 @@ class History:
             loss = lost_keys.lose(self._operator, random)
             kind = kind if loss else "backup"
             words = loss.words if loss else [kind]
-        if kind == "restore" and not self._operator.unrepaired:
+        if kind == "restore" and not (self._operator.unrepaired or self._state.lacking):
             self._vary_restore(words, members, Random(f"{self._seed} {step} restore"))
         if has_changed:
             self._operator.promise.lapse()
         mishap = self._mishap(words, members, random)
         self.steps.append((subject if has_changed else None, kind))
-        last, ran = self._operator.carry_out(words, mishap, _scheduled(random))
+        last, ran = self._operator.carry_out(words, mishap, _scheduled(random, self._state.lacking))
         if loss:
             lost_keys.require_made_good(self._operator, loss, last, ran)
         if ran.status == 0:
@@ -134,9 +134,9 @@ class History:
         return Mishap(kind, random.randint(1, points), host)
 
 
-def _scheduled(random):
+def _scheduled(random, lacking):
     """Returns the commands that fall due, should a run be left half done."""
     if random.random() >= _SCHEDULE_CHANCE:
         return []
     due = random.choices(list(commands.SCHEDULED), commands.SCHEDULED.values(), k=random.randint(1, 2))
-    return [command.split() for command in dict.fromkeys(due)]
+    return [command.split() for command in dict.fromkeys(due) if command not in lacking]

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from tests.harness import old_release
-from tests.soak import pairs, traits
+from tests.soak import commands, pairs, traits
 from tests.soak.history import History
 from tests.soak.trial import trial
 
@@ -47,7 +47,7 @@ def test_a_history(make_lab, under_test, record_property, seed):
         name += f" on {RELEASE}"
         replay += f" RELEASE={RELEASE}"
     with trial(site, make_lab, under_test, Random(f"{seed} advice"), name, replay) as operator:
-        history = History(operator, seed)
+        history = History(operator, seed, commands.UNRELEASED if RELEASE else ())
         try:
             history.unfold()
         finally:
