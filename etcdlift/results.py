@@ -21,6 +21,7 @@ from etcdlift.operations.membership.members import MemberEntry, MembersResult
 from etcdlift.operations.migration.revisions import Raising as RevisionRaising
 from etcdlift.operations.migration.words import Estimate, KeyCounts, RuleLeases, WaveClients
 from etcdlift.operations.prefix.change import RestoredKeys
+from etcdlift.operations.prefix.comparison import Group as PrefixDifference
 from etcdlift.operations.prefix.show import Shown as BackupContents
 from etcdlift.operations.prefix.show import ShownKey as BackupKey
 from etcdlift.operations.prefix.show import ShownPrefix as BackupPrefix
@@ -30,6 +31,7 @@ from etcdlift.operations.rehearsal.result import RehearsalReport, RehearseResult
 from etcdlift.operations.repair.purge_operation import Purged, PurgeResult, PurgeUndo
 from etcdlift.operations.repair.reattach import ReattachResult
 from etcdlift.operations.repair.reattach import RuleLeases as ReattachedLeases
+from etcdlift.operations.restore.discards import Discards as DiscardedWrites
 from etcdlift.operations.restore.restore import RestoreResult
 from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChange, RunResult
 from etcdlift.operations.rollback.operation import CopiedBack, Downgraded, RollbackResult
@@ -73,6 +75,7 @@ __all__ = [
     "CopiedBack",
     "DefragResult",
     "Diff",
+    "DiscardedWrites",
     "Downgraded",
     "Estimate",
     "Finding",
@@ -95,6 +98,7 @@ __all__ = [
     "PlanResult",
     "PlannedHop",
     "PointOfNoReturn",
+    "PrefixDifference",
     "PrefixStatus",
     "PrefixUse",
     "PreflightResult",

@@ -40,6 +40,7 @@ def conducted(recorder: Recorder, cluster: str) -> Iterator[None]:
 
 def _end(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> None:
     watchdog = recorder.job.run.watchdog if recorder.job else None
+    recorder.conclude(result)
     try:
         summary = sum_up(recorder, cluster, result, began)
         asked = bool(recorder.job and recorder.job.cluster.safe_points.asked_to_stop)
@@ -77,7 +78,6 @@ def _break_off(recorder: Recorder, cluster: str, error: BaseException, began: fl
 def sum_up(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> Outcome:
     """Writes the report, shows the summary and returns it."""
     report = _report(recorder, cluster, result, began)
-    recorder.conclude(result)
     recorder.look_for_cancel()
     summary = _summary(recorder, result)
     has_died = recorder.job and recorder.job.run.is_watchdog and isinstance(result, LiftError)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from etcdlift.base import LiftError, Stopped
 from etcdlift.run.outage import Outage
 from etcdlift.run.outage_rule import Cause, Facts, Phase, decide
+from etcdlift.spec.cluster import ClusterSpec
 
 BEFORE = ("stopping", "stopped")
 AFTER = ("committed", "starting", "done")
@@ -80,6 +81,7 @@ class World:
     """Stands for the run and the clients. `faults` says what each next operation meets, before it acts."""
 
     uninterrupted = nullcontext
+    spec = ClusterSpec(name="without-hooks")
 
     def __init__(self, faults):
         self.faults = list(faults)

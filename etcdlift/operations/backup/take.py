@@ -52,8 +52,8 @@ def take_backup(
     """
     cluster = run.cluster
     store = BackupStore.of(cluster)
-    source, disagreement = _choose_source(cluster, source)
     with gathering(cluster, store) as folder:
+        source, disagreement = _choose_source(cluster, source)
         gone_back = "" if HISTORY in cluster.spec.waive else went_back(cluster, source)
         manifest = _describe(cluster, source, reason)
         doubts = {"agreement": disagreement, "history": gone_back, "rebuild": _half_rebuilt(run.journal)}
