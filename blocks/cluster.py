@@ -32,6 +32,8 @@ class EtcdCluster(BlockHooks, Block, ClusterSpec):
     # Not saved: Prefect's UI takes a field of this name for JSON Schema's keyword, and cannot save the block.
     format: ClassVar[Literal[2]] = 2  # type: ignore[misc]
 
+    extends: ClassVar[None] = None  # type: ignore[misc]  # a block holds the shared file's settings itself
+
     overrides: list[str] = Field(
         default_factory=list,
         description="Only for a host that spells out every field: its settings that win over the group's "

@@ -20,6 +20,7 @@ _SECTIONS = {
     "binaries": ("Binaries", '{"folder": "/srv/etcd-releases"}'),
     "health": ("Health policy", '{"maxAttempts": 2}'),
     "schedules": ("Schedules", '{"health": "5m", "backup": "0 2 * * *"}'),
+    "labels": ("Labels", '{"site": "east"}'),
     "hooks": ("Hooks", '{"before_outage": "/usr/local/bin/drain", "after_outage": "/usr/local/bin/undrain"}'),
 }
 SECTIONS = tuple(_SECTIONS)

@@ -19,6 +19,7 @@ from etcdlift.spec.schedules import Schedules
 PROFILE_NAMES = ("coredns", "flannel", "generic", "kubernetes", "openshift", "patroni", "vault")
 PROFILES = Registry("profile", PROFILE_NAMES)
 ProfileName = Annotated[str, AfterValidator(PROFILES.validate)]
+Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]*$", max_length=63)]
 
 
 class ApplicationSpec(hosts.ClientGroup):
@@ -75,6 +76,10 @@ class ClusterSpec(Section):
     """The version of this file format. Format 2 only adds keys, so a file of format 1 is read as it is."""
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)
     """The cluster's name in journals, backups and Prefect."""
+    extends: str | None = Field(default=None, exclude=True)
+    """A shared file whose settings hold unless this file gives others. Its path is relative to this file."""
+    labels: dict[Label, Label] = Field(default_factory=dict)
+    """Names and values by which `survey` and `rollout` choose clusters, such as `{site: east}`."""
     profile: ProfileName = "generic"
     """The application on the cluster, whose hosts are `masters` and `clients`."""
     ssh: hosts.Ssh = hosts.Ssh()
@@ -164,4 +169,8 @@ class ClusterSpec(Section):
         """The control machine's folder for this cluster's journal and reports."""
         if self.state_dir:
             return Path(self.state_dir).expanduser()
-        return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "etcdlift", self.name).expanduser()
+        return state_home() / self.name
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "etcdlift").expanduser()

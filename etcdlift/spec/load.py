@@ -10,10 +10,12 @@ from pydantic import BaseModel
 from etcdlift.base import BadFile
 from etcdlift.spec.binaries import BinarySource
 from etcdlift.spec.cluster import BackupSpec, ClusterSpec
-from etcdlift.spec.formats.yaml_model import read_tree, validate_tree
+from etcdlift.spec.extends import Layer, layer_of, merged, read_layers
+from etcdlift.spec.formats.yaml_model import Location, validate_value
 from etcdlift.spec.formats.yaml_text import Node
 from etcdlift.spec.hooks import Hooks
 from etcdlift.spec.hosts import HostSpec, Ssh
+from etcdlift.spec.schedules import UpgradeWindow
 
 FORMAT = 2
 _CONTROL_MACHINE_PATHS: dict[type[BaseModel], tuple[str, ...]] = {
@@ -22,18 +24,25 @@ _CONTROL_MACHINE_PATHS: dict[type[BaseModel], tuple[str, ...]] = {
     BackupSpec: ("url",),
     BinarySource: ("folder",),
     Hooks: ("folder",),
+    UpgradeWindow: ("plan",),
 }
 M = TypeVar("M", bound=BaseModel)
 
 
 def load_cluster(path: Path) -> ClusterSpec:
     """Reads and validates a cluster file of any format so far. Raises BadFile with each fault's line."""
-    root = read_tree(path)
-    _migrate(root, str(path))
-    spec = validate_tree(ClusterSpec, root, str(path))
+    layers = read_layers(path)
+    for layer in layers:
+        _migrate(layer.root, str(layer.path))
+
+    def file_of(location: Location) -> tuple[str, Node]:
+        layer = layer_of(layers, location)
+        return str(layer.path), layer.root
+
+    spec = validate_value(ClusterSpec, merged(layers), file_of)
     if spec.hooks.listed and not spec.hooks.folder:
         spec = spec.model_copy(update={"hooks": spec.hooks.model_copy(update={"folder": "."})})
-    return _with_absolute_paths(spec, path.absolute().parent)
+    return _with_absolute_paths(spec, layers, ())
 
 
 def _migrate(root: Node, source: str) -> None:
@@ -48,18 +57,20 @@ def _migrate(root: Node, source: str) -> None:
         root.value["format"] = FORMAT  # format 2 only added keys
 
 
-def _with_absolute_paths(section: M, folder: Path) -> M:
-    """Returns the section with the control machine's paths made absolute, to work from any directory."""
+def _with_absolute_paths(section: M, layers: list[Layer], location: Location) -> M:
+    """Makes the control machine's paths absolute, each from the file that gives it."""
     changes: dict[str, Any] = {}
     for name in section.model_fields_set:
         value = getattr(section, name)
+        here = (*location, name)
         if isinstance(value, BaseModel):
-            changes[name] = _with_absolute_paths(value, folder)
+            changes[name] = _with_absolute_paths(value, layers, here)
         elif isinstance(value, list):
             changes[name] = [
-                _with_absolute_paths(v, folder) if isinstance(v, BaseModel) else v for v in value
+                _with_absolute_paths(v, layers, (*here, 0)) if isinstance(v, BaseModel) else v for v in value
             ]
         elif name in _CONTROL_MACHINE_PATHS.get(type(section), ()) and value and "://" not in str(value):
+            folder = layer_of(layers, here).path.absolute().parent
             changes[name] = type(value)(os.path.normpath(folder / os.path.expanduser(value)))
     return section.model_copy(update=changes)
 

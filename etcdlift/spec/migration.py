@@ -75,6 +75,8 @@ class MigrationSpec(Section):
     """Policies, which win over the profile's."""
     ttl_rules: list[TtlRule] = Field(default_factory=list)
     """TTL rules, which win over the profile's."""
+    no_clients: bool = False
+    """Whether no client uses v2, so that `rollout` or a schedule may upgrade although none is listed."""
     keep_json: bool | None = None
     """Whether API servers store JSON, which `rollback --keep-writes` needs. Unset: until `purge-v2`."""
     quiet_period: Duration = 2

@@ -84,6 +84,8 @@ class UpgradeWindow(Section):
     """By default that of `migration`, then `online`."""
     purge_v2: bool = False
     """Whether it also deletes the migrated data from v2, as etcd 3.6 demands."""
+    plan: str | None = None
+    """A file from `plan --out`. The upgrade keeps to it or refuses, and the scheduled preflight checks it."""
     approved: bool = False
     """Whether it goes ahead by itself. If not, it pauses until someone approves its plan."""
 

@@ -1,7 +1,7 @@
 """Validates YAML against a pydantic model, and reports every fault with its line."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -47,16 +47,30 @@ def read_tree(path: Path) -> Node:
 
 def validate_tree(model: type[M], root: Node, source: str) -> M:
     """Returns the model. Raises one BadFile that lists the faults, each with its line."""
+    require_mapping(root, source)
+    return validate_value(model, root.value, lambda _: (source, root))
+
+
+def require_mapping(root: Node, source: str) -> None:
     if not isinstance(root.value, dict):
         cause = "the file is empty" if root.value is None else "expected lines of the form `key: value`"
         raise BadFile(source, root.line, cause)
+
+
+def validate_value(model: type[M], value: object, file_of: Callable[[Location], tuple[str, Node]]) -> M:
+    """Does the same for values from several files. `file_of` returns the one that gives a setting."""
     try:
-        return model.model_validate(root.value)
+        return model.model_validate(value)
     except ValidationError as failure:
         errors = failure.errors()
-    faults = sorted({(_line_of(root, e["loc"]), _cause(model, e)) for e in errors[:1000]})
-    (line, cause), *rest = faults[:_MOST_SHOWN]
-    cause += "".join(f"\n{source}, line {number}: {text}" for number, text in rest)
+
+    def fault(error: ErrorDetails) -> tuple[str, int, str]:
+        source, root = file_of(error["loc"])
+        return source, _line_of(root, error["loc"]), _cause(model, error)
+
+    faults = sorted(set(map(fault, errors[:1000])))
+    (source, line, cause), *rest = faults[:_MOST_SHOWN]
+    cause += "".join(f"\n{name}, line {number}: {text}" for name, number, text in rest)
     if len(faults) > _MOST_SHOWN:
         cause += f"\nand {len(errors) - _MOST_SHOWN} more"
     raise BadFile(source, line, cause)
