@@ -55,9 +55,13 @@ deployments:
   - <<: *fleet
     entrypoint: etcdlift.flows.rollback.rollback
   - <<: *fleet
+    entrypoint: etcdlift.flows.rollout.rollout
+  - <<: *fleet
     entrypoint: etcdlift.flows.scale_up.scale_up
   - <<: *fleet
     entrypoint: etcdlift.flows.status.status
+  - <<: *fleet
+    entrypoint: etcdlift.flows.survey.survey
   - <<: *fleet
     entrypoint: etcdlift.flows.upgrade.upgrade
   - <<: *fleet

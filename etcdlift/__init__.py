@@ -3,7 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from etcdlift.version import __version__ as __version__
+
 __all__ = ["open_cluster"]
 
 # Control machines are often closed off. These must be set before Prefect or gRPC is imported.

@@ -7,6 +7,7 @@ from etcdlift.cluster.access import Grant
 from etcdlift.cluster.check_details import Answer as ReadinessAnswer
 from etcdlift.cluster.check_details import AuthFacts, UnownedPrefix
 from etcdlift.cluster.findings import Finding
+from etcdlift.cluster.state.starts import Start as RunStart
 from etcdlift.cluster.v2_traffic import Caller as V2Connection
 from etcdlift.operations.backup.increments.chain import IncrementEntry
 from etcdlift.operations.backup.manifest import BackupEntry
@@ -14,6 +15,9 @@ from etcdlift.operations.backup.operation import BackupResult
 from etcdlift.operations.certificates.renew import RenewalResult, RenewedFile, ServedCertificate
 from etcdlift.operations.drift.converge import ConfigResult
 from etcdlift.operations.drift.find import ProgramVersion
+from etcdlift.operations.fleet.rollout import RolledOut, RolloutResult
+from etcdlift.operations.fleet.row import ClusterRow
+from etcdlift.operations.fleet.survey import SurveyResult
 from etcdlift.operations.health.metrics import MetricsResult
 from etcdlift.operations.health.operation import HealthResult, MemberHealth, TargetHealth
 from etcdlift.operations.keyspace.own_leases import RenewedLeases
@@ -33,7 +37,7 @@ from etcdlift.operations.repair.reattach import ReattachResult
 from etcdlift.operations.repair.reattach import RuleLeases as ReattachedLeases
 from etcdlift.operations.restore.discards import Discards as DiscardedWrites
 from etcdlift.operations.restore.restore import RestoreResult
-from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChange, RunResult
+from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChange, DryRun, RunResult
 from etcdlift.operations.rollback.operation import CopiedBack, Downgraded, RollbackResult
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan_result import PlannedHop, PlanResult, PointOfNoReturn, StoppedService
@@ -55,7 +59,7 @@ from etcdlift.operations.usage.survey import Usage as V2UsageResult
 from etcdlift.operations.verification.audit import VerifyResult
 from etcdlift.operations.versions.hop import HopDone
 from etcdlift.report.outcome import Diff, Lines, Table
-from etcdlift.report.result import Result
+from etcdlift.report.result import Heading, Result
 from etcdlift.spec.health import Condition as HealthCondition
 from etcdlift.spec.health import HealthPolicy
 
@@ -70,6 +74,7 @@ __all__ = [
     "BackupResult",
     "CheckedResult",
     "ClientDowntime",
+    "ClusterRow",
     "ConfigChange",
     "ConfigResult",
     "CopiedBack",
@@ -77,9 +82,11 @@ __all__ = [
     "Diff",
     "DiscardedWrites",
     "Downgraded",
+    "DryRun",
     "Estimate",
     "Finding",
     "Grant",
+    "Heading",
     "HealthCondition",
     "HealthPolicy",
     "HealthResult",
@@ -123,12 +130,16 @@ __all__ = [
     "Result",
     "RevisionRaising",
     "RollbackResult",
+    "RolledOut",
+    "RolloutResult",
     "RuleLeases",
     "RunResult",
+    "RunStart",
     "RunStatus",
     "ServedCertificate",
     "StatusResult",
     "StoppedService",
+    "SurveyResult",
     "SurvivorStatus",
     "Table",
     "TargetHealth",

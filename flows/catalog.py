@@ -1,6 +1,7 @@
 """Every flow, and its deployment for one cluster."""
 
 import importlib
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -11,6 +12,8 @@ from prefect.types.entrypoint import EntrypointType
 
 from etcdlift import __version__
 from etcdlift.base import Refused
+from etcdlift.flows.rollout import rollout
+from etcdlift.flows.survey import survey
 from etcdlift.operations.catalog import OPERATIONS
 from etcdlift.report.result import Result
 from etcdlift.spec.base import parse_duration
@@ -23,7 +26,7 @@ _FLOW_OF = {"incremental": "backup"}  # any other schedule is named after its fl
 
 
 def all_flows() -> dict[str, Flow[..., Result]]:
-    """Returns the flows by name. The module NAME holds the flow NAME."""
+    """Returns the flows of one cluster by name. The module NAME holds the flow NAME."""
     names = sorted(name.replace("-", "_") for name in OPERATIONS)
     return {name: getattr(importlib.import_module(f"etcdlift.flows.{name}"), name) for name in names}
 
@@ -50,17 +53,34 @@ def deployments(block: str, spec: ClusterSpec) -> list[RunnerDeployment]:
     return cast(list[RunnerDeployment], made)
 
 
+def fleet_deployments(blocks: Sequence[str]) -> list[RunnerDeployment]:
+    """Returns one for each flow over many clusters. By default it takes all that are served."""
+    made = [
+        flow.to_deployment(
+            "served",
+            parameters={"clusters": list(blocks)},
+            paused=False,
+            tags=["etcdlift"],
+            version=__version__,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for flow in (survey, rollout)
+    ]
+    return cast(list[RunnerDeployment], made)
+
+
 def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
     """Returns the schedules by name. Their parameters hold only for their own runs, not for one by hand."""
     window = wanted.upgrade
     target = window.model_dump(include={"to", "strategy", "purge_v2"}) if window else {}
+    bound = {"plan": window.plan} if window and window.plan else {}
     repeating: dict[str, tuple[str, dict[str, Any]]] = {
         "health": (wanted.health, {"remediate": wanted.remediate, "approved": wanted.remediate}),
         "backup": (wanted.backup, {}),
         "incremental": (wanted.incremental, {"incremental": True}),
         "config": (wanted.config, {"apply": False}),
         "defrag": (wanted.defrag, {"above": wanted.defrag_above, "approved": True}),
-        "preflight": (wanted.preflight, target),
+        "preflight": (wanted.preflight, target | bound),
         "rehearse": (wanted.rehearse, target | {"backup": "latest"}),
     }
     schedules = {
@@ -79,6 +99,6 @@ def schedules_of(wanted: Schedules) -> dict[str, Schedule]:
         end = wanted.zoned(window.not_after).isoformat()
         schedules["upgrade"] = Schedule(
             rrule=f"DTSTART:{start}\nRRULE:FREQ=DAILY;UNTIL={start}",
-            parameters=target | {"not_after": end, "approved": window.approved},
+            parameters=target | bound | {"not_after": end, "approved": window.approved},
         )
     return schedules

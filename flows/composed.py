@@ -23,18 +23,26 @@ from etcdlift.tasks.recorder import Recorder
 
 @contextmanager
 def open_cluster(
-    cluster: str | Path | EtcdCluster, *, approved: bool = False, not_after: datetime | None = None
+    cluster: str | Path | EtcdCluster,
+    *,
+    approved: bool = False,
+    not_after: datetime | None = None,
+    plan: str | Path | None = None,
+    reason: str | None = None,
 ) -> Iterator[OpenCluster]:
     """Locks the cluster and compares it with its file. At the block's end it sees that the cluster works.
 
     `cluster` is a cluster file, the name of a saved block, or a block. Without `approved`, each plan is shown
     and waits for an answer. No downtime and no restart begins after `not_after`.
+    With `plan`, a file from `plan --out`, any other plan is refused. The journal keeps `reason`.
     """
     if isinstance(cluster, Path):
         cluster = str(cluster.absolute())
     spec, credentials = resolve_cluster(cluster)
     name = cluster if isinstance(cluster, str) else spec.name
-    operation = checked(cluster=name, approved=approved, not_after=not_after)
+    saved = None if plan is None else str(plan)
+    operation = checked(cluster=name, approved=approved, not_after=not_after, plan=saved, reason=reason)
+    operation.check()
     recorder = Recorder(FlowRuns.of_this_call(f"{spec.name} upgrade", is_ours=False), None)
     live = Cluster(spec, load_profile, credentials, recorder)
     with conducted(recorder, name), open_job(operation, live, recorder) as job:

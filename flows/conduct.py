@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from prefect.client.schemas.objects import State
+from prefect.results import get_result_store
 from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.base import LiftError, Stopped
 from etcdlift.errors import NotOk
+from etcdlift.operations.result import heading_of
 from etcdlift.report import layout
 from etcdlift.report.outcome import Lines, Outcome, with_note
 from etcdlift.report.result import Result
@@ -77,6 +79,8 @@ def _break_off(recorder: Recorder, cluster: str, error: BaseException, began: fl
 
 def sum_up(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> Outcome:
     """Writes the report, shows the summary and returns it."""
+    if recorder.job:
+        recorder.job.result.heading = heading_of(recorder.job.cluster.spec)
     report = _report(recorder, cluster, result, began)
     recorder.look_for_cancel()
     summary = _summary(recorder, result)
@@ -102,6 +106,24 @@ def final_state(
     return Failed(message=words, data=result)
 
 
+def persist(recorder: Recorder, state: State[Any]) -> None:
+    """Keeps the result or the error in Prefect's result storage, for a caller of `run_deployment`.
+
+    Prefect's own switch for that would also keep one for each terminal command and each scheduled pass.
+    """
+    runs = recorder.runs
+    if runs.deployed is not runs.chain[0] or runs.is_scheduled:
+        return
+    try:
+        store = get_result_store()
+        record = store.create_result_record(state.data)
+        store.persist_result_record(record)
+    except Exception as error:  # whatever the storage raises, the work is done
+        recorder.say(f"Prefect did not store the result: {error}")
+    else:
+        state.data = record
+
+
 def as_cancelled(state: State[Any]) -> State[Any]:
     """Returns the state for a cancelled flow that has called ours. It has not completed, even if ours has."""
     return Cancelled(message=state.message) if state.is_completed() else state
@@ -123,11 +145,13 @@ def _is_routine(recorder: Recorder) -> bool:
 
 def _report(recorder: Recorder, cluster: str, result: Result | LiftError, began: float) -> str:
     job = recorder.job
-    if not (job and job.run.record.flow):
+    if not job and isinstance(result, Result):  # of many clusters, whose flow has written its own
+        return result.report or ""
+    if not (job and job.run.record.flow) or job.cluster.is_read_only:
         return ""
     if (job.run.record.policy.is_frequent or job.operation.takes_only_changes) and _is_routine(recorder):
         return ""
-    attempt = Attempt(job.cluster.spec, job.run.record, job.result, job.steps)
+    attempt = Attempt(job.cluster.spec, job.run.record, job.result, job.steps, job.run.start)
     try:
         path = str(write_report(attempt, cluster, _words(result), began))
     except OSError as error:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from etcdlift.base import LiftError, Stopped
 from etcdlift.cluster import Cluster
+from etcdlift.cluster.safe_points import SafePoints
 from etcdlift.cluster.state.policy import POLICIES
 from etcdlift.errors import Locked
 from etcdlift.operations.operation import Operation
@@ -36,7 +37,7 @@ _SHORT_LOCK_WAIT = 120  # for a run that comes every few minutes, so that such r
 def open_job(operation: Operation[R], cluster: Cluster, operator: Operator) -> Iterator[Job[R]]:
     """Yields a job without the lock. It can change nothing until `take_lock`."""
     job = Job(operation, cluster, operator)
-    with cluster, _stopping_on_signal(job):
+    with cluster, stopping_on_signal(cluster.safe_points, operator):
         if isinstance(operator, JobOperator):
             operator.job = job
         if operation.may_stop_services and isinstance(operator, Recorder):
@@ -68,7 +69,7 @@ def take_lock(job: Job[Result], flow: str, target: dict[str, Any]) -> None:
 
     A scheduled health pass does not, since it soon comes again.
     """
-    scheduled = isinstance(job.operator, Recorder) and job.operator.runs.is_scheduled
+    scheduled = job.operator.is_scheduled
     is_patient = scheduled and not POLICIES[flow].is_frequent
     comes_soon = scheduled and job.operation.takes_only_changes
     deadline = time.monotonic() + (_SHORT_LOCK_WAIT if comes_soon else _LOCK_WAIT)
@@ -95,13 +96,13 @@ def open_and_close(job: Job[R], steps: Steps[R, Any]) -> None:
 
 
 @contextmanager
-def _stopping_on_signal(job: Job[Result]) -> Iterator[None]:
+def stopping_on_signal(safe_points: SafePoints, operator: Operator) -> Iterator[None]:
     def request_stop(number: int, frame: object) -> None:
-        if job.cluster.safe_points.stop_requested and number == signal.SIGINT:
+        if safe_points.stop_requested and number == signal.SIGINT:
             raise KeyboardInterrupt
-        job.cluster.safe_points.stop_requested = True
+        safe_points.stop_requested = True
         notice = "Stopping at the next safe point. Ctrl-C now stops at once."
-        threading.Thread(target=job.operator.say, args=[notice]).start()  # it may need a lock that we hold
+        threading.Thread(target=operator.say, args=[notice]).start()  # it may need a lock that we hold
 
     main = threading.current_thread() is threading.main_thread()
     before = {

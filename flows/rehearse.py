@@ -27,7 +27,7 @@ def rehearse(job: Job[RehearseResult], operation: RehearseOperation) -> None:
         require_copyable(job.cluster)
         job.run.record.flow = operation.NAME
         if operation.backup:
-            _rehearse(job, operation.backup, target, place)
+            _rehearse(job, operation.backup, target, place, operation.keep_writes)
             return
         if earlier := resume.interrupted(job.cluster):
             job.operator.say(f"Going on with the interrupted rehearsal, from its backup {earlier.backup}.")
@@ -36,7 +36,7 @@ def rehearse(job: Job[RehearseResult], operation: RehearseOperation) -> None:
         else:
             backup = _back_up(job)
         resume.note_begun(job.cluster, backup, target)
-        _rehearse(job, backup, target, place)
+        _rehearse(job, backup, target, place, operation.keep_writes)
         resume.note_ended(job.cluster)
 
 
@@ -57,9 +57,9 @@ def _back_up(job: Job) -> str:
         job.run.record = own
 
 
-def _rehearse(job: Job[RehearseResult], name: str, target: Target, place: Path) -> None:
+def _rehearse(job: Job[RehearseResult], name: str, target: Target, place: Path, keep_writes: bool) -> None:
     backup = rehearsal.open_backup(job, name, place)
-    found = Rehearsal(backup.manifest.id)
+    found = Rehearsal(backup.manifest.id, keeps_writes=keep_writes)
     programs = rehearsal.find_programs(job, found, backup, target.to, place)
     with running_hosts(job.cluster, backup, programs, place) as copy:
         copy.judge_target_by(found.programs[-1].wanted)
@@ -77,9 +77,15 @@ def _rehearse(job: Job[RehearseResult], name: str, target: Target, place: Path) 
         if not found.faults:
             with stage(job, found, "verify"):
                 found.add_result("verify", on_copy.run(verify))
-        if plan and not copy.has_purged():
+        if plan and (keep_writes or not copy.has_purged()):
             with stage(job, found, "rollback"):
+                if keep_writes and plan.can_keep_writes is False:
+                    what = "the API servers would store protobuf, which a return to v2 cannot keep"
+                    raise Refused(what, advice="set `migration.keep_json: true`")
                 # The only writes to the copy are those by which its leases end.
-                on_copy.run(rollback, discard_writes=True, approved=True)
+                back = on_copy.run(
+                    rollback, discard_writes=not keep_writes, keep_writes=keep_writes, approved=True
+                )
+                found.add_result("rollback", back)
                 rehearsal.require_as_before(job, copy, before)
         job.result.add_rehearsal(found, copy, plan, upgraded)

@@ -12,6 +12,7 @@ from etcdlift import prefect_private
 from etcdlift.base import LiftError, Stopped, Transient
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
+from etcdlift.cluster.state.starts import Start
 from etcdlift.errors import Locked
 from etcdlift.flows.conduct import as_cancelled, final_state, sum_up
 from etcdlift.flows.frame import STEPS, open_and_close
@@ -75,6 +76,7 @@ def rescue(
     def open_job() -> Job[Result]:
         recorder.job = Job(operation, Cluster(spec, load_profile, credentials, recorder), recorder)
         recorder.job.run.is_watchdog = True
+        recorder.job.run.start = Start(way="as the watchdog of the attempt before")
         recorder.job.run.changed = has_changed
         return recorder.job
 

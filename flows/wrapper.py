@@ -2,13 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, cast
 
 from prefect import Flow
 from prefect.client.schemas.objects import State
-from prefect.results import get_result_store
 from prefect.runtime import flow_run
 
 from etcdlift.base import LiftError, printable
@@ -16,7 +15,8 @@ from etcdlift.blocks.cluster import resolve_cluster
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.profiles import load_profile
 from etcdlift.concurrency import share_memory_between_threads
-from etcdlift.flows.conduct import conducted
+from etcdlift.flows.conduct import conducted, persist
+from etcdlift.flows.dry_run import dry_run
 from etcdlift.flows.frame import STEPS, Op, R, Steps, open_and_close, open_job, take_lock
 from etcdlift.operations.operation import Operation
 from etcdlift.report.operator import Operator, current_operator
@@ -24,7 +24,7 @@ from etcdlift.report.result import Result
 from etcdlift.run.hooks_due import require_hooks_done
 from etcdlift.spec.load import is_block_name, load_cluster
 from etcdlift.tasks.flow_runs import FlowRuns
-from etcdlift.tasks.job import JobOperator, look
+from etcdlift.tasks.job import Job, JobOperator, look
 from etcdlift.tasks.recorder import Recorder
 
 P = ParamSpec("P")
@@ -63,8 +63,7 @@ def _make_flow(kind: Any, steps: Steps[Any, Any] | None = None, takes_lock: bool
         with suppress(LiftError), conducted(recorder, given["cluster"]):
             work(recorder, **given)
         assert recorder.final_state
-        if is_deployed and not runs.is_scheduled:
-            _persist(recorder, recorder.final_state)
+        persist(recorder, recorder.final_state)
         return recorder.final_state
 
     # Prefect makes the flow's form from these, and finds the flow again by them.
@@ -111,13 +110,14 @@ def _carry_out(operation: Operation[R], operator: Operator, takes_lock: bool) ->
     with open_job(operation, _open(operation.cluster, operator), operator) as job:
         if operation.only_looks:
             return look(job)
-        if takes_lock:
-            take_lock(job, operation.run_name, operation.target)
-            open_and_close(job, STEPS[operation.NAME])
-        else:
-            STEPS[operation.NAME](job, operation)
-        require_hooks_done(job.run)
-        job.run.finish()
+        with dry_run(cast(Job, job)) if operation.is_dry_run else nullcontext():
+            if takes_lock:
+                take_lock(job, operation.run_name, operation.target)
+                open_and_close(job, STEPS[operation.NAME])
+            else:
+                STEPS[operation.NAME](job, operation)
+            require_hooks_done(job.run)
+            job.run.finish()
         return job.result
 
 
@@ -126,18 +126,3 @@ def _open(cluster: str, operator: Operator) -> Cluster:
         return own
     spec, credentials = resolve_cluster(cluster)
     return Cluster(spec, load_profile, credentials, operator)
-
-
-def _persist(recorder: Recorder, state: State[Any]) -> None:
-    """Keeps the result or the error in Prefect's result storage, for a caller of `run_deployment`.
-
-    Prefect's own switch for that would also keep one for each terminal command and each scheduled pass.
-    """
-    try:
-        store = get_result_store()
-        record = store.create_result_record(state.data)
-        store.persist_result_record(record)
-    except Exception as error:  # whatever the storage raises, the work is done
-        recorder.say(f"Prefect did not store the result: {error}")
-    else:
-        state.data = record

@@ -16,6 +16,7 @@ from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.operation import UpgradeOperation
 from etcdlift.operations.upgrade.plan import Plan
 from etcdlift.operations.upgrade.plan_result import PlanResult
+from etcdlift.operations.upgrade.reviewed import Reviewed
 from etcdlift.tasks import migration
 from etcdlift.tasks.backups import back_up
 from etcdlift.tasks.hops import hold_running_program, stage_binaries
@@ -50,6 +51,9 @@ class OpenCluster:
         self.first_backup: Manifest | None = None  # the one that leads back to before the present plan
         self._is_approved = False
         self._asked: dict[str, Any] = {}  # the target's parameters that this opening was given
+        self._reviewed = None if operation.plan is None else Reviewed.read(operation.plan)
+        if self._reviewed:
+            self._asked = self._reviewed.target.model_dump(exclude_defaults=True)
         self._was_resumed = job.run.recorded
         self._broken_by: BaseException | None = None
         self._is_closed = False
@@ -152,7 +156,7 @@ class OpenCluster:
                 run.aim(purge_v2=None)
                 run.record.target.pop("purge_v2", None)
             try:
-                self.known_plan = migration.plan_upgrade(self.job)
+                self.known_plan = migration.plan_upgrade(self.job, self._reviewed)
             except LiftError:
                 run.record.target = before
                 raise

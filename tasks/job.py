@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Concatenate, Generic, ParamSpec, cast
 
 from prefect import Task
@@ -15,9 +16,11 @@ from typing_extensions import TypeVar
 from etcdlift.base import LiftError, Transient
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.findings import PassingFault
+from etcdlift.cluster.state.starts import Start
 from etcdlift.etcd.access import Access
+from etcdlift.hosts.host import WouldChange
 from etcdlift.operations.operation import Operation
-from etcdlift.operations.result import RunResult
+from etcdlift.operations.result import RunResult, heading_of
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Outcome, Step
 from etcdlift.report.result import Result
@@ -45,7 +48,9 @@ class Job(Generic[Res]):
         self.operation = operation
         self.cluster = cluster
         self.run = Run(cluster)
+        self.run.start = Start(way=operator.way, reason=getattr(operation, "reason", None) or "")
         self.operator = operator
+        self.proposed: Outcome | None = None  # the last plan that was to be approved
         self.result: Res = operation.RESULT()  # each step adds what it has to show
         self.access: Access | None = None  # as the opening read it
         self.clients_before: ClientsBefore = {}
@@ -55,7 +60,14 @@ class Job(Generic[Res]):
 
     def approve(self, plan: Outcome) -> None:
         """Shows the plan, and returns only if it is to be carried out."""
-        self.operator.approve(with_hooks(plan, self.cluster.spec), self.operation.is_approved)
+        spec = self.cluster.spec
+        self.proposed = replace(with_hooks(plan, spec), heading=str(heading_of(spec)))
+        if self.cluster.is_read_only:
+            raise WouldChange
+        in_advance = self.operation.is_approved
+        self.operator.approve(self.proposed, in_advance)
+        self.run.start.approval = "in advance" if in_advance else self.operator.way_of_asking
+        self.run.start.approved_at = time.time()
         self.run.tell_watchdog(is_approved=True)
 
     @contextmanager
@@ -79,6 +91,9 @@ class Job(Generic[Res]):
         self.operator.begin(title)
         try:
             yield step
+        except WouldChange:
+            step.note = "the dry run ends here"
+            raise
         except BaseException as error:
             step.ok = False
             step.note = error.headline.partition("\n")[0] if isinstance(error, LiftError) else ""

@@ -13,7 +13,7 @@ from etcdlift.tasks.job import Job, step
 
 def note_leases(job: Job) -> None:
     """Notes the leases that clients keep alive, before the run causes an election."""
-    if job.run.record.policy.only_copies:
+    if job.run.record.policy.only_copies or job.cluster.is_read_only:
         return
     try:
         if not own_leases.may_exist(job.run.journal):

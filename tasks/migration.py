@@ -12,7 +12,8 @@ from etcdlift.operations.migration.move import Move
 from etcdlift.operations.migration.rebuild import Rebuild
 from etcdlift.operations.migration.words import add_downtime
 from etcdlift.operations.upgrade.conclusion import UpgradeResult, check_result, late_v2_writes
-from etcdlift.operations.upgrade.plan import Plan, make_plan
+from etcdlift.operations.upgrade.plan import Plan, check_unattended, make_plan
+from etcdlift.operations.upgrade.reviewed import Reviewed
 from etcdlift.operations.verification.audit import VerifyOperation, VerifyResult
 from etcdlift.report.outcome import Lines
 from etcdlift.run import swap_data
@@ -22,11 +23,16 @@ start_rebuilt = engine_step("Start etcd on the rebuilt data", rebuild.start, ret
 
 
 @step("Preflight")
-def plan_upgrade(job: Job) -> Plan:
+def plan_upgrade(job: Job, reviewed: Reviewed | None) -> Plan:
     """Runs every check for the run's target, and refuses with all findings at once."""
     target = job.run.record.target
     plan = make_plan(job.cluster, target.get("to"), target.get("strategy"), bool(target.get("purge_v2")))
+    if reviewed and not plan.findings.errors:
+        reviewed.check(job.cluster, plan, plan.findings)
+    if job.operator.is_scheduled:
+        check_unattended(job.cluster, plan)
     plan.findings.require_none()
+    job.run.start.plan = reviewed.id if reviewed else ""
     job.note(f"{len(plan.findings.checked)} checks passed")
     job.result.add_findings(plan.findings)
     return plan

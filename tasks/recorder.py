@@ -8,14 +8,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from prefect import get_client
-from prefect.client.schemas.objects import State
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.logging.loggers import flow_run_logger, get_logger
 from prefect.states import Running
 
 from etcdlift.base import LiftError, Refused, printable
+from etcdlift.hosts.host import WouldChange
 from etcdlift.report.console import TerminalOperator
 from etcdlift.report.operator import Operator
 from etcdlift.report.outcome import Lines, Outcome, with_note
@@ -43,6 +45,11 @@ class Recorder(JobOperator):
         self.final_state: State[Any] | None = None
         self._terminal = terminal
         self._shown_to = terminal or Operator()
+        self.is_scheduled = runs.is_scheduled
+        self.way = self._shown_to.way
+        if runs.deployed and not terminal:
+            self.way = _way_of(runs.deployed)
+            self.way_of_asking = "by Resume in Prefect"
         self.log = flow_run_logger(runs.chain[0]) if runs.chain else get_logger("etcdlift")
         self._step = ""
         self._progress: tuple[str, float] | None = None  # a step's title, and its percentage
@@ -91,13 +98,13 @@ class Recorder(JobOperator):
         with self._showing:
             self.is_at_work = False
             self.plan = None
-            self.show("Waiting for approval", Outcome(asked, parts=plan.parts))
+            self.show("Waiting for approval", replace(plan, summary=asked))
             self.plan = plan
         if pauses:
-            assert self.job
             self.say(f"{asked} It is in the summary, under Artifacts.")
             runs = [page.run.id for page in self._read]
-            await_resume(get_client(sync_client=True), runs, asked, self.job.run.checkpoint)
+            tick = self.job.run.checkpoint if self.job else lambda: None
+            await_resume(get_client(sync_client=True), runs, asked, tick)
         elif self._terminal or in_advance:
             self._shown_to.approve(plan, in_advance)
         elif sys.stdin and sys.stdin.isatty():
@@ -160,8 +167,15 @@ class Recorder(JobOperator):
         return _STOPPING if self.cancelled else "Running", present
 
 
+def _way_of(run: FlowRun) -> str:
+    """Prefect Cloud knows who has made a run. Prefect's own server has no users."""
+    way = f"as the {'scheduled ' if run.auto_scheduled else ''}Prefect run {run.id}"
+    maker = run.created_by
+    return f"{way} of {maker.display_value}" if maker and maker.type == "USER" else way
+
+
 def _adds_something(record: logging.LogRecord) -> bool:
     """Filters out a LiftError's traceback and Prefect's line on each step, which would bury our own."""
     if record.name == "prefect.task_runs" and record.getMessage().startswith("Finished in state"):
         return False
-    return not (record.exc_info and isinstance(record.exc_info[1], LiftError))
+    return not (record.exc_info and isinstance(record.exc_info[1], LiftError | WouldChange))

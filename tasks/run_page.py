@@ -45,6 +45,7 @@ class RunPage:
         """Rewrites the summary. The UI lists artifacts in no order, so all the rest follows in that one."""
         outcome = self._worded(outcome)
         sections = [f"## {escaped(heading)}", outcome_markdown(Outcome(outcome.summary))]
+        sections[1:1] = [escaped(outcome.heading)] if outcome.heading else []
         sections += [_link(Path(report))] if report else []
         sections.append(outcome_markdown(Outcome(parts=outcome.parts)))
         sections += ["## The plan", outcome_markdown(self._worded(plan))] if plan else []

@@ -51,7 +51,8 @@ def summed_up(result: Outcome | LiftError, so_far: Outcome, down: Period | None)
     state = result.facts or result.state.splitlines()
     before = [Lines(title, lines, "lead") for title, lines in (("Cause", causes), ("State", state)) if lines]
     after = [Lines("Next", [result.advice], "lead")] if result.advice else []
-    return Outcome(sentence(first), ok=False, parts=[*before, *lasted, *after, *so_far.parts])
+    parts = [*before, *lasted, *after, *so_far.parts]
+    return Outcome(sentence(first), ok=False, parts=parts, heading=so_far.heading)
 
 
 def sentence(text: str) -> str:

@@ -121,6 +121,22 @@ def prefect_server(pytestconfig):
         yield os.environ["PREFECT_API_URL"]
 
 
+@pytest.fixture
+def api(prefect_server):
+    from tests.harness.prefect_api import Api
+
+    return Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
+
+
+@pytest.fixture
+def start_worker(api, tmp_path):
+    """Starts workers of the pool `etcdlift`, which has every flow."""
+    from tests.harness.work_pool import work_pool
+
+    with work_pool(api, tmp_path) as start:
+        yield start
+
+
 class Ran(NamedTuple):
     status: int
     out: str

@@ -48,7 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="etcdlift", description=description, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"etcdlift {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for add_group in (_operations, _serve, _local):
+    for add_group in (_operations, _fleet, _serve, _local):
         add_group(commands)
     return parser
 
@@ -67,19 +67,54 @@ def _add(
     return parser
 
 
+def _flags() -> Any:
+    return json.loads(Path(__file__).with_name("flags.json").read_text())
+
+
+def _add_arguments(parser: argparse.ArgumentParser, arguments: list[dict[str, Any]]) -> list[str]:
+    """Adds arguments from flags.json, and returns their parameters' names."""
+    for argument in arguments:
+        if "type" in argument:
+            argument["type"] = _TYPES[argument["type"]]
+    return [parser.add_argument(*argument.pop("flags"), **argument).dest for argument in arguments]
+
+
 def _operations(commands: Any) -> None:
-    for name, command in json.loads(Path(__file__).with_name("flags.json").read_text()).items():
+    for name, command in _flags().items():
         parser = _add(commands, name, command["summary"], "running:run_operation")
-        parameters = []
-        for argument in command["arguments"]:
-            if "type" in argument:
-                argument["type"] = _TYPES[argument["type"]]
-            parameters.append(parser.add_argument(*argument.pop("flags"), **argument).dest)
+        parameters = _add_arguments(parser, command["arguments"])
         if command["takes_lock"] and "approved" not in parameters:
             parser.add_argument(
                 "--yes", "-y", action="store_true", help="It never asks, so this does nothing."
             )
         parser.set_defaults(parameters=parameters, can_look=command["can_look"])
+
+
+def _fleet(commands: Any) -> None:
+    survey = _add(commands, "survey", "Shows one row for each cluster. It changes nothing.", "fleet:survey")
+    summary = "Upgrades clusters in turn, and stops at the first failure."
+    rollout = _add(commands, "rollout", summary, "fleet:rollout")
+    for parser in (survey, rollout):
+        named = "Cluster files, folders of them, or saved blocks' names."
+        parser.add_argument("clusters", nargs="+", metavar="CLUSTER", help=named)
+        chosen = "Only the clusters with this label. It can be given again."
+        parser.add_argument(
+            "--label", "-l", dest="labels", action="append", metavar="NAME=VALUE", help=chosen
+        )
+    survey.add_argument("--html", metavar="FILE", help="Also write the survey as one page.")
+
+    of_upgrade = _flags()["upgrade"]["arguments"]
+    shared = ("to", "strategy", "purge_v2", "approved", "dry_run", "reason")
+    _add_arguments(rollout, [argument for argument in of_upgrade if argument.get("dest") in shared])
+    first = "How many clusters go first, one at a time (default 1)."
+    rollout.add_argument("--canary", type=int, default=1, metavar="N", help=first)
+    together = "How many of the others go side by side (default 1)."
+    rollout.add_argument("--batch", type=int, default=1, metavar="N", help=together)
+    soak = "How long the canaries must stay healthy before the others begin (default 1m)."
+    rollout.add_argument("--soak", default="1m", metavar="DURATION", help=soak)
+    pool = "The Prefect work pool that runs the upgrades. By default this machine does."
+    rollout.add_argument("--pool", metavar="NAME", help=pool)
+    rollout.set_defaults(parameters=["labels", *shared, "canary", "batch", "soak", "pool"])
 
 
 def _serve(commands: Any) -> None:

@@ -34,6 +34,11 @@ def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: An
     if not is_block_name(cluster):
         load_cluster(Path(cluster))  # a bad file is refused before Prefect takes its seconds to start
         cluster = str(Path(cluster).absolute())
+    return call_flow(name, verbose=verbose, cluster=cluster, **parameters)
+
+
+def call_flow(name: str, *, verbose: bool, **parameters: Any) -> Result:
+    """Calls that flow for the operator at this terminal, with a Prefect server."""
     with ExitStack() as stack:
         load = partial(importlib.import_module, f"etcdlift.flows.{name}")
         stack.enter_context(prefect_api(while_starting=load))
@@ -44,7 +49,7 @@ def run_flow(name: str, cluster: str, *, verbose: bool = False, **parameters: An
         stack.callback(current_operator.reset, current_operator.set(operator))
         flow = getattr(load(), name)
         try:
-            result: Result = flow(cluster=cluster, **parameters)
+            result: Result = flow(**parameters)
         except Exception:
             # What happened to the cluster counts, whether the run failed or Prefect could not record its end.
             if isinstance(operator.result, LiftError):

@@ -16,7 +16,7 @@ from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCreden
 from etcdlift.blocks.cluster import load_cluster_block
 from etcdlift.cli.metrics_server import MetricsServer
 from etcdlift.cli.prefect_server import prefect_api, require_password
-from etcdlift.flows.catalog import deployments
+from etcdlift.flows.catalog import deployments, fleet_deployments
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.result import Result
 from etcdlift.report.terminal import open_console, show
@@ -52,6 +52,7 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
             require_password(str(get_current_settings().api.url))
         specs = {name: files.get(cluster) or load_cluster_block(name) for name, cluster in blocks.items()}
         served = [each for name, spec in specs.items() for each in deployments(name, spec)]
+        served += fleet_deployments(list(specs))
         for kind in (SshCredentials, EtcdCredentials, BackupStore):
             kind.register_type_and_schema()
         for name, cluster in blocks.items():

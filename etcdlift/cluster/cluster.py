@@ -15,7 +15,7 @@ from etcdlift.cluster.quorum import probe_each
 from etcdlift.cluster.safe_points import SafePoints
 from etcdlift.cluster.state.copies import JournalCopies
 from etcdlift.cluster.state.journal import Journal
-from etcdlift.cluster.state.lock import ClusterLock
+from etcdlift.cluster.state.lock import ClusterLock, Holder, live_holder
 from etcdlift.cluster.too_old import refuse_if_too_old
 from etcdlift.cluster.topology import DO_THAT, count_problems
 from etcdlift.etcd.gates import OLDEST
@@ -43,6 +43,8 @@ class Cluster:
         self.safe_points = SafePoints(self.observer)
         self.tick = self.safe_points.tick
         self.closing = ExitStack()  # for what must end before the connections do
+        self.is_read_only = False
+        self._logs_in_once = False
         self._hosts: dict[str, Host] = {}
         self._all_members: list[Member] = []
         self.members = [self.member_on(host) for host in spec.etcd_hosts]
@@ -75,7 +77,22 @@ class Cluster:
             secrets = self.credentials.ssh_by_block.get(spec.ssh.credentials or "", self.credentials.ssh)
             self._hosts[key] = Host(spec, secrets)
             self._hosts[key].guard = lock.guard if lock else None
+            self._hosts[key].is_read_only = self.is_read_only
+            self._hosts[key].logs_in_once = self._logs_in_once
         return self._hosts[key]
+
+    def make_read_only(self, *, logs_in_once: bool = False) -> None:
+        """From now on, any change of a host or of etcd raises WouldChange."""
+        self.is_read_only = True
+        self._logs_in_once = logs_in_once
+        for host in self._hosts.values():
+            host.is_read_only = True
+            host.logs_in_once = logs_in_once
+
+    def lock_holder(self) -> Holder | None:
+        """Returns the run that holds the lock, as far as the hosts that answer can tell."""
+        holders = attempt_each(lambda member: live_holder(member.host), self.members)
+        return next((found for found in holders if isinstance(found, Holder)), None)
 
     def member_on(self, spec: EtcdHost) -> Member:
         """Returns a new Member for a host, which need not be one of `members`."""

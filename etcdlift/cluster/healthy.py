@@ -13,6 +13,7 @@ from etcdlift.cluster.member import Member
 from etcdlift.cluster.quorum import ELECTION_WAIT, require_ready
 from etcdlift.etcd.limits import MORE_SPACE, Limits
 from etcdlift.etcd.v3 import V3, Rejected, Status, rpc
+from etcdlift.hosts.host import WouldChange
 
 LINK_WAIT = 5.0  # seconds; etcd dials a lost peer ten times a second
 NEARLY_FULL = 0.95  # of the quota; etcd raises its alarm before the write that would pass it
@@ -76,7 +77,7 @@ def require_writes(members: Sequence[Member]) -> None:
         lease = v3.call("LeaseGrant", rpc.LeaseGrantRequest(TTL=10)).ID
     except Rejected as error:
         raise OutOfSpace(error.what, advice=MORE_SPACE) if "quota" in error.what else error from None
-    with suppress(LiftError):  # it runs out by itself
+    with suppress(LiftError, WouldChange):  # it runs out by itself
         v3.call("LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))
 
 

@@ -7,6 +7,7 @@ is its fork, etcd-sdk-python. We use the generated stubs, which are three times 
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import grpc
@@ -27,6 +28,10 @@ _MAX_CONNECTIONS = 40
 _STUBS = ("KVStub", "LeaseStub", "ClusterStub", "MaintenanceStub", "AuthStub", "WatchStub")
 # Logging in needs quorum, and these are needed most without it. Most releases answer them to anyone.
 _LOGIN_OPTIONAL = ("Status", "MemberList")
+_READS = {
+    *("Range", "Status", "Hash", "HashKV", "MemberList", "LeaseTimeToLive", "LeaseLeases"),
+    *("UserList", "UserGet", "RoleList", "RoleGet"),
+}
 _TRANSIENT_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED", "INTERNAL")
 _EXPIRED_WORDS = ("auth token", "auth store")
 _NO_USER_WORDS = ("user name is empty", "user name not found")
@@ -39,6 +44,16 @@ class Rejected(LiftError):
 
 class Compacted(Rejected):
     """The revision is no longer kept."""
+
+
+def _changes_nothing(method: str, request: Any) -> bool:
+    if method == "Txn":
+        return all(step.HasField("request_range") for step in chain(request.success, request.failure))
+    if method == "Alarm":
+        return bool(request.action == rpc.AlarmRequest.GET)
+    if method == "LeaseGrant":  # ours have ids, so this is a probe, which gets no key and runs out
+        return not request.ID
+    return method in _READS
 
 
 class Channel:
@@ -85,6 +100,8 @@ class Channel:
         anonymous = method in _LOGIN_OPTIONAL and self._token is None and bool(self._route.secrets.password)
 
         def send(request: Any, connection: int = 0, *, anonymous: bool = False) -> Any:
+            if not _changes_nothing(method, request):
+                self._route.require_writable()
             metadata = () if anonymous else self._metadata()
             return self._methods(connection)[method].future(request, timeout=timeout, metadata=metadata)
 

@@ -51,6 +51,7 @@ class Route:
         self.host_name = host.name
         self.server_name = parts.hostname or "localhost"
         self._host = host
+        self.require_writable = host.require_writable
         self.tls = tls
         self.secrets = secrets
         try:

@@ -229,6 +229,8 @@ class V2:
     def _request(
         self, method: str, target: str, form: Mapping[str, object] | str = "", timeout: float = _TIMEOUT
     ) -> Iterator[http.client.HTTPResponse]:
+        if method in ("PUT", "DELETE"):
+            self._route.require_writable()
         try:
             body = form if isinstance(form, str) else urlencode(form)
             connection, response = self._send(method, target, body or None, timeout)

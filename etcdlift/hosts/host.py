@@ -1,5 +1,6 @@
 """Commands on one host. Fabric logs in; raw paramiko channels carry the bytes."""
 
+import copy
 import selectors
 import threading
 import time
@@ -29,6 +30,10 @@ _TIMED_OUT = 124
 LINK_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
 Stdin = bytes | Iterable[bytes]
+
+
+class WouldChange(Exception):
+    """A dry run has come to its plan, or to its first change. It is no failure, so no step handles it."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,9 @@ class Host:
         self.name = spec.name
         # Set while a run holds the cluster's lock. It wraps a script so that it runs only for that run.
         self.guard: Callable[[Host, str], str] | None = None
+        self.is_read_only = False  # in a dry run, which has no lock
+        self.logs_in_once = False  # so that a host which never answers costs only one timeout
+        self._failed_login: LiftError | None = None
         self._secrets = secrets or SshSecrets.from_environment()
         self._connections: list[Any] = []
         self._sudo_refused = False  # a wrong password is sent once only, since more may lock the account
@@ -92,12 +100,28 @@ class Host:
         self, script: str, what: str, *, stdin: Stdin = b"", check: bool = True, timeout: float | None = None
     ) -> Result:
         """Runs a script that changes the host. Only a run that holds the lock can."""
+        self.require_writable()
         if self.guard is None:
             raise LiftError(f"refused to {what} without holding the cluster's lock", host=self.name)
         result = self.run(self.guard(self, script), what, stdin=stdin, check=False, timeout=timeout)
         if result.status == LOCK_LOST:
             raise Stopped(f"did not {what}: another run has taken the cluster's lock", host=self.name)
         return self._checked(result, what) if check else result
+
+    def require_writable(self) -> None:
+        """Ends a dry run. Call it before whatever changes the host, or an etcd that is reached through it."""
+        if self.is_read_only:
+            raise WouldChange
+
+    def for_scratch(self) -> "Host":
+        """Returns the host as a scratch etcd needs it. A dry run may write to that one's own folder."""
+        if not self.is_read_only:
+            return self
+        self._transport()
+        twin = copy.copy(self)
+        twin.is_read_only = False
+        twin.guard = lambda _, script: script
+        return twin
 
     def stream(self, script: str, what: str) -> Iterator[bytes]:
         """Yields a read-only script's output in pieces. Closing the iterator ends the script."""
@@ -181,9 +205,19 @@ class Host:
         with self._login:
             if not (self._connections and self._connections[-1].is_connected):
                 log_out(self._connections)
-                self._connections = log_in(self.spec, self._secrets)
+                self._connections = self._log_in()
             transport: paramiko.Transport = self._connections[-1].client.get_transport()
             return transport
+
+    def _log_in(self) -> list[Any]:
+        if self._failed_login:
+            raise self._failed_login
+        try:
+            return log_in(self.spec, self._secrets)
+        except LiftError as error:
+            if self.logs_in_once:
+                self._failed_login = error
+            raise
 
     def _elevated(self, command: str) -> str:
         sudo = self.spec.ssh.sudo

@@ -1,12 +1,14 @@
 """An operation: one command, with its parameters, its policy, its plan and its result."""
 
 import inspect
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
+from etcdlift.base import Refused
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.state.policy import POLICIES, Policy
 from etcdlift.report.result import Result
+from etcdlift.spec.base import parse_duration
 
 R = TypeVar("R", bound=Result, covariant=True)
 DECLARED: dict[str, type["Operation[Any]"]] = {}  # by name; see `catalog`
@@ -27,6 +29,9 @@ class Option:
 
 
 Approved = Annotated[bool, Option("Carry out the plan without pausing for approval.", flags=("--yes", "-y"))]
+IsDryRun = Annotated[bool, Option("Only show the plan: take no lock, change nothing and write no report.")]
+Reason = Annotated[str | None, Option("Why, such as a ticket's number. The journal keeps it.", "TEXT")]
+LONGEST_REASON = 1000
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Operation(Generic[R]):
     @classmethod
     def parameters(cls) -> list[Parameter]:
         found = []
-        for field in fields(cls):
+        for field in sorted(fields(cls), key=lambda field: field.kw_only is True):
             kind, option = get_args(field.type)
             found.append(Parameter(field.name, kind, field.default, option))
         return found
@@ -87,7 +92,11 @@ class Operation(Generic[R]):
     @property
     def may_stop_services(self) -> bool:
         """Whether it asks for approval, as all do that may stop a member or a client."""
-        return hasattr(self, "approved") and not self.only_looks
+        return hasattr(self, "approved") and not (self.only_looks or self.is_dry_run)
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(getattr(self, "dry_run", False))
 
     @property
     def takes_only_changes(self) -> bool:
@@ -118,3 +127,33 @@ class Operation(Generic[R]):
     def look(self, cluster: Cluster) -> R:
         """Does all the work, if it `only_looks`."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ChangingOperation(Operation[R]):
+    """One that changes a cluster, once its plan is approved."""
+
+    _: KW_ONLY
+    dry_run: IsDryRun = False
+    reason: Reason = None
+
+    def __post_init__(self) -> None:
+        check_reason(self.reason, LONGEST_REASON)
+
+
+def check_reason(reason: str | None, limit: int) -> None:
+    if len(reason or "") > limit:
+        raise Refused(f"--reason is longer than the limit of {limit} characters", advice="shorten it")
+    if reason and not reason.isprintable():
+        raise Refused("--reason is not one line of printable text", advice="take its control characters out")
+
+
+def seconds_of(flag: str, duration: str | None) -> float:
+    """Raises Refused if the flag's value is no duration."""
+    try:
+        seconds = parse_duration(duration or 0)
+    except ValueError as error:
+        raise Refused(f"{flag}: {error}", advice="write it like 30s or 10m") from None
+    if seconds < 0:
+        raise Refused(f"{flag}: {duration!r} is negative", advice="write it like 30s or 10m")
+    return seconds

@@ -11,7 +11,12 @@ from etcdlift.etcd.config.diff import config_diff
 from etcdlift.operations.backup.manifest import BackupEntry
 from etcdlift.operations.keyspace.own_leases import RenewedLeases
 from etcdlift.report.outcome import Diff, Lines
-from etcdlift.report.result import Fields, Result
+from etcdlift.report.result import Fields, Heading, Result
+from etcdlift.spec.cluster import ClusterSpec
+
+
+def heading_of(spec: ClusterSpec) -> Heading:
+    return Heading(cluster=spec.name, hosts=[host.name for host in spec.etcd.hosts])
 
 
 class CheckedResult(CheckDetails, Result):
@@ -66,6 +71,14 @@ class ClientDowntime(Fields):
     without_readiness: list[str] | None = None  # the clients whose time to become ready is not counted
 
 
+class DryRun(Fields):
+    """What a dry run has found. Without a plan to approve, `plan` is empty."""
+
+    plan: list[str]  # its lines, as a terminal shows them
+    stakes: str
+    lock: str | None  # the run that holds it, and may be changing what the plan rests on
+
+
 class RunResult(CheckedResult):
     """The result of a command that takes the lock."""
 
@@ -76,6 +89,7 @@ class RunResult(CheckedResult):
     renewed_leases: RenewedLeases | None = None
     left_to_you: list[str] | None = None
     out_of_space: bool | None = None
+    dry_run: DryRun | None = None
 
     def add_edits(self, edits: Sequence[FileEdit]) -> None:
         """Takes in the edits of config files that a step has made."""

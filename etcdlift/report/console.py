@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
@@ -15,6 +16,8 @@ from etcdlift.report.terminal import open_console, plain, say, show
 
 
 class TerminalOperator(Operator):
+    way = "from a terminal"
+
     def __init__(self, *, verbose: bool = False) -> None:
         self._verbose = verbose
         self._console = open_console(stderr=True)
@@ -55,7 +58,7 @@ class TerminalOperator(Operator):
         if in_advance:
             words = [part for part in plan.parts if isinstance(part, Lines) and part.weight != "detail"]
             with suppress(OSError):  # the tables and diffs come with the result
-                show(self._console, Outcome(plan.summary, parts=[*words]))
+                show(self._console, replace(plan, parts=[*words]))
             return
         show(self._console, plan, verbose=self._verbose)
         if not (sys.stdin and sys.stdin.isatty()):

@@ -10,6 +10,8 @@ from etcdlift.report.result import Result
 class Observer:
     """The base class ignores all that it is told."""
 
+    is_scheduled = False
+
     def say(self, text: str) -> None:
         """Tells of something that is worth knowing now."""
 
@@ -23,6 +25,10 @@ class Observer:
 
 class Operator(Observer):
     """The base class shows nothing, and approves only what was approved in advance."""
+
+    # For the journal
+    way = "from Python"
+    way_of_asking = "at the terminal"
 
     def begin(self, title: str) -> None:
         """Tells that a step starts."""

@@ -63,6 +63,7 @@ class Outcome:
     ok: bool = True
     parts: list[Part] = field(default_factory=list)
     stakes: str = ""  # what a plan stops or loses, which the question repeats
+    heading: str = ""  # the cluster, its hosts, the time and etcdlift's version
 
 
 def cell_text(value: object) -> str:

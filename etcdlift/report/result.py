@@ -1,11 +1,15 @@
 """What a command hands back: typed fields, which are its `--json`, and the words that show them."""
 
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_serializer
 
+from etcdlift.base import some
+from etcdlift.report.layout import utc
 from etcdlift.report.outcome import Outcome, Part
+from etcdlift.version import __version__
 
 
 class Fields(BaseModel, populate_by_name=True):
@@ -23,6 +27,19 @@ class Fields(BaseModel, populate_by_name=True):
         return fields
 
 
+class Heading(Fields):
+    """What a plan or a result is about, and when it was made."""
+
+    cluster: str
+    hosts: list[str]
+    at: float = Field(default_factory=time.time)
+    version: str = __version__
+
+    def __str__(self) -> str:
+        hosts = f" on {some(self.hosts)}" if self.hosts else ""
+        return f"{self.cluster}{hosts}, {utc(self.at)} UTC, etcdlift {self.version}"
+
+
 class Result(Fields):
     """How a command has ended. Each command has a subclass with its own fields."""
 
@@ -30,6 +47,7 @@ class Result(Fields):
 
     ok: bool = True
     summary: str = ""
+    heading: Heading | None = None
     report: str | None = None  # the path of the HTML report
 
     parts: SkipValidation[list[Part]] = Field(default_factory=list, exclude=True)  # shown below the summary
@@ -40,7 +58,7 @@ class Result(Fields):
     @property
     def words(self) -> Outcome:
         """What a terminal, an artifact or a report shows of this result."""
-        return Outcome(self.summary, ok=self.ok, parts=self.parts)
+        return Outcome(self.summary, ok=self.ok, parts=self.parts, heading=str(self.heading or ""))
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True)

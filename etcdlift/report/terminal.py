@@ -1,5 +1,6 @@
 """Outcomes as Rich output. All text goes through `Text`, so none of it is read as markup."""
 
+import io
 import os
 import re
 from textwrap import fill
@@ -47,6 +48,8 @@ def _wrapped(line: str, width: int) -> str:
 
 def show(console: Console, outcome: Outcome, *, verbose: bool = False) -> None:
     """Prints the parts, and then the summary. Without `verbose`, the details are only named."""
+    if outcome.heading and (outcome.parts or outcome.summary):
+        say(console, outcome.heading, "dim")
     hidden = [part for part in outcome.parts if part.weight == "detail" and not verbose]
     for part in layout.grouped((p for p in outcome.parts if p not in hidden), line_numbers=verbose):
         say(console, part.title, "bold")
@@ -57,6 +60,13 @@ def show(console: Console, outcome: Outcome, *, verbose: bool = False) -> None:
         say(console, f"--verbose adds: {'; '.join(titles)}.", "dim")
     if outcome.summary:
         say(console, outcome.summary, "bold green" if outcome.ok else "bold red")
+
+
+def as_text(outcome: Outcome) -> str:
+    """Returns all that `show` can print, with no colour and no wrapping."""
+    text = io.StringIO()
+    show(Console(file=text, width=_NO_EDGE, color_system=None, soft_wrap=True), outcome, verbose=True)
+    return text.getvalue()
 
 
 def _show_body(console: Console, part: Part) -> None:

@@ -12,6 +12,7 @@ from etcdlift.cluster import Client, Cluster, Member
 from etcdlift.cluster.lost import require_none_listed, returned_problems
 from etcdlift.cluster.state.journal import Journal, JournalEntry, RunRecord
 from etcdlift.cluster.state.lock import ClusterLock, Holder
+from etcdlift.cluster.state.starts import Start
 from etcdlift.cluster.write_counts import Count
 from etcdlift.run.watchdog import Watchdog
 from etcdlift.spec.cluster import ClusterSpec
@@ -82,6 +83,7 @@ class Run:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.record = RunRecord(flow="")  # it enters the journal with its first change
+        self.start = Start()
         self.changed = False
         self.expected_services: dict[str, Sequence[str]] = {}  # by host: those that must run at the end
         self.may_be_full = False  # upkeep goes on although etcd is out of space and takes no v3 writes
@@ -119,11 +121,8 @@ class Run:
         needs_no_majority = RunRecord(flow=flow).policy.needs_no_majority
         if needs_no_majority:
             self.cluster.keep_only(target["host"])
-        watchdog = self.watchdog.pid if self.watchdog else 0
-        holder = Holder.this_process(flow, self.spec.lock_timeout, watchdog, self.is_watchdog)
-        lock = ClusterLock([member.host for member in self.members], holder)
-        lock.acquire()
-        self.cluster.hold(lock)
+        if not self.cluster.is_read_only:
+            self._take_lock(flow)
         if not needs_no_majority:
             require_none_listed(self.cluster)
             for problem in returned_problems(self.cluster):
@@ -143,6 +142,13 @@ class Run:
                 raise Refused(what, advice=_way_out_of(record))
         self._earlier_target = {}
         self.aim(**target)
+
+    def _take_lock(self, flow: str) -> None:
+        watchdog = self.watchdog.pid if self.watchdog else 0
+        holder = Holder.this_process(flow, self.spec.lock_timeout, watchdog, self.is_watchdog)
+        lock = ClusterLock([member.host for member in self.members], holder)
+        lock.acquire()
+        self.cluster.hold(lock)
 
     def aim(self, **target: Any) -> None:
         """Sets parameters of the run's target. The journal gets them with the run's next change."""
@@ -222,6 +228,8 @@ class Run:
         """Saves the journal. A command that may yet be refused leaves the run's target as it was."""
         with self._saving:
             self.tell_watchdog(flow=self.record.flow, are_clients_down=clients_are_down(self.record))
+            if self.start.approved_at or self.changed or not self.record.starts:
+                self.record.note_start(self.start)
             asked = self.record.target
             if earlier := self._earlier_target:
                 self.record.target = {name: value for name, value in asked.items() if name not in earlier}

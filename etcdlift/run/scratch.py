@@ -16,7 +16,7 @@ from etcdlift.cluster import Member
 from etcdlift.etcd import snap
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
-from etcdlift.hosts import files
+from etcdlift.hosts import Host, files
 from etcdlift.hosts.host import LINK_ERRORS
 from etcdlift.hosts.runtime.interface import without_secrets
 from etcdlift.hosts.transport import wait_for_exit
@@ -54,11 +54,13 @@ def scratch_etcd(
     member: Member, data: Path, settings: Mapping[str, str] | None = None, *, prepare: str = ""
 ) -> Iterator[Scratch]:
     """Starts on a copy of the local data directory `data`. The script `prepare` runs first, beside ./data."""
-    host = member.host
+    host = member.host.for_scratch()
     parent = f"{member.spec.state_dir}/scratch"
     folder = f"{parent}/{secrets.token_hex(4)}"
     # What a killed run left behind is no longer locked.
     sweep = 'for d in */; do flock -n "$d" true && rm -rf "./$d"; done 2>/dev/null'
+    if member.host.is_read_only:  # without the cluster's lock, another run may be filling its folder
+        sweep = "true"
     host.change(f"mkdir -p -m 700 {quote(parent)} && cd {quote(parent)} && {{ {sweep}; true; }}", "make room")
     host.change(f"mkdir -m 700 {quote(folder)}", "make a scratch folder")
     with ExitStack() as stack:
@@ -72,7 +74,7 @@ def scratch_etcd(
         if prepare:
             script = f"set -e; cd {quote(folder)}; {prepare}"
             host.change(script, "prepare a scratch etcd", timeout=_START_LIMIT)
-        tls = _issue_certificates(member, folder)
+        tls = _issue_certificates(host, folder)
         port = _free_port_pair(member)
         api = Api(Route(host, f"https://127.0.0.1:{port}", tls, member.secrets))
         stack.callback(api.close)
@@ -85,13 +87,13 @@ def scratch_etcd(
         yield Scratch(api, f"{folder}/data/member/snap")
 
 
-def _issue_certificates(member: Member, folder: str) -> TlsFiles:
+def _issue_certificates(host: Host, folder: str) -> TlsFiles:
     authority = Authority.create("etcdlift scratch")
     server = authority.issue("scratch", ["127.0.0.1"])
     client = authority.issue("root")
     ca = authority.pair.cert
     script = f"cd {quote(folder)} && umask 077 && head -c {len(ca)} > ca.pem && cat > server.pem"
-    member.host.change(script, "write scratch certificates", stdin=ca + server.cert + server.key)
+    host.change(script, "write scratch certificates", stdin=ca + server.cert + server.key)
     return TlsFiles(ca, client.cert, client.key)
 
 

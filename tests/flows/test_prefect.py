@@ -22,7 +22,7 @@ from etcdlift.spec.load import load_cluster
 from etcdlift.spec.schedules import Schedules
 from tests.harness.cluster_file import set_in_cluster_file
 from tests.harness.engine import open_run
-from tests.harness.prefect_api import Api, eventually
+from tests.harness.prefect_api import eventually
 
 pytestmark = pytest.mark.live
 
@@ -34,11 +34,6 @@ def lab(make_module_lab):
     lab = make_module_lab(members=1, keys=20)  # its TLS settings are due a rewrite and a restart
     set_in_cluster_file(lab, {("name",): unique(), ("migration", "quiet_period"): 0.3})
     return lab
-
-
-@pytest.fixture
-def api(prefect_server):
-    return Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
 
 
 def unique():
@@ -59,9 +54,9 @@ def v3_keys(lab):
 
 class TestCatalog:
     def test_every_flow_is_described_and_in_prefect_yaml(self):
-        from etcdlift.flows.catalog import all_flows
+        from etcdlift.flows.catalog import all_flows, rollout, survey
 
-        flows = all_flows()
+        flows = dict(sorted((all_flows() | {"survey": survey, "rollout": rollout}).items()))
         listed = read_yaml((ROOT / "deployments/prefect.yaml").read_text(), "prefect.yaml")["deployments"]
         assert [entry["entrypoint"] for entry in listed] == [f"etcdlift.flows.{n}.{n}" for n in flows]
         for name, flow in flows.items():

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from etcdlift.cli.running import run_flow
-from etcdlift.operations.catalog import OPERATIONS
+from etcdlift.cli.running import call_flow, run_flow
+from etcdlift.operations.catalog import FLEET_COMMANDS, OPERATIONS
 from etcdlift.spec.load import load_cluster
 from etcdlift.spec.migration import FENCE
 from tests.harness.certificates import certificate_of, served_by
@@ -16,6 +16,7 @@ from tests.harness.members import config_files, convert_offline, member_ids, pid
 from tests.harness.prefect_api import Api
 from tests.harness.results import assert_plain, collect_results
 from tests.harness.stores import V2, content, v3_store
+from tests.harness.untouched import untouched
 from tests.harness.upkeep import status
 
 TOURED = set()
@@ -28,7 +29,7 @@ def tours(*flows):
 
 
 def test_every_flow_is_on_a_tour():
-    assert set(OPERATIONS) == TOURED
+    assert {*OPERATIONS, *FLEET_COMMANDS} == TOURED
 
 
 class Tour:
@@ -43,6 +44,12 @@ class Tour:
         return self.lab
 
     def run(self, command, *words):
+        """Runs a command. One that asks for approval first has a dry run, which must change nothing."""
+        if "--yes" in words:
+            with untouched(self.lab):
+                dry = self._lift(command, self.lab.cluster_file, *words, "--dry-run", "--json").json
+            assert dry["dry_run"]["plan"], dry["summary"]
+            assert "report" not in dry
         return self._lift(command, self.lab.cluster_file, *words, "--json").json
 
     def look(self, command, **parameters):
@@ -63,7 +70,11 @@ def tour(request, make_lab, lift, prefect_server, monkeypatch):
         assert_plain(result, ["PRIVATE KEY", *stored])
     api = Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
     runs = api.post("/flow_runs/filter", flow_runs={"name": {"like_": tour.name}})
-    completed = {run["name"].split()[1] for run in runs if run["state_type"] == "COMPLETED"}
+    for name in FLEET_COMMANDS:
+        own = [run for run in api.runs(name) if run["parameters"]["clusters"] == [str(tour.lab.cluster_file)]]
+        runs += [run | {"name": f"{tour.name} {name}"} for run in own]
+    real = [run for run in runs if not run["parameters"].get("dry_run")]
+    completed = {run["name"].split()[1] for run in real if run["state_type"] == "COMPLETED"}
     assert set(request.node.get_closest_marker("tours").args) - completed == set()
 
 
@@ -209,3 +220,21 @@ def test_a_key_gets_back_the_ttl_that_the_stock_tool_dropped(tour):
 
     tour.run("reattach-ttls", "--yes")
     assert [key for key, stored in v3_store(lab).items() if "lease" in stored] == ["/mortal"]
+
+
+@tours("survey", "rollout", "upgrade")
+def test_a_fleet_of_one_is_surveyed_and_rolled_out(tour):
+    lab = tour.begin(profile="openshift", tls=False, keys=5)
+
+    def surveyed():
+        return call_flow("survey", verbose=False, clusters=[str(lab.cluster_file)]).clusters[0]
+
+    assert surveyed().v2_keys_not_moved >= 5
+    (entry,) = tour.run("rollout", "--yes", "--reason", "CHG-7")["clusters"]
+    assert entry["state"] == "upgraded"
+    await_writes(lab, 3)
+    assert_writes_kept(lab)
+    assert surveyed().v2_keys_not_moved == 0
+    (start,) = tour.look("status")["runs"][0]["starts"]
+    assert start["plan"] == entry["plan"]
+    assert start["reason"].endswith("Reason: CHG-7")

@@ -1,12 +1,5 @@
 """A fleet of two on Prefect's own workers, deployed from deployments/prefect.yaml as it is."""
 
-import fcntl
-import os
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -14,58 +7,11 @@ import pytest
 from tests.harness.cluster_file import set_in_cluster_file
 from tests.harness.interruptions import held_after
 from tests.harness.masters import await_writes
-from tests.harness.prefect_api import Api, eventually
-from tests.harness.processes import family
+from tests.harness.prefect_api import eventually
 from tests.harness.stores import V2
+from tests.harness.work_pool import kill
 
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[2]
-PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
-
-
-def kill(worker):
-    """The worker and its run, as when their machine dies."""
-    for pid in family(worker.pid) if worker.poll() is None else ():
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    worker.wait()
-
-
-@pytest.fixture
-def api(prefect_server):
-    return Api(prefect_server, os.environ.get("PREFECT_API_AUTH_STRING"))
-
-
-@pytest.fixture
-def pool_to_itself():
-    """The deployments name their pool, and all of pytest's workers share one server."""
-    with Path(os.environ["PREFECT_HOME"], "work-pool.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-@pytest.fixture
-def start_worker(api, pool_to_itself, tmp_path):
-    env = os.environ | {"PYTHONPATH": str(ROOT), "PREFECT_WORKER_QUERY_SECONDS": "2"}
-    api.post("/work_pools/", name="etcdlift", type="process")
-    subprocess.run(
-        [*PREFECT, "deploy", "--all", "--prefect-file", "deployments/prefect.yaml"],
-        env=env,
-        cwd=ROOT,
-        check=True,
-    )
-    workers = []
-
-    def start():
-        command = [*PREFECT, "worker", "start", "--pool", "etcdlift", "--limit", "1"]
-        workers.append(subprocess.Popen(command, env=env, cwd=tmp_path))
-        return workers[-1]
-
-    yield start
-    for worker in workers:
-        kill(worker)
-    api.http.delete("/work_pools/etcdlift")
 
 
 def in_v3(lab):

@@ -7,7 +7,16 @@ from etcdlift.cli.parser import build_parser
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
 _MARK = "<!-- From here on, `make generate` writes this page. -->\n"
-_EVERYWHERE = ("help", "json", "verbose", "yes", "approved", "cluster")  # the page's head has these
+_EVERYWHERE = (
+    "help",
+    "json",
+    "verbose",
+    "yes",
+    "approved",
+    "dry_run",
+    "reason",
+    "cluster",
+)  # the page's head has these
 
 
 def _commands(parser):

@@ -1,9 +1,12 @@
 """Writes the last section of docs/python.md from the flows: python -m tests.manual.python_page"""
 
+import inspect
 import textwrap
 from pathlib import Path
 
 from etcdlift import results
+from etcdlift.flows.rollout import rollout
+from etcdlift.flows.survey import survey
 from etcdlift.operations.catalog import OPERATIONS
 
 PAGE = Path(__file__).parents[2] / "docs/python.md"
@@ -17,6 +20,11 @@ def page_text():
         parameters = ", ".join(p.name for p in operation.parameters() if p.option.in_flow)
         rows.append(f"| `{command.replace('-', '_')}({parameters})` | `{public[operation.RESULT]}` |")
     returned = {public[operation.RESULT] for operation in OPERATIONS.values()}
+    for flow in (survey, rollout):
+        signature = inspect.signature(flow.fn)
+        result = public[signature.return_annotation]
+        returned.add(result)
+        rows.append(f"| `{flow.fn.__name__}({', '.join(signature.parameters)})` | `{result}` |")
     others = ", ".join(f"`{name}`" for name in results.__all__ if name not in returned)
     section = [
         "The flow NAME is `etcdlift.flows.NAME.NAME`. [The commands](commands.md) explain the parameters.",

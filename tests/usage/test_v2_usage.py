@@ -3,7 +3,7 @@
 import pytest
 
 from etcdlift.base import Refused
-from etcdlift.operations.usage.survey import survey_usage, watch_seconds, with_words
+from etcdlift.operations.usage.survey import V2UsageOperation, survey_usage, with_words
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
@@ -88,4 +88,4 @@ def test_it_tells_a_v2_that_is_off_or_a_view_of_v3(make_lab, flag, value, api):
 @pytest.mark.parametrize("watch", ["soon", "-5s", "1e999"])
 def test_a_bad_duration_is_refused(watch):
     with pytest.raises(Refused, match="--watch"):
-        watch_seconds(watch)
+        V2UsageOperation("lab", watch).check()

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from etcdlift.cluster.state.envelope import decode, encode
 from etcdlift.cluster.state.older_formats import migrate_journal
 from etcdlift.cluster.state.policy import POLICIES, Policy
+from etcdlift.cluster.state.starts import MOST_STARTS, Start
 from etcdlift.etcd.access import Access
 from etcdlift.path_set import EVERYTHING, Entry, PathSet
 
@@ -119,6 +120,7 @@ class RunRecord(BaseModel):
     state: Literal["open", "done", "rolling-back", "rolled-back", "superseded"] = "open"
     backups: list[str] = Field(default_factory=list)
     access: Access | None = None  # who had access when the run began; None if that could not be read
+    starts: list[Start] = Field(default_factory=list)  # empty if an earlier release did not record them
     changes: list[StoredEntry] = Field(default_factory=list)
     started: float = Field(default_factory=time.time)
     ended: float | None = None
@@ -179,6 +181,10 @@ class RunRecord(BaseModel):
     @restoring.setter
     def restoring(self, backup: str) -> None:
         self.target["id"] = backup
+
+    def note_start(self, start: Start) -> None:
+        if start not in self.starts:
+            self.starts = [*self.starts[:1], *self.starts[1:][2 - MOST_STARTS :], start]
 
     def all_of(self, kind: type[E]) -> list[E]:
         """Returns the changes of that class that have not been undone, oldest first."""

@@ -49,12 +49,9 @@ class Holder(BaseModel):
 
     @classmethod
     def this_process(cls, flow: str, timeout: float, watchdog: int = 0, is_watchdog: bool = False) -> Self:
-        user = str(os.getuid())
-        with suppress(KeyError, OSError):
-            user = getpass.getuser()
         return cls(
             token=secrets.token_hex(16),
-            name=f"{user}@{socket.gethostname()}",
+            name=this_user(),
             flow=flow,
             since=time.time(),
             timeout=timeout,
@@ -94,6 +91,14 @@ class Holder(BaseModel):
         since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.since))
         who = f"`{self.flow}` by {self.name} (process {self.pid}) since {since}"
         return f"the watchdog of a run that has died, {who}" if self.is_rescued else who
+
+
+def this_user() -> str:
+    """Returns USER@MACHINE. Under sudo that is the user who called it."""
+    user = str(os.getuid())
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return f"{os.environ.get('SUDO_USER') or user}@{socket.gethostname()}"
 
 
 def _machine() -> str:

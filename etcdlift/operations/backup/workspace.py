@@ -19,12 +19,12 @@ _ABANDONED = 7 * 86400  # seconds after which no run still uses a working folder
 
 @contextmanager
 def workspace(cluster: Cluster, parent: Path | None = None) -> Iterator[Path]:
-    """Yields a private folder on the control machine, and deletes abandoned ones. Call it under the lock."""
+    """Yields a private folder on the control machine, and deletes abandoned ones. That needs the lock."""
     parent = parent or cluster.spec.local_dir
     hosts = cluster.copies.fingerprints
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for other in parent.glob(".work-*"):
+        for other in () if cluster.is_read_only else parent.glob(".work-*"):
             with suppress(NotProved, FileNotFoundError):
                 require_proof(f"delete {other}", partial(_in_use, other, hosts))
                 shutil.rmtree(other, ignore_errors=True)

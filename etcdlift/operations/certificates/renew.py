@@ -11,7 +11,7 @@ from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.certificates.held import Port
 from etcdlift.operations.certificates.plan import Renewal, plan_renewal, table_of
 from etcdlift.operations.certificates.successors import Replacement
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import RunResult
 from etcdlift.report.result import Fields
 from etcdlift.run.run import Run
@@ -71,7 +71,7 @@ class RenewalResult(RunResult):
 
 
 @dataclass(frozen=True)
-class RenewCertsOperation(Operation[RenewalResult]):
+class RenewCertsOperation(ChangingOperation[RenewalResult]):
     """Renews the members' certificates and our own, and proves what is served. Run it again to resume."""
 
     NAME = "renew-certs"

@@ -20,7 +20,7 @@ from etcdlift.operations.drift.find import (
     look_at_etcd,
     look_at_nodes,
 )
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import ConfigChange, RunResult, diff_of
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.run import node_restart
@@ -53,7 +53,7 @@ class ConfigResult(RunResult):
 
 
 @dataclass(frozen=True)
-class ConfigOperation(Operation[ConfigResult]):
+class ConfigOperation(ChangingOperation[ConfigResult]):
     """Fails if an etcd or node config differs from a fresh host's. With `apply`, removes the difference."""
 
     NAME = "config"

@@ -27,7 +27,7 @@ from etcdlift.operations.membership.connectivity import peer_urls, trial_etcd
 from etcdlift.operations.membership.install import InstallPlan, install, plan_install, require_empty
 from etcdlift.operations.membership.members import MembersResult
 from etcdlift.operations.membership.template import Template
-from etcdlift.operations.operation import Approved, Operation
+from etcdlift.operations.operation import Approved, ChangingOperation
 from etcdlift.operations.result import diff_of
 from etcdlift.operations.versions import sources
 from etcdlift.report.outcome import Lines, Outcome
@@ -213,7 +213,7 @@ class ExternalizePlan:
 
 
 @dataclass(frozen=True)
-class ExternalizeOperation(Operation[MembersResult]):
+class ExternalizeOperation(ChangingOperation[MembersResult]):
     """Moves an OpenShift master's embedded etcd to the etcd host. Run it again to resume."""
 
     NAME = "externalize"

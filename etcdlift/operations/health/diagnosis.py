@@ -37,13 +37,15 @@ class Metrics:
     db_size: int
     quota: int | None
     certificates: dict[str, datetime] = field(default_factory=dict)
+    release: str = ""
 
 
 def _read_metrics(member: Member) -> Metrics:
     status = member.api.v3.status()
     quota = int(member.launch.settings.get("quota-backend-bytes", "0"), 0) or DEFAULT_QUOTA
     facts = (status.cluster_id, status.leads, status.raft_index, status.db_size)
-    return Metrics(member.name, *facts, quota if quota > 0 else None, certificate_expiries(member))
+    expiries = certificate_expiries(member)
+    return Metrics(member.name, *facts, quota if quota > 0 else None, expiries, str(status.release))
 
 
 def raft_lag(one: Metrics, everyone: Sequence[Metrics]) -> int:

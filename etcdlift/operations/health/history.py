@@ -106,6 +106,7 @@ class HistoryStore:
     def __init__(self, cluster: Cluster, hosts: list[Host]) -> None:
         self._hosts = hosts
         self._local = cluster.spec.local_dir / _NAME
+        self._is_read_only = cluster.is_read_only
 
     def load(self) -> dict[str, History]:
         """Returns all readable copies, merged. With none, timeouts start again, which delays remediation."""
@@ -120,6 +121,8 @@ class HistoryStore:
 
     def save(self, histories: dict[str, History]) -> list[str]:
         """Returns what went wrong. Targets that are no longer listed are forgotten."""
+        if self._is_read_only:
+            return []
         merged = merge(histories, self.load())
         content = _Document(targets={key: merged[key] for key in histories}).model_dump_json().encode()
         results = attempt_each(lambda host: _write(host, content), self._hosts)

@@ -63,7 +63,13 @@ V2_WRITTEN = Gauge(
     "etcdlift_v2_keys_written_since_cut_over",
     "How many migrated keys a client has since written in v2, up to 1001. Absent before the cut-over.",
 )
-GAUGES = (BEGAN, SUCCESS, HEALTHY, READY, BACKUP, EXPIRY, DATABASE, QUOTA, DRIFT, V2_INDEX, V2_WRITTEN)
+RELEASE = Gauge("etcdlift_release_info", "1 for the etcd release that a member runs.", ("host", "release"))
+V2_SERVED = Gauge("etcdlift_v2_served", "1 if etcd serves its v2 store, else 0.")
+CUT_OVER = Gauge("etcdlift_waves_cut_over", "How many waves of clients etcdlift has moved from v2 to v3.")
+GAUGES = (
+    *(BEGAN, SUCCESS, HEALTHY, READY, BACKUP, EXPIRY, DATABASE, QUOTA, DRIFT),
+    *(RELEASE, V2_SERVED, CUT_OVER, V2_INDEX, V2_WRITTEN),
+)
 
 
 @dataclass
@@ -108,18 +114,23 @@ def _read_health(cluster: Cluster, readings: Readings) -> None:
         seen = verdict.observation
         readings.set(READY, seen.is_ready, seen.group, seen.name)
     for member in found.metrics:
+        readings.set(RELEASE, 1, member.name, member.release)
         readings.set(DATABASE, member.db_size, member.name)
         if member.quota:
             readings.set(QUOTA, member.quota, member.name)
 
 
 def _read_backups(cluster: Cluster, readings: Readings) -> None:
-    """A backup is stored only once it is proven, so the newest that is not marked is the last good one."""
+    readings.set(BACKUP, newest_backup(cluster))
+
+
+def newest_backup(cluster: Cluster) -> float:
+    """Returns when the newest backup that is not marked was taken, or 0. Each was proven as it was stored."""
     try:
         catalogue = read_catalogue(cluster)
     except LiftError:  # its age matters most when the hosts are gone
         catalogue = read_without_hosts(cluster)
-    readings.set(BACKUP, max((manifest.created for manifest in catalogue.good.values()), default=0))
+    return max((manifest.created for manifest in catalogue.good.values()), default=0)
 
 
 def _read_certificates(cluster: Cluster, readings: Readings) -> None:
@@ -147,7 +158,10 @@ def _read_drift(cluster: Cluster, readings: Readings) -> None:
 def _read_v2(cluster: Cluster, readings: Readings) -> None:
     ready = (member for member in cluster.members if readings.get(READY, "member", member.name))
     member = next(ready, cluster.members[0])
-    if not serves_v2(member):
+    is_served = serves_v2(member)
+    readings.set(V2_SERVED, is_served)
+    readings.set(CUT_OVER, len(cluster.journal.moved_waves))
+    if not is_served:
         return
     readings.set(V2_INDEX, member.api.v2.index())
     paths = v2_written_since_cut_over(cluster, member)

@@ -12,7 +12,7 @@ from etcdlift.operations.health.health_pass import run_pass
 from etcdlift.operations.health.history import Group, Ready
 from etcdlift.operations.health.manifest import policy_from
 from etcdlift.operations.health.policy import Verdict, utc_time
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.report.result import Fields
@@ -138,7 +138,7 @@ def _member_row(member: MemberHealth) -> tuple[object, ...]:
 
 
 @dataclass(frozen=True)
-class HealthOperation(Operation[HealthResult]):
+class HealthOperation(ChangingOperation[HealthResult]):
     """One pass over members, masters and nodes. With `remediate`, it repairs at most one of them."""
 
     NAME = "health"

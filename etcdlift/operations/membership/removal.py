@@ -25,7 +25,7 @@ from etcdlift.operations.membership.install import InstallEtcd
 from etcdlift.operations.membership.join import JoinMember
 from etcdlift.operations.membership.leave import DropMember, MoveMember, RemoveForReplacement
 from etcdlift.operations.membership.members import MembersResult, read_member_list
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import diff_of
 from etcdlift.operations.upkeep.checks import allow_lack_of_space
 from etcdlift.operations.upkeep.defrag_member import Defragment
@@ -90,7 +90,7 @@ class RemovalPlan:
 
 
 @dataclass(frozen=True)
-class RemoveMemberOperation(Operation[MembersResult]):
+class RemoveMemberOperation(ChangingOperation[MembersResult]):
     """Takes a member, dead or alive, out of the cluster for good. Run it again to resume."""
 
     NAME = "remove-member"

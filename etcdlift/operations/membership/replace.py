@@ -28,7 +28,7 @@ from etcdlift.operations.membership.leave import (
 )
 from etcdlift.operations.membership.members import MembersResult, others, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, template_from
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import diff_of
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run.run import Run
@@ -55,7 +55,7 @@ class ReplacementPlan:
 
 
 @dataclass(frozen=True)
-class ReplaceMemberOperation(Operation[MembersResult]):
+class ReplaceMemberOperation(ChangingOperation[MembersResult]):
     """Replaces a member with a fresh one, on its own host or on a new one. Run it again to resume."""
 
     NAME = "replace-member"

@@ -15,7 +15,7 @@ from etcdlift.operations.membership.install import InstallPlan, install, plan_in
 from etcdlift.operations.membership.join import LEARNERS_SINCE
 from etcdlift.operations.membership.members import MembersResult, read_member_list
 from etcdlift.operations.membership.template import initial_cluster, place_of, template_from
-from etcdlift.operations.operation import Approved, Operation
+from etcdlift.operations.operation import Approved, ChangingOperation
 from etcdlift.operations.result import diff_of
 from etcdlift.report.outcome import Lines, Outcome
 from etcdlift.run.run import Run
@@ -53,7 +53,7 @@ class ScaleUpPlan:
 
 
 @dataclass(frozen=True)
-class ScaleUpOperation(Operation[MembersResult]):
+class ScaleUpOperation(ChangingOperation[MembersResult]):
     """Joins the hosts under `etcd.new_hosts`, one at a time. Run it again to resume."""
 
     NAME = "scale-up"

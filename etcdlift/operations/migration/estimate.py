@@ -1,4 +1,4 @@
-"""How long a migration will take, from the figures in docs/benchmark.md. It knows nothing of your hosts."""
+"""How long an upgrade will take, from the figures in docs/benchmark.md. It knows nothing of your hosts."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,23 @@ class Cost(NamedTuple):
 _DOWNTIME = {"online": Cost(1, 0, 0), "rebuild": Cost(4, 0.053, 0.1)}
 _PREPARATION = {"online": Cost(13, 0.085, 0.17), "rebuild": Cost(13, 0.23, 0.5)}
 _JUMP_OF_A_MEMBER = Cost(4, 0.012, 0)
+_BACKUP = Cost(8, 0, 0.08)
+_RESTART = Cost(3, 0, 0.017)
+_HOP = Cost(12, 0, 0)  # beside its backup and its restarts
+_PURGE = Cost(14, 1.5, 0)  # beside its backup
+
+
+class Rest(NamedTuple):
+    """What an upgrade does beside the move."""
+
+    backups: int
+    restarts: int
+    hops: int
+    purges: int
+
+    def seconds(self, keys: int, size: int) -> int:
+        costs = zip(self, (_BACKUP, _RESTART, _HOP, _PURGE), strict=True)
+        return round(sum(count * cost.of(keys, size) for count, cost in costs))
 
 
 def estimate(strategy: Strategy, keys: int, size: int, spec: MigrationSpec) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from etcdlift.etcd import member_list
 from etcdlift.etcd.urls import host_of, is_loopback
 from etcdlift.operations.membership.cluster_file import edit_cluster_file
 from etcdlift.operations.membership.members import MembersResult
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.recover import cluster_file
 from etcdlift.operations.recover.outage import RecoverOutage
 from etcdlift.operations.recover.plan import RecoveryPlan, make_plan, require_no_other_run
@@ -35,7 +35,7 @@ class RecoverResult(MembersResult):
 
 
 @dataclass(frozen=True)
-class RecoverOperation(Operation[RecoverResult]):
+class RecoverOperation(ChangingOperation[RecoverResult]):
     """Makes a working cluster from one survivor's data, when a majority is lost. Run it again to resume."""
 
     NAME = "recover"

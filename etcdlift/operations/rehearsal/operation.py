@@ -22,6 +22,9 @@ class RehearseOperation(Operation[RehearseResult]):
         str | None,
         Option("Copy this backup and take no new one: an id, `latest`, or a backup's folder or URL.", "ID"),
     ] = None
+    keep_writes: Annotated[
+        bool, Option("Go back by `rollback --keep-writes`, and not by the rollback that discards writes.")
+    ] = False
 
     def check(self) -> None:
         if self.to is not None:

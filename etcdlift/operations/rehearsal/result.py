@@ -62,6 +62,7 @@ class Rehearsal:
     """What the stages have found so far."""
 
     backup: str = ""
+    keeps_writes: bool = False  # in its rollback
     programs: list[Programs] = field(default_factory=list)  # the first are those that the copy starts on
     seconds: dict[Stage, float] = field(default_factory=dict)  # of the stages that were begun
     faults: list[Fault] = field(default_factory=list)
@@ -192,6 +193,7 @@ def _summary(result: Rehearsal, had_work: bool) -> str:
         summary = f"The rehearsal on a copy of {result.backup} failed{more}. {first.rstrip(':.')}."
     elif had_work:
         back = "rolled back" if "rollback" in result.seconds else "purged, which no rollback undoes"
+        back += " by --keep-writes" if result.keeps_writes else ""
         summary = f"The rehearsal on a copy of {result.backup} passed: upgraded, verified and {back}."
     else:
         summary = f"The backup {result.backup} was restored and verified. An upgrade has nothing to do."
@@ -202,6 +204,8 @@ def _summary(result: Rehearsal, had_work: bool) -> str:
 
 def _limits(result: Rehearsal, copy: PrivateCopy) -> list[str]:
     limits = list(_NEVER_SHOWN)
+    if result.keeps_writes:
+        limits.append("whether what your clients will write to v3 can be carried back to v2")
     settings = copy.settings.values()
     if flags := {flag for own in settings for flag in left_out(own.running | own.next_start)}:
         limits.append(f"these settings, which may name an address, a file or a secret: {some(flags)}")

@@ -11,7 +11,7 @@ from etcdlift.base import counted, some
 from etcdlift.cluster import Client, FileEdit
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.names import spelled_out
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.repair.protobuf import protobuf_restarts
 from etcdlift.operations.repair.purge import Purge, PurgePlan
 from etcdlift.operations.result import RunResult, diff_of
@@ -81,7 +81,7 @@ class PurgeResult(RunResult):
 
 
 @dataclass(frozen=True)
-class PurgeV2Operation(Operation[PurgeResult]):
+class PurgeV2Operation(ChangingOperation[PurgeResult]):
     """Deletes migrated data from v2 and fences it, after a verification and a fresh backup."""
 
     NAME = "purge-v2"

@@ -19,7 +19,7 @@ from etcdlift.operations.keyspace.own_leases import Reading, record_writes
 from etcdlift.operations.keyspace.policy import clamp, read_policies
 from etcdlift.operations.keyspace.reconcile import Pair, Write, read_pairs
 from etcdlift.operations.keyspace.v3_writer import V3Writer
-from etcdlift.operations.operation import Approved, Operation
+from etcdlift.operations.operation import Approved, ChangingOperation
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part, Table
 from etcdlift.run.run import Change
@@ -235,7 +235,7 @@ class ReattachResult(RunResult):
 
 
 @dataclass(frozen=True)
-class ReattachTtlsOperation(Operation[ReattachResult]):
+class ReattachTtlsOperation(ChangingOperation[ReattachResult]):
     """Leases the keys that should expire on a cluster that another tool migrated. Clients keep running."""
 
     NAME = "reattach-ttls"

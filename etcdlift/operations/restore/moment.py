@@ -18,6 +18,7 @@ from etcdlift.operations.backup.restore import Fetched, fetch
 from etcdlift.operations.backup.stamp import Stamp, read_stamp
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.backup.take import record_identity, take_backup
+from etcdlift.operations.backup.workspace import workspace
 from etcdlift.run.run import Run
 
 ASKED = "moment"  # in the run's target: how the command line named it
@@ -142,5 +143,10 @@ def _save_history(run: Run, member: Member) -> Chain:
     require_usable_store(run)
     if recipients := run.spec.backup.recipients:
         find_identity(run.cluster.credentials, recipients, "the backup of etcd's own history")
-    record_identity(run, member)
+    cluster = run.cluster
+    if cluster.is_read_only:  # a dry run leaves nothing in the store
+        cluster.credentials.backup_url = str(cluster.closing.enter_context(workspace(cluster)))
+        cluster.credentials.backup_options = {}
+    else:
+        record_identity(run, member)
     return Chain(take_backup(run, "before restore", member, unwanted=_UNDONE))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.operations.backup.restore import Fetched
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.prefix.change import RestoredKeys
 from etcdlift.operations.prefix.past import FLOW, Past, Source, resolved
 from etcdlift.operations.prefix.selection import PREFIX_HELP, check_prefixes
@@ -28,7 +28,7 @@ class RestoreResult(RunResult):
 
 
 @dataclass(frozen=True)
-class RestoreOperation(Operation[RestoreResult]):
+class RestoreOperation(ChangingOperation[RestoreResult]):
     """Rebuilds every member from a backup, also when quorum or all data is gone. Run it again to resume."""
 
     NAME = "restore"

@@ -12,7 +12,7 @@ from etcdlift.cluster.write_counts import to_json
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.backup.losses import saved_in
 from etcdlift.operations.migration import marks
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.prefix.change import undone_in
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ClientDowntime, RunResult
@@ -234,7 +234,7 @@ class RollbackResult(RunResult):
 
 
 @dataclass(frozen=True)
-class RollbackOperation(Operation[RollbackResult]):
+class RollbackOperation(ChangingOperation[RollbackResult]):
     """Undoes the open or last run, from wherever it stands. Run it again to resume."""
 
     NAME = "rollback"

@@ -1,5 +1,6 @@
 """Looks at the cluster and says what an upgrade would do. Nothing here changes anything."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -47,6 +48,7 @@ class Plan:
     statuses: dict[str, Status]
     migration: Survey = field(default_factory=Survey)
     drift: Drift = field(default_factory=Drift)
+    node_batches: int = 0
     hops: list[Hop] = field(default_factory=list)
     restarted: list[Client] = field(default_factory=list)  # before a hop that would cut them off
     previews: list[preview.HopPreview] = field(default_factory=list)
@@ -91,6 +93,7 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
         return plan
     plan.migration = survey(cluster, findings, strategy)
     plan.drift = find_drift(cluster, findings)
+    plan.node_batches = math.ceil(len(plan.drift.nodes) / cluster.spec.nodes.batch_size)
     for host, why in hold_back_replaced(plan.drift).items():
         findings.warn("config", why, host)
     only_fences = plan.migration.only_fences and not plan.move
@@ -107,6 +110,17 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     if plan.has_work:
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
+
+
+def check_unattended(cluster: Cluster, plan: Plan) -> None:
+    """Fails a plan of `rollout` or of a schedule that counts on somebody to stop v2's clients by hand."""
+    has_v2_data = plan.move or (plan.migration.v2_stored and not plan.migration.only_fences)
+    if plan.has_work and has_v2_data and not (cluster.clients or cluster.spec.migration.no_clients):
+        what = "v2 has data, and the cluster file lists no client, so nobody would move its clients to v3"
+        advice = (
+            "list them; or, if `etcdlift v2-usage` shows that there is none, set `migration.no_clients: true`"
+        )
+        plan.findings.fail("no-clients", what, advice=advice)
 
 
 def _check_restarts(cluster: Cluster, plan: Plan) -> None:

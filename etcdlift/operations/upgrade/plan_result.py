@@ -11,8 +11,9 @@ from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.etcd import gates
 from etcdlift.hosts.runtime.interface import Runtime
 from etcdlift.operations.migration.cutover import CutOver
+from etcdlift.operations.migration.estimate import Rest
 from etcdlift.operations.migration.survey import PlannedMove
-from etcdlift.operations.migration.words import MigrationPlan
+from etcdlift.operations.migration.words import Estimate, MigrationPlan
 from etcdlift.operations.repair.protobuf import protobuf_restarts
 from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.result import ConfigChange
@@ -65,6 +66,8 @@ class PlanResult(MigrationPlan):
     actions: list[str] | None = None
     hooks: list[str] | None = None
     points_of_no_return: list[PointOfNoReturn] | None = None
+    saved: str | None = None  # the file of `--out`
+    plan_id: str | None = None  # that file's
     stakes: str = Field(default="", exclude=True)
 
     @property
@@ -94,11 +97,26 @@ class PlanResult(MigrationPlan):
         self._add_hops(plan.previews)
         self.summary = "Nothing to do."
         if actions:
+            self._add_estimate(plan)
             steps = list(enumerate([("Back up", ""), *actions], 1))
             ahead = [f"After step {number}, {after}." for number, (_, after) in steps if after]
             listed = Lines("Steps", [f"{number}. {action}" for number, (action, _) in steps], "lead")
             self.parts = [self._what_stops(plan), self._no_return(plan, ahead), listed, *self.parts]
             self.summary = f"The plan has {counted(len(steps), 'step')}."
+
+    def _add_estimate(self, plan: Plan) -> None:
+        """Adds all that follows the move to its estimate."""
+        move = self.estimate or Estimate(downtime_seconds=0, total_seconds=0)
+        purges = 1 if plan.purge else 0
+        rest = Rest(
+            backups=len(plan.hops) + purges + (0 if plan.move else 1),  # a move's estimate has the first
+            restarts=len(plan.converging) + sum(len(hop.hosts) for hop in plan.hops) + plan.node_batches,
+            hops=len(plan.hops),
+            purges=purges,
+        )
+        size = max(status.db_size for status in plan.statuses.values()) + (plan.move.size if plan.move else 0)
+        seconds = rest.seconds(plan.move.source.keys if plan.move else 0, size)
+        self.estimate = Estimate(move.downtime_seconds, move.total_seconds + seconds)
 
     def _add_hops(self, previews: Sequence[HopPreview]) -> None:
         if hops := [preview.hop for preview in previews]:
@@ -142,7 +160,7 @@ class PlanResult(MigrationPlan):
             lines.append(protobuf_restarts(to_protobuf))
         if self.estimate:
             lines.append(
-                f"The move takes about {self.estimate.total_seconds} s, on hosts like the benchmark's."
+                f"The whole run takes about {self.estimate.total_seconds} s, on hosts like the benchmark's."
             )
         return Lines("What stops", lines or ["Nothing."], "lead")
 
@@ -169,9 +187,7 @@ def _actions(plan: Plan) -> list[tuple[str, str]]:
     actions = [(action, "") for action in (*undoable, *plan.drift.actions)]
     actions += map(_hop_action, plan.hops_with_v2)
     if plan.purge:
-        actions.append(
-            (_purge_action(plan.purge), "`etcdlift rollback` undoes nothing without --keep-writes")
-        )
+        actions.append((purge_action(plan.purge), "`etcdlift rollback` undoes nothing without --keep-writes"))
     return [*actions, *map(_hop_action, plan.hops_without_v2)]
 
 
@@ -194,7 +210,7 @@ def _hop_action(hop: Hop) -> tuple[str, str]:
     return f"Upgrade etcd {hop}, one member at a time", after if hop.raises_cluster_version else ""
 
 
-def _purge_action(purge: PlannedPurge) -> str:
+def purge_action(purge: PlannedPurge) -> str:
     if purge.only_fences:
         return "Back up, and take the fences out of v2, since etcd 3.6 does not start on them"
     users = ", with v2's users and roles" if purge.users else ""

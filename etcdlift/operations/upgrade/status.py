@@ -6,13 +6,13 @@ from dataclasses import astuple, dataclass
 from itertools import islice
 from typing import Literal
 
-from etcdlift.base import LiftError, Transient, attempt_each, each, to_bytes
+from etcdlift.base import LiftError, Transient, each, to_bytes
 from etcdlift.cluster import Cluster, Member, probe
 from etcdlift.cluster.listed import listing_problems
 from etcdlift.cluster.lost import returned_problems
 from etcdlift.cluster.member import emulates_v2
 from etcdlift.cluster.state.journal import MOST_PATHS, Migration, RunRecord, in_words
-from etcdlift.cluster.state.lock import Holder, live_holder
+from etcdlift.cluster.state.starts import Start
 from etcdlift.cluster.survivors import furthest_ahead, look_at, survivors_table
 from etcdlift.etcd.v2 import V2
 from etcdlift.names import spelled_out
@@ -62,6 +62,7 @@ class RunStatus:
     state: str
     backups: list[str]
     unfinished: list[str]
+    starts: list[Start]
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class StatusOperation(Operation[StatusResult]):
 
     def look(self, cluster: Cluster) -> StatusResult:
         result = StatusResult(summary="All members are healthy.")
-        result.members = members = each(_member_status, cluster.members)
+        result.members = members = each(member_status, cluster.members)
         try:
             journal = cluster.journal
         except Transient as error:
@@ -102,14 +103,14 @@ class StatusOperation(Operation[StatusResult]):
             if not _add_survivors(cluster, result, []):
                 raise
             return result
-        holders = attempt_each(lambda member: live_holder(member.host), cluster.members)
-        holder = next((found for found in holders if isinstance(found, Holder)), None)
+        holder = cluster.lock_holder()
         serving = next((cluster.member(member.host) for member in members if member.v2), None)
         result.prefixes = _prefix_statuses(cluster, serving)
         result.mismatches = listing_problems(cluster)
         result.lock = str(holder) if holder else None
         result.runs = [
-            RunStatus(r.id, r.flow, r.state, r.backups, [*map(str, r.unfinished)]) for r in journal.runs
+            RunStatus(r.id, r.flow, r.state, r.backups, [*map(str, r.unfinished)], r.starts)
+            for r in journal.runs
         ]
         result.migration, stage = _stage(journal.migration)
 
@@ -129,6 +130,8 @@ class StatusOperation(Operation[StatusResult]):
             result.parts.append(Table("Prefixes", ("Prefix", "State", "Wave"), shown))
         if rows := [[utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
             result.parts.append(Table("Last runs", ("Began (UTC)", "Command", "Result", "Run"), rows))
+        if starts := [f"{r.flow} {r.id}: {start}" for r in journal.runs for start in r.starts]:
+            result.parts.append(Lines("Who ran them", starts))
         if unhealthy := [member.host for member in members if not member.healthy]:
             result.summary = f"Unhealthy: {', '.join(unhealthy)}."
         elif result.mismatches:
@@ -162,7 +165,7 @@ def _add_survivors(cluster: Cluster, result: StatusResult, cluster_ids: Sequence
     return True
 
 
-def _member_status(member: Member) -> MemberStatus:
+def member_status(member: Member) -> MemberStatus:
     try:
         return _ask(member)
     except LiftError as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from etcdlift.cluster.state.policy import Policy
 from etcdlift.etcd.limits import format_size, roomy_quota
-from etcdlift.operations.operation import Approved, Operation, Option
+from etcdlift.operations.operation import Approved, ChangingOperation, Option
 from etcdlift.operations.result import RunResult
 from etcdlift.operations.upkeep.defrag import DefragPlan, plan_defrag, read_request
 from etcdlift.operations.upkeep.defrag_member import Space
@@ -64,7 +64,7 @@ class DefragResult(RunResult):
 
 
 @dataclass(frozen=True)
-class DefragOperation(Operation[DefragResult]):
+class DefragOperation(ChangingOperation[DefragResult]):
     """Defragments one member at a time, clears NOSPACE and proves a write. Run it again to resume."""
 
     NAME = "defrag"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.quorum import followers_first
 from etcdlift.cluster.state.policy import Policy
-from etcdlift.operations.operation import Approved, Operation
+from etcdlift.operations.operation import Approved, ChangingOperation
 from etcdlift.operations.result import RunResult
 from etcdlift.operations.upkeep.checks import (
     check_for_upkeep,
@@ -47,7 +47,7 @@ class RestartResult(RunResult):
 
 
 @dataclass(frozen=True)
-class RestartOperation(Operation[RestartResult]):
+class RestartOperation(ChangingOperation[RestartResult]):
     """Restarts the members one at a time, the leader last. Run it again to resume."""
 
     NAME = "restart"

@@ -8,20 +8,19 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from etcdlift.base import LiftError, Refused, attempt_each, some
+from etcdlift.base import LiftError, attempt_each, some
 from etcdlift.cluster import Client, Cluster, Member, pick, serves_v2
 from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.member import V2V3, emulates_v2
 from etcdlift.cluster.v2_traffic import Caller, Counters, callers, read_counters
 from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import Policies, first_layout
-from etcdlift.operations.operation import Operation, Option
+from etcdlift.operations.operation import Operation, Option, seconds_of
 from etcdlift.operations.usage.activity import ask_each
 from etcdlift.operations.usage.census import Census, PrefixUse
 from etcdlift.operations.usage.rules import is_under
 from etcdlift.report.outcome import Lines, Table
 from etcdlift.report.result import Result
-from etcdlift.spec.base import parse_duration
 
 R = TypeVar("R")
 Api = Literal["on", "off", "view"]  # view: of a prefix in v3
@@ -105,17 +104,6 @@ class Usage(Result):
         unknown = self.unseen or any(member.watches is None for member in self.members)
         self.can_switch_off = not (self.in_use or unknown or self.totals.left or self.totals.unmoved)
         self.ok = self.can_switch_off
-
-
-def watch_seconds(watch: str | None) -> float:
-    """Parses --watch. Raises Refused if it is no duration."""
-    try:
-        seconds = parse_duration(watch or 0)
-    except ValueError as error:
-        raise Refused(f"--watch: {error}", advice="write it like 30s or 10m") from None
-    if seconds < 0:
-        raise Refused(f"--watch: {watch!r} is negative", advice="write it like 30s or 10m")
-    return seconds
 
 
 def survey_usage(cluster: Cluster, seconds: float) -> Usage:
@@ -206,10 +194,10 @@ class V2UsageOperation(Operation[Usage]):
     ] = None
 
     def check(self) -> None:
-        watch_seconds(self.watch)
+        seconds_of("--watch", self.watch)
 
     def look(self, cluster: Cluster) -> Usage:
-        return with_words(survey_usage(cluster, watch_seconds(self.watch)))
+        return with_words(survey_usage(cluster, seconds_of("--watch", self.watch)))
 
 
 def with_words(usage: Usage) -> Usage:

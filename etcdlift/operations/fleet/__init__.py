@@ -1,0 +1,1 @@
+"""Many clusters at once: naming them, `survey` and `rollout`."""
