@@ -42,6 +42,8 @@ def follow(operator, words, ran, random, *, may_roll_back=True):
     tellings = trail.heard.count(trail.heard[-1])
     if tellings < _MOST_TELLINGS and advice_by_hand.mend(operator, found):
         return words
+    if any(complaint.check == "plan" for complaint in found):
+        return _without_plan(operator, words, found)
     if only_looks(words):
         return None
     if tellings >= _MOST_TELLINGS:
@@ -62,6 +64,19 @@ def repair_all(operator):
     for wrong in list(operator.unrepaired):
         put_right(operator, wrong)
     changes.keep_copy(operator)
+
+
+def _without_plan(operator, words, found):
+    """The saved plan must hold until the operator changes something, or a mishap or another run does."""
+    saved = max(number for number, line in enumerate(operator.story) if line.startswith("etcdlift plan"))
+    since = operator.story[saved + 1 :]
+    if all(
+        line.startswith("etcdlift upgrade") and ", with " not in line.partition(" -> ")[0] for line in since
+    ):
+        raise Guilty(f"the saved plan is refused, although nothing has changed: {found[0].what}")
+    operator.counts["plans: refused"] += 1
+    operator.story.append(f"the operator gives the saved plan up: {' '.join(found[0].what.split())}")
+    return words[: words.index("--plan")]
 
 
 def _require_usable(trail, words, found):

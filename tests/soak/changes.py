@@ -113,5 +113,6 @@ def keep_copy(operator):
 
 def require_noticed(operator, words, status):
     """`health` and `upgrade` vouch for the whole cluster, so neither may end well while that is split."""
-    if status == 0 and words[0] in ("health", "upgrade") and any(w.splits() for w in operator.unrepaired):
+    vouches = words[0] in ("health", "upgrade", "rollout") and "--dry-run" not in words
+    if status == 0 and vouches and any(w.splits() for w in operator.unrepaired):
         raise Guilty(f"{words[0]} ends with 0, although the members, or they and the cluster file, disagree")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
-LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config")
+LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config", "survey")
 ROLLBACKS = ("rollback", "rollback --keep-writes", "rollback --discard-writes")
 UPGRADES = ("upgrade", "upgrade --to", "upgrade --strategy rebuild", "upgrade --purge-v2")
 # What `serve` starts by itself. Any of these can meet a run that is half done.
@@ -26,12 +26,13 @@ _UNDOABLE = (*UPGRADES, "config --apply", "restore", "restore --prefix", "scale-
 MOVE = "replace-member --with"
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", MOVE, "remove-member")
 # The kinds that the release lacks.
-UNRELEASED = ("restore --prefix", "backup --incremental", "recover", MOVE)
+UNRELEASED = ("restore --prefix", "backup --incremental", "recover", MOVE, "survey", "rollout")
 _WAYS_BACK = (*ROLLBACKS, "restore")
 _CHECKS = ("health", "health --remediate")
 _CHANGE_CHANCE = 0.55
 _RELYING_ODDS = 4  # to 1, that the command after a change is one that relies on its subject
-_WAY_BACK_FACTOR = 2  # just after a run that can be undone
+_WAY_BACK_FACTOR = 2.5  # just after a run that can be undone
+_REAL_HOP_FACTOR = 4  # only a real application minds which release it speaks to
 
 
 class Subject(NamedTuple):
@@ -74,6 +75,7 @@ class State:
     spare: int = 0
     tls: bool = False
     embedded: bool = False
+    has_real_application: bool = False
     on_v2: bool = True  # a listed client is, and may move
     on_v3: bool = False
     can_rebuild: bool = True
@@ -93,6 +95,7 @@ def first_state(site, releases):
         spare=site.spare,
         tls=bool(site.tls),
         embedded=site.embedded,
+        has_real_application=site.profile in ("patroni", "kubernetes"),
         on_v2=site.data != "v3",
         on_v3=site.data == "v3",
         can_rebuild=site.data == "v2" and not site.auth,
@@ -104,11 +107,13 @@ def weights(state):
     is_odd = state.size % 2 == 1
     on_v2 = state.on_v2
     back = _WAY_BACK_FACTOR if state.just_done else 1
+    hop = _REAL_HOP_FACTOR if state.has_real_application else 1
     rows = [
         ("upgrade", is_odd, 12 if on_v2 else 1.5),
-        ("upgrade --to", is_odd and state.later, 6),
+        ("upgrade --to", is_odd and state.later, 6 * hop),
         ("upgrade --strategy rebuild", is_odd and on_v2 and state.can_rebuild and state.release < "3.5", 7),
         ("upgrade --purge-v2", is_odd and on_v2, 2),
+        ("rollout", is_odd, 2 if on_v2 else 0.3),
         ("rehearse", is_odd and (on_v2 or state.later), 0.5),
         ("rollback", state.undoable, 2.5 * back),
         ("rollback --keep-writes", state.undoable, 4.5 * back),
@@ -167,9 +172,11 @@ def words_of(kind, state, random, hosts, backups, spares):
     if kind == MOVE:
         return ["replace-member", random.choice(hosts), "--with", random.choice(spares)]
     target = random.choice(state.later[: 2 if state.size == 1 else 1] or [""])
+    to = f"--to {target}" if target else ""
+    ways_back = [""] if state.lacking or target >= "3.6" else ["", "--keep-writes"]
     arguments = {
         "upgrade --to": [f"{target} --purge-v2" if target >= "3.6" > state.release else target],
-        "rehearse": [f"--to {target}" if target else ""],
+        "rehearse": [f"{to} {way_back}" for way_back in ways_back],
         "restore": [*backups, "latest"],
         "purge-v2": ["", "--fence"],
         "defrag": ["", "--compact", "--quota 5GiB"],
@@ -183,6 +190,7 @@ def words_of(kind, state, random, hosts, backups, spares):
 
 def after(state, kind):
     """Returns the state that a command of this kind is likely to leave, if it succeeds."""
+    kind = "upgrade" if kind == "rollout" else kind
     state = replace(state, has_backups=state.has_backups or kind in _BACKING_UP)
     state = replace(state, just_done=kind in _UNDOABLE)
     if kind in _UNDOABLE:
@@ -226,4 +234,4 @@ def all_kinds():
 
 
 def only_looks(words):
-    return words[0] in LOOKING and not {"--apply", "--remediate"} & set(words)
+    return "--dry-run" in words or (words[0] in LOOKING and not {"--apply", "--remediate"} & set(words))

@@ -25,7 +25,9 @@ def pytest_sessionfinish(session):
 
 
 def pytest_terminal_summary(terminalreporter):
-    for group in ("histories", "commands", "attempts", "mishap", "change", "succeeded") if _counts else ():
+    for group in (
+        ("histories", "commands", "attempts", "mishap", "change", "plans", "succeeded") if _counts else ()
+    ):
         own = [
             f"{name.partition(': ')[2]} {n}" for name, n in _counts.most_common() if name.startswith(group)
         ]

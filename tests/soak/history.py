@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from random import Random
 
-from tests.soak import changes, commands, lone_kills, lost_keys, mishaps, traits, wrongs
+from tests.soak import changes, commands, lone_kills, lost_keys, mishaps, review, traits, wrongs
 from tests.soak.changes_of_the_file import policies, read
 from tests.soak.commands import only_looks
 from tests.soak.emptied_host import as_snapshot, reinstall
@@ -67,7 +67,9 @@ class History:
             self._vary_restore(words, members, Random(f"{self._seed} {step} restore"))
         if has_changed:
             self._operator.promise.lapse()
-        mishap = self._mishap(words, members, random)
+        if not (loss or self._state.lacking):
+            words = review.prepare(self._operator, words, Random(f"{self._seed} {step} review"))
+        mishap = None if kind == "rollout" else self._mishap(words, members, random)
         self.steps.append((subject if has_changed else None, kind))
         last, ran = self._operator.carry_out(words, mishap, _scheduled(random, self._state.lacking))
         if loss:

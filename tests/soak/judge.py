@@ -25,10 +25,12 @@ __all__ = ["Guilty", "Judge"]
 _SAYS_OUTAGE = re.compile(
     r"(?i)all members( then)? stop|etcd (is|will be) down|takes no writes|master is down"
 )
-_LEAVE_ETCD_ALONE = "status verify plan preflight v2-usage metrics health config backup rehearse"
+_LEAVE_ETCD_ALONE = "status verify plan preflight v2-usage metrics health config backup rehearse survey"
 
 
 def _changes_etcd(words):
+    if "--dry-run" in words:
+        return False
     return words[0] not in _LEAVE_ETCD_ALONE.split() or bool({"--apply", "--remediate"} & set(words))
 
 
@@ -213,7 +215,7 @@ class Judge:
             taken.append(f"{increment['base']}@{increment['stamp']['v3_revision']}")
         for backup in taken:
             self._data.note_backup(backup, ledger, access, self._began - 1)
-        if status == 2:
+        if status == 2 or "--dry-run" in words:
             return
         if words[0] == "restore" and "--prefix" not in words:  # which must leave every ledger as it is
             named = [word for word in words[1:2] if word[0].isdigit()]

@@ -7,6 +7,7 @@ from tests.soak.judge_base import Guilty
 def require_cause(words, output, neighbours):
     """Judges exit status 1 at a sound site. An unlisted client may show only once the listed ones stop."""
     error = output.get("error") or output.get("summary", "")
+    error += "".join(cluster["summary"] for cluster in output.get("clusters", ()))
     if not any(_is_named(client, error) for client in neighbours if client.active):
         raise Guilty(f"`{' '.join(words)}` fails part-way, although nothing was wrong: {error}")
 

@@ -30,7 +30,7 @@ def require_pairs(calls, words, status, excused):
     if stray := [call for call in calls if call.command in _RUN_NONE]:
         raise Guilty(f"`{stray[0].command}` has run a hook")
     due = still_due(calls)
-    if due and status == 0 and words[0] in _LEAVE_NONE_DUE and not excused:
+    if due and status == 0 and words[0] in _LEAVE_NONE_DUE and not (excused or "--dry-run" in words):
         raise Guilty(f"exit status 0, although the after of {due[0]} is still due")
 
 

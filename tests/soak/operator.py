@@ -104,6 +104,13 @@ class Operator:
         self._conclude(words, ran)
         return words, ran
 
+    def try_once(self, words):
+        """Runs a command whose advice is not followed, and returns its result."""
+        self.half_done = False
+        self._plans = ""
+        self._is_sound = not (self.unrepaired or self.judge.excused)
+        return self._run(words)
+
     def _break_a_hook(self):
         if self.world.site.hooks == "failing":
             call = self._random.choice((1, 1, 2)) if self._random.random() < _HOOK_FAILS else 0

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from etcdlift.operations.catalog import OPERATIONS
+from etcdlift.operations.catalog import FLEET_COMMANDS, OPERATIONS
 from tests.soak import commands, pairs, traits
 from tests.soak.clients import Watcher, Writer
 from tests.soak.judge import Guilty
@@ -28,7 +28,7 @@ def promised(seeds):
 
 def test_every_command_that_takes_a_cluster_is_drawn_in_histories_of_up_to_ten():
     histories = [foreseen(seed) for seed in range(400)]
-    assert {kind.split()[0] for steps in histories for _, kind in steps} == set(OPERATIONS)
+    assert {kind.split()[0] for steps in histories for _, kind in steps} == {*OPERATIONS, *FLEET_COMMANDS}
     assert {len(steps) for steps in histories} == set(range(2, 11))
 
 

@@ -47,7 +47,7 @@ def _percent(true):
 
 # Each trait's values with their weights, in the order in which they are drawn.
 _WEIGHTS = {
-    "profile": {"generic": 51, "openshift": 34, "patroni": 10, "kubernetes": 5},
+    "profile": {"generic": 44, "openshift": 31, "patroni": 20, "kubernetes": 5},
     "members": {1: 55, 3: 42, 5: 3},
     "embedded": _percent(20),
     "release": dict.fromkeys(FETCHED, 1),
