@@ -72,7 +72,7 @@ class EtcdCluster(BlockHooks, Block, ClusterSpec):
         is_from_this_form = schema and "definitions" not in schema.fields and "overrides" in data
         offered = schema.fields.get("properties", {}) if schema else {}  # an older form has fewer sections
         lost = [name for name in form.SECTIONS if name in offered and name not in data]
-        if is_from_this_form and lost:
+        if is_from_this_form and lost and set(lost) != form.LATER_SECTIONS:
             raise Refused(
                 f"the block {document.name!r} has lost {some(lost)}: "
                 "Prefect's form drops a section that is empty or not valid JSON",

@@ -24,6 +24,7 @@ _SECTIONS = {
     "hooks": ("Hooks", '{"before_outage": "/usr/local/bin/drain", "after_outage": "/usr/local/bin/undrain"}'),
 }
 SECTIONS = tuple(_SECTIONS)
+LATER_SECTIONS = {"labels", "hooks"}  # a block that lacks just these was saved before they existed
 _OTHERS: dict[str, dict[str, Any]] = {
     "profile": {"description": f"The application: {', '.join(PROFILE_NAMES)}, or another package's profile."},
     "waive": {"title": "Waived checks"},

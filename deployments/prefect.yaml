@@ -21,6 +21,8 @@ deployments:
   - <<: *fleet
     entrypoint: etcdlift.flows.backup.backup
   - <<: *fleet
+    entrypoint: etcdlift.flows.binaries.binaries
+  - <<: *fleet
     entrypoint: etcdlift.flows.config.config
   - <<: *fleet
     entrypoint: etcdlift.flows.defrag.defrag

@@ -39,6 +39,7 @@ from etcdlift.operations.restore.discards import Discards as DiscardedWrites
 from etcdlift.operations.restore.restore import RestoreResult
 from etcdlift.operations.result import CheckedResult, ClientDowntime, ConfigChange, DryRun, RunResult
 from etcdlift.operations.rollback.operation import CopiedBack, Downgraded, RollbackResult
+from etcdlift.operations.upgrade.binaries import BinariesResult, ReleaseOnTheWay
 from etcdlift.operations.upgrade.conclusion import UpgradeResult
 from etcdlift.operations.upgrade.plan_result import PlannedHop, PlanResult, PointOfNoReturn, StoppedService
 from etcdlift.operations.upgrade.status import (
@@ -72,6 +73,7 @@ __all__ = [
     "BackupKey",
     "BackupPrefix",
     "BackupResult",
+    "BinariesResult",
     "CheckedResult",
     "ClientDowntime",
     "ClusterRow",
@@ -120,6 +122,7 @@ __all__ = [
     "RehearsalFault",
     "RehearsalReport",
     "RehearseResult",
+    "ReleaseOnTheWay",
     "ReleaseUsed",
     "RenewalResult",
     "RenewedFile",

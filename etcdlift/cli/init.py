@@ -1,4 +1,4 @@
-"""The `init` command: a cluster file from an Ansible inventory."""
+"""The `init` command: a cluster file from an Ansible inventory, or from one member."""
 
 import re
 import shlex
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from etcdlift.base import Refused, counted
 from etcdlift.cluster.topology import repeated_hosts, size_problems
+from etcdlift.operations import catalog  # noqa: F401  (for the journal)
 from etcdlift.operations.inventory.cluster_file import ClusterFile
+from etcdlift.operations.inventory.from_host import Found, from_host
 from etcdlift.operations.inventory.reader import read_inventory
-from etcdlift.report.outcome import Lines
+from etcdlift.report.outcome import Lines, Part, Table
 from etcdlift.report.result import Result
 
 
@@ -20,15 +22,24 @@ class Written(Result):
 
 
 def init(args: Namespace) -> Written:
-    """Writes a cluster file from an Ansible inventory."""
     name = args.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", args.output.stem).strip("_.-")[:63] or "cluster"
-    made = ClusterFile(read_inventory(args.inventory), str(args.inventory), name, args.profile)
+    made: ClusterFile | Found
+    parts: list[Part] = []
+    if args.host is None:
+        if args.ssh_config:
+            raise Refused("--ssh-config goes with --host", advice="put it under `ssh.config_file` afterwards")
+        made = ClusterFile(read_inventory(args.inventory), str(args.inventory), name, args.profile)
+    else:
+        made = from_host(args.host, name, args.profile, args.ssh_config)
+        parts.append(Table("Members", ("Host", "etcd", "Service", "Settings"), made.members))
     spec = made.spec
     if problems := repeated_hosts(spec):
         raise Refused(
-            f"{args.inventory}: " + "\n".join(problems),
+            f"{args.inventory or args.host}: " + "\n".join(problems),
             state=f"{args.output} was not written",
-            advice="correct the inventory, and run this again",
+            advice="correct the inventory, and run this again"
+            if args.inventory
+            else "write the file yourself",
         )
     _write(args.output, made.text)
     hosts = {
@@ -54,7 +65,7 @@ def init(args: Namespace) -> Written:
         cluster_file=str(args.output),
         hosts=hosts,
         notes=made.notes,
-        parts=[Lines("Notes", made.notes)] if made.notes else [],
+        parts=[*parts, Lines("Notes", made.notes)] if made.notes else parts,
     )
 
 

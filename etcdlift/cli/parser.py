@@ -11,7 +11,11 @@ from etcdlift.base import Refused
 
 _EPILOG = """exit status: 0 done; 1 failed part-way, run it again to resume; 2 bad input or refused, nothing
 changed; 3 a read-only command found drift, a mismatch or ill health"""
-_TYPES = {"str": str, "int": int, "path": lambda path: os.path.abspath(path) if path else path}
+_TYPES: dict[str, Any] = {
+    "str": str,
+    "int": int,
+    "path": lambda path: os.path.abspath(path) if path else path,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -133,13 +137,19 @@ def _serve(commands: Any) -> None:
 
 
 def _local(commands: Any) -> None:
-    init = _add(commands, "init", "Makes a cluster file from an Ansible inventory.", "init:init")
-    init.add_argument("--inventory", "-i", required=True, type=Path, metavar="FILE", help="INI or YAML.")
+    init = _add(commands, "init", "Makes a cluster file from one member, or from an inventory.", "init:init")
+    source = init.add_mutually_exclusive_group(required=True)
+    source.add_argument("--host", help="A member's host that SSH reaches, as [USER@]HOST[:PORT].")
+    source.add_argument("--inventory", "-i", type=Path, metavar="FILE", help="Ansible's, as INI or YAML.")
+    own_config = "With --host: an ssh_config to read in place of your own."
+    init.add_argument("--ssh-config", type=_TYPES["path"], metavar="FILE", help=own_config)
     init.add_argument(
         "--output", "-o", required=True, type=Path, metavar="CLUSTER", help="The file to write."
     )
     init.add_argument("--name", help="The cluster's name (default: from CLUSTER).")
-    init.add_argument("--profile", metavar="P", help="By default the one that its groups suggest.")
+    init.add_argument(
+        "--profile", metavar="P", help="By default the one that the keys or the groups suggest."
+    )
 
     summary = "Prints a local etcd config as it should be on a release."
     convert = _add(commands, "convert-config", summary, "convert_config:convert")

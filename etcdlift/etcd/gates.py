@@ -14,6 +14,9 @@ ROLLING_DOWNGRADE: Series = (3, 6)  # the first that etcd's downgrade API can le
 # lease expire, until its next start. Upstream mended that in steps, so this is a safe bound.
 AUTH_FROM_SNAPSHOT = (3, 5, 6)
 
+_LATEST = ("3.1.20", "3.2.32", "3.3.27", "3.4.42", "3.5.33", "3.6.14", "3.7.1")
+LATEST_KNOWN = {release.series: release for release in map(Release.parse, _LATEST)}
+
 AUTH_LEASES = "auth-leases"  # the two gates that can be waived
 TARGET_CORRUPTS = "target-corrupts"
 

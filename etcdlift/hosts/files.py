@@ -38,9 +38,16 @@ def _output_unless_missing(host: Host, script: str, what: str, advice: str = _LE
 
 
 def _unless_missing(path: str) -> str:
-    """Returns a script that exits if there is no such file. `test -e` fails on a forbidden folder too."""
-    return f"""test -e {quote(path)} || said=$(stat -L -- {quote(path)} 2>&1) || case $said in
-*"No such file or directory" | *"Not a directory") exit {_MISSING};; *) echo "$said" >&2; exit 1;; esac"""
+    """Returns a script that exits if there is no such file. `test -e` fails on a forbidden folder too.
+
+    So it asks the nearest parent that exists. The words of `stat` differ between systems.
+    """
+    return f"""test -e {quote(path)} || {{
+parent=$(readlink -m -- {quote(path)}) || exit 1
+while name=${{parent##*/}}; parent=${{parent%/*}}; ! test -e "${{parent:-/}}"; do :; done
+test -d "$parent/" || exit {_MISSING}
+if test -x "$parent/" && ! ls -f -- "$parent/" 2>/dev/null | grep -qxF -- "$name"; then exit {_MISSING}; fi
+stat -L -- {quote(path)} >/dev/null || exit 1; }}"""
 
 
 def files_in(host: Host, folder: str) -> list[str] | None:

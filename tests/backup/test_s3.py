@@ -1,6 +1,7 @@
 """Backups to a real S3-compatible server."""
 
 import json
+import socket
 import subprocess
 
 import pytest
@@ -13,6 +14,11 @@ from tests.harness.cluster_file import configure
 from tests.harness.stores import V2
 
 pytestmark = pytest.mark.slow
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
@@ -48,6 +54,7 @@ def s3(tmp_path, monkeypatch):
                 timeout=90,
             )
             assert server.poll() is None, (tmp_path / "log").read_text()[-2000:]
+            wait_for(lambda: listens(port + 1), "seaweedfs to listen")
             store = s3fs.S3FileSystem(use_listings_cache=False)
             store.mkdir("backups")
             yield store
@@ -74,3 +81,10 @@ def test_backups_are_kept_pruned_checked_and_restored(s3, make_lab, lift):
     s3.pipe_file(path, sound)
     lift("restore", cluster, "latest", "--yes")
     assert V2(lab).store() == before
+
+
+def test_a_mistyped_bucket_is_not_created(s3, make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=0)
+    cluster = configure(lab, backup={"url": "s3://bakcups/etcd", "unencrypted": True})
+    assert "bakcups" in lift("backup", cluster, expect=2).err
+    assert not s3.exists("bakcups")

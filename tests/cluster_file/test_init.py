@@ -126,3 +126,9 @@ def test_the_profile_and_its_clients_come_from_the_groups(init, text, profile, s
     spec, names = load_cluster(path), [f"{stem}{n}.example.com" for n in (1, 2, 3)]
     assert (status, spec.profile, [host.name for host in spec.etcd_hosts]) == (0, profile, names)
     assert [host.name for host in (*spec.masters.hosts, *spec.clients.hosts)] == names
+
+
+def test_what_ansible_warns_of_is_shown(init):
+    status, report, _ = init("[etcd]\netcd\n")
+    assert status == 0
+    assert [note for note in report["notes"] if "both group and host with same name" in note]

@@ -343,3 +343,10 @@ def test_a_yaml_config_is_told_by_its_content(convert):
     )
     with pytest.raises(BadFile, match="line 8: the key 'name' is also on line 2"):
         convert_yaml(YAML + "name: b\n", "etcd.yml", to("3.4"))
+
+
+@pytest.mark.parametrize("top", ['version: "3.8"', "name: site"])
+def test_a_compose_file_is_named_as_such(tmp_path, capsys, top):
+    (tmp_path / "compose.yaml").write_text(f"{top}\nservices:\n  etcd:\n    image: etcd\n")
+    assert main(["convert-config", str(tmp_path / "compose.yaml"), "--to", "3.5"]) == 2
+    assert "this is a compose file" in capsys.readouterr().err

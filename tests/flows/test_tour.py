@@ -114,7 +114,7 @@ def test_openshift_is_rehearsed_moved_to_v3_purged_and_brought_back_with_its_wri
     assert written.items() <= v2_values(lab).items()
 
 
-@tours("config", "renew-certs", "restart", "defrag", "backup", "restore", "health", "metrics")
+@tours("config", "renew-certs", "restart", "defrag", "backup", "restore", "health", "metrics", "binaries")
 def test_a_member_is_kept_up_backed_up_and_restored(tour, tmp_path):
     lab = tour.begin(keys=5)
     (host,) = lab.hosts
@@ -152,6 +152,10 @@ def test_a_member_is_kept_up_backed_up_and_restored(tour, tmp_path):
     assert v2_values(lab)["/kept"] == "in v2"
 
     assert tour.look("health")["summary"] == "1 of 1 targets are Ready."
+    lab.offer("3.3")
+    assert [one["state"] for one in tour.look("binaries", to="3.3", only_list=True)["releases"]] == [
+        "on offer"
+    ]
     tour.look("metrics", output=str(tmp_path / "etcd.prom"))
     assert "etcdlift_healthy{" in (tmp_path / "etcd.prom").read_text()
 

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
-LOOKING = ("status", "verify", "plan", "preflight", "v2-usage", "metrics", "health", "config", "survey")
+LOOKING = (
+    "status",
+    "verify",
+    "plan",
+    "preflight",
+    "v2-usage",
+    "metrics",
+    "health",
+    "config",
+    "survey",
+    "binaries",
+)
 ROLLBACKS = ("rollback", "rollback --keep-writes", "rollback --discard-writes")
 UPGRADES = ("upgrade", "upgrade --to", "upgrade --strategy rebuild", "upgrade --purge-v2")
 # What `serve` starts by itself. Any of these can meet a run that is half done.
@@ -26,7 +37,7 @@ _UNDOABLE = (*UPGRADES, "config --apply", "restore", "restore --prefix", "scale-
 MOVE = "replace-member --with"
 _BACKING_UP = (*_UNDOABLE, "backup", "purge-v2", "replace-member", MOVE, "remove-member")
 # The kinds that the release lacks.
-UNRELEASED = ("restore --prefix", "backup --incremental", "recover", MOVE, "survey", "rollout")
+UNRELEASED = ("restore --prefix", "backup --incremental", "recover", MOVE, "survey", "rollout", "binaries")
 _WAYS_BACK = (*ROLLBACKS, "restore")
 _CHECKS = ("health", "health --remediate")
 _CHANGE_CHANCE = 0.55
@@ -177,6 +188,7 @@ def words_of(kind, state, random, hosts, backups, spares):
     arguments = {
         "upgrade --to": [f"{target} --purge-v2" if target >= "3.6" > state.release else target],
         "rehearse": [f"{to} {way_back}" for way_back in ways_back],
+        "binaries": [f"--to {target or state.release} --list"],
         "restore": [*backups, "latest"],
         "purge-v2": ["", "--fence"],
         "defrag": ["", "--compact", "--quota 5GiB"],

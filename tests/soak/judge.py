@@ -25,7 +25,9 @@ __all__ = ["Guilty", "Judge"]
 _SAYS_OUTAGE = re.compile(
     r"(?i)all members( then)? stop|etcd (is|will be) down|takes no writes|master is down"
 )
-_LEAVE_ETCD_ALONE = "status verify plan preflight v2-usage metrics health config backup rehearse survey"
+_LEAVE_ETCD_ALONE = (
+    "status verify plan preflight v2-usage metrics health config backup rehearse survey binaries"
+)
 
 
 def _changes_etcd(words):

@@ -21,6 +21,7 @@ from etcdlift.spec.formats.spelling import (
     yaml_path,
 )
 from etcdlift.spec.formats.yaml_edit import remove_key, rename_key, set_values
+from etcdlift.spec.formats.yaml_text import read_yaml
 from etcdlift.spec.hosts import ConfigFormat
 
 _GIVE_A_CONFIG = "give etcd's own environment file or YAML config"
@@ -96,6 +97,9 @@ def tidying_notes(file: EnvFile, reader: Reader) -> list[str]:
 
 def convert_yaml(text: str, source: str, target: Target) -> tuple[str, Converged]:
     """Returns the converted text and what changed. Every other line stays as it is."""
+    document = read_yaml(text, source, last_wins=True)
+    if isinstance(document, dict) and isinstance(document.get("services"), dict):
+        raise BadFile(source, None, "this is a compose file, and no etcd config", advice=_GIVE_A_CONFIG)
     old = from_yaml(text, source)
     nodes = yaml_nodes(text, source)
     if not nodes.keys() & SETTINGS.keys():

@@ -17,6 +17,9 @@ from etcdlift.spec.formats.spelling import split_pairs
 
 T = TypeVar("T")
 _PULL_LIMIT = 1800  # seconds
+_WIDER_PATH = (
+    'env PATH="$PATH:/usr/local/bin:/opt/bin"'  # where containerd is unpacked, and sudo may not look
+)
 _NAMESPACE = "io.kubernetes.pod.namespace"
 # Copies a file from the mounted image at $root. A link must not lead to a file of the host.
 _TAKE_MOUNTED = """take() {
@@ -171,7 +174,8 @@ class Containerd(Engine):
 
     def __init__(self, host: Host, socket: str) -> None:
         super().__init__(host, ["ctr", "-a", socket, "-n", "k8s.io"])
-        self._crictl = f"crictl -r {quote(f'unix://{socket}')}"
+        self.command = f"{_WIDER_PATH} {self.command}"
+        self._crictl = f"{_WIDER_PATH} crictl -r {quote(f'unix://{socket}')}"
 
     def _digests(self) -> dict[str, str]:
         def read(text: str) -> dict[str, str]:

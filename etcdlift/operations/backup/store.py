@@ -18,6 +18,7 @@ from etcdlift.operations.backup.capture import create
 from etcdlift.operations.backup.manifest import NAME, Manifest, Stored
 
 _ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{4}")
+_HAVE_BUCKETS = {"s3", "gs"}
 
 
 def store_url(cluster: Cluster) -> str:
@@ -149,7 +150,8 @@ class BackupStore:
                 if name == manifest.FILE:  # it exists from then on, so the other files are checked first
                     self._read(manifest.id, manifest, None)
                 target = f"{self._root}/{manifest.id}/{name}"
-                self._fs.makedirs(posixpath.dirname(target), exist_ok=True)
+                if not _HAVE_BUCKETS.intersection(self._fs.protocol):  # there it would make the bucket
+                    self._fs.makedirs(posixpath.dirname(target), exist_ok=True)
                 self._fs.put_file(str(folder / name), target)
 
     def fetch(self, backup: str, spare: Path) -> tuple[Manifest, Path]:

@@ -50,7 +50,7 @@ class ClusterFile:
     def __init__(self, inventory: Inventory, source: str, name: str, profile: str | None) -> None:
         self._inventory = inventory
         self._source = source
-        self.notes: list[str] = []
+        self.notes = [f"Ansible warns: {warning}" for warning in inventory.warnings]
         likely = _likely_profile(inventory)
         groups = _ETCD_GROUPS | _PROFILE_GROUPS.get(likely, {})
         entries = {
@@ -71,11 +71,7 @@ class ClusterFile:
 
     @property
     def text(self) -> str:
-        yaml = YAML()
-        text = io.StringIO()
-        yaml.indent(mapping=2, sequence=4, offset=2)
-        yaml.dump(self._document, text)
-        return text.getvalue()
+        return as_yaml(self._document)
 
     def _entry(self, host: str, section: str) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": host}
@@ -141,6 +137,14 @@ class ClusterFile:
             shown = re.sub(r"(?s)^.*@", "...@", str(error["input"]))  # an address may come with a password
             cause = f"{shown[:80]!r} cannot be the cluster file's {where}: {error['msg']}"
             raise BadFile(self._source, None, cause.replace("Value error, ", "")) from None
+
+
+def as_yaml(document: dict[str, Any]) -> str:
+    yaml = YAML()
+    text = io.StringIO()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(document, text)
+    return text.getvalue()
 
 
 def _hosts(inventory: Inventory, groups: tuple[str, ...]) -> list[str]:

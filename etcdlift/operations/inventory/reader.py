@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _ERROR = re.compile(
     r"(?P<cause>.*?(?:Section (?P<section>\S+).*)?)(?:, got: ?(?P<got>.*))?$",
     re.MULTILINE,
 )
+_WARNING = re.compile(r"""^\[WARNING\]: *([^'"=\n]+)""", re.MULTILINE)
 _SEE_WHY = "correct what `ansible-inventory -i FILE --list` complains of"
 
 
@@ -29,6 +31,7 @@ _SEE_WHY = "correct what `ansible-inventory -i FILE --list` complains of"
 class Inventory:
     groups: dict[str, dict[str, list[str]]]  # each with its own hosts and children
     variables: dict[str, dict[str, Any]]  # by host
+    warnings: Sequence[str] = ()  # Ansible's own
 
     def hosts(self, group: str) -> list[str]:
         """Returns the group's hosts, with those of its children."""
@@ -52,15 +55,16 @@ def read_inventory(path: Path) -> Inventory:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, f"inventory.{plugin}")
         copy.write_text(prepare(text, source), encoding="utf-8")
-        listing = _list(copy, plugin, path)
+        listing, warnings = _list(copy, plugin, path)
     variables = listing.pop("_meta")["hostvars"]
     if not any(group.get("hosts") for group in listing.values()):
         advice = "give an inventory with an `etcd` or a `masters` group"
         raise BadFile(source, None, "it lists no hosts", advice=advice)
-    return Inventory(listing, variables)
+    return Inventory(listing, variables, warnings)
 
 
-def _list(copy: Path, plugin: str, original: Path) -> dict[str, Any]:
+def _list(copy: Path, plugin: str, original: Path) -> tuple[dict[str, Any], list[str]]:
+    """Returns Ansible's listing and its warnings. Those are cut where they begin to quote."""
     if not importlib.util.find_spec("ansible"):
         raise Refused("reading an inventory needs ansible-core", advice="pip install 'etcdlift[inventory]'")
     # The playbook folder is where Ansible looks for group_vars and host_vars.
@@ -80,7 +84,8 @@ def _list(copy: Path, plugin: str, original: Path) -> dict[str, Any]:
     if done.returncode:
         raise _failure(done, copy, str(original))
     listing: dict[str, Any] = json.loads(done.stdout, object_hook=lambda o: o.get("__ansible_unsafe", o))
-    return listing
+    said = done.stderr.decode(errors="replace").replace(str(copy), str(original))
+    return listing, list(dict.fromkeys(map(str.strip, _WARNING.findall(said))))
 
 
 def _failure(done: subprocess.CompletedProcess[bytes], copy: Path, source: str) -> BadFile:

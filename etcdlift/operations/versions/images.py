@@ -15,7 +15,6 @@ from etcdlift.operations.versions.planner import Hop, Target
 from etcdlift.spec.binaries import BinarySource
 
 # What is pulled for a minor of which no host has an image, unless the cluster file lists `releases`.
-_LATEST_KNOWN = ("3.1.20", "3.2.32", "3.3.27", "3.4.42", "3.5.33", "3.6.14", "3.7.1")
 _V2_PROBE = re.compile(r"etcdctl\b.*(cluster-health|--(ca|cert|key)-file)")
 _NEEDS_IMAGE = "give `binaries.image`, such as quay.io/coreos/etcd:v{version}"
 
@@ -35,7 +34,7 @@ def on_offer(cluster: Cluster, target: Target | None) -> set[Release]:
     pattern = re.compile(rf"(?:^|/){before}(\d+\.\d+\.\d+){after}$")
     names = (name for own in each(lambda member: _engine(member).images(), cluster.members) for name in own)
     found = {Release.parse(match[1]) for match in map(pattern.search, names) if match}
-    for known in map(Release.parse, _LATEST_KNOWN):
+    for known in gates.LATEST_KNOWN.values():
         needed = gates.needed_to_leave(known.series, auth_with_leases=False)
         floor = needed[0] if needed and target and target.series > known.series else Release(*known.series)
         if not any(r.series == known.series and r >= floor and not gates.corruption(r) for r in found):

@@ -65,8 +65,52 @@ class Hop:
         return f"{self.source} to {self.release}"
 
 
+@dataclass(frozen=True)
+class Need:
+    """A minor on the way, of which no fitting release is on offer."""
+
+    floor: Release
+    exact: Release | None = None
+
+    @property
+    def choices(self) -> list[Release]:
+        """The releases that would do, newest first, as far as etcdlift knows of them."""
+        newest = max(gates.LATEST_KNOWN[self.floor.series], self.floor)
+        patches = (newest._replace(patch=patch) for patch in range(newest.patch, self.floor.patch - 1, -1))
+        return [self.exact] if self.exact else [one for one in patches if not gates.corruption(one)]
+
+    def __str__(self) -> str:
+        minor = name_of(self.floor.series)
+        return str(self.exact or (f"{self.floor} or a later {minor}" if self.floor.patch else minor))
+
+
+class _Missing(Refused):
+    need: Need
+
+
 def plan(situation: Situation, target: Target | None, available: Collection[Release]) -> list[Hop]:
     """Returns the hops to `target`. With none, only those that finish a cluster left between two minors."""
+    try:
+        return _hops(situation, target, available)
+    except _Missing as refusal:
+        if further := needs(situation, target, available)[1:]:
+            refusal.what += f"; after that it needs {', and '.join(map(str, further))}"
+        raise Refused(refusal.what, advice=refusal.advice) from None
+
+
+def needs(situation: Situation, target: Target | None, available: Collection[Release]) -> list[Need]:
+    """Returns all that is missing on the way. Raises Refused if a gate would shut it all the same."""
+    found: list[Need] = []
+    while True:
+        try:
+            _hops(situation, target, {*available, *(need.choices[0] for need in found)})
+        except _Missing as refusal:
+            found.append(refusal.need)
+        else:
+            return found
+
+
+def _hops(situation: Situation, target: Target | None, available: Collection[Release]) -> list[Hop]:
     running = dict(situation.running)
     oldest = min(running.values())
     newest = max(running.values())
@@ -184,7 +228,7 @@ def _choose(
     elif last and not arriving and max(fitting, default=oldest) == oldest:
         return None
     if not fitting:
-        raise _missing(target.exact if last else None, floor, needed, available)
+        raise _missing(Need(floor, target.exact if last else None), target, needed, available)
 
     if arriving and present:
         return max(fitting), "finishes a cluster that was left mixed"
@@ -194,21 +238,21 @@ def _choose(
 
 
 def _missing(
-    exact: Release | None, floor: Release, needed: tuple[Release, str] | None, available: Collection[Release]
-) -> Refused:
-    series = floor.series
-    wanted = str(exact or (f"{floor} or a later {name_of(series)}" if floor.patch else name_of(series)))
-    what = f"the way needs etcd {wanted}"
+    need: Need, target: Target, needed: tuple[Release, str] | None, available: Collection[Release]
+) -> _Missing:
+    what = f"the way needs etcd {need}"
     if needed:
         what += f" ({needed[1]})"
     offered = [
         f"{release} (refused: it {why})" if (why := gates.corruption(release)) else str(release)
         for release in sorted(available)
     ]
-    advice = "add that release to the source under `binaries` in the cluster file (see docs/versions.md)"
-    if needed and series == (3, 2):
+    advice = f"run `etcdlift binaries CLUSTER --to {target}`, or add them to the source under `binaries`"
+    if needed and need.floor.series == (3, 2):
         advice += f"; if the cluster has no leases, you may waive `{gates.AUTH_LEASES}`"
-    return Refused(f"{what}, and `binaries` offers {', '.join(offered) or 'none'}", advice=advice)
+    refusal = _Missing(f"{what}, and `binaries` offers {', '.join(offered) or 'none'}", advice=advice)
+    refusal.need = need
+    return refusal
 
 
 def _warnings(oldest: Release, release: Release, auth: bool) -> tuple[str, ...]:

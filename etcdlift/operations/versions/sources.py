@@ -48,7 +48,7 @@ def programs(source: BinarySource, release: Release, scratch: Path) -> dict[str,
     work.mkdir(parents=True, exist_ok=True)
     if source.url:
         origin = source.url.replace("{version}", str(release))
-        found = _download(origin, work / "download")
+        found = download(origin, work / "download")
         origin = origin.partition("?")[0]  # a signed URL's query is a secret
     else:
         found = _scan(source.folder)[release]
@@ -63,7 +63,7 @@ def programs(source: BinarySource, release: Release, scratch: Path) -> dict[str,
                 f"{origin} has SHA-256 {actual}, but the cluster file says {expected}",
                 advice="compare both with the release's SHA256SUMS",
             )
-        files = _unpack(found, origin, work)
+        files = unpack(found, origin, work)
     if missing := [name for name in ("etcd", "etcdctl") if name not in files]:
         raise Refused(f"{origin} holds no {' and no '.join(missing)}", advice=_OFFICIAL)
     return files
@@ -92,9 +92,13 @@ def reported_release(output: str) -> Release | None:
     return Release.parse(match[1]) if match else None
 
 
-def _scan(folder: str | None) -> dict[Release, Path]:
+def folder_of(given: str | None) -> Path:
     data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    root = Path(folder or f"{data_home}/etcdlift/binaries").expanduser()
+    return Path(given or f"{data_home}/etcdlift/binaries").expanduser()
+
+
+def _scan(folder: str | None) -> dict[Release, Path]:
+    root = folder_of(folder)
     found: dict[Release, Path] = {}
     if not folder and not root.exists():
         return found
@@ -139,7 +143,12 @@ def _release_of(path: Path, root: Path) -> Release | None:
     return None if path.is_file() else reported_release(_version_output(path / "etcd"))
 
 
-def _download(url: str, path: Path) -> Path:
+class NotThere(Refused):
+    """The server has no such file."""
+
+
+def download(url: str, path: Path, setting: str = "`binaries.url`") -> Path:
+    """`setting` is what gave the URL."""
     shown = url.partition("?")[0]
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
@@ -151,17 +160,18 @@ def _download(url: str, path: Path) -> Path:
             if response.length:
                 raise Transient(f"the download of {shown} was cut short")
     except (ValueError, http.client.InvalidURL) as error:
-        raise Refused(f"{shown} is not a usable URL", advice="correct `binaries.url`") from error
+        raise Refused(f"{shown} is not a usable URL", advice=f"correct {setting}") from error
     except (OSError, http.client.HTTPException) as error:
-        kind = Refused if 400 <= getattr(error, "code", 0) < 500 else Transient
-        raise kind(
+        status = getattr(error, "code", 0)
+        kind = Refused if 400 <= status < 500 else Transient
+        raise (NotThere if status == 404 else kind)(
             f"cannot download {shown}: {error}",
-            advice="mend `binaries.url`, or fetch the tarball yourself and use `binaries.folder`",
+            advice=f"mend {setting}, or fetch the tarball yourself and use `binaries.folder`",
         ) from error
     return path
 
 
-def _unpack(tarball: Path, origin: str, into: Path) -> dict[str, Path]:
+def unpack(tarball: Path, origin: str, into: Path) -> dict[str, Path]:
     """Unpacks only the programs, and returns them by name. No path in the archive is ever used."""
     files: dict[str, Path] = {}
     try:
