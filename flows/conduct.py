@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from prefect.client.schemas.objects import State
-from prefect.results import get_result_store
+from prefect.results import ResultStore
 from prefect.states import Cancelled, Completed, Failed
 
 from etcdlift.base import LiftError, Stopped
@@ -88,7 +88,8 @@ def sum_up(recorder: Recorder, cluster: str, result: Result | LiftError, began: 
     heading = "Crashed" if has_died and not recorder.cancelled else verdict(_words(result))
     if not (summary.ok and _is_routine(recorder) and recorder.pages[0].says(heading, summary)):
         recorder.show(heading, summary, report)
-    recorder.log.info("%s: %s", heading, _message(recorder, summary))  # the page opens on its logs
+    said = _message(recorder, summary).removeprefix(f"{heading}: ")
+    recorder.log.info("%s: %s", heading, said)  # the page opens on its logs
     return summary
 
 
@@ -115,7 +116,7 @@ def persist(recorder: Recorder, state: State[Any]) -> None:
     if runs.deployed is not runs.chain[0] or runs.is_scheduled:
         return
     try:
-        store = get_result_store()
+        store = ResultStore()  # the run's own stores nothing
         record = store.create_result_record(state.data)
         store.persist_result_record(record)
     except Exception as error:  # whatever the storage raises, the work is done

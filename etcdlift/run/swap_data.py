@@ -29,6 +29,7 @@ class SwapData(Change):
     undo_stops_writers = True
 
     migration: Migration | None = None  # describes the old data
+    new_migration: Migration | None = None  # the new data, for a recovery in the middle of the swap
     had_data: int = 0  # how many members had a snap directory
     lacked_data: list[str] | None = None  # members without a whole old data directory
     # By member. An earlier release recorded none.
@@ -130,7 +131,7 @@ def replace_data(run: Run, key: str, migration: Migration | None) -> None:
         member.host.change(script + earlier_swaps.discard_staged(member), "swap the data directory")
         require_stopped(member)
 
-    new = SwapData(key=key, migration=deepcopy(run.journal.migration))
+    new = SwapData(key=key, migration=deepcopy(run.journal.migration), new_migration=deepcopy(migration))
     repeated = run.record.find(SwapData, key=key)
     if repeated and repeated.state == "done":
         return

@@ -164,6 +164,7 @@ def _use_leases(world, judge):
         wire.call(url, "Put", key=key.encode(), value=value.encode(), lease=lease)
 
     app.ledger["/app/migrated"] = Write(value, time.time(), time.time() + 300, api=2)
+    time.sleep(2)  # etcd tells a lease's start only to the second, and it must lie within the run
     put("/app/migrated", 400)
     time.sleep(4)  # a lease that starts as the run ends is not held against it
     _objects(judge, r"'/app/migrated' of app expires \d+ s late", ["restart"], 0)

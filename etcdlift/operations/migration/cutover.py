@@ -102,6 +102,7 @@ class MigrationOutage(Outage):
             raise missed[0]
 
     def after_kill(self, run: Run) -> None:
+        self.stopped_at = self.stopped_at or self.started  # the kill came before that was saved
         if not self.is_committed and (rebuild.is_swapped_in(run.record) or run.record.find(ClientConfig)):
             self.stop_again(run)
         super().after_kill(run)

@@ -192,7 +192,9 @@ def is_swapped_in(record: RunRecord) -> bool:
 
 def _digest(cluster: Cluster) -> StoreDigest:
     migration = cluster.journal.migration
-    assert migration and migration.seal
+    if not (migration and migration.seal):
+        what = "the journal lacks the rebuilt data's digest, so that data cannot be verified"
+        raise LiftError(what, advice="use `etcdlift restore` with the backup from before this upgrade")
     return migration.seal
 
 

@@ -30,6 +30,7 @@ def give_up(run: Run) -> list[str]:
     for record, swap in _half_swapped(run):
         if record.policy.migrates:
             swap.state = "done"  # on the only member that is left
+            run.journal.migration = swap.new_migration or run.journal.migration
             kept.append(record)
     ended = [record for record in run.journal.open_runs if not any(record is other for other in kept)]
     for record in ended:

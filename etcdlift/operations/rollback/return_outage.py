@@ -97,6 +97,7 @@ class ReturnOutage(Outage):
         run.mark_undone(self)
 
     def after_kill(self, run: Run) -> None:
+        self.stopped_at = self.stopped_at or self.started  # the kill came before that was saved
         if run.record.find(ReturnToV2, key=self.key) and not self._configs_are_back(run):
             self.stop_again(run)
         super().after_kill(run)
