@@ -36,6 +36,7 @@ _LAST_WORD = 45  # seconds within which Prefect has set a state of its own after
 
 
 class _Unattended(Recorder):
+    way_of_asking = "by that attempt's approval"
     were_clients_down = False  # as the run died
 
     def are_clients_down(self) -> bool:

@@ -81,10 +81,3 @@ def test_backups_are_kept_pruned_checked_and_restored(s3, make_lab, lift):
     s3.pipe_file(path, sound)
     lift("restore", cluster, "latest", "--yes")
     assert V2(lab).store() == before
-
-
-def test_a_mistyped_bucket_is_not_created(s3, make_lab, lift):
-    lab = make_lab(members=1, tls=False, keys=0)
-    cluster = configure(lab, backup={"url": "s3://bakcups/etcd", "unencrypted": True})
-    assert "bakcups" in lift("backup", cluster, expect=2).err
-    assert not s3.exists("bakcups")

@@ -35,6 +35,7 @@ class Data:
         self.backups = {}  # a moment for each id
         self.ways = []
         self.has_gone_back = False  # one of the ways is certain
+        self._taken_unfinished = None  # the way that an attempt has taken before it failed
         self.may_discard = False
         self.ownerless = {}  # the values of the first keys that are in no ledger
         self._set_aside = []  # a moment for each restore
@@ -62,12 +63,16 @@ class Data:
         names = [backup] if backup else sorted(self.backups, reverse=True)
         earlier = [] if is_done else self.ways
         self.ways = [Way(f"the backup {name}", self.backups[name], began, now) for name in names] + earlier
-        self.has_gone_back = is_done
+        # An attempt that only finishes such a restore keeps what clients have written since.
+        self.has_gone_back = is_done and self._taken_unfinished != f"the backup {backup}"
+        if is_done:
+            self._taken_unfinished = None
 
     def note_rollback(self, began, *, may_discard):
         """It may undo a restore."""
         began = min([began, *(way.began for way in self.ways)])
         self.may_discard |= may_discard
+        self._taken_unfinished = None
         self.has_gone_back = False
         for moment in self._set_aside:
             self.ways.insert(0, Way("the data before the restore", moment, began, time.time(), moment.until))
@@ -78,6 +83,8 @@ class Data:
         taken = None
         if self.ways and (found or self.has_gone_back):
             taken = self._find_way(accounts, stores)
+        if taken and not self.has_gone_back:
+            self._taken_unfinished = taken.name
         if found and not taken:
             self._discard(found, stores)
         self.ways = []

@@ -116,3 +116,14 @@ def test_a_rollback_discards_nothing_from_before_its_run(story):
     story.look(a="rotten", c="2")
     with pytest.raises(Guilty, match=r"from before the run that was undone.*'a'"):
         story.data.require_counted(None, run)
+
+
+def test_finishing_a_restore_that_has_failed_late_keeps_the_writes_since(story):
+    story.restore(story.first, is_done=False)
+    story.look(a="1", b="1")
+    story.write(a="3")
+    story.restore(story.first)
+    story.look(a="3", b="1")
+    story.restore(story.first)
+    with pytest.raises(Guilty, match="not that of the backup"):
+        story.look(a="3", b="1")
