@@ -35,7 +35,8 @@ class Listing:
         hosts = [*cluster.members, *map(cluster.member_on, new)]
         answers = zip(hosts, attempt_each(lambda member: member.api.v3.status(), hosts), strict=True)
         self._statuses = {member: answer for member, answer in answers if isinstance(answer, Status)}
-        self._facts = each(lambda member: _facts_of(member, self._statuses.get(member)), hosts)
+        facts = each(lambda member: _facts_of(member, self._statuses.get(member)), hosts)
+        self._facts = [replace(one, is_new=one.host not in known) for one in facts]
         self._lists: dict[str, list[ListedMember]] = {}  # by cluster id
         self._led: set[str] = set()  # the ids of the clusters that have a leader
         for member in sorted(cluster.members, key=self._lacks_leader):  # whose list may be stale
@@ -120,11 +121,11 @@ def moved_hosts(journal: Journal) -> dict[str, str]:
     return moved
 
 
-def require_listed(cluster: Cluster) -> None:
+def require_listed(cluster: Cluster, *, joiners: bool = True) -> None:
     """Raises Refused if a member is on no listed host, so that whatever is looked at would leave it out."""
     findings = Findings(cluster.spec.waive)
     if cluster.members:
-        Listing(cluster, joiners=True).check_unlisted(findings)
+        Listing(cluster, joiners=joiners).check_unlisted(findings)
     findings.require_none()
 
 

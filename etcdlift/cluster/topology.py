@@ -64,6 +64,7 @@ class HostFacts:
     member_id: int | None = None  # None if it does not answer
     etcd_name: str | None = None  # None if its config cannot be read
     peer_urls: Sequence[str] = ()
+    is_new: bool = False  # it is under `etcd.new_hosts`
 
     @classmethod
     def of(cls, spec: HostSpec) -> "HostFacts":
@@ -74,13 +75,13 @@ class HostFacts:
         return any(host_of(url) in self.addresses for url in urls)
 
 
-# The signs that a member is on a host, the surest first.
+# The signs that a member is on a host, the surest first. A new host needs a sure one, since it may be empty.
 _SIGNS: tuple[Callable[[HostFacts, ListedMember], bool], ...] = (
     lambda host, entry: host.member_id == entry.id,
     lambda host, entry: not set(host.peer_urls).isdisjoint(entry.peer_urls),
     lambda host, entry: entry.name in (host.etcd_name, host.host),
-    lambda host, entry: host.is_in(entry.peer_urls),
-    lambda host, entry: host.member_id is None and host.etcd_name is None,  # nothing speaks against it
+    lambda host, entry: not host.is_new and host.is_in(entry.peer_urls),
+    lambda host, _: not host.is_new and host.member_id is None and host.etcd_name is None,  # nothing is known
 )
 
 

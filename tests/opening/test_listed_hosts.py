@@ -72,3 +72,20 @@ def test_an_older_file_does_not_bring_a_removed_member_back(make_lab, lift):
     lift("remove-member", lab.cluster_file, gone.name, "--yes")
     assert f"{gone.name} is no member" in lift("restore", older, "latest", "--yes", expect=2).err
     assert gone.pid() is None
+
+
+def test_new_hosts_do_not_stand_in_for_members_that_the_file_lacks(make_lab, lift):
+    lab = make_lab(keys=5, tls=False, spare=2)
+    lift("backup", configure(lab))
+    lift("restore", lab.cluster_file, "latest", "--yes")
+    before = pids(lab)
+    beside_empty_hosts = listing_one(lab)
+    as_before_a_scale_up = lab.cluster_file.with_name("older.yaml")
+    with editing(lab, as_before_a_scale_up) as document:
+        first, *others = document["etcd"]["hosts"]
+        document["etcd"].update(hosts=[first], new_hosts=others)
+    for file in (beside_empty_hosts, as_before_a_scale_up):
+        err = lift("rollback", file, "--discard-writes", "--yes", expect=2).err
+        assert all(f"{host.name} (" in err for host in lab.hosts[1:])
+    assert "no listed host" in lift("backup", beside_empty_hosts, expect=2).err
+    assert pids(lab) == before

@@ -32,6 +32,9 @@ A = HostFacts("a", member_id=1)
         ([A, HostFacts("b", {"m2.example"}, etcd_name="default")], []),
         ([A, HostFacts("b")], []),
         ([A, HostFacts("b", etcd_name="other")], ["b is no member", "the member m2"]),
+        # One under `etcd.new_hosts` may well be empty, so it needs a sure sign.
+        ([A, HostFacts("b", {"m2.example"}, is_new=True)], ["b is no member", "the member m2"]),
+        ([A, HostFacts("m2", is_new=True)], []),
         ([HostFacts("unreachable"), A, HostFacts("b", etcd_name="m2")], ["unreachable is no member"]),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Literal
 from etcdlift.base import AtRisk, Refused, Release, each, require_proof
 from etcdlift.cluster import Findings, has_quorum, pick, serves_v2
 from etcdlift.cluster.checks import check_cluster
+from etcdlift.cluster.listed import require_listed
 from etcdlift.cluster.member import advice_to_serve_v2
 from etcdlift.cluster.restart_checks import check_passwords_on
 from etcdlift.cluster.state.journal import Migration, RunRecord
@@ -14,6 +15,7 @@ from etcdlift.cluster.waves import clients_of
 from etcdlift.cluster.write_counts import Count
 from etcdlift.etcd.gates import ROLLING_DOWNGRADE
 from etcdlift.operations.keyspace.back.difference import Difference
+from etcdlift.operations.membership.join import JoinMember
 from etcdlift.operations.membership.leave import MoveMember
 from etcdlift.operations.migration.cutover import moving_clients
 from etcdlift.operations.rollback import checks, undo, watchers
@@ -82,6 +84,9 @@ def make_plan(run: Run, record: RunRecord, writes: LaterWrites) -> RollbackPlan:
         plan.findings.require_none()
     else:
         require_same_members(run, record)
+        # Only the undo of a join looks after a member that is still under `etcd.new_hosts`.
+        if run.spec.new_etcd_hosts and not record.all_of(JoinMember):
+            require_listed(run.cluster, joiners=False)
     for change in changes:
         change.require_listed(run)
     plan.wave = wave_moved_by(run.journal, record)
