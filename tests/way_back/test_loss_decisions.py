@@ -8,8 +8,8 @@ from etcdlift.cluster.write_counts import Unknown
 from etcdlift.etcd import records
 from etcdlift.etcd.access import Access, Auth
 from etcdlift.operations.backup.losses import may_open
-from etcdlift.operations.keyspace.kept import note_kept
 from etcdlift.operations.keyspace.policy import Policies
+from etcdlift.operations.migration.kept import note_kept
 from etcdlift.operations.rollback.runs import run_to_undo
 from etcdlift.run.revert import merge
 from etcdlift.spec.migration import MigrationSpec

@@ -151,12 +151,16 @@ def test_a_write_that_comes_after_the_last_backup_is_not_discarded(make_lab, lif
     assert v3_store(lab)["/shop/item"]["value"] == b"by a client that is not listed"
 
 
-def test_an_upgrade_refuses_to_make_discarded_keys_live_again(make_lab, lift):
+@pytest.mark.parametrize("journals", ["kept", "lost"])
+def test_an_upgrade_refuses_to_make_discarded_keys_live_again(make_lab, lift, journals):
     lab = shop(make_lab)
     file = lab.cluster_file
     lift("upgrade", file, "--yes")
     lab.etcdctl("put", "/shop/discarded", "x")
     assert lift("rollback", file, *DISCARD).json["kept_in_v3"] == ["/shop/discarded"]
+    if journals == "lost":
+        for journal in lab.folder.rglob("journal.json*"):
+            journal.unlink()
     refused = lift("upgrade", file, "--yes", expect=2).err
     assert "[kept-in-v3]" in refused and "/shop/discarded" in refused
     lab.etcdctl("del", "/shop/discarded")

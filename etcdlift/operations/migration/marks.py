@@ -13,6 +13,7 @@ from etcdlift.etcd.v3 import rpc
 from etcdlift.operations.keyspace import leases
 
 _FIRST_ID = 0x6C3F << 47  # a tag beside those in `lease_ids`
+KEPT_KEYS = 0  # in place of a wave's number: the mark of a rollback that has left keys in v3
 _MOST_WAVES = 10_000
 _LIFE = 100 * 365 * 86400  # seconds; etcd's clock overflows in the year 2262
 
@@ -39,11 +40,15 @@ def is_in(snapshot: Path) -> bool:
 
 
 def put_marks(cluster: Cluster) -> None:
-    """Marks each wave that the journal has as cut over, unless it is marked."""
-    v3 = pick(cluster.members, leader=True).api.v3
+    """Marks each wave that the journal has as cut over."""
     for wave in cluster.journal.moved_waves:
-        if not is_marked(cluster, wave.number):
-            v3.call("LeaseGrant", rpc.LeaseGrantRequest(ID=_FIRST_ID + wave.number, TTL=_LIFE))
+        put_mark(cluster, wave.number)
+
+
+def put_mark(cluster: Cluster, wave: int) -> None:
+    if not is_marked(cluster, wave):
+        v3 = pick(cluster.members, leader=True).api.v3
+        v3.call("LeaseGrant", rpc.LeaseGrantRequest(ID=_FIRST_ID + wave, TTL=_LIFE))
 
 
 def remove_mark(cluster: Cluster, wave: int) -> None:

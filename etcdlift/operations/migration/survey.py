@@ -9,11 +9,11 @@ from etcdlift.cluster.checks import check_switches
 from etcdlift.cluster.endpoints import check_endpoints
 from etcdlift.cluster.member import V2V3, advice_to_serve_v2, emulates_v2
 from etcdlift.cluster.state.journal import Migration
-from etcdlift.operations.keyspace.kept import check_kept
 from etcdlift.operations.keyspace.policy import Policies, read_policies
 from etcdlift.operations.keyspace.unserved import missing_from_v3
 from etcdlift.operations.migration import checks, marks, raw_names
 from etcdlift.operations.migration.auth import check_auth
+from etcdlift.operations.migration.kept import check_kept
 from etcdlift.operations.migration.readers import check_watchers
 from etcdlift.operations.migration.revisions import Raising, plan_raising
 from etcdlift.operations.migration.source import Source
@@ -148,7 +148,7 @@ def _read_v2(
             return
     _check_not_moved_before(cluster, wave, findings)
     checks.check_keys(source, findings, overlap)
-    check_kept(cluster.journal, source.mirror, source.policies, source.api.v3, findings)
+    check_kept(cluster, source, overlap, findings)
     checks.check_room(source, strategy, findings, overlap)
     if strategy == "rebuild" and not wave.migration.previous:
         checks.check_rebuild(source, findings)

@@ -14,11 +14,11 @@ from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.operations.backup.losses import last_discardable_revision
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.deletion import remove_wave
-from etcdlift.operations.keyspace.kept import note_kept
 from etcdlift.operations.keyspace.ledger import Ledger
 from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.ownership import Ownership, lacking_in_v2
 from etcdlift.operations.keyspace.policy import first_layout, first_policies, policies_after
+from etcdlift.operations.migration.kept import mark_kept
 from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change, Run
@@ -53,7 +53,7 @@ class Copy(Change):
             kept = self._delete_keys(run, migration)
             self.kept = [printable(kv.key) for kv in kept[:100]]
             self.kept_count = len(kept)
-            note_kept(run.journal, (kv.mod_revision for kv in kept))
+            mark_kept(run.cluster, {kv.mod_revision for kv in kept})
             run.journal.migration = migration.previous
 
     def _wave_to_undo(self, run: Run) -> Migration | None:

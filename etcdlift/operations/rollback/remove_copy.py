@@ -9,9 +9,9 @@ from etcdlift.base import AtRisk, Transient
 from etcdlift.cluster import serves_v2
 from etcdlift.etcd.v3 import FIRST, PAST, V3
 from etcdlift.operations.keyspace.deletion import remove_wave
-from etcdlift.operations.keyspace.kept import note_kept
 from etcdlift.operations.keyspace.ownership import COPIED_BACK
 from etcdlift.operations.migration import marks
+from etcdlift.operations.migration.kept import mark_kept
 from etcdlift.operations.migration.undo import v2_is_off
 from etcdlift.operations.rollback.copy_back import claims_of
 from etcdlift.operations.rollback.return_outage import ReturnToV2
@@ -62,5 +62,5 @@ def remove_copy(run: Run, returned: ReturnToV2) -> Remains:
         marks.remove_mark(run.cluster, returned.before.number)  # there is one wave fewer, whichever went back
         if not remove_wave(run.cluster, claims, find, risks):
             raise Transient("the keys in v3 keep changing: is a v3 client still running?")
-        note_kept(run.journal, remains.revisions)
+        mark_kept(run.cluster, remains.revisions)
     return remains
