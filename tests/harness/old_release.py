@@ -102,12 +102,17 @@ def commands(*words):
     accepts = {flag for line in re.findall(r"^  (-\S.*?)(?:  |$)", text, re.M) for flag in _flags(line)}
     for flag, value in re.findall(r"(--[\w-]+) ([A-Z]+|\{.*?\})", usage):
         accepts |= {f"{flag} {choice}" for choice in re.findall(r"[a-z]+", value) or ["VALUE"]}
-    required = re.sub(r"\[([^][]|\[.*?\])*\]", "", usage).split()[2 + len(words) :]
+    without_optional = re.sub(r"\[([^][]|\[.*?\])*\]", "", usage)
+    required = re.sub(r"\((.*?)\)", _longest_choice, without_optional).split()[2 + len(words) :]
     found = {" ".join(words): {"accepts": sorted(accepts), "requires": len(required)}}
     if "COMMAND" in required:
         for name in re.findall(r"^    ([a-z][\w-]*)", text, re.M):
             found |= commands(*words, name)
     return found
+
+
+def _longest_choice(choices):
+    return max(choices[1].split("|"), key=lambda choice: len(choice.split()))
 
 
 def _flags(line):

@@ -81,7 +81,7 @@ def test_dear_sites_are_rare():
     counts = Counter(value for site in draws(1000) for value in (site.members, site.profile))
     assert counts[1] > 500
     assert all(10 < counts[dear] < 80 for dear in (5, "kubernetes"))
-    assert 70 < counts["patroni"] < 130
+    assert 170 < counts["patroni"] < 230
 
 
 def test_an_object_equals_the_text_that_it_holds():

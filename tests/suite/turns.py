@@ -3,7 +3,7 @@
 import zlib
 from typing import NamedTuple
 
-TURNS = 6
+TURNS = 9
 CHEAP = 3  # seconds; such tests run on every commit
 
 
@@ -21,11 +21,11 @@ class Turn(NamedTuple):
 
 
 def turn_of(commit, batches):
-    """Deals hands of equal time. A commit runs its own, and the opposite one as time allows."""
+    """Deals hands of equal time. A commit runs its own, and every third one after it as time allows."""
     required = [batch for batch in batches if batch.seconds <= CHEAP]
     hands = _dealt([batch for batch in batches if batch not in required])
     required += hands[commit % TURNS]
-    optional = hands[(commit + TURNS // 2) % TURNS]
+    optional = [batch for step in range(3, TURNS, 3) for batch in hands[(commit + step) % TURNS]]
 
     others = sorted((batch for batch in batches if batch not in required), key=_cost)
     while 3 * _count(required) < _count(batches):
