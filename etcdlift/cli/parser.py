@@ -190,7 +190,7 @@ def _lab(commands: Any) -> None:
         "--etcd", metavar="V", help="3.1 to 3.5, or a folder with etcd and etcdctl (default 3.2)."
     )
     up.add_argument("--profile", metavar="P", help="The application whose keys to load (default generic).")
-    up.add_argument("--keys", type=int, metavar="N", help="How many v2 keys to load (default 1000).")
+    up.add_argument("--keys", type=int, metavar="N", help="How many keys to load (default 1000).")
     up.add_argument("--no-tls", action="store_true", help="Serve plain HTTP.")
     up.add_argument("--spare", type=int, metavar="N", help="Add empty hosts for scale-up.")
     up.add_argument("--embedded", action="store_true", help="Run etcd inside one OpenShift master.")

@@ -18,9 +18,9 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from etcdlift.base import LiftError, Refused
-from etcdlift.etcd.gates import TARGET_CORRUPTS
-from etcdlift.lab import describe, layouts, loader, provision
+from etcdlift.base import LiftError, Refused, Release
+from etcdlift.etcd.gates import TARGET_CORRUPTS, V2_GONE
+from etcdlift.lab import describe, layouts, loader, provision, v3_loader
 from etcdlift.lab.binaries import etcd_folder, release_in
 from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, booting, wait_for
 from etcdlift.lab.openshift import install_openshift
@@ -55,13 +55,17 @@ class Lab:
         options = options or LabOptions()
         try:
             binaries = etcd_folder(options.etcd)
+            release = release_in(binaries)
+            if options.openshift and release >= V2_GONE:
+                what = f"the lab's OpenShift masters begin on v2, which etcd {release} does not have"
+                raise Refused(what, advice="choose another --profile, or an --etcd up to 3.5")
             _clear(folder)
             with reserve_block() as guard:
                 first_port = guard.getsockname()[1] + 1
                 record = {"format": _FORMAT, "first_port": first_port, "options": dataclasses.asdict(options)}
                 provision.write(folder / _RECORD, json.dumps(record))
                 lab = cls(folder, options, first_port)
-                site = provision.Site(options, lab.all_hosts, binaries, release_in(binaries))
+                site = provision.Site(options, lab.all_hosts, binaries, release)
                 lab._install(site)
                 lab._boot(site, guard)
         except OSError as error:
@@ -111,7 +115,7 @@ class Lab:
             (self.folder / "binaries" / f"etcd-{release_in(source)}").symlink_to(source)
 
     def seeded(self) -> Iterator[layouts.Entry]:
-        """Returns the entries that `up` wrote to v2."""
+        """Returns the entries that `up` wrote: to v2, or from 3.6 on to v3."""
         options = self.options
         return layouts.entries(options.profile, options.keys, options.value_size, options.ttl_share)
 
@@ -196,6 +200,13 @@ class Lab:
         yaml.dump(document, self.cluster_file)
         provision.write(self.folder / "lab.json", json.dumps(self.summary(), indent=2) + "\n")
 
+    def _seed(self, release: Release) -> None:
+        if release < V2_GONE:
+            self.load(self.seeded(), self.options.keys)
+            return
+        with contextlib.closing(self.connect(timeout=60)) as connection:
+            v3_loader.load(connection, self.seeded())
+
     def _boot(self, site: provision.Site, guard: socket.socket) -> None:
         def serves_v3(host: LabHost) -> bool:  # v3 is off until the members agree on a version
             version = (self.get_json("/version", host) or {}).get("etcdcluster")
@@ -209,7 +220,7 @@ class Lab:
             for host in self.hosts:
                 await_service(host, host.etcd_service, serves_v3)
             if self.options.keys:
-                self.load(self.seeded(), self.options.keys)
+                self._seed(site.release)
                 self.wait_healthy()  # a linearizable read, so each member has applied every key
             if self.options.openshift and self.options.writer_rate:
                 for host in self.hosts:
