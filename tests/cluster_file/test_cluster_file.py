@@ -93,6 +93,11 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("", "line 1: the file is empty"),
         ("- a\n", "line 1: expected lines"),
         ("profile: generic\n", "'name' is missing"),
+        (
+            "name: my cluster\n",
+            "line 1: name: must begin with a letter or digit, .* A to Z, digits and _ . -",
+        ),
+        ("name: a\nlabels: {site: Zürich}\n", "line 2: labels.site: .* A to Z, digits and _ . / -"),
         ("name: a\napplications: [{name: b}]\n", "line 2: .*give its `prefixes`"),
         ("name: a\napplications: [{name: b, profile: mysql}]\n", "line 2: .*there is no profile 'mysql'"),
         ("name: a\napplications: [&b {name: b, profile: vault}, *b]\n", "two applications are named 'b'"),

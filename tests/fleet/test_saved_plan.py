@@ -23,6 +23,7 @@ def test_a_plan_of_format_1_opens_whole_however_it_was_saved(tmp_path):
         (tmp_path / "plan").write_bytes(content)
         assert Reviewed.read(str(tmp_path / "plan")).id == plan.id
     assert Reviewed.read(text) == plan
+    assert Reviewed.read(json.dumps(json.loads(text), sort_keys=True)).id == plan.id
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ class Reviewed(BaseModel):
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(encode(self, FORMAT)).hexdigest()[:12]
+        content = json.dumps(self.model_dump(mode="json"), sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     @property
     def text(self) -> str:

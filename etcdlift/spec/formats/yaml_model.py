@@ -1,6 +1,7 @@
 """Validates YAML against a pydantic model, and reports every fault with its line."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -15,6 +16,7 @@ from etcdlift.spec.formats.yaml_text import Node, key_name, parse_tree, resolve
 M = TypeVar("M", bound=BaseModel)
 Location = Sequence[int | str]
 _MOST_SHOWN = 20
+_NAME_PATTERN = re.compile(r"\^\[A-Za-z0-9.*?\]\[A-Za-z0-9(?P<signs>.*)\]\*\$")
 _CAUSES = {
     "model_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping of keys to values",
@@ -104,6 +106,9 @@ def _cause(model: type[BaseModel], error: ErrorDetails) -> str:
     if error["type"] == "missing":
         return f"{where!r} is missing"
     cause = _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    if name := _NAME_PATTERN.fullmatch(error.get("ctx", {}).get("pattern", "")):
+        signs = " ".join(name["signs"])
+        cause = f"must begin with a letter or digit, and hold only the letters A to Z, digits and {signs}"
     return f"{where}: {cause}" if where else cause
 
 
