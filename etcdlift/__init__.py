@@ -1,6 +1,7 @@
 """Takes a live etcd cluster from v2 data and an old release to v3 data and a current one."""
 
 import os
+import warnings
 from typing import TYPE_CHECKING
 
 from etcdlift.version import __version__ as __version__
@@ -18,6 +19,9 @@ for _name, _value in {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }.items():
     os.environ.setdefault(_name, _value)
+
+# kubeadm gave its CAs the serial number 0. etcd accepts that, so the operator has nothing to mend.
+warnings.filterwarnings("ignore", "Parsed a serial number which wasn't positive", module="etcdlift")
 
 if TYPE_CHECKING:
     from etcdlift.flows.composed import open_cluster

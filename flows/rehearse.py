@@ -27,7 +27,7 @@ def rehearse(job: Job[RehearseResult], operation: RehearseOperation) -> None:
         require_copyable(job.cluster)
         job.run.record.flow = operation.NAME
         if operation.backup:
-            _rehearse(job, operation.backup, target, place, operation.keep_writes)
+            _rehearse(job, operation, operation.backup, target, place)
             return
         if earlier := resume.interrupted(job.cluster):
             job.operator.say(f"Going on with the interrupted rehearsal, from its backup {earlier.backup}.")
@@ -36,7 +36,7 @@ def rehearse(job: Job[RehearseResult], operation: RehearseOperation) -> None:
         else:
             backup = _back_up(job)
         resume.note_begun(job.cluster, backup, target)
-        _rehearse(job, backup, target, place, operation.keep_writes)
+        _rehearse(job, operation, backup, target, place)
         resume.note_ended(job.cluster)
 
 
@@ -57,10 +57,14 @@ def _back_up(job: Job) -> str:
         job.run.record = own
 
 
-def _rehearse(job: Job[RehearseResult], name: str, target: Target, place: Path, keep_writes: bool) -> None:
+def _rehearse(
+    job: Job[RehearseResult], operation: RehearseOperation, name: str, target: Target, place: Path
+) -> None:
+    keep_writes = operation.keep_writes
     backup = rehearsal.open_backup(job, name, place)
     found = Rehearsal(backup.manifest.id, keeps_writes=keep_writes)
-    programs = rehearsal.find_programs(job, found, backup, target.to, place)
+    asks_hosts = operation.backup in (None, "latest")
+    programs = rehearsal.find_programs(job, found, backup, target.to, place, asks_hosts=asks_hosts)
     with running_hosts(job.cluster, backup, programs, place) as copy:
         copy.judge_target_by(found.programs[-1].wanted)
         on_copy = CopyOperator(job, copy)

@@ -7,6 +7,7 @@ from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.operation import add_backup
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.rollback.runs import needed_backups
+from etcdlift.operations.versions.missing_etcdutl import provide_etcdutl
 from etcdlift.tasks.job import Job, step
 
 
@@ -23,6 +24,7 @@ def back_up(
     """Copies both stores and the configs off the hosts, and proves the copy by starting it."""
     reason = reason or f"before {job.run.record.flow}"
     require_usable_store(job.run)
+    provide_etcdutl(job.cluster)
     earlier = take.reusable(job.run, reason, source) if reuse else None
     return _show(job, earlier or take.back_up(job.run, reason, source, prover, also))
 
@@ -32,6 +34,7 @@ def back_up_alone(job: Job, reason: str = "backup") -> Manifest:
     """Takes and proves a backup without recording a run, since there is nothing to roll back."""
     require_usable_store(job.run)
     require_quorum(job.cluster.members)
+    provide_etcdutl(job.cluster)
     take.record_identity(job.run)
     return _show(job, take.take_backup(job.run, reason))
 

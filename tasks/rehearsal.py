@@ -11,6 +11,7 @@ from etcdlift.base import LiftError, Release, Stopped, Transient, counted, some
 from etcdlift.cluster import Cluster
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.rehearsal import programs, source
+from etcdlift.operations.rehearsal.from_images import FromImages
 from etcdlift.operations.rehearsal.private_copy import PrivateCopy
 from etcdlift.operations.rehearsal.programs import NotToBeHad, Programs
 from etcdlift.operations.rehearsal.result import Rehearsal, Stage, as_on_hosts
@@ -72,13 +73,15 @@ def open_backup(job: Job, name: str, place: Path) -> Fetched:
 
 
 @step("Find the programs")
-def find_programs(job: Job, result: Rehearsal, backup: Fetched, to: str | None, place: Path) -> Programs:
+def find_programs(
+    job: Job, result: Rehearsal, backup: Fetched, to: str | None, place: Path, *, asks_hosts: bool
+) -> Programs:
     """Returns those to start on. A release on the way that cannot be unpacked is a fault of the upgrade."""
-    offered = job.cluster.spec.binaries
+    images = FromImages.of(job.cluster) if asks_hosts else None
     start = Release.parse(backup.manifest.release)
-    result.programs = [programs.obtain(offered, start, place / "programs")]
+    result.programs = [programs.obtain(job.cluster.spec.binaries, start, place / "programs", images)]
     try:
-        result.programs += programs.offer(offered, start, to, place)
+        result.programs += programs.offer(job.cluster, start, to, place, images)
     except (NotToBeHad, Stopped, Transient):
         raise
     except LiftError as error:

@@ -115,8 +115,10 @@ class Host:
 
     def for_scratch(self) -> "Host":
         """Returns the host as a scratch etcd needs it. A dry run may write to that one's own folder."""
-        if not self.is_read_only:
-            return self
+        return self.unguarded() if self.is_read_only else self
+
+    def unguarded(self) -> "Host":
+        """Returns the host for changes that need no lock, since nothing of the cluster depends on them."""
         self._transport()
         twin = copy.copy(self)
         twin.is_read_only = False

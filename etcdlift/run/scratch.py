@@ -1,6 +1,5 @@
 """A throwaway etcd on a member's host. Only this run can connect to it, and it ends with the run."""
 
-import posixpath
 import secrets
 import threading
 from collections.abc import Iterator, Mapping
@@ -20,6 +19,7 @@ from etcdlift.hosts import Host, files
 from etcdlift.hosts.host import LINK_ERRORS
 from etcdlift.hosts.runtime.interface import without_secrets
 from etcdlift.hosts.transport import wait_for_exit
+from etcdlift.run.etcdutl import restore_tool
 from etcdlift.spec.formats.certificates import Authority
 from etcdlift.spec.formats.etcd_log import LINES_TO_READ, cause_or_tail
 
@@ -39,14 +39,6 @@ _QUICK = {"heartbeat-interval": "20", "election-timeout": "200"}
 class Scratch:
     api: Api
     snap_dir: str
-
-
-def restore_tool(member: Member) -> str:
-    """Returns the command that has `snapshot restore`: etcdutl from 3.6 on, and etcdctl before."""
-    tool = member.launch.etcdctl
-    if member.launch.installed >= (3, 6):
-        tool = posixpath.join(posixpath.dirname(tool), "etcdutl")
-    return f"env -i ETCDCTL_API=3 {quote(tool)}"
 
 
 @contextmanager

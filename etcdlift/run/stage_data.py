@@ -20,9 +20,9 @@ from etcdlift.hosts import files
 from etcdlift.hosts.patch import Patch
 from etcdlift.run import data_moves, earlier_swaps
 from etcdlift.run.disk_room import require_room
+from etcdlift.run.etcdutl import restore_tool
 from etcdlift.run.members import require_no_new_cluster
 from etcdlift.run.run import Change, Run
-from etcdlift.run.scratch import restore_tool
 
 _NEW_WAL = 2 * 64_000_000  # etcd reserves its first segment and the next
 

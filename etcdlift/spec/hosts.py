@@ -133,6 +133,9 @@ class EtcdSettings(HostSettings):
     """The etcd program."""
     etcdctl: HostPath | None = None
     """The etcdctl program. By default the one beside etcd."""
+    etcdutl: HostPath | None = None
+    """The etcdutl program, which 3.6 and later need. By default one of the running minor beside etcdctl,
+    on the PATH, or from `binaries`."""
     data_dir: HostPath | None = None
     """etcd's data directory, as the host sees it."""
     client_url: Url | None = None

@@ -17,6 +17,7 @@ disable_cgroup = true
 [plugins."io.containerd.grpc.v1.cri".registry]
 config_path = "/etc/containerd/certs.d"
 """
+_HOSTS = f'server = "http://{REGISTRY}"\n[host."http://{REGISTRY}"]\n'
 _PODMAN = """[containers]
 default_ulimits = ["nofile=1024:4096", "nproc=4096:4096", "memlock=65536:65536"]
 pids_limit = 0
@@ -61,7 +62,7 @@ def _start(machine, unit):
 
 def start_containerd(machine):
     machine.put("/etc/containerd/config.toml", _CONTAINERD)
-    machine.put(f"/etc/containerd/certs.d/{REGISTRY}/hosts.toml", f'[host."http://{REGISTRY}"]\n')
+    machine.put(f"/etc/containerd/certs.d/{REGISTRY}/hosts.toml", _HOSTS)
     _start(machine, "containerd")
 
 

@@ -52,6 +52,7 @@ def test_a_cluster_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_back
         etcdctl(site, first, "set", "/app/key", "value", api=2)
         etcdctl(site, first, "set", "/app/lock", "held", "--ttl", "3000", api=2)
         before, file = contents(machines, FILES), installs.cluster_file(site)
+        assert "nor in its registry" in lift.run("plan", file, "--to", "3.3.27", expect=2).out
 
         lift.kill(
             "upgrade", file, "--to", "3.5", "--strategy=rebuild", "--yes", at=["swap-data", 1, "during"]

@@ -1,41 +1,17 @@
 """Three members and kube-apiserver 1.9.8 as static pods, on a real kubelet with containerd."""
 
-import http.client
-import json
-from contextlib import closing, suppress
-
 import pytest
 
 from etcdlift.lab.binaries import conda_prefix
 from tests.containers import installs
-from tests.containers.engines import MANIFESTS, publish, start_kubelet, wait_on
+from tests.containers.api_server import MAPS, ask, create, listed
+from tests.containers.engines import MANIFESTS, publish, start_kubelet
 from tests.containers.images import etcd_image
 from tests.containers.installs import contents, etcdctl, put_manifest, releases
 from tests.harness.releases import release
 from tests.harness.walkthrough import Walkthrough
 
 pytestmark = [pytest.mark.containers, pytest.mark.xdist_group("long")]
-
-MAPS = "/api/v1/namespaces/default/configmaps"
-
-
-def ask(master, method, body=None, path=MAPS):
-    with closing(http.client.HTTPConnection(master.address, 8080, timeout=30)) as connection:
-        connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        return response.status, json.load(response)
-
-
-def create(master, name):
-    def created():
-        with suppress(OSError, http.client.HTTPException):
-            return ask(master, "POST", {"metadata": {"name": name}, "data": {"a": "ü"}})[0] in (201, 409)
-
-    wait_on(master, created, f"the config map {name}")
-
-
-def listed(master):
-    return {item["metadata"]["name"] for item in ask(master, "GET")[1]["items"] if item["data"] == {"a": "ü"}}
 
 
 @pytest.mark.timeout(1200)

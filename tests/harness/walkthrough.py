@@ -20,6 +20,7 @@ class Walkthrough:
             YAML(typ="safe").load(block) for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
         ]
         self.left = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+        self.for_later = re.findall(r"^\$ (.*)", text, re.MULTILINE)  # these need more than a test always has
 
     def next(self, file, *commands):
         """Runs the page's next lines, which must be these commands. Returns the last one's result."""

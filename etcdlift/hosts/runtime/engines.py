@@ -17,9 +17,11 @@ from etcdlift.spec.formats.spelling import split_pairs
 
 T = TypeVar("T")
 _PULL_LIMIT = 1800  # seconds
-_WIDER_PATH = (
-    'env PATH="$PATH:/usr/local/bin:/opt/bin"'  # where containerd is unpacked, and sudo may not look
-)
+_LOOK_LIMIT = 15  # seconds for a registry to say whether it has a tag
+_NO_SUCH_TAG = re.compile(r": not found$|manifest unknown", re.MULTILINE)
+# Where containerd is unpacked, and sudo may not look.
+_WIDER_PATH = 'env PATH="$PATH:/usr/local/bin:/opt/bin"'
+_REGISTRIES = "--hosts-dir /etc/containerd/certs.d"
 _NAMESPACE = "io.kubernetes.pod.namespace"
 # Copies a file from the mounted image at $root. A link must not lead to a file of the host.
 _TAKE_MOUNTED = """take() {
@@ -74,6 +76,21 @@ class Engine(ABC):
 
     def pull_command(self, image: str) -> str:
         return f"{self.command} pull {quote(image)}"
+
+    def manifest_command(self, image: str) -> str | None:
+        """Returns a command that reads the image's manifest from its registry, and stores nothing.
+
+        docker has none to go by: its `manifest inspect` also denies images that it can pull.
+        """
+        return None
+
+    def registry_lacks(self, image: str) -> bool:
+        """Returns whether the registry says so. One that cannot be asked may still serve a pull."""
+        if not (command := self.manifest_command(image)):
+            return False
+        script = f"timeout {_LOOK_LIMIT} {command} >/dev/null"
+        result = self.host.run(script, f"look for {image}", check=False)
+        return not result.ok and bool(_NO_SUCH_TAG.search(result.stderr))
 
     def pull(self, image: str, advice: str) -> str:
         """Returns the image's id. One that the host has is not pulled again, since its tag might move."""
@@ -164,6 +181,9 @@ take() {{ {self.command} cp -L "$made:$1" "$2" 2>/dev/null && test -f "$2"; }}""
 
 
 class Podman(Docker):
+    def manifest_command(self, image: str) -> str:
+        return f"{self.command} manifest inspect {quote(image)}"
+
     def opening(self, image: str) -> str:
         return f"""root=$({self.command} image mount {quote(image)}) || exit
 close() {{ {self.command} image unmount {quote(image)} >/dev/null; }}\n{_TAKE_MOUNTED}"""
@@ -203,8 +223,11 @@ close() {{ {self.command} images unmount --rm "$root" >/dev/null; }}\n{_TAKE_MOU
 
     def pull_command(self, image: str) -> str:
         """crictl pulls as the kubelet does, with all of containerd's mirrors and logins."""
-        by_ctr = f"{self.command} images pull --hosts-dir /etc/containerd/certs.d {quote(_in_full(image))}"
+        by_ctr = f"{self.command} images pull {_REGISTRIES} {quote(_in_full(image))}"
         return f"{self._crictl} pull {quote(image)} 2>/dev/null || {by_ctr}"
+
+    def manifest_command(self, image: str) -> str:
+        return f"{self.command} content fetch-object {_REGISTRIES} {quote(_in_full(image))}"
 
     def in_namespace(self, namespace: str, name: str) -> list[Instance]:
         match = f'labels."{_NAMESPACE}"=={json.dumps(namespace)},labels."io.kubernetes.pod.name"~='

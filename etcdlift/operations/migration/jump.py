@@ -20,12 +20,12 @@ from etcdlift.hosts import files
 from etcdlift.hosts.runtime.wrappers import Manifest
 from etcdlift.run import hooks
 from etcdlift.run.database_file import in_snap_dir, put_back
+from etcdlift.run.etcdutl import restore_tool
 from etcdlift.run.hooks_due import MEND
 from etcdlift.run.member_restart import Restart, restart_member
 from etcdlift.run.members import require_startable, start_member
 from etcdlift.run.raft_snapshots import force_snapshots
 from etcdlift.run.run import Change, Run
-from etcdlift.run.scratch import restore_tool
 
 _MARGIN = 1000  # kept small, since a return to v2 must make up for it by writes
 _ROUNDS = 3

@@ -24,6 +24,9 @@ from etcdlift.operations.repair import protobuf
 from etcdlift.operations.repair.purge import Purge, PurgeV2
 from etcdlift.operations.versions import preview
 from etcdlift.operations.versions.checks import check_certificates, check_hosts, check_programs
+from etcdlift.operations.versions.images import check_registry
+from etcdlift.operations.versions.kubeadm import warn_of_kubeadm
+from etcdlift.operations.versions.missing_etcdutl import check_etcdutl
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.operations.versions.restart_before_hop import check_restarts
 from etcdlift.run.run import Run
@@ -108,6 +111,7 @@ def make_plan(cluster: Cluster, to: str | None, strategy: Strategy | None, purge
     _check_restarts(cluster, plan)
     check_backups(cluster, findings, has_work=plan.has_work)
     if plan.has_work:
+        check_etcdutl(cluster, findings)
         check_readiness(cluster.clients, findings, cluster.spec.waive)
     return plan
 
@@ -165,6 +169,8 @@ def _plan_hops(cluster: Cluster, plan: Plan, to: str | None, purges: bool) -> No
     plan.hops = findings.attempt("versions", look) or []
     plan.replaced_on_disk = check_programs(cluster, findings, running, plan.hops)
     check_hosts(cluster.members, plan.hops, findings)
+    check_registry(cluster, plan.hops, findings)
+    warn_of_kubeadm(cluster.members, plan.hops, findings)
     check_certificates(cluster, plan.hops, findings)
     if releases := [hop.release for hop in plan.hops]:
         moving = v2.move.wave.clients if v2.move else []

@@ -36,9 +36,9 @@ from etcdlift.operations.upkeep.restart import not_done, restart_costs, warnings
 from etcdlift.report.outcome import Lines, Outcome, Table
 from etcdlift.run.all_members import clear_stale_alarms
 from etcdlift.run.database_file import LONGEST
+from etcdlift.run.etcdutl import restore_tool
 from etcdlift.run.member_restart import ConfigureEtcd, restart_member
 from etcdlift.run.run import Change, Run
-from etcdlift.run.scratch import restore_tool
 
 _LITTLE = 1 << 20  # free bytes that even a new file may have
 

@@ -19,10 +19,10 @@ from etcdlift.operations.upkeep.restart import RestartEtcd
 from etcdlift.run import hooks
 from etcdlift.run.database_file import LONGEST, in_snap_dir, put_back
 from etcdlift.run.disk_room import require_room
+from etcdlift.run.etcdutl import restore_tool
 from etcdlift.run.member_restart import restart_member
 from etcdlift.run.members import start_member
 from etcdlift.run.run import Change, Run
-from etcdlift.run.scratch import restore_tool
 
 _IN_USE = re.compile(r"^etcd_mvcc_db_total_size_in_use_in_bytes ([\d.e+]+)$", re.MULTILINE)
 _LEAST_WASTE = 100 << 20  # or a twentieth of the quota

@@ -14,17 +14,20 @@ from etcdlift.operations.versions import sources
 from etcdlift.operations.versions.planner import Hop, Target
 from etcdlift.spec.binaries import BinarySource
 
-# What is pulled for a minor of which no host has an image, unless the cluster file lists `releases`.
 _V2_PROBE = re.compile(r"etcdctl\b.*(cluster-health|--(ca|cert|key)-file)")
 _NEEDS_IMAGE = "give `binaries.image`, such as quay.io/coreos/etcd:v{version}"
+LIST_PATCHES = "list the patches that the registry has under `binaries.releases`, or load the image by hand"
 
 
 def image_for(source: BinarySource, release: Release) -> str | None:
     return source.image.replace("{version}", str(release)) if source.image else None
 
 
-def on_offer(cluster: Cluster, target: Target | None) -> set[Release]:
-    """Returns the releases of the cluster file's source, whichever kind that is."""
+def on_offer(cluster: Cluster, target: Target | None, hosts: Sequence[Member] | None = None) -> set[Release]:
+    """Returns the releases of the cluster file's source, whichever kind that is.
+
+    Of an image these are the ones that `hosts` have, by default all members, and else the newest known.
+    """
     source = cluster.spec.binaries
     if not source.image:
         return sources.available(source)
@@ -32,7 +35,8 @@ def on_offer(cluster: Cluster, target: Target | None) -> set[Release]:
         return {Release.parse(text) for text in source.releases}
     before, _, after = map(re.escape, source.image.partition("{version}"))
     pattern = re.compile(rf"(?:^|/){before}(\d+\.\d+\.\d+){after}$")
-    names = (name for own in each(lambda member: _engine(member).images(), cluster.members) for name in own)
+    asked = cluster.members if hosts is None else hosts
+    names = (name for own in each(lambda member: engine_of(member).images(), asked) for name in own)
     found = {Release.parse(match[1]) for match in map(pattern.search, names) if match}
     for known in gates.LATEST_KNOWN.values():
         needed = gates.needed_to_leave(known.series, auth_with_leases=False)
@@ -42,7 +46,7 @@ def on_offer(cluster: Cluster, target: Target | None) -> set[Release]:
     return found | ({target.exact} if target and target.exact else set())
 
 
-def _engine(member: Member) -> Engine:
+def engine_of(member: Member) -> Engine:
     if engine := member.launch.startup.engine:
         return engine
     raise Refused(
@@ -56,7 +60,7 @@ def require_fitting_source(source: BinarySource, member: Member) -> None:
     """Raises Refused unless this kind of source can upgrade this member."""
     launch = member.launch
     if source.image:
-        _engine(member)
+        engine_of(member)
     elif isinstance(launch.startup.definition, Manifest):
         raise Refused("etcd runs as a static pod", host=member.name, advice=_NEEDS_IMAGE)
     elif not source.install and (launch.image or launch.binary.startswith("/proc/")):
@@ -86,6 +90,22 @@ def check_tag(member: Member, running: Release, findings: Findings) -> None:
         findings.fail("image", what, member.name, advice=advice)
 
 
+def check_registry(cluster: Cluster, hops: Sequence[Hop], findings: Findings) -> None:
+    """Fails for each image on the way that a host would have to pull, and that its registry does not have."""
+
+    def check(hop: Hop) -> None:
+        image = image_for(cluster.spec.binaries, hop.release)
+        assert image
+        engines = (member.launch.startup.engine for member in cluster.members if member.name in hop.hosts)
+        engine = next((one for one in engines if one and not one.image_id(image)), None)
+        if engine and engine.registry_lacks(image):
+            what = f"{image} is neither on the host nor in its registry"
+            findings.fail("registry", what, engine.host.name, advice=LIST_PATCHES, waivable=True)
+
+    if cluster.spec.binaries.image and hops:
+        findings.attempt_each("registry", check, hops)
+
+
 def check_probes(member: Member, hops: Sequence[Hop], findings: Findings) -> None:
     """Fails if the kubelet's probe would fail on a later release, and so end the member again and again."""
     manifest = member.launch.startup.definition
@@ -107,12 +127,11 @@ def get_image(source: BinarySource, release: Release, member: Member) -> None:
     image = image_for(source, release)
     startup = member.launch.startup
     assert image
-    advice = "list the patches that the registry has under `binaries.releases`, or load the image by hand"
-    require_image(member, image, release, advice)
+    unpack(member, engine_of(member), image, release, LIST_PATCHES)
     if isinstance(manifest := startup.definition, Manifest):
         pod = manifest.pod
         first = [words[0] for words in (pod.words, *pod.probes) if words and not words[0].startswith("-")]
-        if lacking := lacking_in(member.spec, _engine(member), image, list(dict.fromkeys(first))):
+        if lacking := lacking_in(member.spec, engine_of(member), image, list(dict.fromkeys(first))):
             raise Refused(
                 f"{image} has no {lacking[0]}, which {manifest.path} runs as its command or a probe",
                 host=member.name,
@@ -120,9 +139,11 @@ def get_image(source: BinarySource, release: Release, member: Member) -> None:
             )
 
 
-def require_image(member: Member, image: str, release: Release, advice: str) -> None:
-    """Pulls the image, and raises Refused unless its etcd is that release, runs here and has its tools."""
-    engine = _engine(member)
+def unpack(member: Member, engine: Engine, image: str, release: Release, advice: str) -> str:
+    """Pulls the image, and returns the folder with its programs.
+
+    Raises Refused unless its etcd is that release, runs on the host and has etcdctl.
+    """
     command = member.launch.startup.command
     assert command
     folder = copy_out(member.spec, engine, image, engine.pull(image, advice), command.program)
@@ -138,7 +159,7 @@ def require_image(member: Member, image: str, release: Release, advice: str) -> 
     if found != release:
         what = f"{image} is etcd {found}, not {release}"
         raise Refused(what, host=member.name, advice="tag the right image")
-    for tool in ("etcdctl", "etcdutl") if release >= (3, 6) else ("etcdctl",):
-        if tool not in result.text.split():
-            what = f"{image} has no {tool}, which backups and restores need"
-            raise Refused(what, host=member.name, advice="use an image that has it")
+    if "etcdctl" not in result.text.split():
+        what = f"{image} has no etcdctl, which backups and restores need"
+        raise Refused(what, host=member.name, advice="use an image that has it")
+    return folder

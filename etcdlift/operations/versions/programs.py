@@ -19,6 +19,7 @@ from etcdlift.hosts import files
 from etcdlift.operations.versions import images, sources
 from etcdlift.operations.versions.planner import Hop
 from etcdlift.run.disk_room import require_room
+from etcdlift.run.etcdutl import NEEDED_SINCE, require_etcdutl
 from etcdlift.run.run import Change, Run
 from etcdlift.spec.binaries import BinarySource
 
@@ -41,12 +42,20 @@ def stage(run: Run, hops: Sequence[Hop]) -> None:
         members = [run.member(name) for name in hop.hosts]
         if source.install:
             each(partial(_stage_by_command, source, hop), members)
-        elif source.image:
-            each(partial(images.get_image, source, hop.release), members)
         elif members:
-            with tempfile.TemporaryDirectory(prefix="etcdlift-") as scratch:
-                programs = sources.programs(source, hop.release, Path(scratch))
-                each(partial(_upload, programs, hop.release), members)
+            stage_release(source, hop.release, members)
+
+
+def stage_release(source: BinarySource, release: Release, members: Sequence[Member]) -> None:
+    """Does so from an image, a folder or a URL. Raises Refused if a host could then take no backup of it."""
+    if source.image:
+        each(partial(images.get_image, source, release), members)
+    else:
+        with tempfile.TemporaryDirectory(prefix="etcdlift-") as scratch:
+            programs = sources.programs(source, release, Path(scratch))
+            each(partial(_upload, programs, release), members)
+    if release >= NEEDED_SINCE:
+        each(partial(require_etcdutl, series=release.series), members)
 
 
 def _stage_by_command(source: BinarySource, hop: Hop, member: Member) -> None:
@@ -138,7 +147,7 @@ class ReplacesPrograms(Change):
         """Raises Refused if the old image or the old programs are gone."""
         if self.old_image and member.host.guard:
             advice = f"load the image of etcd {self.old} there under that name"
-            images.require_image(member, self.old_image, self.old, advice)
+            images.unpack(member, images.engine_of(member), self.old_image, self.old, advice)
         if self.kept and not files.exists(member.host, f"{self.kept}/etcd"):
             what = f"the old etcd is gone from {self.kept}"
             raise Refused(what, host=member.name, advice=f"put etcd and etcdctl {self.old} there again")

@@ -41,6 +41,7 @@ class Pod:
             self.name = str(metadata.get("name", ""))
             self.namespace = str(metadata.get("namespace", "default"))
             self.uid = metadata.get("uid")
+            self.is_kubeadms = (metadata.get("labels") or {}).get("tier") == "control-plane"
             containers = spec["containers"]
             self._index = next((at for at, each in enumerate(containers) if _etcd_in(each)), 0)
             self._main = containers[self._index]
