@@ -14,6 +14,6 @@ def config(job: Job[ConfigResult], operation: ConfigOperation) -> None:
     if plan.drift.edits:
         job.approve(plan.words)
         back_up(job, reuse=True)
-    converge_etcd(job)
-    converge_nodes(job)
+    converge_etcd(job, plan.drift)
+    converge_nodes(job, plan.drift)
     job.result.summary = "The configs are converged." if job.run.changed else "No drift."

@@ -17,7 +17,7 @@ from etcdlift.tasks.job import Job
 @cluster_flow(UpgradeOperation)
 def upgrade(job: Job[UpgradeResult], operation: UpgradeOperation) -> None:
     with OpenCluster(job, operation) as cluster:
-        if preflight(cluster, operation.to, operation.strategy, operation.purge_v2).has_work:
+        if preflight(cluster, operation.to, operation.strategy, operation.purge_v2 or None).has_work:
             cluster.approve()
             backup(cluster)
         migrate(cluster)

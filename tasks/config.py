@@ -1,5 +1,6 @@
 from etcdlift.base import some
 from etcdlift.operations.drift import converge as configs
+from etcdlift.operations.drift.find import Drift
 from etcdlift.tasks.job import Job, step
 
 
@@ -8,10 +9,10 @@ def changed_note(hosts: list[str]) -> str:
 
 
 @step("Converge etcd's config")
-def converge_etcd(job: Job) -> None:
-    job.note(changed_note(configs.converge_members(job.run, job.result.add_edits)))
+def converge_etcd(job: Job, planned: Drift) -> None:
+    job.note(changed_note(configs.converge_members(job.run, planned, job.result.add_edits)))
 
 
 @step("Converge node configs")
-def converge_nodes(job: Job) -> None:
-    job.note(changed_note(configs.converge_nodes(job.run, job.result.add_edits)))
+def converge_nodes(job: Job, planned: Drift) -> None:
+    job.note(changed_note(configs.converge_nodes(job.run, planned, job.result.add_edits)))

@@ -143,16 +143,17 @@ class OpenCluster:
             member.refresh()
 
     def plan(self, anew: bool = False, **wanted: Any) -> Plan:
-        """Returns what is left to do, or raises Refused. A parameter of None or False keeps its value."""
+        """Returns what is left to do, or raises Refused. A parameter of None keeps its value."""
         run = self.job.run
+        wanted = {name: value for name, value in wanted.items() if value is not None}
         checked(cluster=self.name, **wanted)
-        asked = self._asked | {name: value for name, value in wanted.items() if value}
+        asked = self._asked | {name: value for name, value in wanted.items() if value != ""}
         if self.known_plan and (anew or asked != self._asked):
             self.forget_plan()
         if self.known_plan is None:
             before = dict(run.record.target)
             run.aim(**asked)
-            if "to" in asked and "purge_v2" not in asked:  # a new target must ask for the purge again
+            if not asked.get("purge_v2", "to" not in asked):  # a new target must ask for the purge again
                 run.aim(purge_v2=None)
                 run.record.target.pop("purge_v2", None)
             try:
@@ -166,6 +167,10 @@ class OpenCluster:
             self.shown_plan = PlanResult()
             self.shown_plan.add_plan(self.known_plan)
         return self.known_plan
+
+    def require_as_reviewed(self) -> None:
+        if self._reviewed:
+            self.plan()
 
     def _approve(self, plan: Plan) -> None:
         if plan.has_work and not self._is_approved:

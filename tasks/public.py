@@ -54,7 +54,10 @@ def _task(*, has_steps: bool) -> Callable[[Callable[P, R]], Task[P, R]]:
 
 @_task(has_steps=False)
 def preflight(
-    cluster: OpenCluster, to: str | None = None, strategy: Strategy | None = None, purge_v2: bool = False
+    cluster: OpenCluster,
+    to: str | None = None,
+    strategy: Strategy | None = None,
+    purge_v2: bool | None = None,
 ) -> PlanResult:
     """Runs every check of an upgrade to that target, and returns its plan. It changes nothing."""
     cluster.plan(anew=True, to=to, strategy=strategy, purge_v2=purge_v2)
@@ -112,6 +115,7 @@ def reattach_ttls(cluster: OpenCluster, by_rules: bool = True) -> ReattachResult
     With `by_rules` it also leases the keys that should expire and have no lease, as another tool leaves them.
     """
     job = cluster.job
+    cluster.require_as_reviewed()
     if plan := cluster.known_plan:
         _require_moved(plan, "reattach_ttls")
     give_deadlines_back(job)
@@ -134,7 +138,9 @@ def rewrite_config(cluster: OpenCluster) -> ConfigResult:
 
 
 @_task(has_steps=True)
-def upgrade_etcd(cluster: OpenCluster, to: str | None = None, purge_v2: bool = False) -> UpgradeEtcdResult:
+def upgrade_etcd(
+    cluster: OpenCluster, to: str | None = None, purge_v2: bool | None = None
+) -> UpgradeEtcdResult:
     """Upgrades etcd one minor and one member at a time. It first rewrites the configs, if that is due."""
     job = cluster.job
     plan = _ready_after_move(cluster, "upgrade_etcd", to=to, purge_v2=purge_v2)
@@ -203,7 +209,7 @@ def _settle(cluster: OpenCluster) -> None:
 
 def _converge(cluster: OpenCluster, plan: Plan) -> None:
     with cluster.changing():
-        converge_etcd(cluster.job)
-        converge_nodes(cluster.job)
+        converge_etcd(cluster.job, plan.drift)
+        converge_nodes(cluster.job, plan.drift)
     plan.drift = Drift()
     cluster.is_converged = True

@@ -79,7 +79,9 @@ def find_programs(
     """Returns those to start on. A release on the way that cannot be unpacked is a fault of the upgrade."""
     images = FromImages.of(job.cluster) if asks_hosts else None
     start = Release.parse(backup.manifest.release)
-    result.programs = [programs.obtain(job.cluster.spec.binaries, start, place / "programs", images)]
+    # An older backup's release is no hop, so it is no fault if its image cannot be had.
+    running = images if images and images.member.launch.installed == start else None
+    result.programs = [programs.obtain(job.cluster.spec.binaries, start, place / "programs", running)]
     try:
         result.programs += programs.offer(job.cluster, start, to, place, images)
     except (NotToBeHad, Stopped, Transient):

@@ -42,6 +42,9 @@ def test_a_member_is_rehearsed_upgraded_backed_up_and_restored(boot):
         refused = lift.run("plan", installs.cluster_file(site), "--to", "3.5", expect=2)
         assert "is neither on the host nor in its registry" in refused.out
         assert "Warning" not in refused.err
+        machine.run("""echo 'endpoint = ["http://192.0.2.11:5001"]' >> /etc/containerd/config.toml""")
+        lift.run("plan", installs.cluster_file(site), "--to", "3.5")  # a mirror might have it
+        machine.run("sed -i '$d' /etc/containerd/config.toml")
         file = offering(site, "3.5")
         findings = lift.run("plan", file, "--to", "3.5").json["findings"]
         assert ["--etcd-upgrade=false" in f["advice"] for f in findings if f["check"] == "kubeadm"] == [True]

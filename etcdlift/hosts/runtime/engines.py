@@ -22,6 +22,8 @@ _NO_SUCH_TAG = re.compile(r": not found$|manifest unknown", re.MULTILINE)
 # Where containerd is unpacked, and sudo may not look.
 _WIDER_PATH = 'env PATH="$PATH:/usr/local/bin:/opt/bin"'
 _REGISTRIES = "--hosts-dir /etc/containerd/certs.d"
+_CONFIG = "/etc/containerd/config.toml"
+_NO_OTHER_MIRROR = r"^ *#|= *.(/etc/containerd/certs.d)?. *$"
 _NAMESPACE = "io.kubernetes.pod.namespace"
 # Copies a file from the mounted image at $root. A link must not lead to a file of the host.
 _TAKE_MOUNTED = """take() {
@@ -226,7 +228,11 @@ close() {{ {self.command} images unmount --rm "$root" >/dev/null; }}\n{_TAKE_MOU
         by_ctr = f"{self.command} images pull {_REGISTRIES} {quote(_in_full(image))}"
         return f"{self._crictl} pull {quote(image)} 2>/dev/null || {by_ctr}"
 
-    def manifest_command(self, image: str) -> str:
+    def manifest_command(self, image: str) -> str | None:
+        """ctr does not see mirrors that containerd's own config names, which may have other tags."""
+        others = f"grep -E 'endpoint *=|config_path *=' {_CONFIG} | grep -qvE {quote(_NO_OTHER_MIRROR)}"
+        if self.host.run(others, "look for mirrors", check=False).ok:
+            return None
         return f"{self.command} content fetch-object {_REGISTRIES} {quote(_in_full(image))}"
 
     def in_namespace(self, namespace: str, name: str) -> list[Instance]:

@@ -1,6 +1,6 @@
 """The `config` command, and the steps that remove drift from the members and the nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import astuple, dataclass
 from typing import Annotated
 
@@ -103,7 +103,14 @@ class ConfigOperation(ChangingOperation[ConfigResult]):
         return ConfigPlan(drift, len(run.members), findings)
 
 
-def converge_members(run: Run, done: Done) -> list[str]:
+def _require_planned(hosts: Collection[str]) -> None:
+    """`hosts` would be changed in a way that nobody has seen, checked or backed up for."""
+    if hosts:
+        what = f"the config on {some(hosts)} has changed since the plan was made"
+        raise Refused(what, advice="run this again, which shows the new plan")
+
+
+def converge_members(run: Run, planned: Drift, done: Done) -> list[str]:
     """Rewrites and restarts one member at a time, the leader last. Returns the hosts that it changed."""
     for member in run.members:
         member.refresh()
@@ -112,6 +119,8 @@ def converge_members(run: Run, done: Done) -> list[str]:
     findings.require_none()
     hold_back_replaced(drift)
     interrupted = [m for m in run.members if run.unfinished(ConfigureEtcd, m.name)]
+    unplanned = (drift.etcd.keys() - planned.etcd.keys()) | (set(drift.restarted) - set(planned.restarted))
+    _require_planned([member.name for member in unplanned - planned.held_back - set(interrupted)])
     due = [m for m in run.members if m in drift.etcd or m in interrupted]
     for member in followers_first(due):
         edits = drift.etcd.get(member, [])
@@ -125,7 +134,7 @@ def converge_members(run: Run, done: Done) -> list[str]:
     return [member.name for member in due]
 
 
-def converge_nodes(run: Run, done: Done) -> list[str]:
+def converge_nodes(run: Run, planned: Drift, done: Done) -> list[str]:
     """Rewrites and restarts one batch of nodes at a time. Returns the hosts that it changed."""
     for change in run.record.all_of(ConfigureNodes):
         if change.state == "started":  # the nodes that it had not yet edited are found again as drift
@@ -133,6 +142,7 @@ def converge_nodes(run: Run, done: Done) -> list[str]:
     findings = Findings()
     nodes = look_at_nodes(run.cluster, findings, Drift()).nodes
     findings.require_none()
+    _require_planned({node.edit.host.name for node in nodes} - {one.edit.host.name for one in planned.nodes})
     size = run.spec.nodes.batch_size
     for start in range(0, len(nodes), size):
         batch = nodes[start : start + size]

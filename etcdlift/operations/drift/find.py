@@ -26,6 +26,7 @@ class Drift:
 
     etcd: dict[Member, list[FileEdit]] = field(default_factory=dict)  # only members that differ
     tidied: set[Member] = field(default_factory=set)  # those of them whose settings stay the same
+    held_back: set[Member] = field(default_factory=set)  # until their running program is on disk again
     nodes: list[NodeEdit] = field(default_factory=list)
     versions: list[ProgramVersion] = field(default_factory=list)
 
@@ -91,6 +92,7 @@ def hold_back_replaced(drift: Drift) -> dict[str, str]:
     for member in list(drift.etcd):
         if (running := running_release(member)) != (installed := member.launch.installed):
             del drift.etcd[member]
+            drift.held_back.add(member)
             why = f"its config stays as it is: it runs etcd {running}, and would restart as {installed}"
             reasons[member.name] = why
     return reasons
