@@ -7,7 +7,7 @@ from etcdlift.etcd.member_list import ListedMember
 from etcdlift.operations.health.diagnosis import Metrics, metric_problems
 from etcdlift.operations.membership.client_urls import adding, with_urls
 from etcdlift.operations.membership.cluster_file import with_hosts_moved
-from etcdlift.operations.membership.template import Place, initial_cluster, settings_at
+from etcdlift.operations.membership.template import Place, initial_cluster, outside_client_url, settings_at
 from etcdlift.spec.formats.yaml_text import read_yaml
 
 PLACE = Place("b", "/data", "/tls", "https://b.test:2380", "https://b.test:2379", {"b.test": "192.0.2.2"})
@@ -24,6 +24,22 @@ PLACE = Place("b", "/data", "/tls", "https://b.test:2380", "https://b.test:2379"
 )
 def test_a_joiner_listens_as_its_model_does_on_its_own_address(theirs, ours):
     assert settings_at(PLACE, {"listen-client-urls": theirs})["listen-client-urls"] == ours
+
+
+@pytest.mark.parametrize(
+    ("advertised", "listening", "outside"),
+    [
+        ("https://a.test:2379", "https://192.0.2.1:2379", "https://a.test:2379"),
+        ("http://127.0.0.1:2379", "http://127.0.0.1:2379,https://192.0.2.1:2378", "https://192.0.2.1:2378"),
+        ("http://localhost:2379", "http://0.0.0.0:2379", "http://0.0.0.0:2379"),
+        ("http://127.0.0.1:2379", "http://127.0.0.1:2379", None),
+        ("http://192.0.2.1:2379", "http://127.0.0.1:2379", None),  # a proxy stands before it
+        ("", "", None),
+    ],
+)
+def test_a_joiner_serves_the_network_only_as_its_model_does(advertised, listening, outside):
+    settings = {"advertise-client-urls": advertised, "listen-client-urls": listening}
+    assert outside_client_url(settings) == outside
 
 
 def test_a_joiner_takes_the_tuning_and_nothing_that_is_its_models_own():

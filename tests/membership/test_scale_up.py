@@ -1,7 +1,10 @@
 import pytest
 
+from etcdlift.base import Refused
 from etcdlift.lab.host import wait_for
+from etcdlift.operations.membership.template import place_of, template_from
 from etcdlift.spec.load import load_cluster
+from tests.harness.engine import open_cluster
 from tests.harness.members import member_ids
 from tests.harness.stores import content
 
@@ -33,3 +36,13 @@ def test_one_member_grows_to_three_with_issued_certificates_and_the_master_learn
     master.stop("origin-master")
     assert content(lab, master) == content(lab, second) == content(lab, third)
     assert {write.key for write in lab.writes()} <= {key for key, *_ in content(lab, third)[0]}
+
+
+def test_a_member_that_serves_only_loopback_is_not_repeated_on_the_network(make_lab):
+    lab = make_lab(members=1, spare=2, tls=False, keys=0)
+    with open_cluster(lab.cluster_file) as cluster:
+        remote = {"address": "192.0.2.4", "client_url": None, "peer_url": None}
+        joiner = cluster.member_on(cluster.spec.new_etcd_hosts[0])
+        joiner.spec = joiner.spec.model_copy(update=remote)  # only its URLs are worked out
+        with pytest.raises(Refused, match=r"http://192\.0\.2\.4:\d+ would open it"):
+            place_of(joiner, template_from(cluster.members))

@@ -114,7 +114,7 @@ class EmbeddedEtcd:
                 )
             return sources.programs(source, max(offered), folder)
 
-        return Template(self.master.host, release, settings, [], programs)
+        return Template(self.master.host, release, settings, [], programs, is_embedded=True)
 
 
 class MoveEtcd(Outage, EditsFiles):

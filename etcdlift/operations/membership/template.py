@@ -64,6 +64,17 @@ def initial_cluster(listed: Sequence[ListedMember], name: str, peer_urls: Sequen
     return ",".join(f"{member}={url}" for member, url in [*pairs, *((name, url) for url in peer_urls)])
 
 
+def outside_client_url(settings: Mapping[str, str]) -> str | None:
+    """Returns a URL at which etcd serves clients on other hosts, or None if it listens only on loopback."""
+    advertised, listening = (
+        [url for url in urls_in(settings, flag) if not is_loopback(host_of(url))]
+        for flag in ("advertise-client-urls", "listen-client-urls")
+    )
+    if settings.get("listen-client-urls") and not listening:
+        return None
+    return next(iter([*advertised, *listening]), None)
+
+
 def _is_local(url: str) -> bool:
     return host_of(url) in WILDCARDS or is_loopback(host_of(url))
 
@@ -106,6 +117,7 @@ class Template:
     data_dir: str = "/var/lib/etcd"
     user: str = "etcd"
     model: Launch | None = None  # the member's, if it runs in a container
+    is_embedded: bool = False  # its master must reach it on the new host, wherever it listened before
 
     def read(self, flag: str) -> bytes:
         return files.read(self.host, self.settings[flag])
@@ -158,15 +170,25 @@ def place_of(member: Member, template: Template) -> Place:
     spec = member.spec
     folder = posixpath.dirname(spec.config or template.config)
 
-    def url_like(flag: str, port: int) -> str:
-        theirs = urls_in(template.settings, flag) or [f"http://localhost:{port}"]
-        like = min(theirs, key=lambda url: is_loopback(host_of(url)))
+    def theirs(flag: str, port: int) -> str:
+        urls = urls_in(template.settings, flag) or [f"http://localhost:{port}"]
+        return min(urls, key=lambda url: is_loopback(host_of(url)))
+
+    def url_like(like: str) -> str:
         name = spec.address or spec.name
         return with_host(like, _resolve(template.host, name) if as_address(host_of(like)) else name)
 
-    peer = spec.peer_url or url_like("initial-advertise-peer-urls", 2380)
-    client = spec.client_url or url_like("advertise-client-urls", 2379)
+    outside = outside_client_url(template.settings)
+    peer = spec.peer_url or url_like(theirs("initial-advertise-peer-urls", 2380))
+    client = spec.client_url or url_like(outside or theirs("advertise-client-urls", 2379))
     addresses = {name: _resolve(template.host, name) for name in (host_of(peer), host_of(client))}
+    is_closed = not (outside or template.is_embedded)
+    if is_closed and not (spec.client_url or is_loopback(addresses[host_of(client)])):
+        raise Refused(
+            f"etcd serves clients only on loopback, and {client} would open it to the network",
+            host=member.name,
+            advice="give this host a `client_url`: one on 127.0.0.1 keeps it closed",
+        )
     tls_folder = "/etc/etcd" if folder in _SHARED_FOLDERS else folder
     return Place(member.name, spec.data_dir or template.data_dir, tls_folder, peer, client, addresses)
 

@@ -11,7 +11,7 @@ from etcdlift.etcd.urls import WILDCARDS, as_address, host_of, is_loopback, urls
 from etcdlift.hosts import Host, network
 from etcdlift.operations.backup.member_settings import Installation, read_settings
 from etcdlift.operations.backup.restore import Fetched
-from etcdlift.operations.membership.template import Place, Template, place_of
+from etcdlift.operations.membership.template import Place, Template, outside_client_url, place_of
 
 _ADVERTISED = "initial-advertise-peer-urls"
 
@@ -58,8 +58,9 @@ class FormerMember:
         if is_unmoved:
             given = {"peer_url": spec.peer_url or peers[0], "client_url": clients[0]}
         elif spec.peer_url and not spec.client_url:
-            like = min(clients, key=lambda url: is_loopback(host_of(url)))
-            given = {"client_url": with_host(like, host_of(spec.peer_url))}
+            outside = outside_client_url(self.settings)
+            moved = with_host(outside or clients[0], host_of(spec.peer_url))
+            given = {"client_url": moved if outside or is_loopback(host_of(moved)) else clients[0]}
         elif is_same_host and not spec.peer_url:
             raise _moved(member, peers[0])
         # A host often takes its own name for a loopback address, so another one is asked.
