@@ -262,3 +262,35 @@ def test_encrypted_increments_need_no_identity_until_all_data_is_lost(
     monkeypatch.setenv(IDENTITY_VARIABLE, str(tmp_path / "identity"))
     lift("restore", cluster, "--revision", then["second"]["mod_revision"], "--yes")
     assert equal_v3(lab) == then
+
+
+def test_data_that_has_gone_back_since_an_increment_prunes_nothing(make_lab, lift, increment, tmp_path):
+    lab, _ = alone(make_lab)
+    configure(lab, backup={"keep": 1})
+    (host,) = lab.hosts
+    host.stop()
+    shutil.copytree(host.data_dir, tmp_path / "earlier")
+    host.start()
+    lab.wait_healthy(host)
+    increment(lab, full="no backup")
+    lab.etcdctl("put", "key", "only in the increment")
+    taken = increment(lab)
+    host.stop()
+    shutil.rmtree(host.data_dir)
+    shutil.copytree(tmp_path / "earlier", host.data_dir)
+    host.start()
+    lab.wait_healthy(host)
+    assert (
+        "gone back" in lift("backup", lab.cluster_file, "--incremental", "--json", expect=3).json["summary"]
+    )
+    assert lift("backup", lab.cluster_file, "--list", "--json").json["increments"] == [taken]
+
+
+def test_a_key_goes_back_on_its_lease_although_its_revision_has_no_time(make_lab, lift):
+    lab, writes = alone(make_lab)
+    granted = int(lab.etcdctl("lease", "grant", "3600").split()[1], 16)
+    wanted = writes.put(b"/app/leased", lease=granted)
+    writes.delete(b"/app/", b"/app0")
+    ran = lift("restore", lab.cluster_file, "--revision", wanted, "--prefix", "/app", "--yes")
+    assert int(equal_v3(lab)["/app/leased"]["lease"]) == granted
+    assert "deleted from v2" in " ".join((ran.out + ran.err).split())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from etcdlift.base import counted
 from etcdlift.cluster import Cluster, Member, serves_v2
 from etcdlift.etcd.v3 import Compacted
+from etcdlift.operations.backup.increments.chain import read_chain
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.store import BackupStore
 from etcdlift.run.swap_data import SwapData
@@ -31,19 +32,22 @@ def position_of(member: Member) -> Position:
 
 
 def went_back(cluster: Cluster, source: Member) -> str:
-    """Returns how the data falls short of the last good backup. Empty if it does not, or was replaced."""
+    """Returns how the data falls short of the last good backup and its increments. Empty if it does not."""
     journal = cluster.journal
     if not journal.identity:
         return ""
     now = position_of(source)
-    stored = BackupStore.of(cluster).newest_first()
+    store = BackupStore.of(cluster)
+    stored = store.newest_first()
     good = (manifest for manifest in stored if manifest.identity == journal.identity and not manifest.marks)
     good = (manifest for manifest in good if manifest.reason != OF_SURVIVOR)
     swaps = [change for run in journal.runs for change in run.changes if isinstance(change, SwapData)]
     earlier = backup_to_compare(good, swaps, now.cluster_id)
     if not earlier:
         return ""
-    sign = shortfall(earlier, now) or _other_past(earlier, source)
+    tip = read_chain(store, earlier).tip
+    reached = earlier.model_copy(update={"v3_revision": tip.v3_revision, "v3_keys": tip.v3_keys})
+    sign = shortfall(reached, now) or _other_past(reached, source)
     return gone_back_since(earlier, sign) if sign else ""
 
 

@@ -26,6 +26,9 @@ def check_source(past: Past, comparison: Comparison, findings: Findings) -> None
     if past.marks:
         what = f"{past.words} is in doubt: {'; '.join(past.marks)}"
         findings.fail("backup-marked", what, advice="choose another backup", waivable=True)
+    if comparison.may_use_v2 and not past.v2:
+        what = f"{past.words} has only v3, so keys that were deleted from v2 are not put back"
+        findings.warn(_STORE, what, advice="if these clients use v2, name a backup")
     for doubt, keys in comparison.doubts.items():
         what = f"{DOUBT_WORDS[doubt]}, so they cannot be restored: {some(keys)}"
         findings.fail(_STORE, what, advice=_REMEDIES[doubt], waivable=True)

@@ -56,6 +56,7 @@ class Comparison:
     def __init__(self, cluster: Cluster, past: Past, selection: Selection) -> None:
         self.selection = selection
         self.doubts = defaultdict[Doubt, list[bytes]](list)  # each with a few of its keys
+        self.may_use_v2 = False  # clients could have keys in v2 under these prefixes
         self._cluster = cluster
         self._past = past
         self._then = Stores(cluster, past.migration)
@@ -74,6 +75,7 @@ class Comparison:
         self._store("live", self._v3_keys(read(self.selection.ranges), self._now.own_keys(read)))
         roots = list(filter(self._now.may_use_v2, self.selection.v2_roots))
         if roots and serves_v2(member):
+            self.may_use_v2 = True
             expiring: dict[bytes, float] = {}
             self._store("live", self._live_v2_keys(roots, expiring))
             for directory, expires in expiring.items():  # only now, since a listing has children first

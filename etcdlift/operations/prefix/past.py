@@ -31,7 +31,7 @@ class Past:
 
     words: str  # such as "revision 812"
     argument: str  # what names this moment for good on the command line
-    moment: float  # when that was, or the earliest that it can have been
+    moment: float  # when that was, or a later time if that is not known; an earlier one would end live leases
     migration: Migration | None  # as the journal had it then
     v3: ReadV3
     v2: Callable[[], Iterable[Node]] | None = None  # yields parents first; None if v2 is not known

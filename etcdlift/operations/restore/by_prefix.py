@@ -39,7 +39,7 @@ def past_at(cluster: Cluster, wanted: Wanted) -> Past:
         past = named_past(cluster, fetch(cluster, found.backup, any_owner=True, revision=revision))
         words = f"revision {revision}, from {past.words}"
         v2 = past.v2 if found.knows_v2 else None
-        return replace(past, words=words, argument=argument, moment=found.earliest, v2=v2)
+        return replace(past, words=words, argument=argument, moment=found.moment, v2=v2)
     read_live = in_etcd(found.member.api.v3, revision)
 
     def read(ranges: Sequence[Range]) -> Iterator[Any]:
@@ -49,4 +49,4 @@ def past_at(cluster: Cluster, wanted: Wanted) -> Past:
             raise Transient(f"revision {revision} was compacted while it was read") from None
 
     words = f"revision {revision} of etcd's own history"
-    return Past(words, argument, found.earliest, cluster.journal.migration, read)
+    return Past(words, argument, found.moment, cluster.journal.migration, read)

@@ -49,7 +49,7 @@ class Wanted:
 @dataclass(frozen=True)
 class Located:
     revision: int
-    earliest: float  # the cluster was not yet past that revision at this time
+    moment: float  # the time that was asked for, or else the first that is known to be no earlier
     backup: str = ""  # the name of the backup that has it; or else
     member: Member | None = None  # one that has it in its own history
     knows_v2: bool = False  # the backup is from before that revision, so its v2 store is that of then
@@ -74,16 +74,18 @@ def locate(cluster: Cluster, wanted: Wanted, *, may_be_live: bool = True) -> Loc
         is_live = may_be_live and _has_revision(cluster, member, now, revision)
         chain = choose_chain(chains, revision, now.v3_revision if now else None, is_live=is_live)
         earliest = max((one.began for one in known if one.revision < revision), default=0)
+        later = (one.ended for one in known if one.revision >= revision and one.ended >= earliest)
+        moment = min(later, default=time.time())
     else:
-        earliest = parse_time(wanted.at, cluster.spec.schedules.timezone, time.time())
-        placed = place(earliest, known)
+        moment = parse_time(wanted.at, cluster.spec.schedules.timezone, time.time())
+        placed = place(moment, known)
         revision = placed.revision
         is_live = may_be_live and _only_v3_differs(placed.stamp, now)
         chain = None if is_live and _has_revision(cluster, member, now, revision) else placed.chain
     if chain is None:
-        return Located(revision, earliest, member=member)
+        return Located(revision, moment, member=member)
     name = wanted.backup if is_named else chain.base.id
-    return Located(revision, earliest, name, knows_v2=chain.base.v3_revision <= revision)
+    return Located(revision, moment, name, knows_v2=chain.base.v3_revision <= revision)
 
 
 def _present(cluster: Cluster) -> tuple[Member | None, Stamp | None]:
