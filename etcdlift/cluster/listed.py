@@ -1,15 +1,17 @@
 """Compares the cluster file's etcd hosts with etcd's member list or, if none answers, with the journal."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from etcdlift.base import LiftError, Transient, attempt_each, counted, each, some
 from etcdlift.cluster.cluster import Cluster
 from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.healthy import require_one_cluster
-from etcdlift.cluster.lost import require_none_listed
+from etcdlift.cluster.lost import answering, require_none_listed
 from etcdlift.cluster.member import Member
-from etcdlift.cluster.state.journal import Journal
+from etcdlift.cluster.state.journal import Journal, LostHost
 from etcdlift.cluster.stored_members import members_in_files
 from etcdlift.cluster.topology import DO_THAT, HostFacts, match_hosts, stray_problems, unlisted_problem
 from etcdlift.etcd import member_list
@@ -93,6 +95,10 @@ class Listing:
                 what = f"no member answers, and the journal says that the member on {old} has moved to {new}"
                 advice = f"list {new} in the place of {old} under `etcd.hosts`"
                 findings.fail(_UNLISTED, what, advice=advice, waivable=True)
+        stored = dict(zip(self._cluster.members, each(_stored_members, self._cluster.members), strict=True))
+        if running := self._running_elsewhere(stored):
+            what = f"no listed member answers, but etcd runs on {some(running)}, which their data names"
+            findings.fail(_UNLISTED, what, advice=_OR_OFF, waivable=True)
         source = "the journal"
         names = self._cluster.journal.members
         if not names:
@@ -101,11 +107,23 @@ class Listing:
         # The cluster may have grown since. A recovery that was called off has journalled only its survivor.
         if len(names) <= len(self._facts) and (source != "the journal" or len(self._facts) == 1):
             source = "a member's data"
-            names = max(each(_stored_members, self._cluster.members), key=len)
+            names = [entry.name for entry in max(stored.values(), key=len)]
         if len(names) > len(self._facts):
             listed = counted(len(self._facts), "host")
             what = f"no member answers; the cluster file lists {listed}, and {source} has {some(names)}"
             findings.fail(_UNLISTED, what, advice=_OR_OFF, waivable=True)
+
+    def _running_elsewhere(self, stored: Mapping[Member, list[ListedMember]]) -> list[str]:
+        """Returns the members that the listed hosts' data names, and that run on other hosts."""
+        urls = {url for facts in self._facts for url in facts.peer_urls}
+        names = {name for facts in self._facts for name in (facts.host, facts.etcd_name)}
+        others = {
+            entry.id: LostHost(name=entry.name, member_id=entry.id, peer_urls=list(entry.peer_urls))
+            for entry in chain.from_iterable(stored.values())
+            if entry.name not in names and urls.isdisjoint(entry.peer_urls)
+        }
+        asking = [member for member, entries in stored.items() if entries]
+        return sorted(host.name for host in answering(asking, list(others.values()), or_open=True))
 
 
 def moved_hosts(journal: Journal) -> dict[str, str]:
@@ -144,9 +162,9 @@ def _facts_of(member: Member, status: Status | None) -> HostFacts:
     return facts
 
 
-def _stored_members(member: Member) -> list[str]:
+def _stored_members(member: Member) -> list[ListedMember]:
     with suppress(LiftError):
-        return [entry.name for entry in members_in_files(member) if entry.name]
+        return [entry for entry in members_in_files(member) if entry.name]
     return []
 
 

@@ -12,7 +12,9 @@ from etcdlift.cluster.member import Member
 from etcdlift.cluster.state.journal import LostHost
 from etcdlift.etcd.api import Api
 from etcdlift.etcd.route import Route, TlsFiles
+from etcdlift.etcd.urls import host_of, port_of
 from etcdlift.hosts import files
+from etcdlift.hosts.host import LINK_ERRORS
 from etcdlift.spec.credentials import EtcdSecrets
 
 _WAIT = 4  # seconds; a host that is off may never refuse the connection
@@ -45,19 +47,26 @@ def _or_recover(cluster: Cluster) -> str:
     return "" if joined else f"; `etcdlift recover CLUSTER --from {survivor}` does that on listed hosts"
 
 
-def answering(members: Sequence[Member], hosts: Sequence[LostHost]) -> list[LostHost]:
+def answering(
+    members: Sequence[Member], hosts: Sequence[LostHost], *, or_open: bool = False
+) -> list[LostHost]:
     """Returns the hosts whose peer ports answer one of the members, and still know their old member.
 
-    It needs no SSH to those hosts, and etcd serves that port without quorum too.
+    It needs no SSH to those hosts, and etcd serves that port without quorum too. With `or_open`, an open
+    port counts as well if TLS keeps us from asking, as with peer-auto-tls or a certificate that has expired.
     """
     found: list[LostHost] = []
 
     def ask(member: Member, host: LostHost, url: str) -> None:
-        with suppress(LiftError, LookupError, TypeError):  # nothing answers, or something else than etcd
-            tls = peer_tls(member) if url.startswith("https") else None
+        has_tls = url.startswith("https")
+        try:
+            tls = peer_tls(member) if has_tls else None
             with closing(Api(Route(member.host, url, tls, EtcdSecrets()))) as api:
-                if any(entry["id"] == host.member_id for entry in api.v2.get_json("/members")):
-                    found.append(host)
+                is_there = any(entry["id"] == host.member_id for entry in api.v2.get_json("/members"))
+        except (LiftError, LookupError, TypeError):  # nothing answers, or something else than etcd
+            is_there = or_open and has_tls and _is_open(member, url)
+        if is_there:
+            found.append(host)
 
     questions = [(member, host, url) for member in members for host in hosts for url in host.peer_urls]
     threads = [threading.Thread(target=ask, args=question, daemon=True) for question in questions]
@@ -67,6 +76,13 @@ def answering(members: Sequence[Member], hosts: Sequence[LostHost]) -> list[Lost
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
     return [host for host in hosts if host in found]
+
+
+def _is_open(member: Member, url: str) -> bool:
+    with suppress(LiftError, *LINK_ERRORS):
+        member.host.dial(host_of(url), port_of(url) or 2380).close()
+        return True
+    return False
 
 
 def peer_tls(member: Member) -> TlsFiles | None:

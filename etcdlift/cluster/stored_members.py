@@ -32,8 +32,10 @@ def members_in(snapshot: Iterable[bytes], entries: Iterable[Any]) -> list[Listed
     found: dict[int, dict[str, Any]] = {}
 
     def note(member_id: int, attributes: str | bytes) -> None:
-        with suppress(ValueError, TypeError):
-            found[member_id] = found.get(member_id, {}) | json.loads(attributes)
+        with suppress(ValueError, AttributeError):
+            # A learner's promotion has null for all that it leaves as it is.
+            given = {name: value for name, value in json.loads(attributes).items() if value is not None}
+            found[member_id] = found.get(member_id, {}) | given
 
     for node in takewhile(lambda node: not node.startswith(b"/1"), stored_nodes(snapshot)):
         if match := _IN_SNAPSHOT.match(node):

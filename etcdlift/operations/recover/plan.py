@@ -90,7 +90,7 @@ def make_plan(run: Run) -> RecoveryPlan:
     _require_no_leader(reached, len(entries))
     lost = lost_hosts([_facts_of(member, one) for member, one in found.items()], entries)
     unreached = [host for host in lost if host.name not in [member.name for member in reached]]
-    if alive := [host.name for host in answering([survivor], unreached)]:
+    if alive := [host.name for host in answering([survivor], unreached, or_open=True)]:
         raise Refused(
             f"etcd still runs on {some(alive)}, where etcdlift cannot look at it or stop it",
             advice="list each under `etcd.hosts` and mend its SSH, or turn it off",

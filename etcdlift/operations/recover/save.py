@@ -22,7 +22,7 @@ from etcdlift.operations.backup.checks import HISTORY
 from etcdlift.operations.backup.history import OF_SURVIVOR, went_back
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.workspace import workspace
-from etcdlift.operations.restore.access import locked_api, login_user
+from etcdlift.operations.restore.access import OPENS, has_auth, locked_api, login_user, seems_closed
 from etcdlift.run.run import Run
 from etcdlift.run.scratch import scratch_etcd
 from etcdlift.run.still_stopped import still_stopped
@@ -30,17 +30,22 @@ from etcdlift.spec.formats.spelling import is_true
 
 
 def save(run: Run) -> Manifest:
-    """Raises Refused if etcdlift could not log in on this data, or if the last backup is newer."""
+    """Raises Refused if this data would shut etcdlift out or turn auth off, or if a backup is newer."""
     survivor = run.members[0]
     with still_stopped(survivor), _replayed(run, survivor) as copy:
-        run.record.access = _require_login(copy)
+        access = _require_login(copy)
         findings = Findings(run.spec.waive)
+        if seems_closed(run) and not has_auth(access):
+            what = "auth is off in its data, and the journal or your etcd password suggests that it was on"
+            advice = "name another survivor, or keep clients away until you have turned auth on again"
+            findings.fail(OPENS, what, survivor.name, advice=advice, waivable=True)
         if how := went_back(run.cluster, copy):
             advice = (
                 "name another survivor; or recover from this one, and then `etcdlift restore` that backup"
             )
             findings.fail(HISTORY, how, survivor.name, advice=advice, waivable=True)
         findings.require_none()
+        run.record.access = access
         return take.back_up(run, OF_SURVIVOR, copy, survivor)
 
 

@@ -32,9 +32,13 @@ def check(run: Run, backup: Fetched, findings: Findings) -> list[str]:
     then = _access_in(backup, member)
     today = _access_today(run)
     run.record.access = run.record.access or today  # which a rollback of this restore would bring back
+    return compare(today, then, findings, seemed_closed=seems_closed(run))
+
+
+def seems_closed(run: Run) -> bool:
+    """Returns whether the journal or our password suggests that auth is on. It asks no member."""
     noted = [record.access for record in run.journal.runs if record.access]
-    seemed_closed = bool(member.secrets.password) or any(map(_has_auth, noted[-1:]))
-    return compare(today, then, findings, seemed_closed=seemed_closed)
+    return bool(run.members[0].secrets.password) or any(map(has_auth, noted[-1:]))
 
 
 def _access_today(run: Run) -> Access | None:
@@ -85,7 +89,7 @@ def compare(today: Access | None, then: Access, findings: Findings, *, seemed_cl
     findings.checked.append(OPENS)
     advice = "choose a later backup, or keep clients away until you have turned auth on again"
     if today is None:
-        is_on = _has_auth(then)
+        is_on = has_auth(then)
         if seemed_closed and not is_on:
             what = "auth is off in the backup, and the journal or your etcd password suggests that it was on"
             findings.fail(OPENS, what, advice=advice, waivable=True)
@@ -97,7 +101,7 @@ def compare(today: Access | None, then: Access, findings: Findings, *, seemed_cl
     return changes
 
 
-def _has_auth(access: Access) -> bool:
+def has_auth(access: Access) -> bool:
     return access.v3.enabled or bool(access.v2 and access.v2.enabled)
 
 

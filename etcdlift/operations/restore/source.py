@@ -11,7 +11,6 @@ from etcdlift.operations.backup.store import BackupStore
 from etcdlift.operations.restore import snapshot, snapshot_file
 from etcdlift.operations.restore.moment import ASKED
 from etcdlift.run.run import Run
-from etcdlift.run.swap_data import is_swapping
 
 FILE = "file"  # in the run's target: the path of the snapshot that it restores
 _TWO_WAYS = "name the first to finish that restore, or the second to go back to it"
@@ -26,7 +25,7 @@ def open_source(run: Run, name: str) -> Fetched:
     if resumed and FILE in run.record.target:
         return _resume_snapshot(run, Path(run.record.target[FILE]))
     backup = fetch(cluster, resumed or name, any_owner=True)
-    if resumed and is_swapping(run, resumed) and ASKED not in run.record.target:
+    if resumed and ASKED not in run.record.target:
         newest = read_catalogue(cluster).latest()
         if newest != resumed.partition("@")[0]:
             what = f"the restore of {resumed} was never finished, and {newest} has been taken since"
