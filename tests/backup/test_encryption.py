@@ -191,7 +191,8 @@ def test_a_request_to_stop_is_heard_within_a_file_and_is_not_taken_for_damage(sa
 ROUND_TRIP = """
 import re, sys, pyrage
 from pathlib import Path
-from etcdlift.operations.backup.encryption import Manifest, StoredFile, decrypt, encrypt
+from etcdlift.operations.backup.encryption import decrypt, encrypt
+from etcdlift.operations.backup.manifest import Manifest, StoredFile
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])

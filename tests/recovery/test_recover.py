@@ -87,6 +87,8 @@ def test_two_of_three_hosts_are_lost_under_writers_and_one_returns(make_lab, lif
     lab.etcdctl("put", "/leased", "x", f"--lease={granted}")
     survivor = lab.leader()
     lost = [host for host in lab.hosts if host != survivor]
+    # The scale-up needs the CA's key, whichever member leads.
+    (lab.hosts[0].etcd_config.parent / "ca").rename(survivor.etcd_config.parent / "ca")
     recover = ("recover", lab.cluster_file, "--from", survivor.name, "--yes")
     with writing_to_v2(lab) as v2_writer, writing_to_v3(lab, survivor) as v3_keys:
         wait_for(lambda: len(v2_writer.acknowledged) > 20 and len(v3_keys) > 10, "writes")
