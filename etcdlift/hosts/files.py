@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
@@ -79,6 +79,15 @@ def read(host: Host, path: str) -> bytes:
         advice = "put it there, or correct its path in etcd's config or the cluster file"
         raise Refused(f"there is no file {path}", host=host.name, advice=advice)
     return content
+
+
+def download(host: Host, paths: Mapping[str, str], folder: Path) -> dict[str, Path]:
+    """Copies those of the files that exist into a local folder, each under its key. Returns the copies."""
+    found = {name: path for name, path in paths.items() if exists(host, path)}
+    for name, path in found.items():
+        with (folder / name).open("wb") as file:
+            file.writelines(host.stream(f"cat -- {quote(path)}", f"read {path}"))
+    return {name: folder / name for name in found}
 
 
 def read_text(host: Host, path: str) -> str:

@@ -158,11 +158,7 @@ def template_from(members: Sequence[Member]) -> Template:
 
 def copy_programs(member: Member, folder: Path) -> dict[str, Path]:
     """Copies the member's etcd and its tools into a local folder, and returns them by name."""
-    found = {name: path for name, path in program_paths(member).items() if files.exists(member.host, path)}
-    for name, path in found.items():
-        with (folder / name).open("wb") as copy:
-            copy.writelines(member.host.stream(f"cat -- {quote(path)}", f"read {path}"))
-    return {name: folder / name for name in found}
+    return files.download(member.host, program_paths(member), folder)
 
 
 def place_of(member: Member, template: Template) -> Place:

@@ -4,7 +4,6 @@ import copy
 import posixpath
 from dataclasses import dataclass
 from pathlib import Path
-from shlex import quote
 from typing import Self
 
 from etcdlift.base import LiftError, Release
@@ -37,11 +36,7 @@ class FromImages:
         paths = {"etcd": etcd, "etcdctl": posixpath.join(posixpath.dirname(etcd), "etcdctl")}
         if release >= NEEDED_SINCE and (etcdutl := find_etcdutl(member, release.series)):
             paths["etcdutl"] = etcdutl
-        present = [name for name, path in paths.items() if files.exists(member.host, path)]
-        for name in present:
-            with (into / name).open("wb") as file:
-                file.writelines(member.host.stream(f"cat -- {quote(paths[name])}", f"read {name}"))
-        return {name: into / name for name in present}
+        return files.download(member.host, paths, into)
 
     def _unpack(self, release: Release) -> str:
         """Needs no lock: an image is only added, and its folder appears whole or not at all."""

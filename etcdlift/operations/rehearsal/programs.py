@@ -59,8 +59,7 @@ def _runs_here(programs: Mapping[str, Path], folder: Path) -> bool:
             shutil.copyfile(path, folder / name)
         os.chmod(folder / name, 0o700)
     with suppress(Refused):
-        release_in(folder)
-        return "etcdctl" in programs
+        return "etcdctl" in programs and bool(release_in(folder))
     return False
 
 
