@@ -100,8 +100,9 @@ def _plan(named: Named, target: Target) -> Planned:
         planned = Planned(
             named, Reviewed.of(cluster, plan, target), shown, bool(plan.has_work or plan.resumes), marks
         )
-    if not planned.is_due and (fault := ill_health(named)):  # it may be a canary of an earlier attempt
-        raise Refused(f"it has nothing to do, but it is not healthy: {fault}", advice="see `etcdlift health`")
+    # What `health` finds now would stop the rollout half way. An open run is such a finding, and is resumed.
+    if not plan.resumes and (fault := ill_health(named)):
+        raise Refused(f"it is not healthy: {fault}", advice="see `etcdlift health`")
     return planned
 
 
