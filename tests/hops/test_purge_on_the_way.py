@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
 from etcdlift.spec.migration import FENCE
+from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
 from tests.harness.members import config_files, pids, running
 from tests.harness.releases import later_releases, release
@@ -99,6 +100,20 @@ def test_on_the_way_to_the_newest_release_a_rollback_goes_back_as_far_as_the_pur
     lift("rollback", cluster, "--yes")
     assert running(lab) == [release(later[0])] and holds_the_seed(lab)
     assert "no run to roll back" in lift("rollback", cluster, "--yes").out
+
+
+def test_a_rollback_from_3_6_does_not_serve_v2_unguarded_unasked(make_lab, lift, monkeypatch):
+    late, newer, *_ = later_releases()
+    lab = make_lab(members=1, etcd=late, tls=False, keys=0)
+    lab.offer(newer)
+    lab.etcdctl("user", "add", ROOT, api=2)
+    lab.etcdctl("auth", "enable", api=2)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    waiving = configure(lab, lab.cluster_file.with_name("waiving.yaml"), waive=["v2-members-api"])
+    lift("upgrade", waiving, "--to", "3.6", "--purge-v2", "--yes")
+    assert "[v2-members-api]" in lift("rollback", configure(lab), "--discard-writes", "--yes", expect=2).err
+    lift("rollback", waiving, "--discard-writes", "--yes")
+    assert running(lab) == [release(late)]
 
 
 def test_the_hop_to_3_6_takes_away_fences_but_nothing_else_and_then_nothing_is_left_to_purge(make_lab, lift):

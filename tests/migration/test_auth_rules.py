@@ -3,6 +3,8 @@ import pytest
 from etcdlift.cluster import Findings
 from etcdlift.cluster.access import V2Auth, grants
 from etcdlift.operations.migration.auth import judge_auth, v3_commands
+from tests.harness.auth import PASSWORD, turn_v3_auth_on
+from tests.harness.cluster_file import configure
 
 OPEN = grants({"read": ["/*"], "write": ["/*"]})
 READ_ONLY = grants({"read": ["/*"], "write": None})
@@ -55,3 +57,14 @@ def test_v2_roles_become_one_v3_grant_a_range_with_names_quoted():
         "user add '$me'",
         "user grant-role '$me' 'a b'",
     ]
+
+
+@pytest.mark.slow
+def test_the_plan_promises_no_return_to_a_v2_that_is_more_open_than_v3(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, tls=False, keys=5)
+    assert "loses no write" in " ".join(lift("plan", configure(lab)).out.split())
+    turn_v3_auth_on(lab)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    plan = " ".join(lift("plan", lab.cluster_file).out.split())
+    assert "loses no write" not in plan
+    assert "only once v2 demands a user" in plan

@@ -81,6 +81,11 @@ def check_removal(auth: V2Auth, members: Sequence[Member], findings: Findings, *
     if keys_stay:
         what = "removing the users turns v2 auth off, which guards the keys or fences that stay on v2"
         findings.fail("auth", what, advice="leave out --users")
+    check_members_api(members, findings)
+
+
+def check_members_api(members: Sequence[Member], findings: Findings) -> None:
+    """Checks that a v2 without auth may be served."""
     for member in members:
         if not admission(member.launch.settings, member.launch.installed).demands_certificates:
             what = "without v2 auth, anyone who reaches etcd can change its members through the v2 API"

@@ -5,10 +5,16 @@ from collections.abc import Iterable, Sequence
 from etcdlift.base import Release, some, to_text
 from etcdlift.cluster import Findings, Member, pick
 from etcdlift.cluster.access import read_v2_auth
+from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.etcd import member_list
+from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.records import User
 from etcdlift.etcd.v3 import FIRST, PAST, V3, rpc
+from etcdlift.operations.migration.auth import check_members_api
+from etcdlift.operations.repair.purge import PurgeV2
 from etcdlift.operations.rollback.copy_back import CopyBack
+from etcdlift.operations.versions.member_upgrade import upgrades_in
+from etcdlift.run.run import Run
 
 _COMPACTION_NOTE = b"compact_rev_key"  # kube-apiserver's own
 _NO_PASSWORD = {"no_password": True}  # a user's options
@@ -58,6 +64,15 @@ def check_v2_is_guarded(copy_back: CopyBack, findings: Findings) -> None:
         what = f"v3 auth guards these keys, and in v2 a client that gives no user may do this: {some(guest)}"
         advice = "take that away with `etcdctl role revoke guest --path PATH`, and --read or --write"
         findings.fail("auth", what, advice=advice, waivable=True)
+
+
+def check_purged_auth(run: Run, record: RunRecord, findings: Findings) -> None:
+    """Fails if v2 would be served again, without the auth that an upgrade has purged on its way to 3.6."""
+    purges = [one for one in run.journal.runs if one.policy.migrates and one.find(PurgeV2)]
+    had_auth = any(one.access and one.access.v2 and one.access.v2.enabled for one in purges)
+    goes_to_v2 = any(change.old < V2_GONE for change in upgrades_in(record))
+    if had_auth and goes_to_v2 and any(member.launch.installed >= V2_GONE for member in run.members):
+        check_members_api(run.members, findings)
 
 
 def check_clients(copy_back: CopyBack, findings: Findings) -> None:

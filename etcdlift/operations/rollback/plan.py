@@ -91,6 +91,7 @@ def make_plan(run: Run, record: RunRecord, writes: LaterWrites) -> RollbackPlan:
         change.require_listed(run)
     plan.wave = wave_moved_by(run.journal, record)
     check_listed(run.cluster, record, plan.wave, plan.findings)
+    checks.check_purged_auth(run, record, plan.findings)
     if not plan.keeps_writes:
         _check_clients_can_stop(run, plan)
     plan.findings.require_none()

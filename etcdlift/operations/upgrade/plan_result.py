@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from etcdlift.base import counted, some
+from etcdlift.cluster.check_details import AuthFacts
 from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.etcd import gates
 from etcdlift.hosts.runtime.interface import Runtime
@@ -173,7 +174,7 @@ class PlanResult(MigrationPlan):
         elif plan.resumes and plan.resumes.target.get("purge_v2") and not plan.purge:
             lines.append("v2 is purged, so `etcdlift rollback` goes back only as far as the purge.")
         if plan.move:
-            self.can_keep_writes, words = _return_to_v2(plan.move)
+            self.can_keep_writes, words = _return_to_v2(plan.move, plan.findings.details.auth)
             lines += words
         lines += ahead
         return Lines(
@@ -244,7 +245,7 @@ def _hop_rollback(hop: Hop) -> str:
     )
 
 
-def _return_to_v2(move: PlannedMove) -> tuple[bool, list[str]]:
+def _return_to_v2(move: PlannedMove, auth: AuthFacts | None) -> tuple[bool, list[str]]:
     """Returns whether `rollback --keep-writes` will be able to return to v2, and that in words."""
     servers = [client for client in move.wave.clients if client.profile.to_json]
     if protobuf := [client.name for client in servers if not _will_store_json(client)]:
@@ -254,6 +255,11 @@ def _return_to_v2(move: PlannedMove) -> tuple[bool, list[str]]:
             "writes. To keep a way back without loss, set `migration.keep_json: true`."
         ]
     lines = ["After the cut-over, `etcdlift rollback --keep-writes` returns to v2 and loses no write."]
+    if auth and auth.v3_enabled and (not auth.v2_enabled or auth.roles.get("guest")):
+        lines = [
+            "After the cut-over, `etcdlift rollback --keep-writes` can take these keys back only once v2 "
+            "demands a user for them, as v3 does, or if you waive `auth`."
+        ]
     if servers:
         limit = most_writes(move.source.cluster.members, "v2")
         lines.append(
