@@ -57,14 +57,14 @@ def fleet_deployments(blocks: Sequence[str]) -> list[RunnerDeployment]:
     """Returns one for each flow over many clusters. By default it takes all that are served."""
     made = [
         flow.to_deployment(
-            "served",
+            f"{name} of all served",
             parameters={"clusters": list(blocks)},
             paused=False,
             tags=["etcdlift"],
             version=__version__,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        for flow in (survey, rollout)
+        for name, flow in (("survey", survey), ("rollout", rollout))
     ]
     return cast(list[RunnerDeployment], made)
 

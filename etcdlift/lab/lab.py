@@ -56,7 +56,7 @@ class Lab:
         try:
             binaries = etcd_folder(options.etcd)
             release = release_in(binaries)
-            if options.openshift and release >= V2_GONE:
+            if options.openshift and options.writer_rate and release >= V2_GONE:
                 what = f"the lab's OpenShift masters begin on v2, which etcd {release} does not have"
                 raise Refused(what, advice="choose another --profile, or an --etcd up to 3.5")
             _clear(folder)

@@ -197,6 +197,7 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts")
     shows(page, "lab-upgrade-summary", "artifacts")
     artifacts = api.artifacts(run)
+    assert "storage_key" in artifacts.pop(None)["data"]  # Prefect's own note of where the result lies
     assert set(artifacts) == {"lab-upgrade-summary", "lab-upgrade-progress"}
     assert artifacts["lab-upgrade-progress"]["data"] == 100
 

@@ -52,6 +52,7 @@ class History:
         random = Random(f"{self._seed} {step} command")
         names = [host.name for host in members]
         spares = [host.name for host in self._lab.spares if host not in members]
+        spares = spares or [host["name"] for host in read(self._lab)["etcd"].get("new_hosts") or ()]
         words = commands.words_of(kind, self._state, random, names, self._operator.backups, spares)
         if kind == "health --remediate" and not self._operator.unrepaired:
             host = random.choice(members)

@@ -97,7 +97,7 @@ class Judge:
         self._unfinished.clear()
         self._look_fully(with_passwords=False)
         self._data.require_counted(None)  # of a rollback that was given up
-        self._doors.may_remove_v2_users = False
+        self._doors.forget_purge()
         for client in self._clients():
             if hasattr(client, "faults") and (faults := client.faults(harmed=self._was_harmed)):
                 raise Guilty(f"{client.name}: {'; '.join(faults)}")

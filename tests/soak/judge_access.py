@@ -48,6 +48,13 @@ class Doors:
             for url in filter(self._admits_without_certificate, urls):
                 raise Guilty(f"access has changed: {url} lets in a client that has no certificate")
 
+    def forget_purge(self):
+        """From 3.6 on, nothing shows that v2's users are gone, until a rollback serves v2 again."""
+        if self.may_remove_v2_users:
+            self.may_remove_v2_users = any(
+                (self._wire.release(url) or "") >= "3.6" for url in self._wire.urls
+            )
+
     def require_still_guarded(self, url, ledger):
         """Requires that v2's guest cannot read the last value that was written behind v3's auth."""
         access = self._logins.access
