@@ -153,7 +153,8 @@ class OpenCluster:
         if self.known_plan is None:
             before = dict(run.record.target)
             run.aim(**asked)
-            if not asked.get("purge_v2", "to" not in asked):  # a new target must ask for the purge again
+            # A new target must ask for the purge again.
+            if asked.get("purge_v2") is False or ("to" in asked and "purge_v2" not in asked):
                 run.aim(purge_v2=None)
                 run.record.target.pop("purge_v2", None)
             try:

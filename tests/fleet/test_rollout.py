@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.certificates import issue, lab_ca
+from tests.harness.certificates import issue, lab_ca, save
 from tests.harness.cluster_file import configure, editing
 from tests.harness.interruptions import held_after
 from tests.harness.masters import assert_writes_kept, await_writes
@@ -50,9 +50,7 @@ def test_nothing_begins_unless_every_cluster_passes_and_is_named_once(make_fleet
 def test_nothing_begins_if_a_cluster_would_fail_the_health_check_after_its_upgrade(make_lab, lift):
     lab = make_lab(members=1, keys=5)
     (host,) = lab.hosts
-    pair = issue(lab_ca(lab), host.name, ["127.0.0.1"], days=10)
-    host.etcd_config.with_name("server.crt").write_bytes(pair.cert)
-    host.etcd_config.with_name("server.key").write_bytes(pair.key)
+    save(issue(lab_ca(lab), host.name, ["127.0.0.1"], days=10), host.etcd_config.parent / "server")
     file = configure(lab, migration={"no_clients": True})
     assert "renew-certs" in lift("rollout", file, "--yes", expect=2).err
     assert v3_store(lab) == {}

@@ -1,12 +1,10 @@
 """A lab on 3.6 or later."""
 
-import json
-import subprocess
-
 import pytest
 
 from etcdlift.base import Refused
 from tests.harness.releases import later_releases
+from tests.harness.stores import v3_store
 
 pytestmark = pytest.mark.slow
 
@@ -14,10 +12,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(("keys", "size"), [(400, 128), (5, 1 << 20)])
 def test_a_lab_on_the_newest_release_has_its_keys_in_v3(make_lab, keys, size):
     lab = make_lab(members=1, etcd=later_releases()[-1], keys=keys, value_size=size)
-    tls = [f"--cacert={lab.tls['ca']}", f"--cert={lab.tls['cert']}", f"--key={lab.tls['key']}"]
-    command = [lab.folder / "bin/etcdctl", f"--endpoints={lab.hosts[0].client_url}", *tls]
-    printed = subprocess.run([*command, "get", "", "--prefix", "-w", "json"], capture_output=True, check=True)
-    stored = json.loads(printed.stdout)["kvs"]
+    stored = v3_store(lab).values()
     seeded = [entry for entry in lab.seeded() if entry.value is not None]
     assert len(stored) == len(seeded) >= keys
     assert sum("lease" in key for key in stored) == sum(bool(entry.ttl) for entry in seeded)

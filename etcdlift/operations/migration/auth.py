@@ -13,6 +13,8 @@ from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import rpc
 from etcdlift.spec.migration import Strategy
 
+AUTH_GUEST = "auth-guest"  # the check that finds v2 more open than v3
+
 
 def v3_commands(auth: V2Auth) -> list[str]:
     """Returns the commands that create matching users and roles in v3, which has no guest role."""
@@ -53,9 +55,9 @@ def judge_auth(
         what = "v2 admits clients that give no user, and v3, whose auth is on, will not"
         advice = "give each client a v3 user, and put its login into the client's config"
         if has_clients:
-            findings.fail("auth-guest", what, advice=advice, waivable=True)
+            findings.fail(AUTH_GUEST, what, advice=advice, waivable=True)
         else:  # no client is switched to v3
-            findings.warn("auth-guest", what, advice=advice)
+            findings.warn(AUTH_GUEST, what, advice=advice)
 
 
 def check_auth(cluster: Cluster, findings: Findings, strategy: Strategy) -> None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from etcdlift.base import counted, some
-from etcdlift.cluster.check_details import AuthFacts
+from etcdlift.cluster import Findings
 from etcdlift.cluster.client import Client, ConfigFile
 from etcdlift.etcd import gates
 from etcdlift.hosts.runtime.interface import Runtime
+from etcdlift.operations.migration.auth import AUTH_GUEST
 from etcdlift.operations.migration.cutover import CutOver
 from etcdlift.operations.migration.estimate import Rest
 from etcdlift.operations.migration.survey import PlannedMove
@@ -174,7 +175,7 @@ class PlanResult(MigrationPlan):
         elif plan.resumes and plan.resumes.target.get("purge_v2") and not plan.purge:
             lines.append("v2 is purged, so `etcdlift rollback` goes back only as far as the purge.")
         if plan.move:
-            self.can_keep_writes, words = _return_to_v2(plan.move, plan.findings.details.auth)
+            self.can_keep_writes, words = _return_to_v2(plan.move, plan.findings)
             lines += words
         lines += ahead
         return Lines(
@@ -245,7 +246,7 @@ def _hop_rollback(hop: Hop) -> str:
     )
 
 
-def _return_to_v2(move: PlannedMove, auth: AuthFacts | None) -> tuple[bool, list[str]]:
+def _return_to_v2(move: PlannedMove, findings: Findings) -> tuple[bool, list[str]]:
     """Returns whether `rollback --keep-writes` will be able to return to v2, and that in words."""
     servers = [client for client in move.wave.clients if client.profile.to_json]
     if protobuf := [client.name for client in servers if not _will_store_json(client)]:
@@ -255,7 +256,7 @@ def _return_to_v2(move: PlannedMove, auth: AuthFacts | None) -> tuple[bool, list
             "writes. To keep a way back without loss, set `migration.keep_json: true`."
         ]
     lines = ["After the cut-over, `etcdlift rollback --keep-writes` returns to v2 and loses no write."]
-    if auth and auth.v3_enabled and (not auth.v2_enabled or auth.roles.get("guest")):
+    if any(finding.check == AUTH_GUEST for finding in findings.all):
         lines = [
             "After the cut-over, `etcdlift rollback --keep-writes` can take these keys back only once v2 "
             "demands a user for them, as v3 does, or if you waive `auth`."

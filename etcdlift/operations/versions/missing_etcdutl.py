@@ -24,9 +24,11 @@ def provide_etcdutl(cluster: Cluster) -> None:
     """Raises only if no host has it afterwards. A backup is needed most while a host is in trouble."""
     answers = attempt_each(lacks_etcdutl, cluster.members)
     lacking = [member for member, lacks in zip(cluster.members, answers, strict=True) if lacks is True]
-    results = attempt_each(partial(_provide, cluster), lacking)
-    if results and all(results) and False not in answers:
-        raise next(filter(None, results))
+    errors = list(filter(None, attempt_each(partial(_provide, cluster), lacking)))
+    one_had_it = any(lacks is False for lacks in answers)
+    one_got_it = len(errors) < len(lacking)
+    if errors and not (one_had_it or one_got_it):
+        raise errors[0]
 
 
 def _provide(cluster: Cluster, member: Member) -> None:
