@@ -225,6 +225,6 @@ def test_a_sibling_lease_stands_for_the_same_deadline(life, term, number):
 
 def test_a_lease_takes_a_thousand_keys_and_its_siblings_the_rest():
     book = leases.LeaseBook()
-    for lease in (book.by_rule(60, NOW, 1), leases.lease_for(NOW + 60, NOW, 1)):
+    for lease in (lease_ids.for_deadline(NOW + 60, 1, lease_ids.BY_RULE), leases.lease_for(NOW + 60, NOW, 1)):
         assert list(Counter(book.place(lease) for _ in range(2500)).values()) == [1000, 1000, 500]
     assert {book.place(0) for _ in range(1500)} == {0}

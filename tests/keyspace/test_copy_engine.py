@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 
 from etcdlift.base import Unreachable
+from etcdlift.cluster.clock import ServerClock
 from etcdlift.lab.layouts import Entry
 from etcdlift.operations.keyspace.change_record import ChangeRecord
+from etcdlift.operations.keyspace.leases import LeaseBook
 from etcdlift.operations.keyspace.mirror import Mirror
 from etcdlift.operations.keyspace.policy import read_policies
 from etcdlift.operations.migration.move import Move
@@ -150,3 +152,17 @@ def test_no_lease_carries_more_than_a_thousand_keys(make_lab):
             1000,
             1000,
         ]
+
+
+def test_a_rule_s_lease_is_not_one_that_an_earlier_attempt_granted_for_another_ttl(make_lab):
+    lab = make_lab(members=1, tls=False, keys=0)
+    with open_cluster(lab.cluster_file) as cluster:
+        [member] = cluster.members
+        v3 = member.api.v3
+        clock = ServerClock(member.host)
+        now = clock.now()
+        for ttl, named_at in ((600, now), (60, now + 540)):  # both end at the same moment
+            book = LeaseBook()
+            lease = book.by_rule(v3, ttl, named_at, 1)
+            book.grant(v3, clock, [lease])
+            assert next(v3.leases_left([lease])).grantedTTL == ttl

@@ -67,7 +67,7 @@ class Copier:
         most = min(self._limits.txn_ops - 1, rate or math.inf)
 
         def by_rule(ttl: int) -> int:
-            return self._book.by_rule(ttl, clock.now(), self.generation)
+            return self._book.by_rule(v3, ttl, clock.now(), self.generation)
 
         def writes() -> Iterator[Write]:
             for row, kv in read_pairs(self._mirror, v3, self._mirror.touched, self._limits.txn_ops):

@@ -82,11 +82,12 @@ class LeaseBook:
         self._placed[lease] += 1
         return sibling(lease, (self._placed[lease] - 1) // _MOST_KEYS)
 
-    def by_rule(self, ttl: int, now: float, generation: int) -> int:
+    def by_rule(self, v3: V3, ttl: int, now: float, generation: int) -> int:
         """Returns the lease for a key with this TTL. Its deadline counts from the first such key."""
         if ttl not in self._rule_leases:
             lease = for_deadline(now + min(ttl, _LONGEST) + TICK, generation, BY_RULE)
-            while lease in self._rule_ttls:
+            # An id does not spell its TTL, so an earlier attempt may have granted this one for another.
+            while lease in self._rule_ttls or next(v3.leases_left([lease])):
                 lease += 1
             self._rule_leases[ttl] = (lease, time.monotonic())
             self._rule_ttls[lease] = ttl

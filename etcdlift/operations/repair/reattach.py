@@ -12,6 +12,7 @@ from etcdlift.cluster import Cluster, pick, serves_v2
 from etcdlift.cluster.client import Rule
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.state.policy import Policy
+from etcdlift.etcd.v3 import V3
 from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.leases import LeaseBook, generation_of, lease_for
 from etcdlift.operations.keyspace.mirror import Mirror, Row
@@ -145,7 +146,7 @@ class Repair:
         pairs = read_pairs(self._mirror, v3)
         for attempt in range(_ROUNDS):
             again: set[bytes] = set()
-            writes = self._writes(pairs, clock, generation_of(v3.status()), book)
+            writes = self._writes(pairs, v3, clock, generation_of(v3.status()), book)
             for batch, revision in writer.write(writes, 1 if attempt else self._limits.txn_ops):
                 if revision:
                     self.leased += len(batch)
@@ -168,7 +169,7 @@ class Repair:
         return rule, life_of(row, kv, rule, maybe_lost=maybe_lost, v2_is_known=v2_is_known)
 
     def _writes(
-        self, pairs: Iterable[Pair], clock: ServerClock, generation: int, book: LeaseBook
+        self, pairs: Iterable[Pair], v3: V3, clock: ServerClock, generation: int, book: LeaseBook
     ) -> Iterator[Write]:
         for row, kv in pairs:
             if kv is None or not (life := self._rule_and_life(row, kv)[1]) or life == UNKNOWN:
@@ -177,7 +178,7 @@ class Repair:
             if life.expires:
                 lease = lease_for(max(life.expires, now), now, generation)
             else:
-                lease = book.by_rule(life.rule_ttl or 1, now, generation)
+                lease = book.by_rule(v3, life.rule_ttl or 1, now, generation)
             yield Write(kv.key, kv.value, book.place(lease), kv.mod_revision)
 
     def _count(self) -> LeaseCounts:
