@@ -46,10 +46,15 @@ def spelled_out(text: str) -> str:
     return to_bytes(text).decode(errors="backslashreplace")
 
 
+def is_within(path: str, directory: str) -> bool:
+    """Returns whether the path is that directory, or lies under it."""
+    return directory in ("/", path) or path.startswith(f"{directory}/")
+
+
 def covers(prefix: str, path: str) -> bool:
     """In a prefix, `*` stands for one segment. The copy has its own matcher, in keyspace.policy."""
     if "*" not in prefix:
-        return prefix == "/" or path == prefix or path.startswith(f"{prefix}/")
+        return is_within(path, prefix)
     wanted = prefix.split("/")
     parts = path.split("/")
     return len(parts) >= len(wanted) and all(w in ("*", p) for w, p in zip(wanted, parts, strict=False))

@@ -25,6 +25,7 @@ from etcdlift.spec.credentials import reveal
 
 ABSENT_KEY = "/etcdlift-absent-key"  # read only to learn the index
 _QUORUM = "?quorum=true"
+_WAIT = "&wait=true"
 _TIMEOUT = 10.0
 _LISTING_TIMEOUT = 600.0
 _SMALL_LISTING = 100
@@ -150,6 +151,21 @@ class V2:
             return None
         return nodes[-1]._replace(path=path, lost=stands_for_bytes(body.partition(b'"value":')[2]))
 
+    def event_after(self, path: str, index: int) -> tuple[str, Node] | None:
+        """Returns the action and node of the next event at or under the path. There must have been one.
+
+        Returns None if v2's history no longer reaches back to that index.
+        """
+        target = f"{_url(path)}?recursive=true&waitIndex={index + 1}{_WAIT}"
+        with self._request("GET", target) as response:
+            if response.status == 400:
+                return None
+            if response.status != 200:
+                self._body(response, absent_is_fine=False)
+            body = response.read()
+            node = next(parse_nodes(io.BytesIO(body)))
+        return json.loads(body)["action"], node
+
     def walk_each(self, paths: Sequence[str]) -> Iterator[tuple[str, Iterable[Node]]]:
         """Yields each path with its nodes. A path is read only after those above it have been yielded.
 
@@ -251,7 +267,7 @@ class V2:
     ) -> tuple[_Connection, http.client.HTTPResponse]:
         """With auth on, the guest goes first, since a password takes etcd 70 ms for each request."""
         is_for_keys = target.startswith("/v2/keys")
-        if is_for_keys and method == "GET" and not target.endswith(_QUORUM):
+        if is_for_keys and method == "GET" and not target.endswith((_QUORUM, _WAIT)):
             with self._counting:
                 self.reads += 1
         if not (is_for_keys and self._auth_was_on and "Authorization" in self._headers):

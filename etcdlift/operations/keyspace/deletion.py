@@ -1,27 +1,33 @@
 """The one place where applications' keys are deleted, from v2 or from v3.
 
-A key is deleted only if it is still as it was read. A recursive delete would take a client's later write too.
+A key is deleted only if it is still as it was read. A large v2 directory is deleted at once, if the log shows
+that it is as it was read. A write that slips in between is then put back.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby, tee
 from operator import methodcaller
 from typing import Any
 
 from etcdlift.base import AtRisk, require_proof
-from etcdlift.cluster import Cluster, pick
+from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.etcd.lease_ids import deadline_of
 from etcdlift.etcd.limits import Limits
 from etcdlift.etcd.v2 import V2
 from etcdlift.etcd.v3 import V3, Rejected, rpc
-from etcdlift.names import ancestors
+from etcdlift.names import REPLACEMENT, ancestors, as_in_json, is_within
 from etcdlift.operations.keyspace import leases
+from etcdlift.operations.keyspace.change_record import ChangeRecord
 from etcdlift.operations.keyspace.mirror import Mirror, Row, Stored
 from etcdlift.operations.keyspace.ownership import Ownership
 from etcdlift.operations.keyspace.pacing import each_paced
 from etcdlift.operations.keyspace.reconcile import Write, batched
+from etcdlift.operations.keyspace.slipped import Deleting, NotPutBack, put_back_slipped
 
 Look = Callable[[], Iterable[AtRisk]]  # finds what a deletion would put at risk
+Note = Callable[[Deleting | None], None]
+AT_ONCE_FROM = 500  # nodes in a directory
 _ROUNDS = 8  # a batch is skipped if one of its keys expires meanwhile
 
 
@@ -110,18 +116,59 @@ def delete_empty_directories(v2: V2, paths: Iterable[str], tick: Callable[[], No
         each_paced(lambda path: v2.delete(path, dir="true"), level, tick)
 
 
+def finish_deleting(member: Member, deleting: Deleting, note: Note) -> None:
+    """Puts back what slipped in, and clears the note unless another try may do better."""
+    try:
+        put_back_slipped(member, deleting)
+    except NotPutBack:
+        note(None)
+        raise
+    note(None)
+
+
 class V2Deletion:
     """A purge's deletes. In two steps, so that the journal can be saved after the proof."""
 
-    def __init__(self, mirror: Mirror, look: Look) -> None:
+    def __init__(self, record: ChangeRecord, mirror: Mirror, look: Look) -> None:
         """Raises NotProved if `look`, which must refresh the mirror, finds anything at risk."""
         require_proof("purge v2", look)
+        self._record = record
         self._mirror = mirror
 
-    def run(self, v2: V2, roots: Collection[str], tick: Callable[[], None]) -> None:
-        """Deletes, at and under `roots`, each key that is as the mirror has it, and each empty directory."""
+    def run(self, member: Member, roots: Collection[str], tick: Callable[[], None], note: Note) -> None:
+        """Deletes, at and under `roots`, each key that is as the mirror has it, and each empty directory.
+
+        `note` must store what it is given, so that a run that resumes can call `put_back_slipped`.
+        """
+        rest = set(roots)
+        for root in filter(self._is_worth_one_request, roots):
+            tick()
+            if self._delete_at_once(member, root, note):
+                rest.remove(root)
+        if rest:
+            self._delete_each(member.api.v2, rest, tick)
+
+    def _is_worth_one_request(self, root: str) -> bool:
+        nodes = Counter(node.handling for node in self._mirror.under(root))
+        has_exact_name = REPLACEMENT not in as_in_json(root)
+        return has_exact_name and nodes.total() >= AT_ONCE_FROM and "leave" not in nodes
+
+    def _delete_at_once(self, member: Member, root: str, note: Note) -> bool:
+        """Returns False, with nothing deleted, if the directory has been written since it was read."""
+        v2 = member.api.v2
+        deleting = Deleting(path=root, v2_index=v2.index(), raft_index=self._mirror.mark)
+        note(deleting)
+        self._record.mark()
+        written = self._record.since(self._mirror.mark)
+        if written is None or any(is_within(path, root) or is_within(root, path) for path in written):
+            note(None)
+            return False
+        v2.delete(root)
+        finish_deleting(member, deleting, note)
+        return True
+
+    def _delete_each(self, v2: V2, tops: set[str], tick: Callable[[], None]) -> None:
         mirror = self._mirror
-        tops = set(roots)
 
         def is_due(path: str) -> bool:
             return path in tops or not tops.isdisjoint(ancestors(path))

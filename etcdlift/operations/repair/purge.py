@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from etcdlift.base import AtRisk, LiftError, Refused, each, some, to_bytes
 from etcdlift.cluster import Client, FileEdit, Findings, pick, serves_v2
@@ -12,9 +13,10 @@ from etcdlift.cluster.state.journal import Journal, Migration
 from etcdlift.etcd.gates import V2_GONE
 from etcdlift.etcd.v3 import FIRST, PAST
 from etcdlift.names import outermost
-from etcdlift.operations.keyspace.deletion import V2Deletion
+from etcdlift.operations.keyspace.deletion import V2Deletion, finish_deleting
 from etcdlift.operations.keyspace.mirror import Row
 from etcdlift.operations.keyspace.policy import Handling, Policies, read_policies
+from etcdlift.operations.keyspace.slipped import Deleting
 from etcdlift.operations.keyspace.unserved import stored_keys
 from etcdlift.operations.migration import checks, marks
 from etcdlift.operations.migration.auth import check_removal, remove_v2_auth
@@ -39,6 +41,11 @@ class PurgeV2(Change):
     can_be_undone = False
 
     backup: str | None = None  # from just before the first delete
+    deleting: Deleting | None = None
+
+    def note(self, run: Run, deleting: Deleting | None) -> None:
+        self.deleting = deleting
+        run.save()
 
 
 @dataclass
@@ -154,9 +161,12 @@ class Purge:
         """Returns what it has purged. After `on_deleted`, raises if a client wrote to v2 meanwhile."""
         run = self._run
         journal = run.journal
+        if (begun := run.unfinished(PurgeV2)) and begun.deleting:
+            finish_deleting(pick(run.members, leader=True), begun.deleting, partial(begun.note, run))
         # This looks again, since the approval and the backup took time.
-        deletion = V2Deletion(self._source.mirror, self._at_risk)
-        v2 = pick(run.members, leader=True).api.v2
+        deletion = V2Deletion(self._source.record, self._source.mirror, self._at_risk)
+        leader = pick(run.members, leader=True)
+        v2 = leader.api.v2
         planned = self.plan
         if not journal.migration and self.plan.keys:
             roots = self._source.mirror.roots
@@ -174,8 +184,8 @@ class Purge:
             if not any(True for _ in v2.walk(to_bytes(path))):
                 v2.put(path, value=FENCE, prevExist="false")
 
-        with run.change(PurgeV2(backup=next(reversed(run.record.backups), None))):
-            deletion.run(v2, planned.delete, run.cluster.tick)
+        with run.change(PurgeV2(backup=next(reversed(run.record.backups), None))) as change:
+            deletion.run(leader, planned.delete, run.cluster.tick, partial(change.note, run))
             each(fence, planned.fence, 8)
             if self._users:
                 remove_v2_auth(v2, self.plan.auth)

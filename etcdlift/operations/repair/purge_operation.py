@@ -58,7 +58,7 @@ class PurgeUndo(Fields):
         restore_v2 = shlex.join(["etcdlift", "restore", cluster, backup])
         return_to_v2 = None
         lines = [
-            "`etcdlift rollback` can undo neither this purge nor, without --keep-writes, a wave before it.",
+            "After this purge, `etcdlift rollback` returns to v2 only with --keep-writes.",
             f"To get the v2 keys back, with the clients staying on v3: `{restore_v2}`",
         ]
         first = plan.waves[0] if plan.waves else None
@@ -131,7 +131,9 @@ def plan_words(plan: PurgePlan, edits: Mapping[Client, FileEdit], *, deletes: bo
     if not deletes:
         summary = "Have the API servers store protobuf."
     elif plan.due:
-        summary = "Delete the migrated data from v2. Only a restore brings it back, which takes v3 back too."
+        summary = (
+            "Delete the migrated data from v2. Only a restore, or a rollback that keeps writes, undoes that."
+        )
     else:
         summary = "Nothing to purge."
     parts = purge_parts(plan)

@@ -1,0 +1,120 @@
+"""A large directory is deleted with one request, and no client's write goes with it."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from etcdlift.base import Stopped
+from etcdlift.etcd.v2 import V2 as Api
+from etcdlift.lab.layouts import Entry
+from etcdlift.operations.keyspace.deletion import AT_ONCE_FROM
+from etcdlift.operations.repair.purge import PurgeV2
+from tests.harness.cluster_file import configure
+from tests.harness.stores import V2
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture
+def lab(make_lab, lift):
+    lab = make_lab(members=1, tls=False, keys=0)
+    lab.load((Entry(f"/big/{number % 3}/{number}", "moved") for number in range(AT_ONCE_FROM)), AT_ONCE_FROM)
+    lift("upgrade", configure(lab, waive=["polled"]), "--yes")
+    return lab
+
+
+@contextmanager
+def around_the_delete(before=lambda: None, after=lambda: None):
+    """Has a client act just before and just after the request. Yields the paths that are deleted in /big."""
+    delete = Api.delete
+    deleted = []
+
+    def at_that_moment(api, path, **conditions):
+        is_whole = path == "/big" and not conditions
+        if is_whole:
+            before()
+        done = delete(api, path, **conditions)
+        if path.startswith("/big"):
+            deleted.append(path)
+        if is_whole:
+            after()
+        return done
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Api, "delete", at_that_moment)
+        yield deleted
+
+
+def under_big(lab):
+    nodes = V2(lab).nodes(["/big/_hidden"])
+    return {key: node for key, node in nodes.items() if key.startswith("/big/") and "value" in node}
+
+
+def die():
+    raise Stopped("as if killed")
+
+
+def test_what_slips_in_is_put_back_and_a_failed_write_is_not(lab, lift):
+    v2 = V2(lab)
+    queued = []
+
+    def write():
+        v2.put("/big/0/0", "changed")
+        v2.put("/big/_hidden", "new", ttl=600)
+        v2.put("/big/gone/again", "new")
+        v2.send("DELETE", "/big/gone", recursive="true")
+        v2.send("PUT", "/big/1/1", value="never", prevValue="other")
+        queued.append(v2.send("POST", "/big", value="queued")["node"]["key"])
+
+    with around_the_delete(write) as deleted:
+        assert "were written during the purge" in lift("purge-v2", lab.cluster_file, "--yes", expect=1).err
+    assert deleted == ["/big"]
+    left = under_big(lab)
+    assert {key: node["value"] for key, node in left.items()} == {
+        "/big/0/0": "changed",
+        "/big/_hidden": "new",
+        queued[0]: "queued",
+    }
+    assert 400 < left["/big/_hidden"]["ttl"] <= 601
+
+
+@pytest.mark.slow
+def test_a_run_that_ends_straight_after_the_delete_puts_it_back_as_it_resumes(lab, lift):
+    with around_the_delete(lambda: V2(lab).put("/big/new", "a client's"), die):
+        lift("purge-v2", lab.cluster_file, "--yes", expect=1)
+    assert under_big(lab) == {}
+    assert "/big/new" in lift("purge-v2", lab.cluster_file, "--yes", expect=2).err
+    assert under_big(lab)["/big/new"]["value"] == "a client's"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slips", [True, False])
+def test_once_the_history_has_moved_on_the_log_names_what_is_lost(lab, lift, slips):
+    def before():
+        if slips:
+            V2(lab).put("/big/new", "a client's")
+
+    def flood():
+        lab.load((Entry("/passing", "") for _ in range(1100)), 1100)
+        V2(lab).send("DELETE", "/passing")
+
+    with around_the_delete(before, flood):
+        said = lift("purge-v2", lab.cluster_file, "--yes", expect=int(slips)).err
+    assert ("just as their directory was deleted: /big/new" in said) == slips
+    lift("purge-v2", lab.cluster_file, "--yes")
+
+
+@pytest.mark.slow
+def test_a_directory_that_was_written_since_the_proof_goes_key_by_key(lab, lift, monkeypatch):
+    note = PurgeV2.note
+
+    def write_first(change, run, deleting):
+        if deleting:
+            V2(lab).put("/big/0/0", "changed")
+        note(change, run, deleting)
+
+    monkeypatch.setattr(PurgeV2, "note", write_first)
+    with around_the_delete() as deleted:
+        lift("purge-v2", lab.cluster_file, "--yes", expect=1)
+    assert len(deleted) >= AT_ONCE_FROM
+    assert list(under_big(lab)) == ["/big/0/0"]
