@@ -28,7 +28,7 @@ def take_hop(job: Job[UpgradeResult], hop: Hop) -> engine.HopDone:
         _prepare(job, hop)
         if restart_before_hop.is_due(job.run, hop):
             _restart_clients(job, hop)
-        if not upgrades_in(job.run.record, hop.minor):
+        if not (upgrades_in(job.run.record, hop.minor) or engine.has_fresh_backup(job.run, hop)):
             back_up(job, f"before {hop}")
     for member in leader_last(map(job.cluster.member, hop.hosts)):
         _upgrade(job, member, hop)

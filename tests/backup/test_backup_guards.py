@@ -116,6 +116,12 @@ def test_the_json_of_an_upgrade_names_its_first_backup_and_lists_all(make_lab, l
     assert result["backups"][0] == result["backup"] and len(result["backups"]) == 2
     assert all(Path(backup["path"]).is_dir() for backup in result["backups"])
 
+    lab.offer("3.4")
+    result = lift("upgrade", lab.cluster_file, "--to", "3.4", "--yes", "--json").json
+    assert len(result["backups"]) == 1, "a hop that comes first needs no second backup"
+    lift("rollback", lab.cluster_file, "--yes")
+    assert lab.get_json("/version")["etcdserver"].startswith("3.3")
+
 
 @pytest.mark.parametrize("etcd", ["3.2", "3.5"])
 def test_a_user_without_the_root_role_is_told_so(make_lab, lift, monkeypatch, etcd):

@@ -1,5 +1,7 @@
 """One hop on a live cluster: its preparation, each member's upgrade, and the proof that it is complete."""
 
+import time
+
 from pydantic import Field
 
 from etcdlift.base import LiftError
@@ -11,6 +13,7 @@ from etcdlift.cluster.stored_v2 import remaining_v2
 from etcdlift.etcd import gates
 from etcdlift.etcd.v3 import rpc
 from etcdlift.hosts import files
+from etcdlift.operations.backup.take import TakeBackup
 from etcdlift.operations.versions import images
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.operations.versions.planner import Hop
@@ -21,6 +24,7 @@ from etcdlift.run.raft_snapshots import leave_v2_behind, leave_v2_entries_behind
 from etcdlift.run.run import Change, Run
 
 FIRST_KEY = b"/etcdlift/first-v3-write"
+_FRESH = 15  # seconds
 
 
 class ConfirmHop(Change):
@@ -84,6 +88,14 @@ def prepare(run: Run, hop: Hop) -> str:
         said = "no member replays a log entry from 3.5"
         return f"{said}, after a forced snapshot" if forced else said
     return "this release demands nothing of the data"
+
+
+def has_fresh_backup(run: Run, hop: Hop) -> bool:
+    """Returns whether the run has just taken a backup, and has changed nothing since."""
+    if hop.arrives_at((3, 2)) or hop.release.series >= gates.V2_GONE:  # `prepare` writes for these
+        return False
+    last = run.record.changes[-1] if run.record.changes else None
+    return isinstance(last, TakeBackup) and last.state == "done" and time.time() - (last.ended or 0) < _FRESH
 
 
 def upgrade_member(run: Run, member: Member, hop: Hop) -> None:
