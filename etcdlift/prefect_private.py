@@ -1,11 +1,15 @@
 """All that etcdlift uses of Prefect beyond its public interface. `pyproject.toml` caps Prefect's version."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partialmethod
 from typing import Any, Self
 
 import prefect.context
 from prefect.client.schemas.objects import BlockDocument
+from prefect.settings import Settings
+from prefect.settings.base import PrefectBaseSettings
 from starlette.types import ASGIApp
 
 
@@ -16,16 +20,37 @@ def reload_settings() -> None:
 
 def load_server() -> Callable[[bool], ASGIApp]:
     """Imports Prefect's server. Returns a function that makes it, with or without its UI."""
-    from prefect.server.api.server import create_app
+    from prefect.server import api
+    from prefect.server.api import server
 
-    return lambda with_ui: create_app(ephemeral=not with_ui)
+    # FastAPI builds each group of routes when a request first gets as far as that group.
+    used = (api.flows, api.flow_runs, api.task_runs, api.logs, api.artifacts, api.csrf_token, api.events)
+    first = [*(module.router for module in used), api.admin.router]
+    routers = sorted(server.API_ROUTERS, key=lambda router: router not in first)
+    setattr(server, "API_ROUTERS", tuple(routers))  # noqa: B010
+    return lambda with_ui: server.create_app(ephemeral=not with_ui)
+
+
+@contextmanager
+def settings_without_secrets() -> Iterator[None]:
+    """Has Prefect leave the secrets out when it lists its settings, which is then six times as quick.
+
+    It lists them for a cache's key and for its log format, and neither needs a secret.
+    """
+    quick = partialmethod(PrefectBaseSettings.to_environment_variables, include_secrets=False)
+    setattr(Settings, "to_environment_variables", quick)  # noqa: B010
+    try:
+        yield
+    finally:
+        delattr(Settings, "to_environment_variables")
 
 
 def keep_logs_off_the_terminal() -> None:
     from prefect.logging.configuration import ensure_logging_setup
     from prefect.logging.handlers import PrefectConsoleHandler
 
-    ensure_logging_setup()
+    with settings_without_secrets():
+        ensure_logging_setup()
     for logger in (logging.getLogger(), logging.getLogger("prefect")):
         for handler in logger.handlers:
             if isinstance(handler, PrefectConsoleHandler):

@@ -116,9 +116,10 @@ def _serve(listener: int, ui: bool) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             await super().main_loop()
 
-    app = with_reports(retrying(make_app(ui)), Path(os.environ[SERVED_REPORTS]))
-    config = uvicorn.Config(app, log_level="error")
-    Server(config).run([socket.socket(fileno=listener)])
+    with prefect_private.settings_without_secrets():
+        app = with_reports(retrying(make_app(ui)), Path(os.environ[SERVED_REPORTS]))
+        config = uvicorn.Config(app, log_level="error")
+        Server(config).run([socket.socket(fileno=listener)])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from etcdlift.report.outcome import Outcome, Part
 from etcdlift.version import __version__
 
 
-class Fields(BaseModel, populate_by_name=True):
+class Fields(BaseModel, populate_by_name=True, defer_build=True):
     """Typed fields for `--json`. One whose default is None is left out until it has been given a value.
 
     No field may be named `keys`, since Prefect calls dict() on the model. A dataclass may have such a field.

@@ -12,7 +12,11 @@ _LONGEST = 9_000_000_000  # seconds: etcd's longest lease
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
     )
 
     @pydantic.model_validator(mode="before")

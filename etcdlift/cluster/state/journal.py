@@ -26,7 +26,7 @@ def new_id() -> str:
     return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(2)}"
 
 
-class JournalEntry(BaseModel, extra="allow", populate_by_name=True):
+class JournalEntry(BaseModel, extra="allow", populate_by_name=True, defer_build=True):
     """One change to the cluster, recorded before it begins and after it ends.
 
     A subclass declares a `KIND` and the fields that this kind keeps. Those are stored under `data`.
