@@ -72,7 +72,7 @@ generate: .venv/.dev
 	$(BIN)/python -m tests.cluster_file.reference
 
 bench: .venv/.dev
-	for name in $(or $(BENCH),migration increments fleet); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
+	for name in $(or $(BENCH),migration commands increments fleet); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
 
 # The extra `dev` includes `lab`.
 .venv/.lab .venv/.dev: .venv/.%: pyproject.toml constraints.txt

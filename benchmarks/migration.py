@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from etcdlift.etcd import jump_seed
 from etcdlift.lab import LabOptions, layouts
 from etcdlift.lab.host import wait_for
 from tests.harness.lab import Lab, LabHost
+from tests.harness.old_release import ROOT
 
 # `default` is what the openshift profile does unasked, and `distant` that with 50 ms of round trip on SSH.
 # `online` finds the revision raised already, so it costs what it does for any other profile.
@@ -34,6 +35,7 @@ WAYS = ("stock", "default", "online", "rebuild", "distant", "back")
 ONCE = ("rebuild", "distant", "back")
 LARGEST = 1_000_000
 CHANGED = 1000
+OPENSHIFT = LabOptions(profile="openshift", keys=0, writer_rate=50 / 3, tied_to_parent=True)
 _COMMANDS = {"rebuild": ["upgrade", "--strategy", "rebuild"], "back": ["rollback", "--keep-writes"]}
 
 
@@ -58,36 +60,41 @@ def entries(keys: int) -> Iterator[layouts.Entry]:
             yield layouts.Entry(f"/kubernetes.io/events/{number // 5000}/item-{number}", value, ttl)
 
 
+def loaded_lab(folder: Path, keys: int) -> contextlib.AbstractContextManager[Lab]:
+    return prepared_lab(folder, OPENSHIFT, lambda lab: lab.load(entries(keys), keys))
+
+
 @contextlib.contextmanager
-def loaded_lab(folder: Path, keys: int) -> Iterator[Lab]:
+def prepared_lab(folder: Path, options: LabOptions, load: Callable[[Lab], object]) -> Iterator[Lab]:
     """Its configs are converged first, since the stock procedure does no such thing."""
-    options = LabOptions(profile="openshift", keys=0, writer_rate=50 / 3, tied_to_parent=True)
     with Lab.up(folder, options) as lab:
         etcdlift(lab, "config", lab.cluster_file, "--apply", "--yes").wait()
         stock.stop_masters(lab)
-        lab.load(entries(keys), keys)
+        load(lab)
         stock.await_health(lab, *lab.hosts)
         stock.stop_etcd(lab)
         for host in lab.hosts:
             shutil.rmtree(host.state_dir)
-            for part in ("etc", "var/lib"):
-                shutil.copytree(host.root / part, host.root / "pristine" / part)
+            for part in ("etc", "bin", "var/lib"):
+                shutil.copytree(host.root / part, host.root / "pristine" / part, symlinks=True)
         yield lab
 
 
 def reset(lab: Lab, *, raised: bool = False) -> None:
     shutil.rmtree(lab.folder / "state", ignore_errors=True)
     for host in lab.hosts:
-        shutil.rmtree(host.root / "var/lib")
-        (host.root / "var/log/acknowledged.jsonl").unlink()
-        shutil.copytree(host.root / "pristine", host.root, dirs_exist_ok=True)
+        for part in ("bin", "var/lib"):
+            shutil.rmtree(host.root / part)
+        host.write_log.unlink(missing_ok=True)
+        shutil.copytree(host.root / "pristine", host.root, dirs_exist_ok=True, symlinks=True)
         if raised:
             _raise_revision(lab, host)
     os.sync()
     stock.on_each(lab.hosts, LabHost.start)
     stock.await_health(lab, *lab.hosts)
     stock.start_masters(lab)
-    wait_for(lambda: all(len(host.writes()) > 20 for host in lab.hosts), "the writers", timeout=120)
+    masters = [host for host in lab.hosts if host.master_services]
+    wait_for(lambda: all(len(host.writes()) > 20 for host in masters), "the writers", timeout=120)
 
 
 def _raise_revision(lab: Lab, host: LabHost) -> None:
@@ -99,18 +106,18 @@ def _raise_revision(lab: Lab, host: LabHost) -> None:
     lab.etcdctl("migrate", f"--data-dir={seed}")
 
 
-def etcdlift(lab: Lab, *words: object) -> "subprocess.Popen[bytes]":
+def etcdlift(lab: Lab, *words: object, source: Path = ROOT) -> "subprocess.Popen[bytes]":
     """As a person runs it, so it starts its own Prefect server."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
     with (lab.folder / "output").open("w") as output:
-        command = [sys.executable, "-m", "etcdlift", *map(str, words)]
-        home = {"PREFECT_HOME": str(lab.folder.parent / "prefect")}
+        command = [sys.executable, "-P", "-m", "etcdlift", *map(str, words)]
+        home = {"PREFECT_HOME": str(lab.folder.parent / "prefect"), "PYTHONPATH": str(source)}
         return subprocess.Popen(
             command, env=env | home, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
 
 
-def measure(lab: Lab, way: str, show_steps: bool, *, then_others: bool = False) -> Figures:
+def measure(lab: Lab, way: str, show_steps: bool) -> Figures:
     reset(lab, raised=way == "online")
     if way == "back":
         _move_and_change(lab)
@@ -136,8 +143,6 @@ def measure(lab: Lab, way: str, show_steps: bool, *, then_others: bool = False) 
     stall = 0 if way == "stock" else stall_in_jump(lab)
     downtime = max(downtime_seen(host, from_api) for host in lab.hosts)
     figures = Figures(downtime, total, copy, memory.ours, memory.etcd, stall)
-    if then_others:
-        print(f"Our peak in other commands: {', '.join(other_commands(lab))}\n", file=sys.stderr, flush=True)
     stock.stop_masters(lab)
     stock.stop_etcd(lab)
     return figures
@@ -174,49 +179,14 @@ def stall_in_jump(lab: Lab) -> float:
     return max((b - a for a, b in gaps for jump in jumps if a < jump.ended and b > jump.started), default=0)
 
 
-def other_commands(lab: Lab) -> Iterator[str]:
-    """Runs them on a migrated lab. `purge-v2` verifies and plans, and ends at its question."""
-
-    def run(command: str, *words: str, status: int = 0) -> str:
-        memory, began = Memory(lab), time.monotonic()
-        process = etcdlift(lab, command, lab.cluster_file, *words)
-        memory.our_pid = process.pid
-        memory.start()
-        ended = process.wait()
-        memory.over.set()
-        output = (lab.folder / "output").read_text()
-        if ended != status or (status and "--yes" not in output):
-            print(output, file=sys.stderr)
-            return f"{command} FAILED"
-        return f"{command} {memory.ours:.0f} MB in {time.monotonic() - began:.0f} s"
-
-    yield run("backup")
-    backup = max((lab.folder / "state/backups").glob("2*")).name
-    yield run("purge-v2", status=2)
-    yield run("rollback", "--yes", "--discard-writes")
-    yield run("restore", backup, "--yes")
-
-
-def seconds_of(lab: Lab, *words: object) -> float:
-    def once() -> float:
-        began = time.monotonic()
-        assert etcdlift(lab, *words).wait() == 0
-        return time.monotonic() - began
-
-    return statistics.median(once() for _ in range(3))
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--keys", type=int, nargs="+", default=[10_000, 100_000, LARGEST])
     parser.add_argument("--runs", type=int, default=3, help="at 100,000 keys; other sizes get one")
     parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--steps", action="store_true", help="print each run's steps on stderr")
-    args = parser.parse_args()
+    args, _ = parser.parse_known_args()  # `make bench` gives every benchmark the same flags
     with tempfile.TemporaryDirectory() as folder:
-        with Lab.up(Path(folder, "small"), LabOptions(profile="openshift", tied_to_parent=True)) as lab:
-            print(f"--help: {seconds_of(lab, '--help'):.2f} s;", end=" ")
-            print(f"plan: {seconds_of(lab, 'plan', lab.cluster_file):.1f} s\n")
         print(
             "| Keys | Way | Downtime | of stock | Total | of stock | Copy | Our peak | etcd's peak | Stall |"
         )
@@ -233,8 +203,7 @@ def _print_rows(lab: Lab, keys: int, args: argparse.Namespace) -> None:
     # In turns, so that a machine whose speed drifts treats all ways alike.
     for turn, way in product(range(args.runs if keys == 100_000 else 1), runs):
         if way not in ONCE or not turn:
-            others = way == "default" and keys == max(args.keys) and not turn
-            runs[way].append(measure(lab, way, args.steps, then_others=others))
+            runs[way].append(measure(lab, way, args.steps))
             print(keys, way, *(f"{figure:.1f}" for figure in runs[way][-1]), file=sys.stderr)
     medians = {way: Figures(*map(statistics.median, zip(*runs[way], strict=True))) for way in runs}
     for way, figures in runs.items():
