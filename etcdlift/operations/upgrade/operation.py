@@ -25,7 +25,8 @@ To = Annotated[
 ]
 ChosenStrategy = Annotated[Strategy | None, Option("How v2 data moves to v3. The default is online.")]
 PurgesV2 = Annotated[
-    bool, Option("Also delete the migrated data from v2, as etcd 3.6 demands. No rollback undoes that.")
+    bool,
+    Option("Also delete the migrated data from v2, as etcd 3.6 demands. A plain rollback cannot undo that."),
 ]
 ReviewedPlan = Annotated[
     str | None,
