@@ -10,6 +10,7 @@ from etcdlift.tasks.job import Job
 def backup(job: Job[BackupResult], operation: BackupOperation) -> None:
     if not operation.incremental:
         _back_up_fully(job, "backup")
+        job.result.name_deleted()
         return
     taken = back_up_changes(job)
     if isinstance(taken, Taken):
@@ -18,6 +19,7 @@ def backup(job: Job[BackupResult], operation: BackupOperation) -> None:
     _back_up_fully(job, IN_PLACE_OF_INCREMENT)
     job.result.full_because = taken
     job.result.summary += f" It is a full one: {taken}."
+    job.result.name_deleted()
 
 
 def _back_up_fully(job: Job[BackupResult], reason: str) -> None:

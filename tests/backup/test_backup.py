@@ -68,6 +68,8 @@ def test_retention_spares_what_an_open_run_needs(make_lab, lift, killer):
     (needed,) = listed()
     first, second = (lift("backup", cluster, "--json").json for _ in range(2))
     assert second["deleted"] == [first["backup"]["id"]]
+    assert second["summary"].endswith(f"Retention deleted 1 older backup: {first['backup']['id']}.")
+    assert "Retention" not in first["summary"]
     assert listed() == [needed, second["backup"]["id"]]
 
 

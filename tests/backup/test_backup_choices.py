@@ -13,6 +13,7 @@ from etcdlift.hosts.login import ways_to_name
 from etcdlift.operations.backup.catalogue import Catalogue, Site, in_history, owner_of
 from etcdlift.operations.backup.history import Position, backup_to_compare, shortfall
 from etcdlift.operations.backup.manifest import FORMAT, Manifest
+from etcdlift.operations.backup.operation import BackupResult, add_backup
 from etcdlift.operations.backup.retention import at_risk, needed_to_undo, unwanted
 from etcdlift.operations.backup.store import BackupStore, is_local
 from etcdlift.operations.rollback.runs import needed_backups
@@ -247,3 +248,13 @@ def test_a_manifest_of_format_3_opens_whole_and_a_reader_of_format_2_refuses_it(
     assert len(manifest.marks) == 2
     with pytest.raises(Refused, match="has format 3"):
         decode(Manifest, content, "the sample", 2)
+
+
+def test_the_backups_of_one_run_share_a_table():
+    result = BackupResult()
+    taken = [backup(second) for second in range(4)]
+    for manifest in taken:
+        add_backup(result, "/backups", manifest)
+    (table,) = result.parts
+    assert table.title == "Backups in /backups, each proven by starting it"
+    assert [row[0] for row in table.rows] == [manifest.id for manifest in taken]

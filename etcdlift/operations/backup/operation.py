@@ -1,10 +1,10 @@
 """The `backup` command: its parameters, its result, and what it tells the operator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
-from etcdlift.base import LiftError, Refused, some
+from etcdlift.base import LiftError, Refused, counted, some
 from etcdlift.cluster import Cluster
 from etcdlift.cluster.agreement import Agreement
 from etcdlift.cluster.state.policy import Policy
@@ -48,13 +48,26 @@ class BackupResult(RunResult):
             odd = some([member.name for member in taken.odd])
             self.summary += f" It has the majority's data, which differs on {odd}. Next: {self.next}."
 
+    def name_deleted(self) -> None:
+        """Ends the summary with the backups that retention has deleted."""
+        if self.deleted:
+            amount = counted(len(self.deleted), "older backup")
+            self.summary += f" Retention deleted {amount}: {some(self.deleted)}."
+
 
 def add_backup(result: RunResult, url: str, manifest: Manifest) -> None:
     """Adds a backup that the command has just taken to its result."""
     result.backups = [*(result.backups or []), manifest.entry(f"{url}/{manifest.id}")]
     result.backup = result.backups[0]
     kind = "Encrypted backup" if manifest.recipients else "Backup"
-    result.parts.append(Table(f"{kind} in {url}, proven by starting it", _COLUMNS, [_row(manifest)]))
+    of_one = f"{kind} in {url}, proven by starting it"
+    of_several = f"{kind}s in {url}, each proven by starting it"
+    for place, part in enumerate(result.parts):
+        if isinstance(part, Table) and part.title in (of_one, of_several):
+            result.parts[place] = replace(part, title=of_several, rows=[*part.rows, _row(manifest)])
+            break
+    else:
+        result.parts.append(Table(of_one, _COLUMNS, [_row(manifest)]))
     result.parts += _notes({manifest.id: manifest})
 
 
