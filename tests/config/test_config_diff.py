@@ -248,3 +248,17 @@ def test_any_two_texts_have_a_diff_that_shows_no_word_outside_a_key():
     for _ in range(1500):
         old, new = ("".join(chance.choices([*pieces, "$hunter2$"], k=9)) for _ in range(2))
         assert "hunter2" not in config_diff("f", old, new), (old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("A=1 B=2 C=3", "C=3 A=1 B=2 D=4", ["+D=<hidden>"]),
+        ("A=1 B=2 C=3", "C=3 A=1 B=2", ["# Only the order of the lines changes."]),
+        ("A=1 B=2 C=3", "C=4 A=1 B=2", ["+C=<hidden>", "-C=<hidden>"]),
+        ("A=1 B=2 A=3", "A=3 A=1 B=2", ["+A=<unchanged>", "-A=<unchanged>"]),
+        ("A=$C B=2 C=3", "C=3 A=$C B=2", ["+C=<unchanged>", "-C=<unchanged>"]),
+    ],
+)
+def test_a_moved_line_is_no_change_unless_its_place_counts(old, new, shown):
+    assert changed_lines(old.replace(" ", "\n"), new.replace(" ", "\n")) == shown

@@ -7,6 +7,7 @@ etcdlift writes, and has that setting's form.
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from etcdlift.spec.formats.unit_file import DROP_IN_COMMENT
 
 HIDDEN = "<hidden>"
 UNCHANGED = "<unchanged>"
+_ONLY_MOVED = "# Only the order of the lines changes."
 
 _SWITCH = r"(?i:true|false|yes|no|on|off|[tfyn01])"
 _NUMBER = r"(?:[\d.]++(?:ns|us|ms|s|m|h)?)++"
@@ -49,6 +51,7 @@ _HEADINGS = "|".join({setting.section for setting in SETTINGS.values()} | {"envi
 _STOCK_LINE = re.compile(
     rf"# ?\[(?:{_HEADINGS})\]|{re.escape(DROP_IN_COMMENT)}|-----(?:BEGIN|END) CERTIFICATE-----"
 )
+_VARIABLE = re.compile(r"(?:export )?([A-Z][A-Z0-9_]*+)=")
 
 
 class _Piece(NamedTuple):
@@ -61,7 +64,10 @@ class _Piece(NamedTuple):
 
 @lru_cache(maxsize=32)  # the plan has made the diff already, and the cut-over need not wait for it again
 def config_diff(path: str, old: str, new: str) -> str:
-    """Returns a unified diff with no context lines, in which all values but those we changed are masked."""
+    """Returns a unified diff with no context lines, in which all values but those we changed are masked.
+
+    It leaves out a variable whose line has only moved.
+    """
     texts = [unix_lines(old), unix_lines(new)]
     before, after = (list(_pieces(text)) for text in texts)
     unchanged = {(p.name, p.text) for p in before} & {(p.name, p.text) for p in after}
@@ -69,12 +75,28 @@ def config_diff(path: str, old: str, new: str) -> str:
     lines = []
     old_lines, new_lines = (text.removesuffix("\n").split("\n") if text else [] for text in texts)
     matcher = difflib.SequenceMatcher(None, old_lines, new_lines)
-    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        if kind != "equal":
-            lines.append(f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@")
-            lines += [f"-{line}" for line in removed[old_start:old_end]]
-            lines += [f"+{line}" for line in added[new_start:new_end]]
-    return "\n".join([f"--- {path}", f"+++ {path}", *lines]) if lines else ""
+    blocks = [block for kind, *block in matcher.get_opcodes() if kind != "equal"]
+    kept = _movable(old_lines) & _movable(new_lines)
+    for old_start, old_end, new_start, new_end in blocks:
+        changed = [f"-{removed[at]}" for at in range(old_start, old_end) if old_lines[at] not in kept]
+        changed += [f"+{added[at]}" for at in range(new_start, new_end) if new_lines[at] not in kept]
+        if changed:
+            lines += [f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@", *changed]
+    if not blocks:
+        return ""
+    return "\n".join([f"--- {path}", f"+++ {path}", *(lines or [_ONLY_MOVED])])
+
+
+def _movable(lines: list[str]) -> set[str]:
+    """Returns the lines that set a variable, and mean the same wherever they stand.
+
+    The order counts for a variable that is set twice, and in a file that refers to variables.
+    """
+    if any("$" in line for line in lines if not line.startswith("#")):
+        return set()
+    names = {line: found[1] for line in lines if (found := _VARIABLE.match(line))}
+    uses = Counter(names[line] for line in lines if line in names)
+    return {line for line, name in names.items() if uses[name] == 1}
 
 
 def _range(start: int, end: int) -> str:
