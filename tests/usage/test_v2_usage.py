@@ -3,7 +3,8 @@
 import pytest
 
 from etcdlift.base import Refused
-from etcdlift.operations.usage.survey import V2UsageOperation, survey_usage, with_words
+from etcdlift.operations.usage.census import PrefixUse
+from etcdlift.operations.usage.survey import Usage, V2UsageOperation, survey_usage, with_words
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
@@ -89,3 +90,21 @@ def test_it_tells_a_v2_that_is_off_or_a_view_of_v3(make_lab, flag, value, api):
 def test_a_bad_duration_is_refused(watch):
     with pytest.raises(Refused, match="--watch"):
         V2UsageOperation("lab", watch).check()
+
+
+@pytest.mark.parametrize(
+    ("count", "shown", "details", "last"),
+    [
+        (20, 20, [], ["/p19", 2, "30"]),
+        (21, 21, [1], ["(1 other)", 2, "30"]),
+        (400, 21, [180], ["(380 others)", 760, "11,400"]),
+    ],
+)
+def test_many_prefixes_are_rolled_up_and_the_rest_is_a_detail(count, shown, details, last):
+    found = Usage()
+    prefixes = (PrefixUse(f"/p{number}", 0, 2, 30, *[0] * 12) for number in range(count))
+    found.prefixes = list(found.totals.adding(prefixes))[:200]
+    parts = with_words(found).parts
+    assert len(parts[0].rows) == shown
+    assert parts[0].rows[-1][:3] == last
+    assert [len(part.rows) for part in parts if part.weight == "detail"] == details

@@ -25,6 +25,7 @@ from etcdlift.report.result import Result
 R = TypeVar("R")
 Api = Literal["on", "off", "view"]  # view: of a prefix in v3
 MOST_PREFIXES = 200
+_FIRST_PREFIXES = 20  # a terminal shows the others only with --verbose
 _PREFIX_COLUMNS = (
     "Prefix",
     "Keys",
@@ -205,11 +206,7 @@ def with_words(usage: Usage) -> Usage:
     usage.summary = _verdict(usage)
     parts = usage.parts
     if usage.prefixes:
-        shown = len(usage.prefixes)
-        title = "Prefixes"
-        if shown != usage.totals.prefixes:
-            title = f"{shown} of {usage.totals.prefixes} prefixes: those in use, then the largest"
-        parts.append(Table(title, _PREFIX_COLUMNS, [_prefix_row(use, usage) for use in usage.prefixes]))
+        parts += _prefix_tables(usage)
     rows = [
         [m.host, m.v2, m.reads, m.writes, "not known" if m.watches is None else m.watches, m.watches_begun]
         for m in usage.members
@@ -224,6 +221,26 @@ def with_words(usage: Usage) -> Usage:
         parts.append(Table(title, _CALLER_COLUMNS, rows))
     parts.append(Lines("What this cannot tell", _limits(usage)))
     return usage
+
+
+def _prefix_tables(usage: Usage) -> list[Table]:
+    """Returns the first prefixes with one row for all others, and those others as a detail."""
+    totals = usage.totals
+    first = usage.prefixes[:_FIRST_PREFIXES]
+    rows = [_prefix_row(use, usage) for use in first]
+    if len(first) == totals.prefixes:
+        return [Table("Prefixes", _PREFIX_COLUMNS, rows)]
+    keys = totals.keys - sum(use.keys for use in first)
+    size = totals.bytes - sum(use.bytes for use in first)
+    in_use = totals.in_use - len([use for use in first if use.in_use])
+    others = _count(totals.prefixes - len(first), "other")
+    rows.append([f"({others})", keys, f"{size:,}", None, None, None, None, None, f"{in_use:,} in use"])
+    title = f"{len(first)} of {totals.prefixes} prefixes: those in use, then the largest"
+    further = [_prefix_row(use, usage) for use in usage.prefixes[_FIRST_PREFIXES:]]
+    return [
+        Table(title, _PREFIX_COLUMNS, rows),
+        Table(_count(len(further), "further prefix", "further prefixes"), _PREFIX_COLUMNS, further, "detail"),
+    ]
 
 
 def _prefix_row(use: PrefixUse, usage: Usage) -> list[object]:
