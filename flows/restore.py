@@ -43,3 +43,4 @@ def _restore_all(job: Job[RestoreResult], operation: RestoreOperation) -> None:
     job.result.discarded_writes = plan.discards
     job.result.revision_bumped = True
     job.result.summary = plan.done
+    job.result.add_downtime(job.run.downtimes)

@@ -59,6 +59,7 @@ def _refuse_or_discard_writes(job: RollbackJob, operation: RollbackOperation) ->
             require_usable_store(job.run)
     with job.run.uninterrupted():
         _finish(job, plan)
+    job.result.add_downtime(job.run.downtimes)
 
 
 def _keep_writes(job: RollbackJob, operation: RollbackOperation, record: RunRecord) -> None:

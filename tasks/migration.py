@@ -33,7 +33,7 @@ def plan_upgrade(job: Job, reviewed: Reviewed | None) -> Plan:
         check_unattended(job.cluster, plan)
     plan.findings.require_none()
     job.run.start.plan = reviewed.id if reviewed else ""
-    job.note(f"{len(plan.findings.checked)} checks passed")
+    job.note(f"{len(plan.findings.checks)} checks passed")
     job.result.add_findings(plan.findings)
     return plan
 

@@ -37,7 +37,7 @@ def plan_keeping_writes(job: Job, operation: RollbackOperation, record: RunRecor
     """Refuses if a key has no v2 form, or the older etcd cannot hold the data."""
     plan = operation.plan(job.run, keep_writes_of=record)
     assert plan
-    job.note(f"{counted(len(plan.findings.checked), 'check')} passed")
+    job.note(f"{counted(len(plan.findings.checks), 'check')} passed")
     return plan
 
 
@@ -133,7 +133,7 @@ def commit_return(job: RollbackJob, copy_back: CopyBack, record: RunRecord, down
     job.result.add_copy_back(copy_back, downtime)
 
 
-@step("Delete the wave's keys from v3")
+@step("Delete the migrated keys from v3")
 def delete_copy(job: RollbackJob, done: ReturnToV2) -> None:
     """Deletes only keys that nobody has written since v2 was verified against them."""
     job.result.add_remains(remove_copy(job.run, done))

@@ -6,6 +6,8 @@ from etcdlift.cluster.access import Grant
 from etcdlift.report.outcome import Lines, Part, Table
 from etcdlift.report.result import Fields
 
+MOST_UNOWNED_SHOWN = 8  # in a finding; the others are a detail
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -55,6 +57,10 @@ class UnownedPrefix:
     application: str | None  # a guess from its layout
     policy: str
     written: bool  # while etcdlift watched, and the cluster file has no policy for that
+
+    @property
+    def row(self) -> list[object]:
+        return [self.prefix, self.keys, self.application, self.policy]
 
 
 class CheckDetails(Fields):

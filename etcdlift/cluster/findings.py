@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeVar
 
 from etcdlift.base import LiftError, Refused, Stopped, Transient, attempt_each
-from etcdlift.cluster.check_details import CheckDetails
+from etcdlift.cluster.check_details import MOST_UNOWNED_SHOWN, CheckDetails
 from etcdlift.errors import WHEN_REPAIRED
 from etcdlift.report.outcome import Lines, Part, Table
 
@@ -41,6 +41,11 @@ class Findings:
         self.details = CheckDetails()
         self._waived = waived
         self._passing: set[tuple[str, str | None]] = set()  # the message and host of each Transient error
+
+    @property
+    def checks(self) -> list[str]:
+        """The checks that ran, each once. `checked` has a name again for each part of a check."""
+        return list(dict.fromkeys(self.checked))
 
     @property
     def errors(self) -> list[Finding]:
@@ -106,7 +111,7 @@ class Findings:
     def parts(self) -> list[Part]:
         """What is shown of the findings."""
         failed = {finding.check for finding in self.errors}
-        passed = [check for check in self.checked if check not in failed]
+        passed = [check for check in self.checks if check not in failed]
         warnings = [
             f"{f} This is waived." if f.level == "waived" else str(f) for f in self.all if f.level != "error"
         ]
@@ -118,6 +123,9 @@ class Findings:
         parts: list[Part] = [listing for listing in listings if listing.lines]
         if self.details.auth:
             parts += self.details.auth.parts
+        if len(unowned := self.details.unowned_prefixes or []) > MOST_UNOWNED_SHOWN:
+            columns = ("Prefix", "Keys", "Likely", "Policy")
+            parts.append(Table("Prefixes with no owner", columns, [one.row for one in unowned], "detail"))
         if self.details.readiness:
             rows = [answer.row for answer in self.details.readiness]
             parts.append(Table("Readiness checks", ("Host", "Check", "Now", "Afterwards"), rows, "detail"))
@@ -128,4 +136,4 @@ class Findings:
             self.all.append(finding)
 
     def to_json(self) -> dict[str, Any]:
-        return {"checks": self.checked, "findings": list(map(asdict, self.all)), **self.details.model_dump()}
+        return {"checks": self.checks, "findings": list(map(asdict, self.all)), **self.details.model_dump()}

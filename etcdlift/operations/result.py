@@ -27,7 +27,7 @@ class CheckedResult(CheckDetails, Result):
 
     def add_findings(self, findings: Findings, *, show: bool = True) -> None:
         """Takes in what the checks have found. Without `show`, only `--json` has it."""
-        self.checks = findings.checked
+        self.checks = findings.checks
         self.findings = list(findings.all)
         for name in findings.details.model_fields_set:
             setattr(self, name, getattr(findings.details, name))
@@ -96,6 +96,14 @@ class RunResult(CheckedResult):
         changes = [ConfigChange.of(edit) for edit in edits]
         self.config_changes = [*(self.config_changes or []), *changes]
         self.parts += [change.words for change in changes]
+
+    def add_downtime(self, periods: Sequence[tuple[float, float]]) -> None:
+        """Ends the summary with the sum of these periods, in which the clients were down."""
+        if periods:
+            seconds = round(sum(ended - began for began, ended in periods), 2)
+            self.downtime = ClientDowntime(began=periods[0][0], ended=periods[-1][1], seconds=seconds)
+            stops = f", in {len(periods)} stops" if len(periods) > 1 else ""
+            self.summary += f" The clients were down for {seconds:.1f} s{stops}."
 
     def leave_to_operator(self, jobs: Sequence[str]) -> None:
         """Lists what the operator must still do by hand."""

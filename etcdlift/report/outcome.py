@@ -28,6 +28,15 @@ class Lines:
     weight: Weight = "plain"
     verbatim: bool = False  # commands, paths or keys, which are neither wrapped nor reworded
 
+    def __post_init__(self) -> None:
+        """Splits a message of several lines. The rest is indented, so it cannot pass for a new message."""
+        if not self.verbatim and any("\n" in line for line in self.lines):
+            lines = []
+            for message in self.lines:
+                first, *rest = message.split("\n")
+                lines += [first, *(f"  {line}" for line in rest if line.strip())]
+            object.__setattr__(self, "lines", lines)
+
 
 @dataclass(frozen=True)
 class Diff:

@@ -34,7 +34,13 @@ class ClientConfig(EditsFiles):
     def outage(self, run: Run) -> str:
         has_waves = run.journal.migration and run.journal.migration.previous
         who = "The clients that this run moved" if has_waves else "The listed clients"
-        return f"{who} stop, and start again on their old configs." if run.clients else ""
+        if not run.clients:
+            return ""
+        stop = f"{who} stop, and start again on their old configs."
+        if not self.switched_to:
+            return stop
+        back = "v2" if self.switched_to == "v3" else "v3"
+        return f"{stop} Those that the run moved to {self.switched_to} go back to {back}."
 
 
 def was_on_v3_already(cluster: Cluster, client: Client, latest: Migration | None) -> bool:

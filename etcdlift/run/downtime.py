@@ -82,6 +82,7 @@ class Downtime:
         self.applications = run.cluster.applications_of(self.clients)
         self._passed = passed or {}
         self._started: list[Client] = []
+        self._all_started = False
         self._run = run
         self._cluster = run.cluster
 
@@ -129,6 +130,8 @@ class Downtime:
 
     def stop(self) -> None:
         """Stops the clients, and notes the numbers that their watchers may hold."""
+        if any(self.services.values()):
+            self._run.clients_down.start()
         each(lambda client: stop_services(client.services), self.clients)
         served.note_before_going_back(self._run)
 
@@ -157,7 +160,8 @@ class Downtime:
             self._cluster.observer.say(
                 f"The services on {client.name} stay stopped: {by_hand_advice(run.cluster, client)}."
             )
-        return not held
+        self._all_started = not held
+        return self._all_started
 
     def wait_until_ready(self, *, all_given: bool = False) -> list[str]:
         """Ends the pause, and waits until the started clients are ready. Returns those that cannot be asked.
@@ -170,8 +174,13 @@ class Downtime:
             if not isinstance(error, Stopped | Transient):
                 error.what += logs_of_unready(self._started)
             raise
-        given_for = self.services if all_given else None
-        return wait_for_clients(self._cluster, self._started, self._passed, given_for=given_for)
+        return self._wait(given_for=self.services if all_given else None)
+
+    def _wait(self, given_for: Services | None = None) -> list[str]:
+        unasked = wait_for_clients(self._cluster, self._started, self._passed, given_for=given_for)
+        if self._all_started:
+            self._run.clients_down.stop()
+        return unasked
 
     def end(self, *, api_changed: bool = False) -> None:
         """Starts the clients, and waits until they are ready."""
@@ -185,4 +194,4 @@ class Downtime:
         if paused:
             self.wait_until_ready()
         else:  # the application may be what the operator is trying to repair, so only what passed counts
-            wait_for_clients(self._cluster, self._started, self._passed)
+            self._wait()

@@ -14,6 +14,7 @@ from etcdlift.cluster.state.journal import Journal, JournalEntry, RunRecord
 from etcdlift.cluster.state.lock import ClusterLock, Holder
 from etcdlift.cluster.state.starts import Start
 from etcdlift.cluster.write_counts import Count
+from etcdlift.run.stopwatch import Stopwatch
 from etcdlift.run.watchdog import Watchdog
 from etcdlift.spec.cluster import ClusterSpec
 
@@ -86,6 +87,7 @@ class Run:
         self.start = Start()
         self.changed = False
         self.expected_services: dict[str, Sequence[str]] = {}  # by host: those that must run at the end
+        self.clients_down = Stopwatch()
         self.may_be_full = False  # upkeep goes on although etcd is out of space and takes no v3 writes
         self.not_after: datetime | None = None  # the maintenance window's end
         self.checkpoint = cluster.safe_points.check
@@ -170,6 +172,11 @@ class Run:
     def recorded(self) -> bool:
         """Whether this run is in the journal."""
         return self.cluster.journal_is_read and any(record is self.record for record in self.journal.runs)
+
+    @property
+    def downtimes(self) -> list[tuple[float, float]]:
+        """When the clients were down. A resumed run gives none, since they may have stopped before it."""
+        return self.clients_down.periods if len(self.record.starts) <= 1 else []
 
     @contextmanager
     def change(self, new: C) -> Iterator[C]:

@@ -26,7 +26,8 @@ def load_transform(name: str, waves: Iterable[Migration] = (), waived: Collectio
 
 
 def _require_same(name: str, used: UsedTransform, wave: int, waived: Collection[str]) -> None:
-    what = f"wave {wave} was copied by the transform {name!r} of {used.package} {used.version}"
+    keys = f"the keys of wave {wave}" if wave > 1 else "migrated keys"
+    what = f"{keys} were copied by the transform {name!r} of {used.package} {used.version}"
     advice = f"install {used.package}=={used.version} where etcdlift runs"
     if name not in declared(TRANSFORMS.group):
         raise Refused(f"{what}, which is not installed here", advice=advice)

@@ -149,7 +149,8 @@ class CutOver(Change):
     undo_stops_writers = True
 
     def outage(self, run: Run) -> str:
-        return ClientConfig().outage(run)
+        unlisted = "No client is listed. Stop yours first, and start them on v2 afterwards."
+        return ClientConfig(switched_to="v3").outage(run) or unlisted
 
     def undo(self, run: Run) -> None:
         fences.take_down(run, run.journal.run_of(self))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from etcdlift.base import counted, each, printable
 from etcdlift.cluster import Client, Findings
-from etcdlift.cluster.check_details import UnownedPrefix
+from etcdlift.cluster.check_details import MOST_UNOWNED_SHOWN, UnownedPrefix
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.names import spelled_out
 from etcdlift.operations.keyspace.policy import Handling
@@ -20,7 +20,6 @@ from etcdlift.operations.usage.rules import HEARTBEAT, RENEWAL_WAIT, is_under
 
 CHECK = "unowned"
 _MOST_NAMED = 200  # in --json
-_MOST_SHOWN = 8
 _TAKEN: tuple[Handling, ...] = ("move", "skip", "directory")
 _CHOICES = {
     "leave": "its client stays on v2",
@@ -74,11 +73,11 @@ def check_unowned(source: Source, findings: Findings) -> None:
         what = "no listed client owns" if all(own) else "the cluster file does not say who owns"
         findings.warn(CHECK, f"{what} these v2 prefixes: {_rolled_up(named, further)}")
     refused.sort(key=lambda one: not one.written)
-    for one in refused[:_MOST_SHOWN]:
+    for one in refused[:MOST_UNOWNED_SHOWN]:
         state = "is being written" if one.written else "has no policy"
         what = f"{_described(one)} {state}, and no listed client owns it"
         findings.fail(CHECK, what, advice=lines_to_paste(one.prefix))
-    if rest := refused[_MOST_SHOWN:]:
+    if rest := refused[MOST_UNOWNED_SHOWN:]:
         what = f"these prefixes need a policy too: {_rolled_up(rest, further)}"
         advice = "one line for a directory above them decides for all, and --json names them"
         findings.fail(CHECK, what, advice=advice)
@@ -91,8 +90,8 @@ def _described(one: UnownedPrefix) -> str:
 
 def _rolled_up(found: list[UnownedPrefix], further: int) -> str:
     """Lists the first prefixes, and counts the keys of the others with `further` more."""
-    keys = further + sum(one.keys for one in found[_MOST_SHOWN:])
-    names = ", ".join(map(_described, found[:_MOST_SHOWN]))
+    keys = further + sum(one.keys for one in found[MOST_UNOWNED_SHOWN:])
+    names = ", ".join(map(_described, found[:MOST_UNOWNED_SHOWN]))
     return f"{names}, and others with {counted(keys, 'key')}" if keys else names
 
 

@@ -77,7 +77,7 @@ def check_purged_auth(run: Run, record: RunRecord, findings: Findings) -> None:
 
 def check_clients(copy_back: CopyBack, findings: Findings) -> None:
     if not copy_back.clients:
-        what = "this wave has no listed client: stop its clients first, and start them on v2 after"
+        what = "no listed client uses these keys: stop their clients first, and start them on v2 after"
         findings.warn("clients", what)
     for client in copy_back.clients:
         if client.moved_by_hand:
@@ -97,7 +97,7 @@ def check_ownership(copy_back: CopyBack, findings: Findings) -> None:
     staying = [kv.key for kv in no_paths if kv.create_revision > cut_at and kv.key != _COMPACTION_NOTE]
     staying += [key for key in copy_back.view.claimed_as("other", cut_at) if to_text(key) in scope]
     if staying:
-        what = f"these keys were written since, but are no part of the wave, and stay in v3: {some(staying)}"
+        what = f"these keys were written since, but outside what was moved, and stay in v3: {some(staying)}"
         findings.warn("ownership", what)
 
 

@@ -46,7 +46,7 @@ def proposal(run: Run, plan: RollbackPlan) -> Outcome:
     stakes = ""
     if plan.keeps_writes:
         summary += ", and keep the clients' writes."
-        effects = [*_effects_of_keeping(run, plan), *edits] or ["The wave's keys are deleted from v3."]
+        effects = [*_effects_of_keeping(run, plan), *edits] or ["The migrated keys are deleted from v3."]
         details = plan.findings.parts
         if plan.by_snapshot or plan.wave:
             stakes = "The clients and etcd will stop." if plan.by_snapshot else "The clients will stop."
@@ -84,9 +84,11 @@ def _effects_of_keeping(run: Run, plan: RollbackPlan) -> list[str]:
     if plan.wave:
         due = plan.due
         amount = f": {counted(len(due.puts), 'key')} to put, and {len(due.deletes)} to delete" if due else ""
+        has_waves = run.journal.migration and run.journal.migration.previous
+        who = f"The clients of wave {plan.wave.number}" if has_waves else "The clients"
         effects += [
             f"While the clients run, v2 is made equal to v3{amount}.",
-            f"The clients of wave {plan.wave.number} stop for the last writes, and start again on v2.",
+            f"{who} stop for the last writes, and start again on v2.",
             "Their keys are then deleted from v3.",
         ]
     if plan.copy_back and plan.copy_back.raises_index:
@@ -228,8 +230,13 @@ class RollbackResult(RunResult):
             self.parts.append(Lines("Access has changed", self.access_changes, "lead"))
 
     def add_waves_on_v3(self, journal: Journal) -> None:
-        how = "is on v3, and `etcdlift rollback --keep-writes --wave {}` takes it back to v2"
-        if lines := [f"wave {wave.number} {how.format(wave.number)}" for wave in journal.moved_waves]:
+        waves = journal.moved_waves
+        lines = []
+        for wave in waves:
+            what = f"wave {wave.number}" if len(waves) > 1 else "what was migrated earlier"
+            command = f"etcdlift rollback --keep-writes --wave {wave.number}"
+            lines.append(f"{what} is on v3, and `{command}` takes it back to v2")
+        if lines:
             self.parts.append(Lines("Still moved", lines))
 
 

@@ -284,7 +284,8 @@ def _downtime(move: PlannedMove, seconds: int) -> list[str]:
     if services := _services(move.wave.clients):
         lines = [f"For about {seconds} s, plus the time that they take to stop and to become ready:"]
         lines += [f"  {where}" for where in _by_name(services)]
-    lines += dict.fromkeys(a.profile.pause_note for a in move.wave.applications if a.profile.pause_note)
+    profiles = [application.profile for application in move.wave.applications if application.clients]
+    lines += dict.fromkeys(profile.pause_note for profile in profiles if profile.pause_note)
     if move.strategy == "rebuild":
         lines.append("All members stop at once within that time, so etcd is down for every client.")
     return lines

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
@@ -124,10 +124,8 @@ class StatusOperation(Operation[StatusResult]):
         returned = returned_problems(cluster)
         result.parts.append(Lines("State", [*lines, *result.mismatches, *returned], "lead"))
         result.parts.append(Table("Members", _COLUMNS, list(map(_row, members))))
-        if shown := [astuple(entry) for entry in result.prefixes[:_LISTED]]:
-            if len(result.prefixes) > _LISTED:
-                shown.append((f"and {len(result.prefixes) - _LISTED} more", None, None))
-            result.parts.append(Table("Prefixes", ("Prefix", "State", "Wave"), shown))
+        if result.prefixes:
+            result.parts.append(prefix_table(result.prefixes))
         if rows := [[utc(r.started), r.flow, _RESULTS[r.state], r.id] for r in journal.runs]:
             result.parts.append(Table("Last runs", ("Began (UTC)", "Command", "Result", "Run"), rows))
         if starts := [f"{r.flow} {r.id}: {start}" for r in journal.runs for start in r.starts]:
@@ -223,6 +221,15 @@ def _roots(wave: Migration) -> list[str]:
 
 def _holds_data(v2: V2, path: str) -> bool:
     return "*" not in path and any(node.value != FENCE for node in v2.walk(to_bytes(path), recursive=False))
+
+
+def prefix_table(prefixes: list[PrefixStatus]) -> Table:
+    """Names no wave if the first has taken every prefix."""
+    has_waves = any(entry.wave != 1 for entry in prefixes)
+    rows = [[entry.prefix, entry.state, entry.wave if has_waves else None] for entry in prefixes[:_LISTED]]
+    if len(prefixes) > _LISTED:
+        rows.append([f"and {len(prefixes) - _LISTED} more", None, None])
+    return Table("Prefixes", ("Prefix", "State", "Wave"), rows)
 
 
 def _row(member: MemberStatus) -> list[object]:
