@@ -1,4 +1,4 @@
-"""Every name that a profile or a transform in another package needs. docs/profiles.md describes them."""
+"""Every name that a profile or a transform in another package needs. docs/python.md describes them."""
 
 from etcdlift.cluster.addresses import Endpoints, Probe, TlsPaths
 from etcdlift.cluster.client import Client, ConfigFile, Layout, Rule

@@ -56,7 +56,7 @@ def test_an_alert_names_only_metrics_labels_and_commands_that_exist(rule):
 
 
 def test_the_manual_lists_every_metric_and_no_other():
-    assert set(re.findall(r"etcdlift_\w+", (ROOT / "docs/metrics.md").read_text())) == set(LABELS)
+    assert set(re.findall(r"etcdlift_\w+", (ROOT / "docs/monitoring.md").read_text())) == set(LABELS)
 
 
 def test_what_was_not_read_has_no_sample():

@@ -124,6 +124,6 @@ def test_a_profiles_own_refusal_is_passed_on(packages):
 
 
 def test_the_manual_has_every_public_name_and_field():
-    named = set(re.findall(r"`(\w+)", (ROOT / "docs/profiles.md").read_text()))
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/python.md").read_text()))
     fields = [*extend.Profile.__dataclass_fields__, *extend.Transform.__dataclass_fields__]
     assert {*extend.__all__, *fields} - named == set()
