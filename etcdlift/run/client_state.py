@@ -27,7 +27,7 @@ def wrong_api(cluster: Cluster, client: Client, *, if_started: bool = False) -> 
         return Refused(
             f"{edits[0].path} does not name v3, although its keys have moved there and v2 is stale",
             host=client.name,
-            advice="set it to v3 as the profile does (docs/profiles.md), and restart the client",
+            advice="set it to v3 as the profile does (docs/applications.md), and restart the client",
         )
     if not _journal_keeps_on_v2(cluster, client) or client.v3_edits():
         return None

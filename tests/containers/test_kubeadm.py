@@ -114,7 +114,7 @@ def test_the_walk_through_ends_on_the_newest_release(boot):
         kubeadm.install(site, kubeadm.OLD, f"v{release('3.3')}")
         put_manifest(master, "kube-apiserver.yaml", installs.api_server_manifest(master, machines))
         create(master, "on-v2")
-        walk = Walkthrough("walkthrough-kubeadm.md", lift.run)
+        walk = Walkthrough("kubeadm", lift.run)
         kubernetes = {"profile": walk.files[0]["profile"], "masters": {"hosts": [master.address]}}
         file = offering(site, *versions, **kubernetes)
 

@@ -31,7 +31,7 @@ def test_kubernetes_goes_from_v2_on_3_2_to_v3_on_3_5_through_kills_and_comes_bac
             master.run(f"ctr -n k8s.io images pull --plain-http {etcd_image(version)}")
         create(master, "on-v2")
         before = contents(machines, MANIFESTS)
-        walk = Walkthrough("walkthrough-kubeadm.md", lift.run)
+        walk = Walkthrough("kubeadm", lift.run)
         kubernetes = {"profile": walk.files[0]["profile"], "masters": {"hosts": [master.address]}}
         file = installs.cluster_file(site, **kubernetes)
 

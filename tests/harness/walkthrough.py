@@ -8,14 +8,21 @@ from ruamel.yaml import YAML
 
 from etcdlift.cli.parser import build_parser
 
-DOCS = Path(__file__).parents[2] / "docs"
+PAGE = Path(__file__).parents[2] / "docs/applications.md"
+
+
+def section(heading):
+    """Returns the text under a second-level heading, with its subsections."""
+    _, text = PAGE.read_text().split(f"\n## {heading}\n")
+    return text.partition("\n## ")[0]
 
 
 class Walkthrough:
     """`run` takes a command's words and `expect`. A comment in the page gives an exit status other than 0."""
 
-    def __init__(self, page, run):
-        text, self._run = (DOCS / page).read_text(), run
+    def __init__(self, heading, run):
+        text = section(heading)
+        self._run = run
         self.files = [
             YAML(typ="safe").load(block) for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
         ]
@@ -23,7 +30,7 @@ class Walkthrough:
         self.for_later = re.findall(r"^\$ (.*)", text, re.MULTILINE)  # these need more than a test always has
 
     def next(self, file, *commands):
-        """Runs the page's next lines, which must be these commands. Returns the last one's result."""
+        """Runs the section's next lines, which must be these commands. Returns the last one's result."""
         for command in commands:
             line = self.left.pop(0)
             words = [

@@ -12,7 +12,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_it_can_be_followed(make_lab, lift):
-    lab, walk = make_lab(profile="openshift", writer_rate=2), Walkthrough("walkthrough-openshift.md", lift)
+    lab = make_lab(profile="openshift", writer_rate=2)
+    walk = Walkthrough("OpenShift 3", lift)
     (written,) = walk.files
     file = configure(lab, profile=written["profile"])
 

@@ -105,7 +105,7 @@ def test_two_clusters_move_in_two_waves_with_a_purge_between_and_a_watcher_is_na
     as_application(lab, "orders", profile="patroni")
     billing, replica = (Database(lab, name, "billing") for name in ("pg2", "pg3"))
     as_application(lab, "billing", profile="patroni")
-    walk = Walkthrough("walkthrough-patroni.md", lift)
+    walk = Walkthrough("Patroni", lift)
     configure(lab, migration=walk.files[0]["migration"])
     databases = (orders, billing, replica)
     before, waiting = [db.identity() for db in databases], [host.pid("pg2"), host.pid("pg3")]
