@@ -1,9 +1,11 @@
-"""Writes docs/commands.md from the parser: python -m tests.manual.commands"""
+"""Writes docs/commands.md from the parser and the checks: python -m tests.manual.commands"""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 from etcdlift.cli.parser import build_parser
+from tests.manual import checks
 
 PAGE = Path(__file__).parents[2] / "docs/commands.md"
 _MARK = "<!-- From here on, `make generate` writes this page. -->\n"
@@ -17,6 +19,21 @@ _EVERYWHERE = (
     "reason",
     "cluster",
 )  # the page's head has these
+_SHARED = "\nThese options mean the same wherever a command does not say otherwise:\n\n"
+_CHECKS = """
+## Checks
+
+A refusal names its check, and says what to do. To accept what a waivable check finds, add its name to
+`waive` in the cluster file:
+
+```yaml
+waive: [disk, "v2-readers:10.0.0.7"]
+```
+
+`v2-readers`, `v3-watchers` and `connected-clients` can be waived for one address, as here. A waiver seldom helps
+where a check could not look at all. Some checks that refuse also warn of lesser findings.
+
+"""
 
 
 def _commands(parser):
@@ -31,31 +48,36 @@ def _spelled(action):
     return " ".join(filter(None, [*action.option_strings[:1], value])) + "..." * (action.nargs == "+")
 
 
-def _section(parser):
-    actions = [action for action in parser._actions if action.dest != "help"]
-    words = [
-        _spelled(a) if a.required else f"[{_spelled(a)}]"
-        for a in actions
-        if a.dest not in ("json", "verbose")
+def _meaning(action):
+    return f"- `{_spelled(action)}`: {action.help}\n"
+
+
+def _shared(commands):
+    """Returns the lines of the options that mean the same in several commands."""
+    flags = [a for command in commands for a in command._actions if a.option_strings]
+    counts = Counter(_meaning(a) for a in flags if a.dest not in _EVERYWHERE)
+    return [line for line, count in counts.items() if count > 1]
+
+
+def _section(parser, shared):
+    actions = [a for a in parser._actions if a.dest not in ("help", "json", "verbose")]
+    words = [_spelled(a) if a.required else f"[{_spelled(a)}]" for a in actions]
+    options = [_meaning(a) for a in actions if a.dest not in _EVERYWHERE and _meaning(a) not in shared]
+    paragraphs = [
+        f"\n## {parser.prog.removeprefix('etcdlift ')}\n",
+        f"`{' '.join([parser.prog, *words])}`\n",
+        f"{parser.description}\n",
+        "".join(options),
     ]
-    options = [f"- `{_spelled(a)}`: {a.help}\n" for a in actions if a.dest not in _EVERYWHERE]
-    usage = f"`{' '.join([parser.prog, *words])}`"
-    return (
-        "\n".join(
-            [
-                f"\n## {parser.prog.removeprefix('etcdlift ')}\n",
-                f"{usage}\n",
-                f"{parser.description}\n",
-                "".join(options),
-            ]
-        ).rstrip()
-        + "\n"
-    )
+    return "\n".join(paragraphs).rstrip() + "\n"
 
 
 def page_text():
     head = PAGE.read_text().partition(_MARK)[0]
-    return head + _MARK + "".join(map(_section, _commands(build_parser())))
+    commands = list(_commands(build_parser()))
+    shared = _shared(commands)
+    sections = [_section(command, shared) for command in commands]
+    return "".join([head, _MARK, _SHARED, *shared, *sections, _CHECKS, checks.table_text()])
 
 
 if __name__ == "__main__":
