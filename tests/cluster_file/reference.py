@@ -18,6 +18,7 @@ HEADING = "## Every key\n"
 _TEXT_OR_MAPPING = ("EtcdHost", "ClientHost", "NodeHost")
 _TYPES = {"string": "text", "integer": "number", "number": "number", "boolean": "true or false"}
 _THEIRS = "a name from another package"
+_DURATION = ["90s", "10m"]  # the examples of every duration, which the page explains once
 Schema = dict[str, Any]
 
 
@@ -61,12 +62,19 @@ def tables_text() -> str:
 
 
 def _tables(
-    section: Schema, path: str, models: Schema, seen: dict[str, str], parent: Schema
+    section: Schema, path: str, models: Schema, seen: dict[str, str], shown: dict[str, Schema]
 ) -> Iterator[str]:
-    """Yields the section's table, then those below it. A model is shown once, where it first occurs."""
-    own = {key: field for key, field in section["properties"].items() if parent.get(key) != field}
+    """Yields the section's table, then those below it. A model is shown once, where it first occurs.
+
+    `seen` has the path of each such model, and `shown` the keys of each table so far, by its path.
+    """
+    fields = section["properties"]
+    like, shared = _most_alike(fields, shown)
+    shown[path] = fields
     rows, below = [], []
-    for key, field in own.items():
+    for key, field in fields.items():
+        if key in shared:
+            continue
         model = _model_of(field)
         if model and model not in seen:
             seen[model] = f"{path}.{key}".lstrip(".") + "[]" * (field.get("type") == "array")
@@ -75,12 +83,25 @@ def _tables(
         meaning = " ".join((models.get(model or "", {}) | field).get("description", "").split())
         rows.append(f"| `{key}` | {_type(field, seen)} | {default} | {meaning} |\n")
     yield f"\n### {f'`{path}`' if path else 'Top level'}\n\n"
-    if len(own) < len(section["properties"]):
-        yield "A host also takes its group's settings, and overrides them.\n\n"
+    if shared:
+        yield f"{', '.join(f'`{key}`' for key in shared)}: as in {_link(like)}.\n\n"
     yield "| Key | Value | Default | Meaning |\n|---|---|---|---|\n" + "".join(rows)
     for model in below:
-        group = section["properties"] if model in _TEXT_OR_MAPPING else {}
-        yield from _tables(models[model], seen[model], models, seen, group)
+        if model not in _TEXT_OR_MAPPING:
+            yield from _tables(models[model], seen[model], models, seen, shown)
+
+
+def _most_alike(fields: Schema, shown: dict[str, Schema]) -> tuple[str, list[str]]:
+    """Returns the earlier table with which these fields share most keys, and those keys."""
+    alike = [
+        (path, [key for key in fields if other.get(key) == fields[key]]) for path, other in shown.items()
+    ]
+    path, keys = max(alike, key=lambda one: len(one[1]), default=("", []))
+    return (path, keys) if len(keys) > 1 else ("", [])
+
+
+def _link(path: str) -> str:
+    return f"[{path}](#{path.replace('.', '').replace('[]', '').lower()})"
 
 
 def _model_of(field: Schema) -> str | None:
@@ -91,6 +112,8 @@ def _model_of(field: Schema) -> str | None:
 def _type(field: Schema, seen: dict[str, str]) -> str:
     if field.get("title") == _THEIRS:
         return _THEIRS
+    if field.get("examples") == _DURATION:
+        return "duration"
     if "examples" in field:
         return "like " + " or ".join(f"`{example}`" for example in field["examples"])
     if "anyOf" in field:
@@ -98,8 +121,7 @@ def _type(field: Schema, seen: dict[str, str]) -> str:
     if field.get("type") == "array":
         return f"list of {_type(field['items'], seen)}"
     if model := _model_of(field):
-        anchor = seen[model].replace(".", "").replace("[]", "").lower()
-        return f"[{seen[model]}](#{anchor})"
+        return "[hosts](#overrides)" if model in _TEXT_OR_MAPPING else _link(seen[model])
     if "enum" in field or "const" in field:
         return ", ".join(f"`{choice}`" for choice in field.get("enum") or [field["const"]])
     return _TYPES.get(field.get("type", ""), "mapping")

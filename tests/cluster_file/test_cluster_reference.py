@@ -88,3 +88,12 @@ def test_a_schedule_is_an_interval_a_cron_line_or_off(tmp_path, typed, meant):
 def test_a_bad_schedule_is_refused_with_its_cause(tmp_path, line, cause):
     with pytest.raises(BadFile, match=re.escape(cause)):
         load(tmp_path, f"name: a\nschedules:\n  {line}\n")
+
+
+@pytest.mark.parametrize(
+    ("host", "group"), [("EtcdHost", "EtcdGroup"), ("ClientHost", "ClientGroup"), ("NodeHost", "NodeGroup")]
+)
+def test_a_host_adds_only_the_keys_that_the_page_names(host, group):
+    models = json.loads(reference.SCHEMA_FILE.read_text())["$defs"]
+    own = models[host]["anyOf"][1]["properties"].keys() - models[group]["properties"].keys()
+    assert own == {"name", "address"}
