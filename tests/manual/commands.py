@@ -30,8 +30,8 @@ A refusal names its check, and says what to do. To accept what a waivable check 
 waive: [disk, "v2-readers:10.0.0.7"]
 ```
 
-`v2-readers`, `v3-watchers` and `connected-clients` can be waived for one address, as here. A waiver seldom helps
-where a check could not look at all. Some checks that refuse also warn of lesser findings.
+`v2-readers`, `v3-watchers` and `connected-clients` can be waived for one address, as here. A waiver seldom
+helps where a check could not look at all. Some checks that refuse also warn of lesser findings.
 
 """
 
