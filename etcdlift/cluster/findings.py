@@ -113,7 +113,7 @@ class Findings:
         failed = {finding.check for finding in self.errors}
         passed = [check for check in self.checks if check not in failed]
         warnings = [
-            f"{f} This is waived." if f.level == "waived" else str(f) for f in self.all if f.level != "error"
+            f"{f}. This is waived." if f.level == "waived" else str(f) for f in self.all if f.level != "error"
         ]
         listings = (
             Lines("Refused", list(map(str, self.errors)), "lead"),

@@ -1,4 +1,4 @@
-"""One random site and history for each seed. docs/recovery.md says what is drawn and what is judged."""
+"""One random site and history for each seed. docs/architecture.md says what is drawn and what is judged."""
 
 import os
 from dataclasses import replace

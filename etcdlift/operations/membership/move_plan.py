@@ -12,6 +12,7 @@ from etcdlift.cluster import Findings, Member
 from etcdlift.cluster.healthy import require_healthy, require_links, require_one_cluster
 from etcdlift.cluster.listed import moved_hosts
 from etcdlift.cluster.quorum import probe_each
+from etcdlift.cluster.state.lock import IF_MAJORITY_IS_LOST
 from etcdlift.cluster.topology import DO_THAT, repeated_hosts, unlisted_problem
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
@@ -226,7 +227,7 @@ def _answers(
         raise Refused(
             f"will not move {old} while another member is unhealthy: {'; '.join(errors)}",
             advice="bring that member back, or first move it, or take it out with `etcdlift remove-member`; "
-            "if a majority is lost for good, use `etcdlift restore`",
+            f"{IF_MAJORITY_IS_LOST}",
         )
     require_one_cluster({name: result for name, result in results.items() if isinstance(result, Status)})
     optional = [member for member in (host, joiner) if member]
