@@ -42,6 +42,8 @@ class Transport(paramiko.Transport):
     def open_channel(self, *arguments: Any, **options: Any) -> paramiko.Channel:
         channel: Any = super().open_channel(*arguments, **options)
         channel.transport = _SilentAfterClose(self)
+        with channel.in_buffer._lock:
+            channel.in_buffer._buffer = _Received(channel.in_buffer._buffer)
         return channel  # type: ignore[no-any-return]
 
     def tune_socket(self) -> None:
@@ -51,6 +53,15 @@ class Transport(paramiko.Transport):
             self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if hasattr(socket, "TCP_USER_TIMEOUT"):
                 self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_LIMIT_MS)
+
+
+class _Received(bytearray):
+    """Stands in for the array in a channel's buffer, which moves all the rest for each piece that is read."""
+
+    frombytes = bytearray.extend
+
+    def __getitem__(self, part: Any) -> Any:
+        return memoryview(self)[part]
 
 
 class _SilentAfterClose:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import paramiko
 import pytest
+from paramiko.buffered_pipe import BufferedPipe
 
 import etcdlift
 from etcdlift.hosts.transport import Transport
@@ -18,6 +19,9 @@ USED_BY = [
     (paramiko.Channel._handle_close, "_send_user_message"),
     (paramiko.Channel._handle_eof, "eof_received"),
     (paramiko.Channel.recv_exit_status, "status_event"),
+    (paramiko.Channel.recv, "in_buffer"),
+    (BufferedPipe.feed, "_buffer_frombytes"),
+    (BufferedPipe.read, "_buffer"),
     (paramiko.Packetizer.send_message, "REKEY_BYTES"),
     (paramiko.Packetizer.read_message, "REKEY_BYTES"),
     (paramiko.Transport.__init__, "packetizer"),
