@@ -94,7 +94,7 @@ def reset(lab: Lab, *, raised: bool = False) -> None:
     stock.await_health(lab, *lab.hosts)
     stock.start_masters(lab)
     masters = [host for host in lab.hosts if host.master_services]
-    wait_for(lambda: all(len(host.writes()) > 20 for host in masters), "the writers", timeout=120)
+    wait_for(lambda: all(len(host.writes()) > 5 for host in masters), "the writers", timeout=120)
 
 
 def _raise_revision(lab: Lab, host: LabHost) -> None:

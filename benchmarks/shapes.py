@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -44,12 +46,13 @@ V2_SHAPES = {
 SHAPES = (*V2_SHAPES, V3_ONLY)
 
 
-def lab_with(shape: str, folder: Path):
+def lab_with(shape: str, folder: Path) -> AbstractContextManager[Lab]:
     """Returns the context of a stopped lab, which `migration.reset` starts on that store."""
     if shape == V3_ONLY:
         options = LabOptions(keys=0, heartbeat_ms=500, election_ms=2500, tied_to_parent=True)
         return migration.prepared_lab(folder, options, _write_a_gigabyte)
-    return migration.prepared_lab(folder, migration.OPENSHIFT, lambda lab: lab.load(V2_SHAPES[shape](), KEYS))
+    options = replace(migration.OPENSHIFT, writer_rate=2)  # few writes, so that the store keeps its shape
+    return migration.prepared_lab(folder, options, lambda lab: lab.load(V2_SHAPES[shape](), KEYS))
 
 
 def _write_a_gigabyte(lab: Lab) -> None:
