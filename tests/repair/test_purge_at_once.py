@@ -118,3 +118,20 @@ def test_a_directory_that_was_written_since_the_proof_goes_key_by_key(lab, lift,
         lift("purge-v2", lab.cluster_file, "--yes", expect=1)
     assert len(deleted) >= AT_ONCE_FROM
     assert list(under_big(lab)) == ["/big/0/0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("act", ["refresh", "delete first"])
+def test_a_write_that_the_history_does_not_show_is_named(lab, lift, act):
+    v2 = V2(lab)
+
+    def before():
+        if act == "refresh":
+            assert "node" in v2.send("PUT", "/big/0/0", refresh="true", ttl=60, prevExist="true")
+        else:
+            v2.send("DELETE", "/big", recursive="true")
+            v2.put("/big/0/0", "a client's")
+
+    with around_the_delete(before):
+        said = lift("purge-v2", lab.cluster_file, "--yes", expect=1).err
+    assert "just as their directory was deleted: /big/0/0" in said

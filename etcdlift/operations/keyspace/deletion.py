@@ -4,7 +4,6 @@ A key is deleted only if it is still as it was read. A large v2 directory is del
 that it is as it was read. A write that slips in between is then put back.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby, tee
 from operator import methodcaller
@@ -27,7 +26,7 @@ from etcdlift.operations.keyspace.slipped import Deleting, NotPutBack, put_back_
 
 Look = Callable[[], Iterable[AtRisk]]  # finds what a deletion would put at risk
 Note = Callable[[Deleting | None], None]
-AT_ONCE_FROM = 500  # nodes in a directory
+AT_ONCE_FROM = 500  # keys in a directory
 _ROUNDS = 8  # a batch is skipped if one of its keys expires meanwhile
 
 
@@ -149,9 +148,13 @@ class V2Deletion:
             self._delete_each(member.api.v2, rest, tick)
 
     def _is_worth_one_request(self, root: str) -> bool:
-        nodes = Counter(node.handling for node in self._mirror.under(root))
-        has_exact_name = REPLACEMENT not in as_in_json(root)
-        return has_exact_name and nodes.total() >= AT_ONCE_FROM and "leave" not in nodes
+        """A directory that expires goes key by key, since the log would not show its end."""
+        top = self._mirror.at(root)
+        if top is None or top.expires or REPLACEMENT in as_in_json(root):
+            return False
+        if any(node.handling == "leave" for node in self._mirror.under(root)):
+            return False
+        return sum(not node.is_directory for node in self._mirror.under(root)) >= AT_ONCE_FROM
 
     def _delete_at_once(self, member: Member, root: str, note: Note) -> bool:
         """Returns False, with nothing deleted, if the directory has been written since it was read."""

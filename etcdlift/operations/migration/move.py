@@ -88,7 +88,7 @@ class Move(CopyInPasses):
 
     def check(self) -> list[Mismatch]:
         clock = self._clock_of(self._leader())
-        return self.verifier.check(self._replicas(), clock, by_hash=True)
+        return self.verifier.check(self._replicas(), clock)
 
     def verify_rest(self) -> int:
         if found := self.check():

@@ -89,14 +89,12 @@ class Verifier:
         """Reads v2 before the first check, which then has only to catch up."""
         self._expected.read_v2()
 
-    def check(
-        self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0, *, by_hash: bool = False
-    ) -> list[Mismatch]:
+    def check(self, stores: Mapping[str, V3], clock: ServerClock, at_revision: int = 0) -> list[Mismatch]:
         """Returns the mismatches, by default at the latest revision. Concurrent v2 writes show as such too.
 
         Raises Compacted only for `at_revision`. Otherwise it reads on at a later revision. The digest then
         names the revision at which it began, where no digest can be checked any more.
-        With `by_hash`, all keys are read from one store only if etcd's hashes show the others to be equal.
+        The keys are read from only one store if etcd's hashes show the others to be equal.
         """
         in_v2 = self._expected.read_v2()
         keys = None if in_v2 is None or self._recheck is None else in_v2 | self._recheck
@@ -111,7 +109,7 @@ class Verifier:
                 keys |= {event.kv.key for event in first.history(self._revision, revision)}
                 found = self._compare(self._rows_of(reading.stores, revision, keys), hosts, reading, clock)
         if found is None:
-            if by_hash and len(hosts) > 1 and hash_alike(reading.stores, revision):
+            if len(hosts) > 1 and hash_alike(reading.stores, revision):
                 hosts = hosts[:1]
                 reading.stores = [first]
             found = self._compare(self._all_rows(reading), hosts, reading, clock)
