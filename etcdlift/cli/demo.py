@@ -36,6 +36,10 @@ def demo(args: Namespace) -> Result:
         say = TerminalOperator().say
         say(f"Starting a lab: {_LAB.members} etcd {_LAB.etcd} members with {_LAB.keys} OpenShift keys on v2.")
         lab = stack.enter_context(Lab.up(folder / "lab", _LAB))
+        if to or ui:
+            say("Fetching the later releases of etcd.")
+            for lacking in lab.offer_later_minors():
+                say(f"Not on offer: {lacking}")
         say("Starting Prefect.")
         if ui:
             from etcdlift.cli.serving import serve

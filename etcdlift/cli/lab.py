@@ -6,7 +6,6 @@ from typing import Any
 
 from etcdlift.base import Refused
 from etcdlift.lab import Lab, LabOptions
-from etcdlift.lab.binaries import later_minors
 from etcdlift.report.outcome import Lines, Table
 from etcdlift.report.result import Result
 
@@ -28,12 +27,7 @@ def up(args: Namespace) -> LabResult:
             raise Refused("an embedded etcd has one member", advice="leave out --members")
         given.setdefault("profile", "openshift")
     lab = Lab.up(args.folder, LabOptions(tls=not args.no_tls, embedded=args.embedded, **given))
-    lacking = []
-    for version in later_minors(lab.options.etcd):
-        try:
-            lab.offer(version)
-        except Refused as error:
-            lacking.append(f"{version}: {error.what}")
+    lacking = lab.offer_later_minors()
     notice = [Lines("Not on offer for `upgrade --to`", lacking)] if lacking else []
     rows = [(host.name, host.role, host.client_url, host.ssh_port) for host in lab.all_hosts]
     return LabResult(

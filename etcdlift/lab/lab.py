@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 from etcdlift.base import LiftError, Refused, Release
 from etcdlift.etcd.gates import TARGET_CORRUPTS, V2_GONE
 from etcdlift.lab import describe, layouts, loader, provision, v3_loader
-from etcdlift.lab.binaries import etcd_folder, release_in
+from etcdlift.lab.binaries import etcd_folder, later_minors, release_in
 from etcdlift.lab.host import ADDRESS, PORTS_PER_HOST, LabHost, Role, booting, wait_for
 from etcdlift.lab.openshift import install_openshift
 from etcdlift.lab.options import MAX_HOSTS, LabOptions
@@ -113,6 +113,16 @@ class Lab:
         """Puts releases where the cluster file's `binaries` looks, for `upgrade --to`."""
         for source in map(etcd_folder, versions):
             (self.folder / "binaries" / f"etcd-{release_in(source)}").symlink_to(source)
+
+    def offer_later_minors(self) -> list[str]:
+        """Offers each later minor that can be fetched. Returns a line for each that cannot."""
+        lacking = []
+        for version in later_minors(self.options.etcd):
+            try:
+                self.offer(version)
+            except Refused as error:
+                lacking.append(f"{version}: {error.what}")
+        return lacking
 
     def seeded(self) -> Iterator[layouts.Entry]:
         """Returns the entries that `up` wrote: to v2, or from 3.6 on to v3."""
