@@ -66,7 +66,7 @@ class EtcdCluster(BlockHooks, Block, ClusterSpec):
 
     @classmethod
     def before_loading(cls, document: BlockDocument) -> None:
-        """Refuses a block from which the form has dropped a section."""
+        """Refuses a block from which the form has dropped a section. Only our own server prevents that."""
         schema = document.block_schema
         data = document.data
         is_from_this_form = schema and "definitions" not in schema.fields and "overrides" in data

@@ -20,6 +20,7 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from etcdlift.base import SERVED_REPORTS
+from etcdlift.cli.form_check import checking_forms
 
 _BUSY = 503
 _NOT_FOUND = 404
@@ -116,7 +117,7 @@ def _serve(listener: int, ui: bool) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             await super().main_loop()
 
-    app = with_reports(retrying(make_app(ui)), Path(os.environ[SERVED_REPORTS]))
+    app = with_reports(checking_forms(retrying(make_app(ui))), Path(os.environ[SERVED_REPORTS]))
     config = uvicorn.Config(app, log_level="error")
     Server(config).run([socket.socket(fileno=listener)])
 
