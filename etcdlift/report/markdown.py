@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import set_cell_size
+
 from etcdlift.base import printable
 from etcdlift.report import layout
 from etcdlift.report.outcome import Diff, Lines, Outcome, Part, cell_text
 
 MOST_LINES = 500  # of one part; Prefect's database is no place for more
-_WIDTH = 80  # characters, beyond which the UI prints a table's cells over each other
+# The characters that the UI has room for. It breaks the cells of a wider table anywhere, also in a number.
+_PHONE = 42
+_LAPTOP = 66
 
 
 def escaped(value: object) -> str:
@@ -27,25 +31,33 @@ def outcome_markdown(outcome: Outcome) -> str:
 
 def _part(part: Part) -> str:
     lines: Sequence[Any]
+    title = part.title
     if isinstance(part, Diff):
+        title = f"On {part.hosts}"  # in a heading, the path would run off a phone's screen
         lines = part.text.split("\n")
-        body = _code_block(lines, "diff")
+        body = _code_block([part.path, *lines[:MOST_LINES]], "diff")
     elif isinstance(part, Lines):
         lines = part.lines
-        body = _code_block(lines, "text") if part.verbatim else _listed(lines)
+        body = _code_block(lines[:MOST_LINES], "text") if part.verbatim else _listed(lines)
     else:
         lines = part.rows
         body = _table(layout.cells(part)[: MOST_LINES + 1])
     if len(lines) > MOST_LINES:
         body += f"\n\n{len(lines) - MOST_LINES} more lines are left out."
-    return f"### {escaped(part.title)}\n\n{body}"
+    return f"### {escaped(title)}\n\n{body}"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    if not layout.fits(rows, _WIDTH):
-        return _listed(layout.records(rows))
-    head, *rest = ("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
-    return "\n".join([head, "|---" * len(rows[0]) + "|", *rest])
+    if layout.fits(rows, _PHONE):
+        head, *rest = ("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+        return "\n".join([head, "|---" * len(rows[0]) + "|", *rest])
+    if layout.fits(rows, _LAPTOP):  # a phone scrolls a code block sideways
+        widths = layout.widths(rows)
+        return _code_block(["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows], "text")
+    items = []
+    for (first, *_), record in zip(rows[1:], layout.records(rows), strict=True):
+        items.append(f"- {escaped(first.strip())}  \n  {escaped(record.removeprefix(first).strip())}")
+    return "\n".join(items)
 
 
 def _listed(lines: Sequence[str]) -> str:
@@ -57,6 +69,6 @@ def _listed(lines: Sequence[str]) -> str:
 
 
 def _code_block(lines: Sequence[str], language: str) -> str:
-    text = "\n".join(map(printable, lines[:MOST_LINES]))
+    text = "\n".join(map(printable, lines))
     quotes = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{quotes}{language}\n{text}\n{quotes}"
