@@ -1,11 +1,11 @@
 """All that etcdlift uses of Prefect beyond its public interface. `pyproject.toml` caps Prefect's version."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 import prefect.context
-from prefect.client.schemas.objects import BlockDocument
+from prefect.client.schemas.objects import BlockDocument, FlowRun
 from starlette.types import ASGIApp
 
 
@@ -39,6 +39,24 @@ def flush() -> None:
 
     APILogWorker.drain_all(timeout=5)
     EventsWorker.drain_all(timeout=5)
+
+
+def ignore_suspension() -> None:
+    """Keeps a Pause in the UI from ending the present flow run at its next task, which is no safe point."""
+    if context := prefect.context.FlowRunContext.get():
+        vars(context.flow_run_suspension_request).update(raise_if_requested=lambda: None)
+
+
+def cancel_only_if(is_due: Callable[[FlowRun], Awaitable[bool]]) -> None:
+    """Has this process's runners ask before they call a run whose process they ended "Cancelled"."""
+    from prefect.runner._state_proposer import StateProposer
+
+    propose = StateProposer.propose_cancelled
+
+    async def propose_if_due(proposer: StateProposer, run: FlowRun, *args: Any) -> bool:
+        return await propose(proposer, run, *args) if await is_due(run) else True
+
+    StateProposer.propose_cancelled = propose_if_due  # type: ignore[method-assign, assignment]
 
 
 class BlockHooks:

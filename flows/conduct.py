@@ -20,7 +20,6 @@ from etcdlift.run.resume import leaves_something_stopped
 from etcdlift.tasks.html import Attempt, write_report
 from etcdlift.tasks.recorder import Recorder
 from etcdlift.tasks.summary import downtime, message, summed_up, verdict
-from etcdlift.tasks.ui_words import outcome_for_the_ui
 
 
 @contextmanager
@@ -132,7 +131,8 @@ def as_cancelled(state: State[Any]) -> State[Any]:
 
 def _message(recorder: Recorder, summary: Outcome) -> str:
     summary = replace(summary, parts=layout.by_weight(summary.parts))
-    return message(outcome_for_the_ui(summary) if recorder.runs.deployed else summary)
+    words = recorder.runs.words
+    return message(words.outcome(summary) if words else summary)
 
 
 def _words(result: Result | LiftError) -> Outcome | LiftError:
@@ -172,6 +172,8 @@ def _summary(recorder: Recorder, result: Result | LiftError) -> Outcome:
     summary = summed_up(_words(result), job.result.words, downtime(job.result, job.run.record, time.time()))
     if recorder.cancelled and isinstance(result, Result) and job.run.changed:
         summary = replace(summary, summary=f"The cancel came too late to stop it. {summary.summary}")
+    if isinstance(result, Result) and result.stdout:
+        summary.parts.append(Lines("Output", result.stdout.splitlines(), verbatim=True))
     if job.run.recorded:
         steps = [
             with_note(step.title if step.ok else f"FAILED: {step.title}", step.note) for step in job.steps

@@ -37,6 +37,7 @@ _LAST_WORD = 45  # seconds within which Prefect has set a state of its own after
 
 class _Unattended(Recorder):
     way_of_asking = "by that attempt's approval"
+    outlives_the_run = True
     were_clients_down = False  # as the run died
 
     def are_clients_down(self) -> bool:

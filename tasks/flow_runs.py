@@ -12,6 +12,7 @@ from prefect.settings import get_current_settings
 
 from etcdlift import prefect_private
 from etcdlift.tasks.run_page import SERVER_FAULTS
+from etcdlift.tasks.ui_words import UiWords
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,16 @@ class FlowRuns:
     @property
     def is_scheduled(self) -> bool:
         return any(run.auto_scheduled for run in self.chain)
+
+    @property
+    def words(self) -> UiWords | None:
+        """How advice is shown to whoever has started a deployment. None for a run from a terminal."""
+        if not (deployed := self.deployed):
+            return None
+        command = self.name.partition(" ")[2].partition(" ")[0]
+        block = deployed.parameters.get("cluster")
+        is_served = self.is_own(deployed) and block in deployed.tags  # `serve` tags with the block's name
+        return UiWords(command, str(block) if is_served else "")
 
     def is_own(self, run: FlowRun) -> bool:
         """Returns whether that is a run of etcdlift's flow, and not of the user's."""

@@ -16,6 +16,7 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.logging.loggers import flow_run_logger, get_logger
 from prefect.states import Running
 
+from etcdlift import prefect_private
 from etcdlift.base import LiftError, Refused, printable
 from etcdlift.hosts.host import WouldChange
 from etcdlift.report.console import TerminalOperator
@@ -26,17 +27,20 @@ from etcdlift.run.run import clients_are_down
 from etcdlift.tasks.approval import await_resume
 from etcdlift.tasks.flow_runs import FlowRuns
 from etcdlift.tasks.job import JobOperator
-from etcdlift.tasks.run_page import RunPage, is_cancel
+from etcdlift.tasks.run_page import ON_DEMAND, RunPage, is_cancel, is_pause
 
-_STOPPING = "Stopping"  # the name of the state of a run that Prefect has given up, and that is still at work
+STOPPING = "Stopping"  # the name of the state of a run that Prefect has given up, and that is still at work
 _POLL = 2.0
 _WINDING_DOWN = "It stops at the next safe point, once what it has stopped runs again."
+_NO_PAUSE = "A run cannot wait with something stopped, so Pause counts as Cancel."
 
 
 class Recorder(JobOperator):
+    outlives_the_run = False  # as a watchdog's does, after Prefect has ended the run's process
+
     def __init__(self, runs: FlowRuns, terminal: Operator | None) -> None:
         self.runs = runs
-        self.pages = [RunPage(run, runs.name, self.say, in_ui=bool(runs.deployed)) for run in runs.chain]
+        self.pages = [RunPage(run, runs.name, self.say, runs.words) for run in runs.chain]
         # The operator looks at the present run, or at the one that they started in the UI.
         self._read = [page for page in self.pages if page is self.pages[0] or page.run is runs.deployed]
         self.cancelled = {page for page in self.pages if is_cancel(page.run.state)}
@@ -65,7 +69,7 @@ class Recorder(JobOperator):
         self._shown_to.end(title, note, seconds, ok)
         if ok and self._progress and self._progress[0] == title:
             self._progress = title, 100
-        line = printable(f"{with_note(title, note)} ({seconds:.1f} s)")
+        line = printable(f"{with_note(title, note.removesuffix(':'))} ({seconds:.1f} s)")
         self.log.log(logging.INFO if ok else logging.ERROR, "%s", line)
 
     def say(self, text: str) -> None:
@@ -120,6 +124,11 @@ class Recorder(JobOperator):
         """Polls for a cancel, and keeps the page true. A thread does that, so that it holds up no step."""
         for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
             logging.getLogger(name).addFilter(_adds_something)
+        if self.pages and self.runs.is_own(self.pages[0].run):
+            if not self.is_scheduled and ON_DEMAND not in self.pages[0].run.tags:
+                self.pages[0].tag(ON_DEMAND)
+            if self.pages[0].run is self.runs.deployed:
+                prefect_private.ignore_suspension()
         thread = threading.Thread(target=self._watch, daemon=True)
         thread.start()
         try:
@@ -133,9 +142,16 @@ class Recorder(JobOperator):
             state = page.state()
             if is_cancel(state):
                 self.cancelled.add(page)
-            if state and state.is_final() and page in self.cancelled:
+            if is_pause(state) and self.runs.is_own(page.run):
+                self.cancelled.add(page)
+                self.say(_NO_PAUSE)
+                page.force(Running(name=STOPPING, message=f"{_NO_PAUSE} {_WINDING_DOWN}"))
+            if not state or page not in self.cancelled:
+                continue
+            if state.is_final():
                 self.given_up.add(page)
-                page.force(Running(name=_STOPPING, message=_WINDING_DOWN))
+            if state.is_final() or (state.is_cancelling() and self.outlives_the_run):
+                page.force(Running(name=STOPPING, message=_WINDING_DOWN))
 
     def _watch(self) -> None:
         sent = None
@@ -164,7 +180,7 @@ class Recorder(JobOperator):
             lines.append(f"The run is cancelled. {_WINDING_DOWN}")
         lines.append("If this stops changing, `etcdlift status` tells whether the run is alive.")
         present = Outcome(f"Its step is: {self._step}.", parts=[Lines("State", lines, "lead")])
-        return _STOPPING if self.cancelled else "Running", present
+        return STOPPING if self.cancelled else "Running", present
 
 
 def _way_of(run: FlowRun) -> str:
@@ -175,7 +191,10 @@ def _way_of(run: FlowRun) -> str:
 
 
 def _adds_something(record: logging.LogRecord) -> bool:
-    """Filters out a LiftError's traceback and Prefect's line on each step, which would bury our own."""
+    """Filters out a LiftError's traceback and Prefect's lines that repeat our own, and would bury them."""
     if record.name == "prefect.task_runs" and record.getMessage().startswith("Finished in state"):
+        return False
+    is_ours = str(getattr(record, "flow_name", "")).startswith("etcdlift-")
+    if is_ours and record.getMessage().startswith("Finished in state Failed"):
         return False
     return not (record.exc_info and isinstance(record.exc_info[1], LiftError | WouldChange))

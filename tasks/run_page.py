@@ -22,21 +22,27 @@ from etcdlift.report import layout
 from etcdlift.report.markdown import escaped, outcome_markdown
 from etcdlift.report.outcome import Outcome
 from etcdlift.spec.load import slug
-from etcdlift.tasks.ui_words import outcome_for_the_ui
+from etcdlift.tasks.ui_words import UiWords
 
 SERVER_FAULTS = (httpx.HTTPError, PrefectException, RuntimeError)
+ON_DEMAND = "on-demand"  # the tag of each run that no schedule has started
 
 
 def is_cancel(state: State[Any] | None) -> bool:
     return bool(state and (state.is_cancelling() or state.is_cancelled()))
 
 
+def is_pause(state: State[Any] | None) -> bool:
+    """Returns whether somebody has chosen Pause in the UI. A wait for approval has another name."""
+    return bool(state and state.is_paused() and state.name == "Suspended")
+
+
 class RunPage:
-    def __init__(self, run: FlowRun, name: str, say: Callable[[str], None], *, in_ui: bool) -> None:
+    def __init__(self, run: FlowRun, name: str, say: Callable[[str], None], words: UiWords | None) -> None:
         self.run = run
         self._client = get_client(sync_client=True)
         self._name = name
-        self._in_ui = in_ui
+        self._words = words
         self._say = say
         self._artifacts: dict[str, UUID] = {}
         self._answering = True
@@ -61,6 +67,10 @@ class RunPage:
     def progress(self, title: str, percent: float) -> None:
         self._put("progress", "progress", escaped(title), round(percent, 1))
 
+    def tag(self, tag: str) -> None:
+        with suppress(*SERVER_FAULTS):
+            self._client.update_flow_run(self.run.id, tags=sorted({*self.run.tags, tag}))
+
     def state(self) -> State[Any] | None:
         with suppress(*SERVER_FAULTS):
             return self._client.read_flow_run(self.run.id).state
@@ -74,7 +84,7 @@ class RunPage:
 
     def _worded(self, outcome: Outcome) -> Outcome:
         outcome = replace(outcome, parts=layout.by_weight(outcome.parts))
-        return outcome_for_the_ui(outcome) if self._in_ui else outcome
+        return self._words.outcome(outcome) if self._words else outcome
 
     def _key(self, name: str) -> str:
         return f"{slug(self._name)[:190]}-{name}"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from etcdlift.base import LiftError, Stopped, printable
+from etcdlift.base import LiftError, Refused, Stopped, printable
 from etcdlift.cluster.state.journal import RunRecord
 from etcdlift.operations.result import RunResult
 from etcdlift.report.outcome import Lines, Outcome, Part
@@ -48,6 +48,8 @@ def summed_up(result: Outcome | LiftError, so_far: Outcome, down: Period | None)
     if isinstance(result, Outcome):
         return replace(result, parts=[*lasted, *result.parts])
     first, *causes = result.headline.split("\n")
+    if isinstance(result, Refused) and not result.changed:
+        first = f"Refused: {first.removesuffix(':')}"
     state = result.facts or result.state.splitlines()
     before = [Lines(title, lines, "lead") for title, lines in (("Cause", causes), ("State", state)) if lines]
     after = [Lines("Next", [result.advice], "lead")] if result.advice else []

@@ -8,9 +8,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from prefect import get_client
+from prefect.client.schemas.objects import FlowRun
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 
+from etcdlift import prefect_private
 from etcdlift.base import LiftError, Refused
 from etcdlift.blocks import BackupStore, EtcdCluster, EtcdCredentials, SshCredentials
 from etcdlift.blocks.cluster import load_cluster_block
@@ -23,10 +26,12 @@ from etcdlift.report.terminal import open_console, show
 from etcdlift.spec.cluster import ClusterSpec
 from etcdlift.spec.load import is_block_name, load_cluster, slug
 from etcdlift.spec.schedules import OFF
-from etcdlift.tasks.run_page import SERVER_FAULTS
+from etcdlift.tasks.recorder import STOPPING
+from etcdlift.tasks.run_page import ON_DEMAND, SERVER_FAULTS
 
 _RUNS_A_CLUSTER = 4  # after an outage, the runs that are late must not all start at once
 _EDIT_POLL = 10  # seconds
+_TAKEOVER = 20  # seconds within which a watchdog says that it is at work
 
 
 def serve_clusters(args: Namespace) -> Result:
@@ -59,6 +64,7 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
             if cluster in files:
                 EtcdCluster.from_spec(files[cluster]).save(name, overwrite=True)
         runner = Runner("etcdlift", limit=_RUNS_A_CLUSTER * len(specs), pause_on_shutdown=True)
+        prefect_private.cancel_only_if(_stays_silent)
         for deployment in served:
             runner.add_deployment(deployment)
         threading.Thread(target=_follow_schedules, args=[dict(specs)], daemon=True).start()
@@ -69,6 +75,21 @@ def serve(clusters: Sequence[str], hint: str = "", metrics: MetricsServer | None
         show(open_console(), _welcome(specs, len(served), password_file, hint))
         asyncio.run(runner.start())
     return Result(summary="Serving has ended, and its schedules are paused.")
+
+
+async def _stays_silent(run: FlowRun) -> bool:
+    """Returns whether neither a cancelled run nor its watchdog says how it has ended.
+
+    An open page stops at the first final state that it sees, so Prefect's must not come before theirs.
+    """
+    deadline = time.monotonic() + _TAKEOVER
+    async with get_client() as client:
+        while time.monotonic() < deadline:
+            state = (await client.read_flow_run(run.id)).state
+            if state and (state.name == STOPPING or (state.is_final() and not state.is_crashed())):
+                return False
+            await asyncio.sleep(0.5)
+    return True
 
 
 def _follow_schedules(specs: dict[str, ClusterSpec]) -> None:
@@ -119,6 +140,7 @@ def _welcome(specs: dict[str, ClusterSpec], count: int, password_file: Path | No
     lines = [f"UI: {get_current_settings().ui_url}"]
     if password_file:
         lines.append(f"Its password is in {password_file}")
+        lines.append(f"Your own runs: {get_current_settings().ui_url}/v2/runs?tags={ON_DEMAND}")
     return Outcome(
         f"Serving {count} deployments. {hint}Ctrl-C ends it.",
         parts=[_schedules(specs), Lines("Prefect", lines)],

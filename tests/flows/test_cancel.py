@@ -37,6 +37,10 @@ def processes_of_runs(served):
     return [(pid, *watchdogs_of(pid)) for pid in runs]
 
 
+def states_of(served, run):
+    return served.api.get(f"/flow_run_states/?flow_run_id={run}")
+
+
 def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_back(served, page):
     api, host = served.api, served.lab.hosts[0]
     with held_after(host, "stop", MASTER) as reached:
@@ -47,13 +51,15 @@ def test_a_cancelled_upgrade_outlasts_prefects_patience_and_brings_the_clients_b
         assert not host.pid(MASTER)
         open_summary(served, page, run)
         shows(page, re.compile("Stopping.*THE CLIENTS ARE STOPPED", re.DOTALL), "stopping", ARTIFACT)
+        page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Details")
+        shows(page, "It stops at the next safe point", "stopping-run")
 
     message = api.await_message(run, "CANCELLED", "has been started again")
     await_writes(served.lab, 2)
-    assert "the clients are on v2" in message and "run the upgrade flow again" in message
+    assert "the clients are on v2" in message and "run the deployment `lab upgrade` again" in message
     assert float(re.search(r"downtime: ([\d.]+) s\.", message)[1]) > 30 and "\n" not in message
-    page.goto(f"{served.url}/v2/runs/flow-run/{run}")
-    shows(page, "the clients are on v2", "cancelled")
+    shows(page, "the clients are on v2", "cancelled")  # on the page that has been open
+    assert not [state for state in states_of(served, run) if "successfully" in (state["message"] or "")]
     open_summary(served, page, run)
     shows(
         page, re.compile("Stopped.*the clients are on v2.*downtime", re.DOTALL), "cancelled-summary", ARTIFACT
@@ -87,4 +93,19 @@ def test_a_rollback_that_is_cancelled_too_late_says_what_it_discarded(served, pa
     assert re.search(r"is rolled back\. It discarded \d+ revision", message)
     open_summary(served, page, run)
     shows(page, re.compile("too late.*It discarded", re.DOTALL), "cancelled-rollback", ARTIFACT)
+    await_writes(served.lab, 2)
+
+
+def test_pause_counts_as_cancel_and_the_state_says_so(served, page):
+    api, host = served.api, served.lab.hosts[0]
+    api.await_state(api.start("etcdlift-upgrade/lab upgrade", approved=True), "COMPLETED")
+
+    with held_after(host, "start", MASTER) as reached:
+        run = api.start("etcdlift-rollback/lab rollback", approved=True, discard_writes=True)
+        reached()
+        choose(served, page, run, "Pause")
+        shows(page, "Pause counts as Cancel", "paused")
+        assert api.get(f"/flow_runs/{run}")["state"]["name"] == "Stopping"
+    message = api.await_message(run, "COMPLETED", "The cancel came too late to stop it.")
+    assert "is rolled back" in message and "watchdog" not in message
     await_writes(served.lab, 2)

@@ -40,12 +40,17 @@ def test_bash_completes_a_command_and_its_flags():
 
 
 def test_prefect_still_has_the_private_names_that_are_used():
+    from prefect._flow_run_suspension import FlowRunSuspensionRequest
     from prefect.blocks.core import Block
+    from prefect.context import FlowRunContext
+    from prefect.runner._state_proposer import StateProposer
 
     from etcdlift import prefect_private
 
     assert callable(Block._to_block_document) and callable(Block._from_block_document)
     assert callable(prefect_private.load_server())
+    assert callable(FlowRunSuspensionRequest.raise_if_requested) and callable(StateProposer.propose_cancelled)
+    assert "flow_run_suspension_request" in FlowRunContext.model_fields
     prefect_private.flush()
 
 

@@ -16,7 +16,7 @@ import pytest
 
 from etcdlift.spec.load import load_cluster
 from tests.harness.prefect_api import HOSTILE, Api, eventually
-from tests.harness.served import ARTIFACT, ROOT, browsing, choose, open_summary, serving, shows
+from tests.harness.served import ARTIFACT, ROOT, browsing, choose, open_summary, serving, shows, start
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 WINDOW = (datetime.now(UTC) + timedelta(days=2)).replace(microsecond=0)
@@ -42,14 +42,14 @@ def page(served):
         yield page
 
 
-def edit_section(served, page, title, text):
-    page.goto(f"{served.url}/v2/blocks/block/{served.api.get(BLOCK)['id']}/edit")
+def save_section(page, title, text):
     section = page.locator("form .group").filter(has=page.get_by_text(f"{title} (Optional)", exact=True))
     editor = section.locator(".cm-content")
     # On a busy machine the editor can drop the selection, and then keeps its old text after the new.
-    eventually(lambda: editor.fill(text) or editor.inner_text() == text, "the editor to hold the text")
-    with page.expect_response(lambda response: response.request.method == "PATCH"):
-        page.get_by_role("button", name="Save").click()
+    eventually(
+        lambda: editor.fill(text) or editor.inner_text().strip() == text, "the editor to hold the text"
+    )
+    page.get_by_role("button", name="Save").click()
 
 
 def test_scheduled_health_names_what_is_down_and_says_when_it_is_back(served):
@@ -87,14 +87,50 @@ def test_the_blocks_form_is_short_and_its_schedules_take_effect(served, page):
     assert not re.search(r"\bField\b|Maxunhealthy", page.locator("form").inner_text())
 
     wanted = served.api.get(BLOCK)["data"]["schedules"] | {"health": "off", "backup": "7 3 1 1 *"}
-    edit_section(served, page, "Schedules", json.dumps(wanted)[:-1])
-    refused = served.api.await_state(served.api.start("etcdlift-status/lab status"), "FAILED")
-    assert "has lost schedules" in refused["message"]
-
-    edit_section(served, page, "Schedules", json.dumps(wanted))
+    save_section(page, "Schedules", json.dumps(wanted))
     eventually(lambda: (schedules("health"), schedules("backup")) == ([], ["7 3 1 1 *"]), "the edit", 60)
     edited, file = EtcdCluster(**served.api.get(BLOCK)["data"]), load_cluster(served.lab.cluster_file)
     assert (edited.etcd_hosts, edited.client_hosts) == (file.etcd_hosts, file.client_hosts)
+
+
+@pytest.mark.parametrize(("typed", "fault"), [('{"health": "5m"', "Invalid JSON"), ("", "required")])
+def test_a_typo_in_a_section_is_shown_in_the_form_and_not_saved(served, page, typed, fault):
+    before = served.api.get(BLOCK)
+    page.goto(f"{served.url}/v2/blocks/block/{before['id']}/edit")
+    save_section(page, "Schedules", typed)
+    shows(page, fault, "typo", "form .group")
+    assert served.api.get(BLOCK)["data"] == before["data"]
+
+
+def test_a_block_that_has_lost_a_section_on_another_server_is_refused(served):
+    block = served.api.get(BLOCK)
+
+    def store(data):
+        body = {"data": data, "merge_existing_data": False}
+        served.api.http.patch(f"/block_documents/{block['id']}", json=body).raise_for_status()
+
+    store({name: value for name, value in block["data"].items() if name != "schedules"})
+    try:
+        refused = served.api.await_state(served.api.start("etcdlift-status/lab status"), "FAILED")
+    finally:
+        store(block["data"])
+    assert "has lost schedules" in refused["message"]
+
+
+def test_a_refusal_reads_as_one_and_is_among_ones_own_runs(served, page):
+    run = start(served, page, "upgrade", to="9.9")
+    message = served.api.await_state(run, "FAILED")["message"]
+    assert message.startswith("Refused: ") and "give `to` = 3.7, or install" in message
+    page.goto(f"{served.url}/v2/runs/flow-run/{run}?tab=Logs")
+    shows(page, "Refused: preflight failed. Cause", "refusal-log")
+    logs = served.api.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})
+    assert not [log for log in logs if re.search("Traceback|Finished in state", log["message"])]
+    open_summary(served, page, run)
+    shows(page, re.compile("Refused.*not to 9.9.*nothing was changed", re.DOTALL), "refusal", ARTIFACT)
+
+    page.goto(re.search(r"Your own runs: (\S+)", served.log.read_text())[1])
+    shows(page, "lab upgrade", "own-runs")
+    assert "lab health" not in page.locator("body").inner_text()
 
 
 def test_each_deployment_has_one_name_of_its_own(served, page):
@@ -114,7 +150,9 @@ def test_metrics_are_served_on_loopback(served):
 
 def test_the_upgrade_is_scheduled_once_with_its_window(served):
     only = {"id": {"any_": [served.api.deployment("etcdlift-upgrade/lab upgrade")]}}
-    (run,) = eventually(lambda: served.api.post("/flow_runs/filter", deployments=only), "the scheduler")
+    scheduled = {"tags": {"all_": ["auto-scheduled"]}}
+    find = partial(served.api.post, "/flow_runs/filter", deployments=only, flow_runs=scheduled)
+    (run,) = eventually(find, "the scheduler")
     assert datetime.fromisoformat(run["expected_start_time"]) == WINDOW
     assert datetime.fromisoformat(run["parameters"]["not_after"]) == WINDOW + timedelta(hours=2)
     assert run["parameters"]["approved"] is False
@@ -180,6 +218,8 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     choose(served, page, run, "Cancel")
     eventually(lambda: "Cancelled flow run" in served.log.read_text(), "the runner to let go of it")
     api.await_message(run, "CANCELLED", "the plan was refused")
+    states = api.get(f"/flow_run_states/?flow_run_id={run}")
+    assert not [state for state in states if "successfully" in (state["message"] or "")]
     choose(served, page, run, "Retry")
     api.await_state(run, "PAUSED")
     open_summary(served, page, run)
@@ -204,18 +244,55 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     open_summary(served, page, run)
     in_order = "Done.*downtime.*Next.*Granted.*ETCD_DATA_DIR.*Verify the difference.*The plan"
     shows(page, re.compile(in_order, re.DOTALL), "summary", ARTIFACT)
+    page.get_by_role("link", name="Open the report").click()
+    shows(page, "Done: upgrade of lab", "report")
+    page.set_viewport_size({"width": 390, "height": 1000})
+    assert page.locator("td").evaluate_all("all => all.every(c => c.getBoundingClientRect().right <= 390)")
+    assert httpx.get(f"{served.url}/reports/{'0' * 32}.html", trust_env=False).status_code == 404
+
+
+def test_no_table_overflows_on_a_laptop_or_breaks_a_word_on_a_phone(served, page):
+    run = served.api.start("etcdlift-status/lab status")
+    served.api.await_state(run, "COMPLETED")
+    open_summary(served, page, run)
+    shows(page, "/kubernetes.io", "status", f"{ARTIFACT} td")
     for width in (1280, 1400, 1536):
         page.set_viewport_size({"width": width, "height": 1000})
         cells = page.locator(f"{ARTIFACT} :is(td, th)")
         overflows = "all => all.map(c => c.scrollWidth > c.clientWidth + 1)"
         # The UI draws the page anew at some widths, and has no table meanwhile.
         assert not any(eventually(partial(cells.evaluate_all, overflows), "the tables to be drawn"))
-
-    page.get_by_role("link", name="Open the report").click()
-    shows(page, "Done: upgrade of lab", "report")
     page.set_viewport_size({"width": 390, "height": 1000})
-    assert page.locator("td").evaluate_all("all => all.every(c => c.getBoundingClientRect().right <= 390)")
-    assert httpx.get(f"{served.url}/reports/{'0' * 32}.html", trust_env=False).status_code == 404
+    is_broken = """all => all.map(cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return !cell.textContent.includes(" ") && text.getClientRects().length > 1;
+    })"""
+    assert not any(eventually(partial(cells.evaluate_all, is_broken), "the tables to be drawn"))
+
+
+def test_a_backup_is_found_and_restored_in_the_ui(served, page):
+    api, lab = served.api, served.lab
+    lab.etcdctl("put", "/app/a", "backed up")
+    api.await_state(start(served, page, "backup"), "COMPLETED")
+    lab.etcdctl("put", "/app/a", "damaged")
+
+    refused = api.await_state(start(served, page, "restore", backup="yesterday"), "FAILED")
+    assert "the deployment `lab backup` with `only_lists` on" in refused["message"]
+    listing = start(served, page, "backup", only_lists=True)
+    api.await_state(listing, "COMPLETED")
+    open_summary(served, page, listing)
+    shows(page, re.compile("Reason: before upgrade"), "backups", ARTIFACT)
+    row = r"(\d{8}T\d{6}Z-\w{4})\s+Taken: \d{4}-[^\n]*Reason: backup"
+    (backup,) = eventually(lambda: re.findall(row, page.locator(ARTIFACT).inner_text()), "the list")
+
+    run = start(served, page, "restore", backup=backup)
+    api.await_state(run, "PAUSED")
+    open_summary(served, page, run)
+    shows(page, re.compile(f"Waiting for approval.*{backup}", re.DOTALL), "restore-plan", ARTIFACT)
+    choose(served, page, run, "Resume")
+    api.await_state(run, "COMPLETED")
+    assert lab.etcdctl("get", "/app/a", "--print-value-only").strip() == "backed up"
 
 
 def test_ctrl_c_ends_it_and_its_server(served):

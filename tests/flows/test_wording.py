@@ -1,18 +1,22 @@
 """How results are laid out and worded, for a narrow terminal and for the UI."""
 
 import io
+import re
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
-from etcdlift.base import LiftError, counted
+from etcdlift.base import LiftError, Refused, counted
 from etcdlift.cluster.state.journal import KINDS
+from etcdlift.operations.catalog import OPERATIONS
 from etcdlift.report.layout import grouped
 from etcdlift.report.markdown import outcome_markdown
 from etcdlift.report.outcome import Diff, Lines, Outcome, Table
 from etcdlift.report.terminal import show
+from etcdlift.tasks.command import Command
 from etcdlift.tasks.summary import Period, message, summed_up
-from etcdlift.tasks.ui_words import for_the_ui
+from etcdlift.tasks.ui_words import UiWords
 
 BACKUP = "20300112T020000Z-ab12"
 PATH = "/home/admin/.local/state/etcdlift/production-cluster/backups/with/a/long/path/" + BACKUP
@@ -70,23 +74,66 @@ def test_grouped_diffs_keep_their_place_and_a_hosts_repeat_is_shown_again():
 
 
 @pytest.mark.parametrize(
-    ("advice", "reworded"),
+    ("advice", "shown"),
     [
-        ("run `etcdlift upgrade` again", "run the upgrade flow again"),
+        ("run `etcdlift upgrade` again", "run the deployment `prod upgrade` again"),
         ("add --yes.", "add the parameter `approved`."),
-        ("use `--strategy online`", "use the parameter `strategy` set to online"),
-        ("go --to 3.5, then on", "go the parameter `to` set to 3.5, then on"),
+        ("add --purge-v2 to delete it", "add the parameter `purge_v2` to delete it"),
+        ("use `--strategy online`", "use `strategy` = online"),
+        ("use --strategy online, or not", "use `strategy` = online, or not"),
+        ("give `--to 3.5`, or leave --to out", "give `to` = 3.5, or leave the parameter `to` out"),
+        ("go `--to` that", "go `to` that"),
+        ("--from installs them", "the parameter `folder` installs them"),
+        ("`etcdlift recover CLUSTER --from etcd2`", "the deployment `prod recover` with `host` = etcd2"),
         (
             "`etcdlift rollback --keep-writes --wave 2`",
-            "the rollback flow with the parameter `keep_writes` and the parameter `wave` set to 2",
+            "the deployment `prod rollback` with `keep_writes` on and `wave` = 2",
         ),
-        (f"`etcdlift restore prod {BACKUP}`", f"the restore flow (prod {BACKUP})"),
+        (
+            f"`etcdlift restore /a.yaml {BACKUP} --prefix '/a b' --prefix=-c`",
+            f"the deployment `prod restore` with `backup` = {BACKUP} and `prefix` = /a b and `prefix` = -c",
+        ),
+        ("`etcdlift backup CLUSTER --list`", "the deployment `prod backup` with `only_lists` on"),
+        ("`restore --revision`", "the deployment `prod restore` with `revision`"),
         ("`etcdctl del --from-key --output x`, --name, --to=x and /a--to", None),
-        ("`etcdlift backup prod --list`, `etcdlift serve FILE` and a ` alone", None),
+        ("`etcdlift serve FILE`, `etcdlift status --nothing`, `backup`, `it's` and a ` alone", None),
     ],
 )
-def test_advice_in_the_ui_names_flows_and_parameters(advice, reworded):
-    assert for_the_ui(advice) == (reworded or advice)
+def test_advice_in_the_ui_names_deployments_and_parameters(advice, shown):
+    assert UiWords("renew-certs", "prod").text(advice) == (shown or advice)
+
+
+def test_on_a_work_pool_advice_names_the_flow():
+    assert UiWords("upgrade").text("run `etcdlift rollback`") == "run the flow `etcdlift-rollback`"
+    assert UiWords().text("`etcdlift rollback c2`") == "the flow `etcdlift-rollback` with `cluster` = c2"
+
+
+def test_a_command_on_a_line_of_its_own_is_a_deployment_too_and_a_key_stays():
+    lines = Lines("Then run", ["etcdlift scale-up prod", "/a --yes"], verbatim=True)
+    (shown,) = UiWords("recover", "prod").outcome(Outcome(parts=[lines])).parts
+    assert shown.lines == ["the deployment `prod scale-up`", "/a --yes"]
+
+
+def test_every_operations_command_that_the_source_quotes_can_be_parsed():
+    quoted = set()
+    for folder in ("etcdlift/operations", "etcdlift/run", "etcdlift/cluster", "flows", "tasks"):
+        for file in (Path(__file__).parents[2] / folder).rglob("*.py"):
+            text = re.sub(r"\{[^{}\n]*\}", "X", file.read_text())
+            quoted |= set(re.findall(r"`etcdlift ([^`\n]+)`", text))
+    commands = [f"etcdlift {line}" for line in quoted if line.split()[0] in OPERATIONS]
+    assert len(commands) > 40 and [line for line in commands if not Command.parse(line)] == []
+
+
+def test_a_table_that_a_phone_would_break_keeps_its_columns_in_a_code_block():
+    table = Table("t", ("Backup", "Keys", "Why"), [(BACKUP, 1234567, "before an upgrade")])
+    assert f"```text\nBackup{' ' * 17}Keys     Why\n{BACKUP}  1234567  " in outcome_markdown(
+        Outcome(parts=[table])
+    )
+
+
+def test_a_refusal_says_first_that_it_is_one():
+    refusal = Refused("preflight failed:\n  [a] b", advice="mend it")
+    assert message(summed_up(refusal, Outcome(), None)).startswith("Refused: preflight failed. Cause: [a] b.")
 
 
 def test_a_failed_runs_message_is_one_line_with_cause_downtime_and_next_step():

@@ -71,6 +71,29 @@ def open_summary(served, page, run):
     page.wait_for_url("**/artifacts/**")
 
 
+def start(served, page, flow, **fields):
+    """Starts a deployment by its form, and returns the run. A field is given by its label."""
+    deployment = served.api.deployment(f"etcdlift-{flow}/lab {flow}")
+    page.set_viewport_size({"width": 1280, "height": 1000})
+    page.goto(f"{served.url}/v2/deployments/deployment/{deployment}")
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Quick run").click()
+    form = page.get_by_role("dialog")
+    for name, value in fields.items():
+        label = re.compile(rf"^{name}( \(Optional\))?$")
+        field = form.locator(".group").filter(has=page.get_by_text(label)).last
+        if value is True:
+            field.get_by_role("switch").click()
+            continue
+        field.wait_for()
+        if field.get_by_role("tab").count():  # one that may be None
+            field.get_by_role("tab").first.click()
+        field.get_by_role("textbox").fill(value)
+    with page.expect_response("**/create_flow_run") as created:
+        form.get_by_role("button", name="Run", exact=True).click()
+    return created.value.json()["id"]
+
+
 def choose(served, page, run, action):
     page.goto(f"{served.url}/v2/runs/flow-run/{run}")
     page.get_by_role("button", name="Open menu").first.click()

@@ -159,7 +159,7 @@ def _check_target(target: Target, newest: Release) -> None:
     if target.series > gates.NEWEST:
         raise Refused(
             f"etcdlift knows the way to {name_of(gates.NEWEST)} and no further, so not to {target}",
-            advice=f"go `--to {name_of(gates.NEWEST)}`, or install a newer etcdlift",
+            advice=f"give `--to {name_of(gates.NEWEST)}`, or install a newer etcdlift",
         )
     if target.series < newest.series or (target.exact and target.exact < newest):
         advice = "undo an upgrade with `etcdlift rollback`"
