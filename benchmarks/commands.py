@@ -6,7 +6,6 @@ python -m benchmarks.commands [--shapes empty keys] [--ways release terminal] [-
 import argparse
 import contextlib
 import json
-import re
 import shutil
 import statistics
 import subprocess
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import migration, shapes, stock
-from benchmarks.memory import Memory
+from benchmarks.memory import time_process
 from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import set_section
 from tests.harness.lab import Lab
@@ -74,23 +73,6 @@ def _words(parameters: dict[str, Any]) -> list[str]:
     return words
 
 
-def _time_process(lab: Lab, start: Any, show_steps: bool) -> Figures:
-    memory = Memory(lab)
-    began = time.monotonic()
-    process = start()
-    memory.our_pid = process.pid
-    memory.start()
-    status = process.wait()
-    seconds = time.monotonic() - began
-    memory.over.set()
-    output = (lab.folder / "output").read_text()
-    if status:
-        sys.exit(output)
-    if show_steps:
-        print(*re.findall(r"^ok  .*", output, re.MULTILINE), sep="\n", file=sys.stderr)
-    return Figures(seconds, memory.ours)
-
-
 def _call_from_python(served: Any, command: str, parameters: dict[str, Any]) -> "subprocess.Popen[bytes]":
     given = json.dumps({"cluster": str(served.lab.cluster_file), **parameters})
     server = {"PREFECT_API_URL": f"{served.url}/api", "PREFECT_API_AUTH_STRING": served.password}
@@ -129,7 +111,8 @@ def take_tour(lab: Lab, way: str, args: argparse.Namespace) -> dict[str, Figures
 
         if way == "deployment":
             return _time_deployment(served, command, parameters)
-        return _time_process(lab, start, args.steps)
+        seconds, peak, _ = time_process(lab, start, args.steps)
+        return Figures(seconds, peak)
 
     figures = {}
     with serving(lab, home) if way in ("python", "deployment") else contextlib.nullcontext() as served:

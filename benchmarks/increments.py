@@ -12,12 +12,12 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.memory import Memory
+from benchmarks.memory import time_process
 from benchmarks.migration import CHANGED, LARGEST, etcdlift
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab import LabOptions
@@ -51,23 +51,12 @@ def write(lab: Lab, numbers: Iterable[int], value_size: int, at_once: int) -> in
 
 def measure(lab: Lab, show_steps: bool, command: str, *flags: object) -> tuple[Figures, dict[str, Any]]:
     """Runs a command, and returns its figures and its result."""
-    memory = Memory(lab)
-    began = time.monotonic()
-    process = etcdlift(lab, command, lab.cluster_file, *flags, "--json", "--verbose")
-    memory.our_pid = process.pid
-    memory.start()
-    status = process.wait()
-    total = time.monotonic() - began
-    memory.over.set()
-    output = (lab.folder / "output").read_text()
-    if status:
-        sys.exit(output)
-    if show_steps:
-        print(*re.findall(r"^ok  .*", output, re.MULTILINE), sep="\n", file=sys.stderr)
+    start = partial(etcdlift, lab, command, lab.cluster_file, *flags, "--json", "--verbose")
+    total, peak, output = time_process(lab, start, show_steps)
     result = json.loads(output[output.rindex('{"ok"') :].partition("\n")[0])
     steps = sum(map(float, re.findall(r"\(([\d.]+) s\)$", output, re.MULTILINE)))
     size = (result.get("increment") or result.get("backup") or {}).get("bytes", 0)
-    return Figures(total, steps, size, memory.ours), result
+    return Figures(total, steps, size, peak), result
 
 
 def print_rows(lab: Lab, keys: int, runs: int, show_steps: bool) -> None:

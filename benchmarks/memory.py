@@ -3,8 +3,12 @@
 import contextlib
 import os
 import re
+import sys
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
+from subprocess import Popen
 
 from tests.harness.lab import Lab
 
@@ -27,6 +31,24 @@ class Memory(threading.Thread):
                         self.ours = _peak_mb(process)
                     elif os.readlink(process / "exe").startswith(str(self.lab.folder)):
                         self.etcd = max(self.etcd, _peak_mb(process))
+
+
+def time_process(lab: Lab, start: Callable[[], "Popen[bytes]"], show_steps: bool) -> tuple[float, float, str]:
+    """Returns the seconds, the peak in MB and the output of a process. Exits if it fails."""
+    memory = Memory(lab)
+    began = time.monotonic()
+    process = start()
+    memory.our_pid = process.pid
+    memory.start()
+    status = process.wait()
+    seconds = time.monotonic() - began
+    memory.over.set()
+    output = (lab.folder / "output").read_text()
+    if status:
+        sys.exit(output)
+    if show_steps:
+        print(*re.findall(r"^ok  .*", output, re.MULTILINE), sep="\n", file=sys.stderr)
+    return seconds, memory.ours, output
 
 
 def _peak_mb(process: Path) -> float:

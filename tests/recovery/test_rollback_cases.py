@@ -52,11 +52,12 @@ def test_a_rewind_does_not_put_force_new_cluster_back(make_lab, lift, killer):
     lab = make_lab(etcd="3.3", keys=0, tls=False)
     lab.offer("3.4")
     lift("config", lab.cluster_file, "--apply", "--yes")
-    run = killer.freeze("upgrade", lab.cluster_file, "--to", "3.4", "--yes", at=("backup", 1, "after"))
-    with lab.hosts[1].etcd_config.open("a") as config:  # after preflight, so that the hop's own edit drops it
+    run = killer.freeze("upgrade", lab.cluster_file, "--to", "3.4", "--yes", at=("upgrade-etcd", 1, "before"))
+    last = lab.leader()
+    with last.etcd_config.open("a") as config:  # after preflight, so that the hop's own edit drops it
         config.write("ETCD_FORCE_NEW_CLUSTER=true\n")
     run.go_on().wait(0)
-    assert "etcd2 keeps its new config" in lift("rollback", lab.cluster_file, "--yes").err
+    assert f"{last.name} keeps its new config" in lift("rollback", lab.cluster_file, "--yes").err
     assert running(lab) == [release("3.3")] * 3 and len(lab.etcdctl("member", "list").splitlines()) == 3
 
 

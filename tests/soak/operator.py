@@ -198,7 +198,8 @@ class Operator:
         judge.require_no_secret(ran.out + ran.err)
         if self.world.hooks:
             self._judge_hooks(words, ran, struck)
-        if not (self.half_done or kind in mishaps.TAKE_A_MEMBER):
+        stopped_none = "--dry-run" in words and len(set(counts)) == 1  # the majority may be lost already
+        if not (self.half_done or stopped_none or kind in mishaps.TAKE_A_MEMBER):
             with self._noting():
                 judge.require_quorum_kept(counts, self.size, self._plans)
         if ran.status not in _ENDINGS and -ran.status != mishaps.SIGNALS.get(kind):

@@ -20,7 +20,7 @@ _JUMP_OF_A_MEMBER = Cost(4, 0.012, 0)
 _BACKUP = Cost(8, 0, 0.08)
 _RESTART = Cost(3, 0, 0.017)
 _HOP = Cost(12, 0, 0)  # beside its backup and its restarts
-_PURGE = Cost(14, 1.5, 0)  # beside its backup
+_PURGE = Cost(20, 0.3, 0)  # beside its backup
 
 
 class Rest(NamedTuple):

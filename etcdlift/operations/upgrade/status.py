@@ -254,7 +254,7 @@ def _interrupted(record: RunRecord) -> str:
 def _stage(migration: Migration | None) -> tuple[str, str]:
     """Returns the migration's stage as a word for --json, and as a sentence."""
     if migration is None:
-        return "none", "etcdlift has moved no data to v3."
+        return "none", "No migration to v3 by etcdlift is in effect."
     whose = f"The clients of wave {migration.number}" if migration.previous else "The clients"
     if not migration.cut_over_at:
         return "copying", f"{whose} are still on v2. The copy to v3 ({migration.strategy}) has begun."
