@@ -78,8 +78,8 @@ def cancel_only_if(is_due: Callable[[FlowRun], Awaitable[bool]]) -> None:
 
     propose = StateProposer.propose_cancelled
 
-    async def propose_if_due(proposer: StateProposer, run: FlowRun, *args: Any) -> bool:
-        return await propose(proposer, run, *args) if await is_due(run) else True
+    async def propose_if_due(proposer: StateProposer, run: FlowRun, *args: Any, **options: Any) -> bool:
+        return await propose(proposer, run, *args, **options) if await is_due(run) else True
 
     StateProposer.propose_cancelled = propose_if_due  # type: ignore[method-assign, assignment]
 

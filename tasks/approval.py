@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import State
 from prefect.states import Paused, Running
 
 from etcdlift.base import Refused, Stopped, printable
-from etcdlift.tasks.run_page import SERVER_FAULTS, is_cancel
+from etcdlift.tasks.run_page import SERVER_FAULTS, is_cancel, is_pause
 
 _TIMEOUT = 3600
 
@@ -65,7 +65,7 @@ def _states_after_a_while(
 ) -> list[State[Any]]:
     time.sleep(1)
     states = [state for run in runs if (state := client.read_flow_run(run).state)]
-    if any(map(is_cancel, states)):
+    if any(is_cancel(state) or is_pause(state) for state in states):
         raise Stopped("the plan was refused", advice="retry the run when you are ready")
     tick()
     return states

@@ -138,6 +138,9 @@ class Recorder(JobOperator):
             thread.join(5)
 
     def look_for_cancel(self) -> None:
+        # `serve` waits for the watchdog's word. A worker does not, and would write over it.
+        words = self.runs.words
+        speaks_first = self.outlives_the_run and bool(words and words.served)
         for page in self.pages:
             state = page.state()
             if is_cancel(state):
@@ -150,7 +153,7 @@ class Recorder(JobOperator):
                 continue
             if state.is_final():
                 self.given_up.add(page)
-            if state.is_final() or (state.is_cancelling() and self.outlives_the_run):
+            if state.is_final() or (state.is_cancelling() and speaks_first):
                 page.force(Running(name=STOPPING, message=_WINDING_DOWN))
 
     def _watch(self) -> None:

@@ -8,7 +8,7 @@ from etcdlift.cluster import Member
 from etcdlift.cluster.compare import revisions_differ
 from etcdlift.cluster.healthy import over_quota
 from etcdlift.etcd.v3 import Rejected, rpc
-from etcdlift.run.members import start_member, stop_all
+from etcdlift.run.members import NoData, start_member, stop_all
 from etcdlift.run.run import Change, Run
 
 
@@ -21,7 +21,12 @@ class StopEtcd(Change):
     counted: bool = False  # those writes have been counted
 
     def undo(self, run: Run) -> None:
-        start_all(run)
+        """A host that a restore found empty has nothing to start on, and must not keep the clients down."""
+        errors = _start_each(run)
+        has_quorum = sum(error is None for error in errors) * 2 > len(errors)
+        if has_quorum and run.record.policy.undoes_runs:  # a rollback's verification names that host
+            errors = [None if isinstance(error, NoData) else error for error in errors]
+        require_all(errors)
 
 
 class StartEtcd(Change):
@@ -47,8 +52,12 @@ def start(run: Run, key: str) -> None:
 
 def start_all(run: Run) -> None:
     """Raises MinorityMissing if a majority of the members became healthy, but not all."""
+    require_all(_start_each(run))
+
+
+def _start_each(run: Run) -> list[LiftError | None]:
     timeout = run.spec.health.nodeStartupTimeout
-    require_all(attempt_each(lambda member: start_member(member, len(run.members), timeout), run.members))
+    return attempt_each(lambda member: start_member(member, len(run.members), timeout), run.members)
 
 
 class MinorityMissing(Transient):

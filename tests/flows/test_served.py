@@ -242,7 +242,7 @@ def test_an_upgrade_is_started_cancelled_retried_and_approved_in_the_ui(served, 
     assert artifacts["lab-upgrade-progress"]["data"] == 100
 
     open_summary(served, page, run)
-    in_order = "Done.*downtime.*Next.*Granted.*ETCD_DATA_DIR.*Verify the difference.*The plan"
+    in_order = "Done.*downtime.*Next.*Granted.*ETCD_QUOTA_BACKEND_BYTES.*Verify the difference.*The plan"
     shows(page, re.compile(in_order, re.DOTALL), "summary", ARTIFACT)
     page.get_by_role("link", name="Open the report").click()
     shows(page, "Done: upgrade of lab", "report")

@@ -184,3 +184,15 @@ def test_hosts_that_are_not_fit_to_be_installed(make_lab, lift, tmp_path):
     install_programs(etcd_folder("3.2"), host.binary.parent)  # as a package does, with that config
     lift("restore", lab.cluster_file, "latest", "--yes")
     assert stores(lab) == before and tls_files(host) == keys
+
+
+@pytest.mark.slow
+def test_a_rollback_starts_the_clients_although_one_host_was_empty_before_the_restore(make_lab, killer):
+    lab = make_lab(keys=5, tls=False, profile="openshift", writer_rate=2)
+    killer.run("backup", lab.cluster_file)
+    reinstall(lab.hosts[1])
+    killer.kill("restore", lab.cluster_file, "latest", "--yes", at=("stop-etcd", 1, "after"))
+    said = killer.run("rollback", lab.cluster_file, "--yes", expect=1).err
+    assert all(host.pid("origin-master-api") for host in lab.hosts), said
+    assert not lab.hosts[1].etcd_config.exists(), said
+    assert "replace-member" in said

@@ -229,7 +229,7 @@ def _require_no_v2_data(member: Member, data: Path) -> None:
         raise Refused(
             f"the backup holds v2 data, which etcd {member.launch.installed} would drop: {found.names}",
             host=member.name,
-            advice="install 3.5 with enable-v2, or choose a backup from after `etcdlift purge-v2 --users`",
+            advice="install 3.5 with enable-v2, or choose a backup that was taken after v2 was purged",
         )
 
 
