@@ -7,12 +7,14 @@ Only the cgroup folders need removing, and a later run removes those that a kill
 import contextlib
 import ctypes
 import os
+import re
 import select
 import socket
 import socketserver
 import subprocess
 from pathlib import Path
 
+from etcdlift.base import LiftError
 from etcdlift.lab.host import wait_for
 
 CLONE_NEWNET = 0x40000000
@@ -96,6 +98,10 @@ def remove_abandoned_cgroups():
                 _remove_cgroup(folder)
 
 
+def _is_init(pid):
+    return re.search(r"^NSpid:.*\t1$", Path("/proc", pid, "status").read_text(), re.MULTILINE)
+
+
 class Machine:
     def __init__(self, name, address, shared_root, folder, engines=False):
         """With `engines`, the host can run containers, and the folder beside its own is its /mnt."""
@@ -144,13 +150,19 @@ class Machine:
 
     def wait_for_boot(self):
         self._init = wait_for(self._find_init, f"the start of {self.name}")
-        wait_for(lambda: self.ok("systemctl is-active multi-user.target"), f"the boot of {self.name}")
+        try:
+            wait_for(lambda: self.ok("systemctl is-active multi-user.target"), f"the boot of {self.name}")
+        except LiftError as error:
+            error.add_note(f"{self._enter('systemctl list-jobs')}\n{self._log.read_text()}")
+            raise
         self.run(f"ip address add {self.address}/24 dev host0; ip link set host0 up")
 
     def _find_init(self):
         assert self._process.poll() is None, self._log.read_text()
-        for listing in (found for own in self._cgroups for found in own.glob("**/init.scope/cgroup.procs")):
-            return listing.read_text().partition("\n")[0]
+        # Init's children begin in its scope too, and are listed before it once process ids wrap around.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a child or its cgroup has ended
+            for listing in (one for own in self._cgroups for one in own.glob("**/init.scope/cgroup.procs")):
+                return next(filter(_is_init, listing.read_text().split()), None)
         return None
 
     def _enter(self, script, stdin=b""):
