@@ -89,19 +89,25 @@ def test_a_run_that_ends_straight_after_the_delete_puts_it_back_as_it_resumes(la
 
 @pytest.mark.slow
 @pytest.mark.parametrize("slips", [True, False])
-def test_once_the_history_has_moved_on_the_log_names_what_is_lost(lab, lift, slips):
+def test_once_the_history_has_moved_on_a_write_is_put_back_from_the_log(lab, lift, slips):
     def before():
         if slips:
-            V2(lab).put("/big/new", "a client's")
+            V2(lab).put("/big/new", "a client's", ttl=600)
+            V2(lab).send("PUT", "/big/new", value="never", prevExist="false")
+            V2(lab).send("POST", "/big/queue", value="queued")
+            V2(lab).put("/big/gone/again", "new")
+            V2(lab).send("DELETE", "/big/gone", recursive="true")
 
     def flood():
         lab.load((Entry("/passing", "") for _ in range(1100)), 1100)
         V2(lab).send("DELETE", "/passing")
 
     with around_the_delete(before, flood):
-        said = lift("purge-v2", lab.cluster_file, "--yes", expect=int(slips)).err
-    assert ("just as their directory was deleted: /big/new" in said) == slips
-    lift("purge-v2", lab.cluster_file, "--yes")
+        lift("purge-v2", lab.cluster_file, "--yes", expect=int(slips))
+    left = under_big(lab)
+    assert sorted(node["value"] for node in left.values()) == (["a client's", "queued"] if slips else [])
+    if slips:
+        assert 400 < left["/big/new"]["ttl"] <= 601
 
 
 @pytest.mark.slow
@@ -121,17 +127,36 @@ def test_a_directory_that_was_written_since_the_proof_goes_key_by_key(lab, lift,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("act", ["refresh", "delete first"])
-def test_a_write_that_the_history_does_not_show_is_named(lab, lift, act):
+def test_a_write_that_the_history_does_not_show_as_it_was_is_put_back_too(lab, lift):
     v2 = V2(lab)
 
     def before():
-        if act == "refresh":
-            assert "node" in v2.send("PUT", "/big/0/0", refresh="true", ttl=60, prevExist="true")
-        else:
-            v2.send("DELETE", "/big", recursive="true")
-            v2.put("/big/0/0", "a client's")
+        v2.put("/big/m\udcfcller", "gr\udcfcn")
+        v2.put("/big/lock", "held", ttl=5)
+        assert "node" in v2.send("PUT", "/big/lock", refresh="true", ttl=600, prevExist="true")
+
+    with around_the_delete(before):
+        lift("purge-v2", lab.cluster_file, "--yes", expect=1)
+    assert 400 < under_big(lab)["/big/lock"]["ttl"] <= 601
+    assert "node" in v2.send("PUT", "/big/m\udcfcller", value="same", prevValue="gr\udcfcn")
+
+
+@pytest.mark.slow
+def test_a_write_after_a_clients_own_delete_of_the_directory_is_put_back(lab, lift):
+    def before():
+        V2(lab).send("DELETE", "/big", recursive="true")
+        V2(lab).put("/big/0/0", "a client's")
+
+    with around_the_delete(before):
+        lift("purge-v2", lab.cluster_file, "--yes", expect=1)
+    assert {key: node["value"] for key, node in under_big(lab).items()} == {"/big/0/0": "a client's"}
+
+
+@pytest.mark.slow
+def test_a_key_that_was_only_refreshed_is_purged_and_named(lab, lift):
+    def before():
+        assert "node" in V2(lab).send("PUT", "/big/0/0", refresh="true", ttl=60, prevExist="true")
 
     with around_the_delete(before):
         said = lift("purge-v2", lab.cluster_file, "--yes", expect=1).err
-    assert "just as their directory was deleted: /big/0/0" in said
+    assert "just as the purge deleted them: /big/0/0" in said

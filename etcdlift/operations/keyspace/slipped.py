@@ -1,11 +1,12 @@
 """Puts back the keys that a client wrote to a v2 directory in the instant before it was deleted at once.
 
-v2 has no conditional delete of a directory. The raft log shows whether a client asked for a write, and v2's
-history of events shows what came of it.
+v2 has no conditional delete of a directory. The raft log holds each write that a client asked for, with its
+bytes. v2's history of events shows which of them succeeded, while it reaches back so far.
 """
 
 import math
 from functools import partial
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -14,9 +15,11 @@ from etcdlift.cluster import Member
 from etcdlift.cluster.clock import ServerClock
 from etcdlift.cluster.quorum import ELECTION_WAIT
 from etcdlift.cluster.stored_v2 import open_log
+from etcdlift.etcd import records
 from etcdlift.etcd.v2 import V2, Node
-from etcdlift.etcd.wal import KeyRequest, LogGap, key_requests
-from etcdlift.names import REPLACEMENT, is_within
+from etcdlift.etcd.v2_replay import Logged, path_of, replayed
+from etcdlift.etcd.wal import LogGap
+from etcdlift.names import REPLACEMENT, as_in_json, is_within
 
 _REMOVALS = ("delete", "compareAndDelete", "expire")
 
@@ -30,7 +33,7 @@ class Deleting(BaseModel):
 
 
 class NotPutBack(LiftError):
-    """A key may have been deleted with its directory. Trying again would not bring it back."""
+    """A client used a directory as it was deleted, and there is nothing more to put back."""
 
 
 def put_back_slipped(member: Member, deleting: Deleting) -> None:
@@ -39,25 +42,23 @@ def put_back_slipped(member: Member, deleting: Deleting) -> None:
     if v2.index() <= deleting.v2_index + 1 or _still_stands(v2, deleting):
         return
     requests = _requests_to_last_delete(member, deleting)
-    writes = [request for request in requests if request.kind in ("write", "refresh")]
-    if not writes:
+    # The log does not say which delete of the directory was the purge's, so none of them is replayed.
+    inside = [(index, request) for index, request in requests if not _deletes(request, deleting.path)]
+    if all(request.method == b"DELETE" for _, request in inside):
         return
-    try:
-        written = keep_trying(partial(_written_by_history, v2, deleting), ELECTION_WAIT)
-    except Transient:
-        written = None
-    inexact = {node.path for node in written or () if REPLACEMENT in f"{node.path}{node.value}"}
-    for node in written or ():
-        if node.path not in inexact:
-            _put_back(member, node)
-    # The history shows no refresh, and was read only to the directory's first removal.
-    deletes = [request for request in requests if _deletes(request, deleting.path)]
-    is_whole = written is not None and len(deletes) == 1
-    lost = inexact | {to_text(write.path) for write in writes if write.kind == "refresh" or not is_whole}
-    if lost:
+    logged = replayed(inside, deleting.v2_index)
+    history = _history(v2, deleting) if len(requests) - len(inside) == 1 else None
+    written = logged if history is None else _with_true_bytes(history, inside, deleting)
+    last_expiry = {node.path: node.expires for node in logged}
+    refreshed = {path_of(request) for _, request in inside if request.refresh}
+    for node in written:
+        # The history shows no refresh.
+        expires = last_expiry.get(node.path, node.expires) if node.path in refreshed else node.expires
+        _put_back(member, node._replace(expires=expires))
+    if only_refreshed := refreshed - {node.path for node in written}:
         raise NotPutBack(
-            f"a client wrote these v2 keys just as their directory was deleted: {some(lost)}",
-            advice="move that client to v3, and have it write them again; then run this again",
+            f"a client refreshed these v2 keys just as the purge deleted them: {some(only_refreshed)}",
+            advice="move that client to v3, and run this again; the purge's backup holds their values",
         )
 
 
@@ -66,29 +67,37 @@ def _still_stands(v2: V2, deleting: Deleting) -> bool:
     return any(node.path == deleting.path and node.created <= deleting.v2_index for node in nodes)
 
 
-def _deletes(request: KeyRequest, directory: str) -> bool:
-    return request.kind == "delete" and is_within(directory, to_text(request.path))
+def _deletes(request: Any, directory: str) -> bool:
+    return request.method == b"DELETE" and is_within(directory, path_of(request))
 
 
-def _requests_to_last_delete(member: Member, deleting: Deleting) -> list[KeyRequest]:
+def _requests_to_last_delete(member: Member, deleting: Deleting) -> list[Logged]:
     """Returns what was asked of the directory up to its last delete. Any of it may have failed."""
     status = member.api.v3.settled_status()
-    entries = open_log(member, deleting.raft_index).entries_through(status.raft_index, status.term)
-    requests = []
-    count = 0
+    requests: list[Logged] = []
     try:
-        for request in key_requests(entries):
-            if _deletes(request, deleting.path):
-                requests.append(request)
-                count = len(requests)
-            elif request.writes and is_within(to_text(request.path), deleting.path):
-                requests.append(request)
+        for entry in open_log(member, deleting.raft_index).entries_through(status.raft_index, status.term):
+            while requests and requests[-1][0] >= entry.index:  # a new leader has replaced it
+                requests.pop()
+            request = records.v2_request(entry)
+            path = path_of(request) if request else ""
+            if path and (is_within(path, deleting.path) or _deletes(request, deleting.path)):
+                requests.append((entry.index, request))
     except LogGap:
         raise NotPutBack(
             f"etcd no longer tells whether a client wrote to {deleting.path} just as it was deleted",
             advice="see with `etcdlift v2-usage` that no client is on v2, and run this again",
         ) from None
-    return requests[:count]
+    while requests and not _deletes(requests[-1][1], deleting.path):
+        requests.pop()
+    return requests
+
+
+def _history(v2: V2, deleting: Deleting) -> list[Node] | None:
+    try:
+        return keep_trying(partial(_written_by_history, v2, deleting), ELECTION_WAIT)
+    except Transient:
+        return None
 
 
 def _written_by_history(v2: V2, deleting: Deleting) -> list[Node] | None:
@@ -107,8 +116,20 @@ def _written_by_history(v2: V2, deleting: Deleting) -> list[Node] | None:
     return None
 
 
+def _with_true_bytes(history: list[Node], requests: list[Logged], deleting: Deleting) -> list[Node]:
+    """The history shows U+FFFD for bytes that are not UTF-8, so such keys are taken from the log."""
+    exact = [node for node in history if REPLACEMENT not in f"{node.path}{node.value}"]
+    inexact = [
+        (index, request)
+        for index, request in requests
+        if request.method == b"DELETE"
+        or REPLACEMENT in as_in_json(to_text(request.path + b"=" + request.value))
+    ]
+    return exact + replayed(inexact, deleting.v2_index)
+
+
 def _put_back(member: Member, node: Node) -> None:
-    fields: dict[str, object] = {"value": node.value, "prevExist": "false"}
+    fields: dict[str, object] = {"value": to_bytes(node.value or ""), "prevExist": "false"}
     if node.expires:
         life = math.ceil(node.expires - ServerClock(member.host).now())
         if life <= 0:
