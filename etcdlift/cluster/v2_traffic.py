@@ -87,7 +87,7 @@ def callers(member: Member, spec: ClusterSpec) -> list[Caller]:
     found = accepted(member.host.run(script, "list etcd's connections").text, ports)
     if not found:
         return []
-    listed = {h.name: h.address or h.name for h in (*spec.etcd_hosts, *spec.client_hosts, *spec.node_hosts)}
+    listed = {name: host.address or name for name, host in spec.listed_hosts.items()}
     names = {name for name in listed.values() if not _addresses(name)}
     lookups = look_up(member.host, pid, names)
     addresses = {host: _addresses(name) | lookups.addresses_of(name) for host, name in listed.items()}

@@ -117,6 +117,17 @@ def test_a_move_that_cannot_go_on_costs_no_member_and_can_be_rolled_back(make_la
     assert member_ids(lab) == ids and listed(lab) == sorted(ids) and not new.pid()
 
 
+def test_a_client_that_is_connected_to_the_new_member_too_does_not_hold_up_the_move(make_lab, lift, killer):
+    lab = make_lab(members=1, spare=1, etcd="3.4", tls=False)
+    old, new = lab.all_hosts
+    killer.kill(*words(lab, old, new), at=["join-member", 1, "after"])
+    with closing(lab.connect(old)) as to_old, closing(lab.connect(new)) as to_new:
+        for stranger in (to_old, to_new):
+            stranger.request("GET", "/v2/keys/absent?wait=true")
+        lift(*words(lab, old, new))
+    assert listed(lab) == list(member_ids(lab, new)) == ["etcd2"]
+
+
 def test_a_damaged_a_dead_and_an_unreachable_member_each_leave_first(make_lab, lift, killer):
     lab = make_lab(spare=3, etcd="3.3", tls=False)
     (damaged, dead, hidden), spares = lab.hosts, lab.spares
