@@ -5,7 +5,9 @@ import subprocess
 import pytest
 
 from benchmarks.retrying_writer import RetryingWriter
+from etcdlift.base import Stopped
 from etcdlift.etcd.v3 import Rejected
+from etcdlift.operations.rollback import rolling
 from etcdlift.operations.rollback.rolling import downgrade
 from tests.harness.auth import PASSWORD, ROOT
 from tests.harness.cluster_file import configure
@@ -69,6 +71,25 @@ def test_from_the_newest_release_the_members_go_back_one_at_a_time(make_lab, lif
     assert (running(lab), cluster_version(lab)) == ([release(later[0])] * 3, {"3.5.0"})
     assert not result.get("downgrade") and revision(lab) > risen  # no snapshot, and so no outage
     assert writer.acknowledged and [writer.lost_on(host) for host in lab.hosts] == [[]] * 3
+
+
+def test_a_rollback_that_is_stopped_once_etcds_downgrade_is_on_stays_half_done(make_lab, lift, monkeypatch):
+    later = later_releases()
+    lab = make_lab(members=1, etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "5000"})
+    lab.offer(*later)
+    file = configure(lab)
+    lift("upgrade", file, "--to", release(later[0]), "--purge-v2", "--yes")
+    lift("upgrade", file, "--to", "3.6", "--yes")
+
+    def stop(**_):
+        raise Stopped("as if cancelled")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rolling, "StepDown", stop)
+        lift("rollback", file, *KEEP, expect=1)
+    assert "half done" in lift("restart", file, "--yes", expect=2).err
+    lift("rollback", file, *KEEP)
+    assert (running(lab), cluster_version(lab)) == ([release(later[0])], {"3.5.0"})
 
 
 def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the_users(make_lab, lift):

@@ -46,10 +46,19 @@ def can_roll(run: Run, hop: list[UpgradeEtcd]) -> bool:
     return Release.parse(hop[0].key).series >= ROLLING_DOWNGRADE or not needs_backup_restored(run, hop)
 
 
+def is_under_way(run: Run, record: RunRecord) -> bool:
+    """Returns whether this rollback has turned etcd's downgrade on, and a member has yet to go back."""
+    return any(run.record.find(EnableDowngrade, key=_key(record, one)) for one in upgrades_in(record))
+
+
+def _key(record: RunRecord, upgrade: UpgradeEtcd) -> str:
+    return f"{record.id} {upgrade.key}"
+
+
 def step_down(run: Run, record: RunRecord, upgrade: UpgradeEtcd) -> None:
     """Restarts one member on its old release. Before the hop's first, etcd lowers the cluster version."""
     hop = upgrades_in(record, upgrade.key)
-    key = f"{record.id} {upgrade.key}"
+    key = _key(record, upgrade)
     if upgrade.state != "undone":  # as it is when this step is tried again
         member = run.member(upgrade.host)
         with hooks.around(run, member, check=lambda: require_can_be_spared(run, member)):

@@ -14,6 +14,7 @@ from etcdlift.operations.backup.losses import besides_keys, save_writes
 from etcdlift.operations.migration import rebuild
 from etcdlift.operations.migration.cutover import CutOver, MigrationOutage, moving_clients
 from etcdlift.operations.migration.undo import Copy
+from etcdlift.operations.rollback import rolling
 from etcdlift.operations.rollback.clients import include_added, include_running
 from etcdlift.operations.rollback.copy_back import CopyBackPass
 from etcdlift.operations.rollback.return_outage import ReturnToV2, renumber_waves
@@ -128,7 +129,8 @@ def giving_up_on_failure(run: Run, record: RunRecord) -> Iterator[None]:
             for change in half_done:
                 if isinstance(change, CopyBackPass):
                     change.after_kill(run)
-            if all(change.state != "started" for change in half_done):
+            is_whole = all(change.state != "started" for change in half_done)
+            if is_whole and not rolling.is_under_way(run, record):
                 record.state = "open" if record.state == "rolling-back" else record.state
                 run.record.state = "superseded"
                 error.advice = error.advice or "run `etcdlift rollback` with the same flags again"
