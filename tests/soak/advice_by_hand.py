@@ -1,6 +1,8 @@
 """The part of advice that only an operator can do: edits of files, and the stopping of clients."""
 
 import re
+import shutil
+from pathlib import Path
 
 from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import editing
@@ -114,6 +116,14 @@ def _run_etcdctl(operator, complaint):
         yield f"runs etcdctl {' '.join(words)}"
 
 
+def _copy_files(operator, complaint):
+    for source, target in re.findall(r"copy (/\S+) over (/[^\s,]+),", complaint.advice):
+        if not Path(source).exists():
+            raise Guilty(f"the advice names {source}, which is not there")
+        shutil.copyfile(source, target)
+        yield f"copies {Path(source).name} over {Path(target).name}"
+
+
 def _waive(operator, complaint):
     if ["renew-certs"] in advice_text.commands(complaint.advice):
         return  # the remedy comes before the waiver
@@ -145,5 +155,6 @@ _STEPS = (
     _turn_v3_auth_on,
     _find_journal,
     _run_etcdctl,
+    _copy_files,
     _waive,
 )
