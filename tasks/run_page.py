@@ -1,4 +1,7 @@
-"""A flow run's page in Prefect: one summary that is kept up to date, one progress bar, and the state."""
+"""A flow run's page in Prefect: one summary that is kept up to date, one progress bar, and the state.
+
+The summary is one artifact, since the UI lists a run's artifacts by their random ids.
+"""
 
 import os
 import secrets

@@ -1,6 +1,7 @@
 """Writes `flags.json`, the operations' command lines: python -m etcdlift.cli.flags
 
 The parser reads that file and not the operations, since importing them takes ten times as long as `--help`.
+It is built on argparse, since even the import of cyclopts takes longer than `--help` does.
 """
 
 import json

@@ -1,5 +1,6 @@
 """The form of the lease ids that etcdlift chooses.
 
+An id spells its deadline, so granting twice is harmless, and a later run can judge a lease without asking.
 Of 63 bits, 16 are a tag, 11 hold a generation and 36 the deadline. The tag tells whether the deadline is
 a key's own expiry, or comes from a rule's TTL.
 Where one lease would hold too many keys, the rest go to its siblings, which differ only in the tag.

@@ -40,6 +40,7 @@ def say(console: Console, text: object, style: str = "", indent: str = "", end: 
 
 
 def _wrapped(line: str, width: int) -> str:
+    """Rich would break a command or a path over two lines, where it can no longer be copied."""
     hanging = line.removesuffix(line.lstrip(" ")) + _INDENT
     glued = _UNBROKEN.sub(lambda found: found[0].replace(" ", _GLUE), line.rstrip(" "))
     filled = fill(glued, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False)

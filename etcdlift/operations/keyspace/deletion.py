@@ -1,7 +1,8 @@
 """The one place where applications' keys are deleted, from v2 or from v3.
 
 A key is deleted only if it is still as it was read. A large v2 directory is deleted at once, if the log shows
-that it is as it was read. A write that slips in between is then put back.
+that it is as it was read, since one request for each key takes minutes. A write that slips in between is
+then put back.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -152,9 +153,12 @@ class V2Deletion:
         top = self._mirror.at(root)
         if top is None or top.expires or REPLACEMENT in as_in_json(root):
             return False
-        if any(node.handling == "leave" for node in self._mirror.under(root)):
-            return False
-        return sum(not node.is_directory for node in self._mirror.under(root)) >= AT_ONCE_FROM
+        keys = 0
+        for node in self._mirror.under(root):
+            if node.handling == "leave":
+                return False
+            keys += not node.is_directory
+        return keys >= AT_ONCE_FROM
 
     def _delete_at_once(self, member: Member, root: str, note: Note) -> bool:
         """Returns False, with nothing deleted, if the directory has been written since it was read."""
