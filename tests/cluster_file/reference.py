@@ -19,6 +19,7 @@ _TEXT_OR_MAPPING = ("EtcdHost", "ClientHost", "NodeHost")
 _TYPES = {"string": "text", "integer": "number", "number": "number", "boolean": "true or false"}
 _THEIRS = "a name from another package"
 _DURATION = ["90s", "10m"]  # the examples of every duration, which the page explains once
+_SCHEDULE = ["5m", "0 2 * * *"]  # likewise
 Schema = dict[str, Any]
 
 
@@ -81,14 +82,23 @@ def _tables(
             below.append(model)
         default = "required" if key in section.get("required", ()) else _default(field)
         meaning = " ".join((models.get(model or "", {}) | field).get("description", "").split())
-        rows.append(f"| `{key}` | {_type(field, seen)} | {default} | {meaning} |\n")
+        rows.append([f"`{key}`", _type(field, seen), default, meaning])
     yield f"\n### {f'`{path}`' if path else 'Top level'}\n\n"
     if shared:
         yield f"{', '.join(f'`{key}`' for key in shared)}: as in {_link(like)}.\n\n"
-    yield "| Key | Value | Default | Meaning |\n|---|---|---|---|\n" + "".join(rows)
+    yield _table(rows)
     for model in below:
         if model not in _TEXT_OR_MAPPING:
             yield from _tables(models[model], seen[model], models, seen, shown)
+
+
+def _table(rows: list[list[str]]) -> str:
+    """Leaves out the column of defaults if no key has one."""
+    lines = [["Key", "Value", "Default", "Meaning"], *rows]
+    if not any(default for _, _, default, _ in rows):
+        lines = [[key, value, meaning] for key, value, _, meaning in lines]
+    head, *body = (f"| {' | '.join(line)} |\n" for line in lines)
+    return head + "|---" * len(lines[0]) + "|\n" + "".join(body)
 
 
 def _most_alike(fields: Schema, shown: dict[str, Schema]) -> tuple[str, list[str]]:
@@ -114,6 +124,8 @@ def _type(field: Schema, seen: dict[str, str]) -> str:
         return _THEIRS
     if field.get("examples") == _DURATION:
         return "duration"
+    if field.get("examples") == _SCHEDULE:
+        return "schedule"
     if "examples" in field:
         return "like " + " or ".join(f"`{example}`" for example in field["examples"])
     if "anyOf" in field:

@@ -1,4 +1,4 @@
-"""Makes the table of checks in docs/commands.md, which tests.manual.commands writes.
+"""Makes the tables of checks in docs/commands.md, which tests.manual.commands writes.
 
 The source gives each check's name and effect, and checks.toml gives its sentence.
 """
@@ -16,6 +16,12 @@ SENTENCES = Path(__file__).with_suffix(".toml")
 _METHODS = ("fail", "warn", "attempt", "attempt_each")  # of Findings; each takes the check's name first
 _FINDINGS = "etcdlift.cluster.findings"
 _ADMISSION = "etcdlift.etcd.config.admission"
+_HEADINGS = {
+    "refuses": "Checks that cannot be waived",
+    "waivable": "Checks that can be waived",
+    "partly waivable": "Checks that can be waived in part",
+    "warns": "Checks that only warn",
+}
 
 
 def source_nodes():
@@ -111,7 +117,13 @@ def sentences():
     return tomllib.loads(SENTENCES.read_text())
 
 
-def table_text():
+def tables_text():
+    """Returns a table for each effect."""
     said = sentences()
-    rows = [f"| `{name}` | {effect} | {said[name]} |\n" for name, effect in effects().items()]
-    return "| Check | Effect | Finds that |\n|---|---|---|\n" + "".join(rows)
+    tables = {
+        effect: f"\n### {heading}\n\n| Check | Finds that |\n|---|---|\n"
+        for effect, heading in _HEADINGS.items()
+    }
+    for name, effect in effects().items():
+        tables[effect] += f"| `{name}` | {said[name]} |\n"
+    return "".join(tables.values())

@@ -19,7 +19,8 @@ _EVERYWHERE = (
     "reason",
     "cluster",
 )  # the page's head has these
-_SHARED = "\nThese options mean the same wherever a command does not say otherwise:\n\n"
+_OF_A_CHANGE = ("approved", "dry_run", "reason")  # the head calls these CHANGE-OPTIONS
+_SHARED = "\nThese arguments mean the same wherever a command does not say otherwise:\n\n"
 _CHECKS = """
 ## Checks
 
@@ -32,7 +33,6 @@ waive: [disk, "v2-readers:10.0.0.7"]
 
 `v2-readers`, `v3-watchers` and `connected-clients` can be waived for one address, as here. A waiver seldom
 helps where a check could not look at all. Some checks that refuse also warn of lesser findings.
-
 """
 
 
@@ -53,19 +53,26 @@ def _meaning(action):
 
 
 def _shared(commands):
-    """Returns the lines of the options that mean the same in several commands."""
-    flags = [a for command in commands for a in command._actions if a.option_strings]
-    counts = Counter(_meaning(a) for a in flags if a.dest not in _EVERYWHERE)
-    return [line for line, count in counts.items() if count > 1]
+    """Returns the lines of the arguments that mean the same in several commands."""
+    actions = [a for command in commands for a in command._actions]
+    counts = Counter(_meaning(a) for a in actions if a.dest not in _EVERYWHERE)
+    repeated = [a for a in actions if counts[_meaning(a)] > 1]
+    return list(dict.fromkeys(_meaning(a) for a in repeated if a.metavar != "HOST"))  # a lab's, or a member's
+
+
+def _usage(actions):
+    own = [a for a in actions if a.dest not in _OF_A_CHANGE]
+    has_all = len(actions) - len(own) == len(_OF_A_CHANGE)
+    words = [_spelled(a) if a.required else f"[{_spelled(a)}]" for a in (own if has_all else actions)]
+    return [*words, "[CHANGE-OPTIONS]"] if has_all else words
 
 
 def _section(parser, shared):
     actions = [a for a in parser._actions if a.dest not in ("help", "json", "verbose")]
-    words = [_spelled(a) if a.required else f"[{_spelled(a)}]" for a in actions]
     options = [_meaning(a) for a in actions if a.dest not in _EVERYWHERE and _meaning(a) not in shared]
     paragraphs = [
         f"\n## {parser.prog.removeprefix('etcdlift ')}\n",
-        f"`{' '.join([parser.prog, *words])}`\n",
+        f"`{' '.join([parser.prog, *_usage(actions)])}`\n",
         f"{parser.description}\n",
         "".join(options),
     ]
@@ -77,7 +84,7 @@ def page_text():
     commands = list(_commands(build_parser()))
     shared = _shared(commands)
     sections = [_section(command, shared) for command in commands]
-    return "".join([head, _MARK, _SHARED, *shared, *sections, _CHECKS, checks.table_text()])
+    return "".join([head, _MARK, _SHARED, *shared, *sections, _CHECKS, checks.tables_text()])
 
 
 if __name__ == "__main__":
