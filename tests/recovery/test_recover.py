@@ -225,6 +225,25 @@ def test_of_two_survivors_of_five_the_one_ahead_goes_on_with_its_auth(make_lab, 
         assert lab.etcdctl("get", "/late", host=host, check=False) == ""
 
 
+def test_a_survivor_that_missed_a_change_of_password_does_not_bring_the_old_one_back(
+    make_lab, lift, monkeypatch
+):
+    lab = make_lab(etcd="3.4", tls=False, keys=0)
+    behind, *lost = lab.hosts
+    turn_v3_auth_on(lab)
+    monkeypatch.setenv("ETCDLIFT_ETCD_PASSWORD", PASSWORD)
+    lab.etcdctl("--user", ROOT, "user", "add", "app:leaked", host=behind)
+    behind.stop()
+    wait_for(lambda: lab.healthy(lost[0]), "a leader")
+    lab.etcdctl("--user", ROOT, "user", "delete", "app", host=lost[0])
+    lift("backup", configure(lab), expect=None)
+    for host in lost:
+        host.power_off()
+    said = lift("recover", lab.cluster_file, "--from", behind.name, "--yes", expect=None).err
+    assert "[backup-history]" in said and "would be changed back" in said
+    assert listed(lab)[0] == [host.name for host in lab.hosts]
+
+
 def test_a_file_that_lists_only_the_survivor_is_led_from_restore_to_recover(make_lab, lift):
     lab = make_lab(tls=False, keys=5)
     survivor, *lost = lab.hosts

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from etcdlift.base import counted
 from etcdlift.cluster import Cluster, Member, serves_v2
+from etcdlift.cluster.survivors import Log
 from etcdlift.etcd.v3 import Compacted
 from etcdlift.operations.backup.increments.chain import read_chain
 from etcdlift.operations.backup.manifest import Manifest
@@ -33,22 +34,37 @@ def position_of(member: Member) -> Position:
 
 def went_back(cluster: Cluster, source: Member) -> str:
     """Returns how the data falls short of the last good backup and its increments. Empty if it does not."""
-    journal = cluster.journal
-    if not journal.identity:
+    if not cluster.journal.identity:
         return ""
     now = position_of(source)
-    store = BackupStore.of(cluster)
-    stored = store.newest_first()
-    good = (manifest for manifest in stored if manifest.identity == journal.identity and not manifest.marks)
-    good = (manifest for manifest in good if manifest.reason != OF_SURVIVOR)
-    swaps = [change for run in journal.runs for change in run.changes if isinstance(change, SwapData)]
-    earlier = backup_to_compare(good, swaps, now.cluster_id)
+    earlier = _last_good(cluster, now.cluster_id)
     if not earlier:
         return ""
-    tip = read_chain(store, earlier).tip
+    tip = read_chain(BackupStore.of(cluster), earlier).tip
     reached = earlier.model_copy(update={"v3_revision": tip.v3_revision, "v3_keys": tip.v3_keys})
     sign = shortfall(reached, now) or _other_past(reached, source)
     return gone_back_since(earlier, sign) if sign else ""
+
+
+def ends_before_backup(cluster: Cluster, log: Log) -> str:
+    """Returns how the log falls short of the last good backup. No revision shows a change of a password."""
+    earlier = _last_good(cluster, log.cluster_id) if cluster.journal.identity else None
+    stamp = earlier.stamp if earlier else None
+    if not (earlier and stamp) or stamp.cluster_id != log.cluster_id or stamp.raft_index <= log.index:
+        return ""
+    return (
+        f"its log ends at entry {log.index}, and the backup {earlier.id} has {stamp.raft_index}, "
+        "so a password or a role that was changed in between would be changed back"
+    )
+
+
+def _last_good(cluster: Cluster, live_id: str) -> Manifest | None:
+    journal = cluster.journal
+    stored = BackupStore.of(cluster).newest_first()
+    good = (manifest for manifest in stored if manifest.identity == journal.identity and not manifest.marks)
+    good = (manifest for manifest in good if manifest.reason != OF_SURVIVOR)
+    swaps = [change for run in journal.runs for change in run.changes if isinstance(change, SwapData)]
+    return backup_to_compare(good, swaps, live_id)
 
 
 def gone_back_since(earlier: Manifest, sign: str) -> str:

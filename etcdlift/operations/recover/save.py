@@ -13,13 +13,14 @@ from shlex import quote
 from etcdlift.base import Refused
 from etcdlift.cluster import Findings, Member, serves_v2
 from etcdlift.cluster.access import read_access_at
+from etcdlift.cluster.survivors import read_log
 from etcdlift.etcd.access import Access, Auth
 from etcdlift.etcd.gates import V2_GONE, V2_OFF_BY_DEFAULT
 from etcdlift.etcd.route import Denied
 from etcdlift.operations.backup import take
 from etcdlift.operations.backup.capture import capture, copy_own_db
 from etcdlift.operations.backup.checks import HISTORY
-from etcdlift.operations.backup.history import OF_SURVIVOR, went_back
+from etcdlift.operations.backup.history import OF_SURVIVOR, ends_before_backup, went_back
 from etcdlift.operations.backup.manifest import Manifest
 from etcdlift.operations.backup.workspace import workspace
 from etcdlift.operations.restore.access import OPENS, has_auth, locked_api, login_user, seems_closed
@@ -39,7 +40,10 @@ def save(run: Run) -> Manifest:
             what = "auth is off in its data, and the journal or your etcd password suggests that it was on"
             advice = "name another survivor, or keep clients away until you have turned auth on again"
             findings.fail(OPENS, what, survivor.name, advice=advice, waivable=True)
-        if how := went_back(run.cluster, copy):
+        how = went_back(run.cluster, copy)
+        if not how and has_auth(access):
+            how = ends_before_backup(run.cluster, read_log(survivor))
+        if how:
             advice = (
                 "name another survivor; or recover from this one, and then `etcdlift restore` that backup"
             )
