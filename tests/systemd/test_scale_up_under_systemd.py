@@ -5,17 +5,23 @@ import pytest
 from etcdlift.base import Refused
 from etcdlift.operations.membership.scale_up import ScaleUpOperation
 from etcdlift.run.run import Run
+from tests.harness.certificates import make_ca
 from tests.harness.engine import open_cluster
 from tests.systemd.installs import etcdctl, install_debian_package
 from tests.systemd.site import Site
 
 pytestmark = pytest.mark.systemd
 
+JWT_KEY = "/etc/tokens/jwt.key"
+
 
 def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_inside, tmp_path):
     with boot(3) as site:
         first, packaged, bare = site.machines
         install_debian_package(Site(site.folder, [first]))
+        first.put(JWT_KEY, make_ca().key, "etcd:etcd", "600")
+        first.run(f"echo ETCD_AUTH_TOKEN=jwt,priv-key={JWT_KEY},sign-method=RS256 >> /etc/default/etcd")
+        first.run("systemctl restart etcd")
         etcdctl(first, "put before joining")
         bare.run("rm /usr/bin/etcd /usr/bin/etcdctl /lib/systemd/system/etcd.service; userdel etcd")
         bare.run("rm -rf /etc/default/etcd /var/lib/etcd")
@@ -28,10 +34,15 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_insi
             ScaleUpOperation(str(path)).plan(Run(cluster))
         for machine in (packaged, bare):
             machine.run("systemctl unmask etcd")
+        packaged.put(JWT_KEY, make_ca().key)
+        assert "is not the JWT key that etcd1 has" in lift_inside("scale-up", path, "--yes", expect=2)
+        packaged.run(f"rm {JWT_KEY}")
         lift_inside("scale-up", path, "--yes")
 
         for machine in (packaged, bare):
             assert etcdctl(machine, "get before --print-value-only") == "joining"
+            key = f"stat -c '%U %a' {JWT_KEY}; sha256sum {JWT_KEY}"
+            assert machine.run(key) == first.run(key)
             assert machine.run("systemctl is-enabled etcd; ps -o user= -C etcd").split() == [
                 "enabled",
                 "etcd",

@@ -4,6 +4,7 @@ import posixpath
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from shlex import join, quote
 
@@ -73,7 +74,8 @@ class InstallPlan:
     def own_keys(self) -> list[str]:
         """The key files that only etcd's user is to read."""
         paths = [path for flag, path in self.settings.items() if flag.endswith("key-file")]
-        return paths + [path for path in token_keys(self.settings) if path in self.tls_files]
+        on_host = self.model.startup.on_host if self.model else str
+        return paths + [path for path in map(on_host, token_keys(self.settings)) if path in self.tls_files]
 
     @property
     def in_words(self) -> str:
@@ -84,8 +86,8 @@ class InstallPlan:
             parts = [f"{self.model.image} to run as on {self.model.host_name}"]
         elif container := self.template.model:
             parts[-1] += f" (not in a container, since {container.host_name}'s cannot be repeated there)"
-        if names := sorted(map(posixpath.basename, self.tls_files)):
-            parts.append(f"and in {self.place.tls_folder}: {', '.join(names)}")
+        for folder, paths in groupby(sorted(self.tls_files, key=posixpath.split), posixpath.dirname):
+            parts.append(f"and in {folder}: {', '.join(map(posixpath.basename, paths))}")
         return f"{self.member.name}: install {', '.join(parts)}"
 
 
@@ -97,6 +99,7 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     names = certificate_names(plan, [url for other in members for url in peer_urls(other)])
     keys = CaKeys(cluster, template.ca_places)
     missing = joiner.missing_files(host, plan.settings, names, template.read, keys)
+    missing |= _missing_token_keys(plan)
     if members:
         build = build_on(host, plan.binary, plan.present) if plan.present else installed_build(members[0])
         planned = joiner.planned_tls(host, plan.settings, missing)
@@ -104,6 +107,23 @@ def plan_install(cluster: Cluster, member: Member, template: Template) -> Instal
     if plan.model:
         clone.files_for(plan.model, plan.place, plan.settings, template.release)  # raises if it cannot
     return replace(plan, tls_files=missing)
+
+
+def _missing_token_keys(plan: InstallPlan) -> dict[str, bytes]:
+    """Returns the JWT keys that the host lacks. With other keys it would reject the members' tokens."""
+    host = plan.member.host
+    template = plan.template
+    missing = {}
+    for path in token_keys(plan.settings):
+        at_template = template.model.startup.on_host(path) if template.model else path
+        wanted = files.read(template.host, at_template)
+        own_path = at_template if plan.model else path
+        if (present := files.read_if_present(host, own_path)) is None:
+            missing[own_path] = wanted
+        elif present != wanted:
+            what = f"{own_path} is not the JWT key that {template.host.name} has"
+            raise Refused(what, host=host.name, advice="move it away, and that key is copied there")
+    return missing
 
 
 def plan_without_tls(member: Member, template: Template, place: Place) -> InstallPlan:
