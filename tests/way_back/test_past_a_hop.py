@@ -1,5 +1,6 @@
 """`rollback --keep-writes` once the cluster version has risen."""
 
+import json
 import subprocess
 
 import pytest
@@ -90,6 +91,23 @@ def test_a_rollback_that_is_stopped_once_etcds_downgrade_is_on_stays_half_done(m
     assert "half done" in lift("restart", file, "--yes", expect=2).err
     lift("rollback", file, *KEEP)
     assert (running(lab), cluster_version(lab)) == ([release(later[0])], {"3.5.0"})
+
+
+def test_a_rolling_downgrade_goes_on_without_the_member_that_was_lost_in_it(make_lab, lift, killer):
+    later = later_releases()
+    lab = make_lab(etcd="3.5", keys=0, tls=False, etcd_settings={"snapshot-count": "5000"})
+    lab.offer(*later)
+    file = configure(lab)
+    lift("upgrade", file, "--to", release(later[0]), "--purge-v2", "--yes")
+    lift("upgrade", file, "--to", "3.6", "--yes")
+    killer.kill("rollback", file, *KEEP, at=["step-down", 1, "before"])
+    journal = json.loads((lab.hosts[0].state_dir / "journal.json").read_text())["body"]
+    lost = lab.host(journal["runs"][-1]["changes"][-1]["host"])
+    lost.power_off()
+    lift("remove-member", file, lost.name, "--yes")
+    lift("rollback", file, *KEEP)
+    lab.hosts.remove(lost)
+    assert (running(lab), cluster_version(lab)) == ([release(later[0])] * 2, {"3.5.0"})
 
 
 def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the_users(make_lab, lift):

@@ -36,7 +36,8 @@ class StepDown(Change):
         record = next(record for record in run.journal.runs if record.id == self.run_id)
         upgrade = record.changes[self.upgrade]
         assert isinstance(upgrade, UpgradeEtcd)
-        upgrade.restart_on_old_files(run)
+        if upgrade.state != "undone":  # as it is once its member has been removed
+            upgrade.restart_on_old_files(run)
         upgrade.state = "undone"
         run.mark_done(self)
 
