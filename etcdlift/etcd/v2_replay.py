@@ -22,7 +22,8 @@ def path_of(request: Any) -> str:
 def replayed(requests: Iterable[Logged], v2_index: int) -> list[Node]:
     """Returns the keys that the requests wrote, as they last were. The store was at `v2_index` before them.
 
-    The log lacks the number that v2 gave a key of a queue. Such a key is numbered by its raft index.
+    A key is `lost` if its value rests on such a guess. The log lacks the number that v2 gave a key of a
+    queue, so that is numbered by its raft index.
     """
     written: dict[str, Node] = {}
     for raft_index, request in requests:
@@ -30,30 +31,39 @@ def replayed(requests: Iterable[Logged], v2_index: int) -> list[Node]:
         if request.method == b"POST":
             path += f"/{raft_index:020}"
         known = written.get(path)
-        if _fails(request, known, v2_index):
+        holds = _condition_holds(request, known, v2_index)
+        if holds is False:
             continue
         expires = request.expiration / 1e9 or None
         if request.method == b"DELETE":
-            if request.prev_value and not request.prev_index:
-                written.pop(path, None)
-            elif not request.prev_index:
+            if holds:
                 written = {at: node for at, node in written.items() if not _removes(request, at)}
+            elif known:
+                written[path] = known._replace(lost=True)
         elif request.refresh:
             if known:
                 written[path] = known._replace(expires=expires)
         elif not request.dir:
-            written[path] = Node(path, to_text(request.value), expires, 0, 0)
+            written[path] = Node(path, to_text(request.value), expires, 0, 0, lost=not holds)
     return list(written.values())
 
 
-def _fails(request: Any, known: Node | None, v2_index: int) -> bool:
-    """Returns whether a condition of the request cannot have held."""
-    if known is None:
-        return bool(request.prev_index > v2_index)
-    if request.HasField("prev_exist") and not request.prev_exist:
+def _condition_holds(request: Any, known: Node | None, v2_index: int) -> bool | None:
+    """Returns None if the earlier requests do not tell. `known` is the key as they left it."""
+    asks_existence = request.HasField("prev_exist")
+    if not (asks_existence or request.prev_value or request.prev_index):
         return True
-    is_other_value = request.prev_value and to_text(request.prev_value) != known.value
-    return bool(is_other_value or 0 < request.prev_index <= v2_index)
+    if known is None:
+        return False if request.prev_index > v2_index else None
+    if known.lost:
+        return None
+    if asks_existence and not request.prev_exist:
+        return False
+    if request.prev_value and to_text(request.prev_value) != known.value:
+        return False
+    if request.prev_index:
+        return False if request.prev_index <= v2_index else None
+    return True
 
 
 def _removes(delete: Any, path: str) -> bool:

@@ -131,7 +131,8 @@ def test_a_write_that_the_history_does_not_show_as_it_was_is_put_back_too(lab, l
     v2 = V2(lab)
 
     def before():
-        v2.put("/big/m\udcfcller", "gr\udcfcn")
+        index = v2.send("PUT", "/big/m\udcfcller", value="plain")["node"]["modifiedIndex"]
+        v2.put("/big/m\udcfcller", "gr\udcfcn", prevIndex=index)
         v2.put("/big/lock", "held", ttl=5)
         assert "node" in v2.send("PUT", "/big/lock", refresh="true", ttl=600, prevExist="true")
 

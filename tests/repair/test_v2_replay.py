@@ -13,6 +13,7 @@ def ask(method, path, value=b"", **fields):
 
 
 SET = ask(b"PUT", b"/d/k", b"one")
+MAY_DELETE = ask(b"DELETE", b"/d/k", prev_index=BEFORE + 1)
 
 
 @pytest.mark.parametrize(
@@ -34,13 +35,16 @@ SET = ask(b"PUT", b"/d/k", b"one")
         ([SET, ask(b"DELETE", b"/d/k", prev_value=b"other")], {"/d/k": "one"}),
         ([SET, ask(b"DELETE", b"/d", recursive=1)], {}),
         ([SET, ask(b"DELETE", b"/d", dir=1)], {"/d/k": "one"}),
-        # Where they do not, the written value is kept.
-        ([ask(b"PUT", b"/d/k", b"two", prev_value=b"old")], {"/d/k": "two"}),
-        ([SET, ask(b"DELETE", b"/d/k", prev_index=BEFORE + 1)], {"/d/k": "one"}),
+        # Where they do not, the last value is kept, and marked as a guess.
+        ([ask(b"PUT", b"/d/k", b"two", prev_value=b"old")], {"/d/k": "two?"}),
+        ([SET, MAY_DELETE], {"/d/k": "one?"}),
+        ([SET, MAY_DELETE, ask(b"PUT", b"/d/k", b"two", prev_exist=0)], {"/d/k": "two?"}),
+        ([SET, MAY_DELETE, SET], {"/d/k": "one"}),
     ],
 )
 def test_the_keys_that_are_left(requests, left):
-    assert {node.path: node.value for node in replayed(enumerate(requests, 100), BEFORE)} == left
+    found = replayed(enumerate(requests, 100), BEFORE)
+    assert {node.path: node.value + "?" * node.lost for node in found} == left
 
 
 def test_a_refresh_keeps_the_value_and_moves_the_expiry():

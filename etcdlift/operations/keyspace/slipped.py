@@ -5,6 +5,8 @@ bytes. v2's history of events shows which of them succeeded, while it reaches ba
 """
 
 import math
+import posixpath
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -47,8 +49,8 @@ def put_back_slipped(member: Member, deleting: Deleting) -> None:
     if all(request.method == b"DELETE" for _, request in inside):
         return
     logged = replayed(inside, deleting.v2_index)
-    history = _history(v2, deleting) if len(requests) - len(inside) == 1 else None
-    written = logged if history is None else _with_true_bytes(history, inside, deleting)
+    history = _history(v2, deleting, inside) if len(requests) - len(inside) == 1 else None
+    written = logged if history is None else history
     last_expiry = {node.path: node.expires for node in logged}
     refreshed = {path_of(request) for _, request in inside if request.refresh}
     for node in written:
@@ -59,6 +61,12 @@ def put_back_slipped(member: Member, deleting: Deleting) -> None:
         raise NotPutBack(
             f"a client refreshed these v2 keys just as the purge deleted them: {some(only_refreshed)}",
             advice="move that client to v3, and run this again; the purge's backup holds their values",
+        )
+    if doubtful := [node.path for node in written if node.lost]:
+        raise NotPutBack(
+            f"a client wrote these v2 keys just as the purge deleted them: {some(doubtful)}; they are back "
+            "as it last asked, but etcd no longer tells whether the condition of that request held",
+            advice="see that their values are right, move that client to v3, and run this again",
         )
 
 
@@ -93,20 +101,25 @@ def _requests_to_last_delete(member: Member, deleting: Deleting) -> list[Logged]
     return requests
 
 
-def _history(v2: V2, deleting: Deleting) -> list[Node] | None:
+def _history(v2: V2, deleting: Deleting, requests: list[Logged]) -> list[Node] | None:
     try:
-        return keep_trying(partial(_written_by_history, v2, deleting), ELECTION_WAIT)
+        return keep_trying(partial(_written_by_history, v2, deleting, requests), ELECTION_WAIT)
     except Transient:
         return None
 
 
-def _written_by_history(v2: V2, deleting: Deleting) -> list[Node] | None:
-    """Returns the keys as they were last written, or None if v2's history does not reach back so far."""
+def _written_by_history(v2: V2, deleting: Deleting, requests: list[Logged]) -> list[Node] | None:
+    """Returns the keys as they were last written, or None if v2's history does not tell."""
     written: dict[str, Node] = {}
+    later = (request for _, request in requests)
     index = deleting.v2_index
     while event := v2.event_after(deleting.path, index):
         action, node = event
         index = node.modified
+        if action != "expire" and REPLACEMENT in f"{node.path}{node.value}":
+            if not (exact := _with_true_bytes(node, action, later)):
+                return None
+            node = exact
         if action not in _REMOVALS:
             written[node.path] = node
         elif is_within(deleting.path, node.path):
@@ -116,16 +129,17 @@ def _written_by_history(v2: V2, deleting: Deleting) -> list[Node] | None:
     return None
 
 
-def _with_true_bytes(history: list[Node], requests: list[Logged], deleting: Deleting) -> list[Node]:
-    """The history shows U+FFFD for bytes that are not UTF-8, so such keys are taken from the log."""
-    exact = [node for node in history if REPLACEMENT not in f"{node.path}{node.value}"]
-    inexact = [
-        (index, request)
-        for index, request in requests
-        if request.method == b"DELETE"
-        or REPLACEMENT in as_in_json(to_text(request.path + b"=" + request.value))
-    ]
-    return exact + replayed(inexact, deleting.v2_index)
+def _with_true_bytes(node: Node, action: str, requests: Iterator[Any]) -> Node | None:
+    """The history shows U+FFFD for bytes that are not UTF-8. The next request that looks alike has them."""
+    for request in requests:
+        path = path_of(request)
+        if request.method == b"POST":
+            path += f"/{posixpath.basename(node.path)}"
+        value = to_text(request.value)
+        is_same_kind = (request.method == b"DELETE") == (action in _REMOVALS)
+        if is_same_kind and (as_in_json(path), as_in_json(value)) == (node.path, node.value or ""):
+            return node._replace(path=path, value=node.value and value)
+    return None
 
 
 def _put_back(member: Member, node: Node) -> None:
