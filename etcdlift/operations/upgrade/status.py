@@ -234,7 +234,7 @@ def prefix_table(prefixes: list[PrefixStatus]) -> Table:
 
 def _row(member: MemberStatus) -> list[object]:
     if not member.release:
-        return [member.host, "down", *[None] * (len(_COLUMNS) - 2)]
+        return [member.host, "unhealthy", *[None] * (len(_COLUMNS) - 2)]
     health = "healthy" if member.healthy else "alarm"
     role = "leader" if member.leader else "follower"
     v2 = "on" if member.v2 else "off"
