@@ -18,7 +18,7 @@ def note_leases(job: Job) -> None:
     try:
         if not own_leases.may_exist(job.run.journal):
             if marks.is_unrecorded(job.cluster):
-                own_leases.adopt(job.run)
+                keep_trying(lambda: own_leases.adopt(job.run), ELECTION_WAIT)
         elif has_quorum(job.run.members):
             keep_trying(lambda: own_leases.note_taken_over(job.run), ELECTION_WAIT)
     except Stopped:

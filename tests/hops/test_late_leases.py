@@ -10,6 +10,7 @@ from etcdlift.lab.host import wait_for
 from etcdlift.operations.keyspace.own_leases import Lease, RenewedLeases, in_doubt, is_late, kept_alive, renew
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
+from tests.harness.journals import lose_journals
 from tests.harness.members import running
 from tests.harness.releases import later_releases, release
 from tests.harness.stores import V2, equal_v3, lease, v3_store
@@ -155,6 +156,17 @@ def test_a_lease_that_a_client_writes_on_or_keeps_alive_is_left_to_it(make_lab, 
         lift(command[0], lab.cluster_file, *command[1:], "--yes")
         same = {key for key, kv in v3_store(lab).items() if kv["lease"] == leases[key]}
         assert same == {"/lab/written", "/lab/alive"}
+    assert_on_time(lab, {key: ends[key] for key in ("/lab/kept", "/lab/ruled")})
+
+
+@pytest.mark.slow
+def test_with_the_journal_lost_only_the_lease_that_is_kept_alive_is_left(make_lab, lift):
+    lab, ends = migrated(make_lab, lift, {"kept": 290, "alive": 250}, etcd="3.3")
+    alive = v3_store(lab)["/lab/alive"]["lease"]
+    lab.etcdctl("lease", "keep-alive", "--once", f"{alive:x}")
+    lose_journals(lab)
+    lift("restart", lab.cluster_file, "--yes")
+    assert v3_store(lab)["/lab/alive"]["lease"] == alive
     assert_on_time(lab, {key: ends[key] for key in ("/lab/kept", "/lab/ruled")})
 
 

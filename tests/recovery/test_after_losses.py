@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from tests.harness.cluster_file import configure
+from tests.harness.journals import lose_journals
 from tests.harness.masters import await_writes
 from tests.harness.stores import V2, lease, v3_store
 from tests.soak.traits import Site
@@ -30,15 +31,6 @@ def test_a_member_that_is_down_is_named_at_once_and_the_advice_ends_the_rollback
     lift("replace-member", cluster, lost.name, "--yes")
     assert "is rolled back" in lift("rollback", cluster, "--yes").out
     await_writes(lab, 2)
-
-
-def lose_journals(lab):
-    """Returns what the control machine's held."""
-    local = lab.folder / "state/journal.json"
-    content = local.read_bytes()
-    for journal in [local, *lab.hosts[0].state_dir.glob("journal*")]:
-        journal.unlink()
-    return content
 
 
 def test_a_cut_over_that_no_journal_knows_is_not_taken_for_nothing_to_undo(make_lab, lift):

@@ -243,26 +243,31 @@ def note_taken_over(run: Run) -> None:
     before = record.model_copy(deep=True)
     reading = Reading(run.cluster)
     reading.recover_revisions()
-    taken = reading.kept_alive.union(record.taken_over)
+    record.taken_over = _taken_over(run, reading)
+    if record != before:
+        run.save()
+
+
+def _taken_over(run: Run, reading: Reading) -> list[int]:
+    taken = reading.kept_alive.union(run.journal.leases.taken_over)
     if not run.journal.open_runs:  # else that run's election explains them, and it has looked before
         doubtful = in_doubt(reading.late, reading.clock.now()) - taken
         if doubtful and serve_keep_alives(run.members):
             taken |= doubtful
     if not reading.is_current:
         raise Transient("there was an election while the leases were read")
-    record.taken_over = sorted(taken.intersection(reading.ids))
-    if record != before:
-        run.save()
+    return sorted(taken.intersection(reading.ids))
 
 
 def adopt(run: Run) -> None:
     """Takes the keys on etcdlift's leases for its own, since the journal that listed them is lost.
 
-    It takes none if any lease has been kept alive, since a client may then have taken one of these over.
     Nothing is saved until the run changes something, so the lost journal can still be put back.
     """
-    if not serve_keep_alives(run.members):
-        record_writes(run.journal, [(0, kv.mod_revision) for kv in Reading(run.cluster).leased()])
+    reading = Reading(run.cluster)
+    revisions = [(0, kv.mod_revision) for kv in reading.leased()]
+    run.journal.leases.taken_over = _taken_over(run, reading)
+    record_writes(run.journal, revisions)
 
 
 def are_due(run: Run) -> bool:
