@@ -91,8 +91,13 @@ def open_and_close(job: Job[R], steps: Steps[R, Any]) -> None:
     changing = cast(Job, job)
     open_run(changing)
     steps(job, job.operation)
-    if job.run.recorded:
-        close_run(changing)
+    if not job.run.recorded:
+        return
+    policy = job.run.record.policy
+    if policy.is_repair or policy.needs_no_majority:
+        job.run.record.is_closing = True
+        job.run.save()
+    close_run(changing)
 
 
 @contextmanager

@@ -131,7 +131,7 @@ def _finish(job: Job[Result]) -> Result:
     importlib.import_module(f"etcdlift.flows.{name.replace('-', '_')}")
     open_and_close(job, STEPS[name])
     require_hooks_done(job.run)
-    job.run.finish()
+    job.run.close()
     job.result.summary += " Its process died on the way, and its watchdog has finished it."
     return job.result
 

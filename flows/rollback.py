@@ -29,6 +29,9 @@ from etcdlift.tasks.rollback import RollbackJob
 
 @cluster_flow(RollbackOperation)
 def rollback(job: RollbackJob, operation: RollbackOperation) -> None:
+    if unclosed := operation.left_unclosed(job.cluster.journal):
+        _close_again(job, unclosed)
+        return
     operation.record_flags(job.run)
     resume_interrupted(job, changes_to_recover(job.run))
     if record := run_to_keep_writes_of(job.run):
@@ -38,6 +41,14 @@ def rollback(job: RollbackJob, operation: RollbackOperation) -> None:
             _refuse_or_discard_writes(job, operation)
     if job.run.record.keeps_writes:
         job.result.add_waves_on_v3(job.cluster.journal)
+
+
+def _close_again(job: RollbackJob, unclosed: RunRecord) -> None:
+    resume_interrupted(job, [])
+    if not job.operation.is_dry_run:
+        job.run.record = unclosed
+    job.result = RollbackResult(rolled_back=None, discarded_writes=0)
+    job.result.summary = f"The rollback {unclosed.id} had done its work, so nothing more is undone."
 
 
 def _refuse_or_discard_writes(job: RollbackJob, operation: RollbackOperation) -> None:

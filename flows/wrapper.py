@@ -117,7 +117,7 @@ def _carry_out(operation: Operation[R], operator: Operator, takes_lock: bool) ->
             else:
                 STEPS[operation.NAME](job, operation)
             require_hooks_done(job.run)
-            job.run.finish()
+            job.run.close()
         return job.result
 
 

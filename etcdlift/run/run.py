@@ -135,8 +135,12 @@ class Run:
         for record in self.journal.open_runs:
             if record.policy.undoes_runs and not _has_begun(record):
                 record.state = "superseded"  # it was given up in time, and its --discard-writes ends with it
+            elif record.is_closing and self._takes_over_from(record, target):
+                record.state = "done"
+                record.is_closing = False
             elif record.flow == flow and record.state == "open":
                 self.record = record
+                record.is_closing = False
             elif record.flow == self.also_resumes:
                 continue
             elif not is_way_out and (record.unfinished or record.is_rollback_due):
@@ -144,6 +148,11 @@ class Run:
                 raise Refused(what, advice=_way_out_of(record))
         self._earlier_target = {}
         self.aim(**target)
+
+    def _takes_over_from(self, repair: RunRecord, target: dict[str, Any]) -> bool:
+        """A repair whose closing has failed must not keep out the command that mends the cause."""
+        is_repeat = (repair.flow, repair.target.get("host")) == (self.record.flow, target.get("host"))
+        return not (is_repeat or self.record.policy.only_copies)
 
     def _take_lock(self, flow: str) -> None:
         watchdog = self.watchdog.pid if self.watchdog else 0
@@ -166,6 +175,15 @@ class Run:
         if self.recorded and self.record.state == "open":
             self.record.state = "done"
             self.record.ended = time.time()
+            self.save()
+
+    def close(self) -> None:
+        """Finishes the run, once its closing and its hooks have succeeded."""
+        is_saved_by_finish = self.record.state == "open"
+        was_closing = self.record.is_closing
+        self.record.is_closing = False
+        self.finish()
+        if was_closing and not is_saved_by_finish:
             self.save()
 
     @property

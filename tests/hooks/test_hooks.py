@@ -9,7 +9,7 @@ from etcdlift.lab.host import wait_for
 from tests.harness.cluster_file import configure, set_in_cluster_file
 from tests.harness.hooks import RecordedHooks
 from tests.harness.masters import assert_writes_kept, await_writes
-from tests.harness.members import pids
+from tests.harness.members import member_ids, pids
 
 pytestmark = pytest.mark.slow
 
@@ -152,6 +152,18 @@ def test_members_one_at_a_time(make_lab, lift, killer):
     set_in_cluster_file(lab, {("hooks", "after_outage"): None})
     lift("remove-member", file, last.name, "--yes")
     assert list(map(str, hooks.new_calls())) == restarts(last.name, outcome="removed")
+
+
+def test_a_replacement_that_lacks_only_its_hook_does_not_keep_out_another(make_lab, lift):
+    lab, hooks = with_hooks(make_lab, members=3)
+    file, ids = lab.cluster_file, member_ids(lab)
+    with hooks.failing("after_restart"):
+        lift("replace-member", file, "etcd1", "--yes", expect=1)
+    hooks.take()
+    lift("replace-member", file, "etcd2", "--yes")
+    assert hooks.take() == ["after_restart etcd1 ok", *restarts("etcd2")]
+    assert [name for name, own in member_ids(lab).items() if own == ids[name]] == ["etcd3"]
+    assert [run["state"] for run in lift("status", file, "--json").json["runs"]] == ["done", "done"]
 
 
 def test_the_members_are_looked_at_again_after_a_hook_on_a_host(make_lab, lift):

@@ -11,6 +11,7 @@ from etcdlift.operations.verification.expected import Expectations
 from etcdlift.spec.migration import FENCE
 from tests.harness.cluster_file import configure, editing, leave_on_v2
 from tests.harness.engine import open_cluster
+from tests.harness.hooks import RecordedHooks
 from tests.harness.stores import V2, assert_migrated, equal_v3, revision, v3_store
 from tests.harness.v3_churn import V3Churn, assert_carried_back, v3_state
 from tests.harness.writers import Churn
@@ -187,7 +188,12 @@ def test_one_wave_goes_back_and_the_others_are_not_touched(make_lab, lift):
     before = untouched()
     lift("rollback", file, *KEEP)
     assert values(V2(lab).store()) == {"/shop": FENCE, "/mail/item": "old", "/wiki/item": "new"}
-    lift("rollback", file, *KEEP, "--wave", "1")
+    hooks = RecordedHooks(lab, "none")
+    with hooks.failing("after_outage"):
+        lift("rollback", file, *KEEP, "--wave", "1", expect=1)
+    hooks.take()
+    lift("rollback", file, *KEEP, "--wave", "1")  # as advised, although /mail is wave 1 by now
+    assert hooks.take() == ["after_outage ok"]
     assert values(V2(lab).store()) == {"/shop/item": "new", "/mail/item": "old", "/wiki/item": "new"}
     assert untouched() == before and list(v3_store(lab)) == ["/mail/item"]
     assert (apis(lab), apis(lab, "wiki")) == (["v3", "v2"], ["v3", "v2"])

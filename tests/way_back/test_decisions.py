@@ -196,6 +196,15 @@ def test_the_other_waves_keep_their_paths_when_one_goes_back(number):
     assert [p for p in paths if p in after.remaining] == [paths[number - 1], "/c/k"]
 
 
+def test_the_journal_keeps_the_upgrade_that_keeping_writes_would_undo():
+    journal = Journal()
+    hop = RunRecord(flow="upgrade", state="done")
+    later = [RunRecord(flow=flow, state="done") for flow in ("reattach-ttls", *["defrag"] * 30)]
+    for record in (hop, *later, RunRecord(flow="rollback", target={"run": hop.id})):
+        journal.put_last(record)
+    assert journal.runs[0] is hop
+
+
 def test_the_journal_keeps_the_run_of_a_cut_over_however_many_follow():
     journal = Journal(migration=Migration(strategy="online", cut_over_at=1))
     moved = RunRecord(flow="upgrade", state="done", changes=[JournalEntry(kind="cut-over", state="done")])

@@ -8,9 +8,10 @@ import pytest
 from benchmarks.retrying_writer import RetryingWriter
 from etcdlift.base import Stopped
 from etcdlift.etcd.v3 import Rejected
-from etcdlift.operations.rollback import rolling
+from etcdlift.operations.rollback import rolling, undo
 from etcdlift.operations.rollback.rolling import downgrade
 from tests.harness.auth import PASSWORD, ROOT
+from tests.harness.certificates import set_setting
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_cluster
 from tests.harness.members import cluster_version, configs, running
@@ -108,6 +109,27 @@ def test_a_rolling_downgrade_goes_on_without_the_member_that_was_lost_in_it(make
     lift("rollback", file, *KEEP)
     lab.hosts.remove(lost)
     assert (running(lab), cluster_version(lab)) == ([release(later[0])] * 2, {"3.5.0"})
+
+
+def test_a_rollback_that_is_stopped_after_its_last_hop_goes_on_with_the_same_run(make_lab, lift, monkeypatch):
+    lab = make_lab(members=1, profile="openshift", etcd="3.3", keys=0, tls=False)
+    lab.offer("3.4")
+    file = configure(lab)
+    lift("upgrade", file, "--yes")
+    set_setting(lab.hosts[0], "quota-backend-bytes", None)  # so that the config is converged before the hop
+    before = configs(lab)
+    lift("upgrade", file, "--to", "3.4", "--yes")
+
+    def stop(*_):
+        raise Stopped("as if cancelled")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(undo, "undo_change", stop)
+        lift("rollback", file, *KEEP, expect=1)
+    assert running(lab) == [release("3.3")] and configs(lab) != before
+    assert "half done" in lift("restore", file, "latest", "--prefix", "/any", "--yes", expect=2).err
+    assert lift("rollback", file, *KEEP).json["discarded_writes"] == 0
+    assert configs(lab) == before
 
 
 def test_a_migration_and_a_hop_go_back_together_once_the_older_etcd_can_hold_the_users(make_lab, lift):

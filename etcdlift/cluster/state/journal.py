@@ -136,6 +136,17 @@ class RunRecord(BaseModel):
         return not (self.policy.is_routine or self.policy.is_repair or self.policy.undoes_runs)
 
     @property
+    def is_closing(self) -> bool:
+        """Whether its work is done, and only its closing or an "after" hook has yet to succeed."""
+        return bool(self.target.get("closing"))
+
+    @is_closing.setter
+    def is_closing(self, value: bool) -> None:
+        self.target.pop("closing", None)
+        if value:
+            self.target["closing"] = True
+
+    @property
     def is_rollback_due(self) -> bool:
         """Whether only a rollback can go on with this run."""
         return self.state == "rolling-back" or self.policy.undoes_runs
@@ -342,6 +353,10 @@ class Journal(BaseModel):
         cut_overs = [job for job in jobs if any(change.kind == "cut-over" for change in job.standing)]
         since_open = dropwhile(lambda other: other not in self.open_runs, others)
         kept = [*others[-_RUNS_KEPT:], *self.open_runs, *jobs[-1:], *(r for r in since_open if r in jobs)]
+        # --keep-writes passes over some jobs, to the last upgrade.
+        kept += [job for job in jobs if job.policy.migrates][-1:]
+        aimed_at = {one.target.get("run") for one in (record, *self.open_runs)}
+        kept += [other for other in others if other.id in aimed_at]
         if self.moved_waves:
             kept += cut_overs[-len(self.moved_waves) :]
         self.runs = [other for other in others if other in kept] + [record]

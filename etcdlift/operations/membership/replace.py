@@ -1,7 +1,7 @@
 """Replacing a member on its own host: it is removed, and joins again with the other members' data."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from etcdlift.base import LiftError, Refused
 from etcdlift.cluster import Cluster, FileEdit, Member, differences, probe
@@ -79,6 +79,10 @@ class ReplaceMemberOperation(ChangingOperation[MembersResult]):
         if self.new_host in ("", self.host):
             advice = "name a host under `etcd.new_hosts`, or leave --with out to keep the member on its host"
             raise Refused("--with names no other host", advice=advice)
+
+    @property
+    def target(self) -> dict[str, Any]:
+        return {"host": self.host}
 
     def plan(self, run: Run) -> ReplacementPlan:
         return plan_replacement(run, run.member(self.host))

@@ -263,6 +263,18 @@ class RollbackOperation(ChangingOperation[RollbackResult]):
         ),
     ] = None
 
+    def left_unclosed(self, journal: Journal) -> RunRecord | None:
+        """Returns the rollback that this repeats, if only its closing is left. Nothing more may be undone."""
+        last = next((r for r in reversed(journal.runs) if r.is_job or r.policy.undoes_runs), None)
+        if not (last and last.policy.undoes_runs and last.is_closing):
+            return None
+        is_same = (
+            (last.keeps_writes or not self.keep_writes)
+            and (last.may_discard_writes or not self.discard_writes)
+            and self.wave in (None, last.target.get("wave"))
+        )
+        return last if is_same else None
+
     def record_flags(self, run: Run) -> None:
         """Keeps the flags in the run's record. A rollback that has begun goes on as it began."""
         record = run.record

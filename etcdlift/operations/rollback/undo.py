@@ -20,6 +20,7 @@ from etcdlift.operations.rollback.copy_back import CopyBackPass
 from etcdlift.operations.rollback.return_outage import ReturnToV2, renumber_waves
 from etcdlift.operations.rollback.runs import KEPT_WITH_WRITES, LEAVING_V3_ALONE, wave_moved_by
 from etcdlift.operations.usage.v3_watchers import require_no_v3_watchers
+from etcdlift.operations.versions.member_upgrade import upgrades_in
 from etcdlift.proof import NotProved
 from etcdlift.run.client_api import ClientConfig
 from etcdlift.run.run import Change, Run
@@ -130,7 +131,9 @@ def giving_up_on_failure(run: Run, record: RunRecord) -> Iterator[None]:
                 if isinstance(change, CopyBackPass):
                     change.after_kill(run)
             is_whole = all(change.state != "started" for change in half_done)
-            if is_whole and not rolling.is_under_way(run, record):
+            # With its hops undone and no wave, a new rollback would not find this run again.
+            is_found_again = upgrades_in(record) or wave_moved_by(run.journal, record)
+            if is_whole and is_found_again and not rolling.is_under_way(run, record):
                 record.state = "open" if record.state == "rolling-back" else record.state
                 run.record.state = "superseded"
                 error.advice = error.advice or "run `etcdlift rollback` with the same flags again"
@@ -150,6 +153,7 @@ def close(run: Run, record: RunRecord, *, kept_writes: bool) -> None:
     record.state = "rolled-back"
     record.ended = time.time()
     if run.recorded:
+        run.record.is_closing = True
         run.finish()
     else:
         run.save()
