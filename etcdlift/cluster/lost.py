@@ -21,8 +21,10 @@ _WAIT = 4  # seconds; a host that is off may never refuse the connection
 
 
 def require_none_listed(cluster: Cluster) -> None:
-    """Raises Refused if the cluster file lists one of them as a member."""
-    lost = {host.name for host in cluster.journal.lost}
+    """Raises Refused if the cluster file lists one of them as a member, and it has not joined again."""
+    changes = (change for record in cluster.journal.open_runs for change in record.changes)
+    joined = {change.host for change in changes if change.kind == "join-member" and change.state == "done"}
+    lost = {host.name for host in cluster.journal.lost} - joined
     if listed := [member.name for member in cluster.members if member.name in lost]:
         raise Refused(
             f"the cluster was recovered without {some(listed)}, which the cluster file still lists",

@@ -1,13 +1,17 @@
 """The decisions of `recover` that need no cluster."""
 
 import json
+from contextlib import nullcontext
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
+from etcdlift.base import Refused
 from etcdlift.cluster import Findings
+from etcdlift.cluster.lost import require_none_listed
 from etcdlift.cluster.state.copies import choose
-from etcdlift.cluster.state.journal import Journal, LostHost
+from etcdlift.cluster.state.journal import Journal, JournalEntry, LostHost, RunRecord
 from etcdlift.cluster.stored_members import members_in
 from etcdlift.cluster.survivors import Log, Remains
 from etcdlift.cluster.topology import HostFacts
@@ -132,3 +136,12 @@ def test_the_member_list_is_the_snapshots_with_the_logs_changes(seed):
         entries.append(records.Entry(type=1, data=change.SerializeToString()))
     pieces = [snapshot[at : at + 7] for at in range(0, len(snapshot), 7)]
     assert {member.id: member.name for member in members_in(pieces, entries)} == expected
+
+
+@pytest.mark.parametrize(("state", "is_refused"), [("started", True), ("undone", True), ("done", False)])
+def test_a_lost_host_may_be_listed_once_it_has_joined_again(state, is_refused):
+    joining = RunRecord(flow="scale-up", changes=[JournalEntry(kind="join-member", host="b", state=state)])
+    journal = Journal(members=["a"], lost=[LostHost(name="b")], runs=[joining])
+    cluster = SimpleNamespace(journal=journal, members=[SimpleNamespace(name=name) for name in "ab"])
+    with pytest.raises(Refused, match="recovered without b") if is_refused else nullcontext():
+        require_none_listed(cluster)

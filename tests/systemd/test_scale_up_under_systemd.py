@@ -3,10 +3,12 @@ import json
 import pytest
 
 from etcdlift.base import Refused
+from etcdlift.operations.membership.connectivity import peer_urls
+from etcdlift.operations.membership.leave import leave
 from etcdlift.operations.membership.scale_up import ScaleUpOperation
 from etcdlift.run.run import Run
 from tests.harness.certificates import make_ca
-from tests.harness.engine import open_cluster
+from tests.harness.engine import open_cluster, open_run
 from tests.systemd.installs import etcdctl, install_debian_package
 from tests.systemd.site import Site
 
@@ -57,3 +59,8 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_insi
         )
         assert "; replaced" in lift_inside("health", path, "--remediate", "--policy", manifest, "--yes")
         assert etcdctl(bare, "get before --print-value-only") == "joining"
+
+        with open_run(path) as run:  # a replacement that ends here must not come back on no data
+            run.begin("replace-member")
+            leave(run.cluster, run.member(bare.name), peer_urls(run.member(bare.name)))
+        assert bare.run("systemctl is-enabled etcd || true") == "disabled"

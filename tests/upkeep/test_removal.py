@@ -1,5 +1,7 @@
 """Removing a member, dead or alive."""
 
+from contextlib import closing
+
 import pytest
 
 from etcdlift.spec.formats.yaml_text import read_yaml
@@ -40,6 +42,14 @@ def test_a_dead_member_leaves_a_full_cluster_which_is_then_defragmented(make_lab
     assert lift("defrag", lab.cluster_file, "--compact", "--yes", "--json").json["alarm_cleared"]
     lab.etcdctl("put", "more", stdin=b"x" * 500_000)
     assert "Nothing is worth" in lift("defrag", lab.cluster_file, "--yes", "--above", "45").out
+
+
+def test_a_member_stays_while_an_unlisted_client_is_connected_to_it_alone(make_lab, lift):
+    lab = make_lab(keys=0, tls=False)
+    with closing(lab.connect(lab.hosts[2])) as stranger:
+        stranger.request("GET", "/v2/keys/absent?wait=true")
+        said = lift("remove-member", lab.cluster_file, "etcd3", "--yes", expect=2).err
+    assert "connected-clients:127.0.0.1" in said and len(member_ids(lab)) == 3
 
 
 def test_a_live_leader_leaves_after_a_kill_and_then_the_last_but_one(make_lab, killer, lift):

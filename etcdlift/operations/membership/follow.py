@@ -159,17 +159,15 @@ def plan_all(
     return planned
 
 
+def hosts_that_follow(planned: Sequence[Following]) -> set[str]:
+    indirect = {one.client.name for one in planned if not one.is_direct}
+    return {one.client.name for one in planned} - indirect
+
+
 def check_connected(
-    cluster: Cluster,
-    leaver: Member,
-    staying: Sequence[Member],
-    planned: Sequence[Following],
-    findings: Findings,
+    cluster: Cluster, leaver: Member, staying: Sequence[Member], followers: set[str], findings: Findings
 ) -> None:
-    """Fails for an address that is connected to the leaving member alone, and is no client that follows."""
-    followers = {one.client.name for one in planned} - {
-        one.client.name for one in planned if not one.is_direct
-    }
+    """Fails for an address that is connected to the leaving member alone, and is on no host that follows."""
     waived = rules.waived_addresses(CONNECTED, cluster.spec.waive)
     strangers = rules.strangers(callers(leaver, cluster.spec), followers, waived)
     alone = {caller.address for caller in strangers}

@@ -54,7 +54,6 @@ class JoinMember(EditsFiles):
         check = partial(require_others_ready, run.members, joiner)
         with hooks.around(run, joiner, check=check, ending="removed"):
             leave(run.cluster, joiner, peer_urls(joiner))
-            joiner.service.set_enabled(False)
         run.members[:] = others(run.cluster, joiner)
 
 
@@ -63,7 +62,8 @@ def _leave_out_moved_member(run: Run, change: JoinMember) -> None:
     record = run.journal.run_of(change)
     moved = {move.host for move in record.all_of(MoveMember)}
     for old in [member for member in run.members if member.name in moved]:
-        if len(run.members) > 1 and (record.find(DropMember, old.name) or not _answers(old)):
+        has_other = any(member.name not in (old.name, change.host) for member in run.members)
+        if has_other and (record.find(DropMember, old.name) or not _answers(old)):
             run.members.remove(old)
 
 
@@ -177,7 +177,6 @@ def _take_back(run: Run, joiner: Member, change: Change, error: LiftError) -> No
         error.advice = f"mend {joiner.name}; failing that, `etcdlift restore` the backup of this run"
         return
     leave(run.cluster, joiner, peer_urls(joiner))
-    joiner.service.set_enabled(False)
     run.mark_undone(change)
     error.state = f"{joiner.name} is out of the cluster again, and the other members have quorum"
 

@@ -86,10 +86,11 @@ def take_out(
 
 
 def leave(cluster: Cluster, member: Member, urls: Sequence[str]) -> None:
-    """Takes out the member with these peer URLs, and sets its data aside."""
+    """Takes out the member with these peer URLs, disables its etcd, and sets its data aside."""
     staying = others(cluster, member)
     must_vote = is_needed_to_vote(read_member_list(staying), len(staying))
     take_out(member, lambda entry: not set(urls).isdisjoint(entry.peer_urls), staying, must_vote)
+    member.service.set_enabled(False)  # after a reboot, etcd might begin a new cluster on no data
     set_member_aside(member)
 
 

@@ -85,7 +85,8 @@ def _require_nobody_left(run: Run, plan: MovePlan) -> None:
     assert plan.host
     findings = Findings(run.spec.waive)
     found = follow.plan_all(run, plan.departure, plan.url, findings, serving=True, as_they_run=True)
-    follow.check_connected(run.cluster, plan.host, others(run.cluster, plan.host), found, findings)
+    staying = others(run.cluster, plan.host)
+    follow.check_connected(run.cluster, plan.host, staying, follow.hosts_that_follow(found), findings)
     findings.require_none()
 
 

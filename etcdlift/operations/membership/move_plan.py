@@ -267,8 +267,9 @@ def _check_clients(
     following = follow.plan_all(run, departure, url, judged, serving=serving)
     if serving and host:
         staying = [member for member in run.members if member is not host]
+        followers = follow.hosts_that_follow(following)
         judged.attempt(
-            follow.CONNECTED, lambda: follow.check_connected(run.cluster, host, staying, following, judged)
+            follow.CONNECTED, lambda: follow.check_connected(run.cluster, host, staying, followers, judged)
         )
     elif serving:
         what = "its etcd still serves, and without SSH nothing shows who is connected to it"

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from etcdlift.base import LiftError, Refused, attempt_each, some
 from etcdlift.cluster import Client, Findings, Member
@@ -17,7 +18,7 @@ from etcdlift.cluster.topology import VALID_COUNTS, HostFacts, certain_entry
 from etcdlift.etcd import member_list
 from etcdlift.etcd.member_list import ListedMember
 from etcdlift.etcd.v3 import Status
-from etcdlift.operations.membership import leave
+from etcdlift.operations.membership import follow, leave
 from etcdlift.operations.membership.client_urls import Departure, UrlEdit
 from etcdlift.operations.membership.cluster_file import unlist_host
 from etcdlift.operations.membership.connectivity import peer_urls
@@ -105,6 +106,10 @@ class RemoveMemberOperation(ChangingOperation[MembersResult]):
     host: Annotated[str, Option(_HOST_HELP, "HOST", positional=True)]
     approved: Approved = False
 
+    @property
+    def target(self) -> dict[str, Any]:
+        return {"host": self.host}
+
     def plan(self, run: Run) -> RemovalPlan | None:
         """Returns None if it has been removed already. Leaves in `run.members` the healthy ones that stay."""
         name = self.host
@@ -144,8 +149,11 @@ class RemoveMemberOperation(ChangingOperation[MembersResult]):
                 plan.can_be_stopped = host.service.exists()
         names = list(filter(None, (host.name, host.spec.address))) if host else []
         departure = Departure(names, entry.client_urls if entry else (), others, takes_no_writes)
-        if entry and host in answers:  # a dead member's clients have lost it already
+        if entry and host and host in answers:  # a dead member's clients have lost it already
             _check_last_endpoints(run.clients, departure, findings)
+            listed_clients = {client.name for client in run.clients}
+            check = partial(follow.check_connected, run.cluster, host, healthy, listed_clients, findings)
+            findings.attempt(follow.CONNECTED, check)
         findings.require_none()
         _plan_clients(run, plan, departure)
         return plan
