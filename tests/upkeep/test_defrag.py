@@ -126,3 +126,13 @@ def test_a_file_that_fails_its_proof_is_not_trusted(make_lab, monkeypatch):
         with pytest.raises(LiftError, match="are not what they were"):
             defrag_member.defragment(run, member, offline=False)
         assert [path.stat().st_ino for path in leftovers(lab)] == [inode]
+
+
+@pytest.mark.slow
+def test_a_schedule_does_not_go_on_with_a_compaction_that_was_stopped(make_lab, lift, killer):
+    lab = make_lab(members=1, keys=0, tls=False)
+    for value in ("first", "second"):
+        lab.etcdctl("put", "key", value)
+    killer.kill("defrag", lab.cluster_file, "--compact", "--yes", at=["backup", 1, "after"])
+    assert "half done" in lift("defrag", lab.cluster_file, "--above", "1", "--yes", expect=2).err
+    assert "first" in lab.etcdctl("get", "key", f"--rev={revision(lab) - 1}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from etcdlift.base import LiftError, Release
+from etcdlift.base import LiftError, Release, Stopped
 from etcdlift.cluster import Cluster, Member, pick
 from etcdlift.hosts import files
 from etcdlift.operations.versions import images
@@ -26,6 +26,8 @@ class FromImages:
             return None
         try:
             return cls(cluster.spec.binaries, pick(cluster.members, leader=False))
+        except Stopped:
+            raise
         except LiftError:
             return None
 

@@ -133,6 +133,10 @@ def plan_defrag(run: Run, above: int | None) -> DefragPlan:
 
 
 def _require_no_other_run(run: Run) -> None:
+    """A schedule must not go on with what an operator began, and may have stopped on purpose."""
+    if run.record.target.get("compact") or run.record.target.get("quota"):
+        what = f"run {run.record.id}, which compacts or sets the quota, is half done"
+        raise Refused(what, advice="finish it with `etcdlift defrag`, without --above")
     for record in run.journal.open_runs:
         if record is not run.record and any(change.changes_cluster for change in record.standing):
             advice = f"finish it with `etcdlift {record.resumed_by}`, or defragment without --above"
