@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from textwrap import indent
 
-from etcdlift.base import LiftError, each
+from etcdlift.base import LiftError, each, some
 from etcdlift.cluster.client import Client
 from etcdlift.cluster.cluster import Cluster
+from etcdlift.cluster.findings import Findings
 from etcdlift.cluster.waves import wave_of
 from etcdlift.spec.formats.client_log import masked
 
 Services = Mapping[str, Sequence[str]]  # their names, by host
+_MISSING = "missing-clients"
 
 
 def all_services(clients: Sequence[Client]) -> dict[str, list[str]]:
@@ -32,6 +34,19 @@ def has_service_in(client: Client, services: Services) -> bool:
     """Returns whether one of these services is the client's. Its host may be another application's too."""
     names = services.get(client.name)
     return bool(names and any(service.name in names for service in client.services))
+
+
+def check_still_listed(cluster: Cluster, switched: Services, by: str, findings: Findings) -> None:
+    """Fails for each of these clients that the cluster file lacks. `by` is what switched their API."""
+    findings.checked.append(_MISSING)
+    for host, names in switched.items():
+        gone = [name for name in names if not any(c.is_among({host: [name]}) for c in cluster.clients)]
+        if gone or all(client.name != host for client in cluster.clients):
+            what = (
+                f"{by} switched {some(gone) or 'its services'} to the other API, and the cluster "
+                "file no longer lists that client, so nothing would switch it back"
+            )
+            findings.fail(_MISSING, what, host, advice="list it again, unless it is gone", waivable=True)
 
 
 def require_running(cluster: Cluster, services: Services) -> None:

@@ -55,6 +55,8 @@ def test_a_client_that_was_added_goes_back_too_and_one_that_was_taken_out_is_mis
 
     refused = lift("rollback", lab.folder / "without.yaml", *flags, expect=2).json["error"]
     assert "[missing-clients] shop:" in refused and list(v3_store(lab)) == ["/shop/item"]
+    refused = lift("restore", lab.folder / "without.yaml", "latest", "--yes", expect=2).err
+    assert "[missing-clients] shop:" in refused and list(v3_store(lab)) == ["/shop/item"]
 
     lift("rollback", lab.cluster_file, *flags)
     assert apis(lab, "added") == ["v2"] and lab.hosts[0].pid("added")

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from etcdlift.base import Refused
-from etcdlift.cluster import Client, Cluster, FileEdit
+from etcdlift.cluster import Client, Cluster, FileEdit, Findings
 from etcdlift.cluster.client import ConfigFile
+from etcdlift.cluster.clients import check_still_listed
 from etcdlift.cluster.waves import uses_v3
 from etcdlift.operations.backup.restore import Fetched
 from etcdlift.operations.backup.take import config_name
@@ -32,6 +33,19 @@ def apis_to_return_to(cluster: Cluster, backup: Fetched) -> dict[Client, ApiName
         if was_on_v3 != is_on_v3 or any(s is None or client.is_among(s) for s in unsure):
             apis[client] = "v3" if was_on_v3 else "v2"
     return apis
+
+
+def check_listed(cluster: Cluster, backup: Fetched, findings: Findings) -> None:
+    """Fails for each client that the restore must move to the other API, and that is not listed."""
+    then = backup.manifest.migration
+    in_backup = {wave.cut_over_at: wave for wave in (then.waves if then else ()) if wave.cut_over_at}
+    standing = {wave.cut_over_at: wave for wave in cluster.journal.moved_waves}
+    crossed = [wave for at, wave in standing.items() if at not in in_backup]
+    # Only a journal that has seen the way back shows that the clients of the backup's wave are on v2.
+    if any(record.policy.goes_back and record.state == "done" for record in cluster.journal.runs):
+        crossed += [wave for at, wave in in_backup.items() if at not in standing]
+    for wave in crossed:
+        check_still_listed(cluster, wave.clients or {}, f"wave {wave.number}", findings)
 
 
 def _named_v3_then(client: Client, backup: Fetched) -> bool | None:

@@ -11,7 +11,7 @@ from etcdlift.operations.backup.checks import check_marks
 from etcdlift.operations.backup.restore import Fetched, member_record
 from etcdlift.operations.restore import access as restore_access
 from etcdlift.operations.restore import snapshot
-from etcdlift.operations.restore.clients import apis_to_return_to, client_edits
+from etcdlift.operations.restore.clients import apis_to_return_to, check_listed, client_edits
 from etcdlift.operations.restore.discards import Discards, count_discards
 from etcdlift.operations.restore.empty_hosts import NewHost, installed_members, plan_empty_hosts
 from etcdlift.operations.restore.source import FILE
@@ -105,6 +105,7 @@ def plan_restore(run: Run, backup: Fetched, *, has_installed: bool = False) -> R
     half_done = is_swapping(run, manifest.id)
     if not half_done:
         check_marks(manifest, findings)
+        check_listed(cluster, backup, findings)
     if backup.file and not half_done:
         snapshot.check(cluster, backup, owner, findings)
     installed = run.members if half_done or has_installed else installed_members(run, backup, findings)

@@ -3,33 +3,23 @@
 from collections.abc import Mapping
 from functools import partial
 
-from etcdlift.base import some
 from etcdlift.cluster import Client, Cluster, Findings
-from etcdlift.cluster.clients import Services, all_services
+from etcdlift.cluster.clients import Services, all_services, check_still_listed
 from etcdlift.cluster.state.journal import Migration, RunRecord
 from etcdlift.cluster.waves import clients_moved_by, uses_v3
 from etcdlift.run.client_api import ApiName, ClientConfig, was_on_v3_already
 from etcdlift.run.outage import Outage
 from etcdlift.run.swap_data import SwapData
 
-_MISSING = "missing-clients"
 _ADDED = "added-clients"
 
 
 def check_listed(cluster: Cluster, record: RunRecord, wave: Migration | None, findings: Findings) -> None:
     """Fails for each client that would stay on the wrong API if the run, and its `wave`, were undone."""
-    findings.checked.append(_MISSING)
     switched: Services = (wave and wave.clients) or {}
     for change in record.all_of(ClientConfig):
         switched = _joined(switched, change.clients or {host: [] for host in change.files})
-    for host, names in switched.items():
-        gone = [name for name in names if not any(c.is_among({host: [name]}) for c in cluster.clients)]
-        if gone or all(client.name != host for client in cluster.clients):
-            what = (
-                f"run {record.id} switched {some(gone) or 'its services'} to the other API, and the cluster "
-                "file no longer lists that client, so nothing would switch it back"
-            )
-            findings.fail(_MISSING, what, host, advice="list it again, unless it is gone", waivable=True)
+    check_still_listed(cluster, switched, f"run {record.id}", findings)
     due = _apis_due(cluster, record, wave)
     findings.attempt_each(_ADDED, partial(_check_can_switch, record, due, findings), due)
 
