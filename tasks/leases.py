@@ -1,6 +1,7 @@
 """What every changing flow does for the leases of migrated keys, as it opens and as it closes."""
 
 from contextlib import suppress
+from functools import partial
 
 from etcdlift.base import LiftError, Stopped, Transient, counted, keep_trying
 from etcdlift.cluster import has_quorum
@@ -18,7 +19,8 @@ def note_leases(job: Job) -> None:
     try:
         if not own_leases.may_exist(job.run.journal):
             if marks.is_unrecorded(job.cluster):
-                keep_trying(lambda: own_leases.adopt(job.run), ELECTION_WAIT)
+                since_election = partial(marks.seconds_since_election, job.cluster)
+                keep_trying(lambda: own_leases.adopt(job.run, since_election), ELECTION_WAIT)
         elif has_quorum(job.run.members):
             keep_trying(lambda: own_leases.note_taken_over(job.run), ELECTION_WAIT)
     except Stopped:

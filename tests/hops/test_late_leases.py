@@ -1,6 +1,7 @@
 """The elections of a hop start every lease again. Migrated keys must keep their v2 deadlines all the same."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,6 +9,8 @@ from etcdlift.etcd.lease_ids import BY_EXPIRY, BY_RULE, for_deadline
 from etcdlift.etcd.v3 import rpc
 from etcdlift.lab.host import wait_for
 from etcdlift.operations.keyspace.own_leases import Lease, RenewedLeases, in_doubt, is_late, kept_alive, renew
+from etcdlift.operations.migration import marks
+from tests.harness.certificates import restart_members
 from tests.harness.cluster_file import configure
 from tests.harness.engine import open_run
 from tests.harness.journals import lose_journals
@@ -168,6 +171,21 @@ def test_with_the_journal_lost_only_the_lease_that_is_kept_alive_is_left(make_la
     lift("restart", lab.cluster_file, "--yes")
     assert v3_store(lab)["/lab/alive"]["lease"] == alive
     assert_on_time(lab, {key: ends[key] for key in ("/lab/kept", "/lab/ruled")})
+
+
+@pytest.mark.slow
+def test_with_the_journal_lost_many_keep_alives_at_once_are_not_taken_for_an_election(make_lab, lift):
+    lab, _ = migrated(make_lab, lift, {f"alive{ttl}": ttl for ttl in (200, 220, 240, 260)}, etcd="3.3")
+    restart_members(lab)
+    time.sleep(6)
+    leases = {key: kv["lease"] for key, kv in v3_store(lab).items()}
+    with open_run(lab.cluster_file) as run:
+        assert marks.seconds_since_election(run.cluster) in range(4, 60)
+    with ThreadPoolExecutor(len(leases)) as pool:
+        list(pool.map(lambda one: lab.etcdctl("lease", "keep-alive", "--once", f"{one:x}"), leases.values()))
+    lose_journals(lab)
+    lift("restart", lab.cluster_file, "--yes")
+    assert {key: kv["lease"] for key, kv in v3_store(lab).items()} == leases
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ Neither an election nor a keep-alive leaves an event, so they are told apart by 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -259,14 +259,17 @@ def _taken_over(run: Run, reading: Reading) -> list[int]:
     return sorted(taken.intersection(reading.ids))
 
 
-def adopt(run: Run) -> None:
+def adopt(run: Run, since_election: Callable[[], int]) -> None:
     """Takes the keys on etcdlift's leases for its own, since the journal that listed them is lost.
 
+    A lease that has started again since the last election is a client's, however many started with it.
     Nothing is saved until the run changes something, so the lost journal can still be put back.
     """
     reading = Reading(run.cluster)
     revisions = [(0, kv.mod_revision) for kv in reading.leased()]
-    run.journal.leases.taken_over = _taken_over(run, reading)
+    election = reading.clock.now() - since_election()
+    refreshed = {lease.id for lease in reading.late if lease.started > election + _SAME_MOMENT}
+    run.journal.leases.taken_over = sorted(refreshed.union(_taken_over(run, reading)))
     record_writes(run.journal, revisions)
 
 

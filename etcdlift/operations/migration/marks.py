@@ -24,6 +24,13 @@ def is_marked(cluster: Cluster, wave: int) -> bool:
     return next(v3.leases_left([_FIRST_ID + wave])) is not None
 
 
+def seconds_since_election(cluster: Cluster) -> int:
+    """Returns the time since the last election or else the first cut-over. Nobody keeps a mark alive."""
+    v3 = pick(cluster.members, leader=True).api.v3
+    mark = next(v3.leases_left([_FIRST_ID + 1]))
+    return int(mark.grantedTTL - mark.TTL) if mark else _LIFE
+
+
 def waves_marked_by(lease_ids: Iterable[int]) -> set[int]:
     """Returns the numbers of the waves whose marks are among these leases."""
     return {lease - _FIRST_ID for lease in lease_ids if 0 < lease - _FIRST_ID <= _MOST_WAVES}
