@@ -60,7 +60,9 @@ def test_a_bare_host_and_one_with_the_package_join_under_systemd(boot, lift_insi
         assert "; replaced" in lift_inside("health", path, "--remediate", "--policy", manifest, "--yes")
         assert etcdctl(bare, "get before --print-value-only") == "joining"
 
+        bare.run("mv /etc/systemd/system/etcd.service /opt; systemctl enable --force /opt/etcd.service")
         with open_run(path) as run:  # a replacement that ends here must not come back on no data
             run.begin("replace-member")
             leave(run.cluster, run.member(bare.name), peer_urls(run.member(bare.name)))
-        assert bare.run("systemctl is-enabled etcd || true") == "disabled"
+        assert bare.run("systemctl is-enabled etcd || true") == "linked"
+        bare.run("systemctl enable etcd")

@@ -189,5 +189,11 @@ class Systemd(Runtime):
         self.host.change("systemctl daemon-reload", "reload systemd")
 
     def set_enabled(self, enabled: bool) -> None:
-        verb = "enable" if enabled else "disable"
-        self.host.change(f"systemctl {verb} {quote(self.name)}", f"{verb} {self.name}")
+        if enabled:
+            self.host.change(f"systemctl enable {quote(self.name)}", f"enable {self.name}")
+            return
+        # `disable` also removes the link to a unit file that lies elsewhere, so that is put back.
+        link = quote(self._unit_path)
+        script = f"""set -e; target=$(readlink {link} || true); systemctl disable {quote(self.name)}
+if test -n "$target" && ! test -L {link}; then ln -s "$target" {link}; systemctl daemon-reload; fi"""
+        self.host.change(script, f"disable {self.name}")
