@@ -17,6 +17,7 @@ from etcdlift.operations.rollback.rolling import can_roll
 from etcdlift.operations.rollback.runs import changes_to_recover, run_to_keep_writes_of
 from etcdlift.operations.versions.member_upgrade import UpgradeEtcd, upgrades_in
 from etcdlift.report.outcome import Outcome
+from etcdlift.run.outage import Outage
 from etcdlift.run.run import Change
 from etcdlift.run.served import Served
 from etcdlift.run.undo import undo_all
@@ -47,6 +48,8 @@ def _close_again(job: RollbackJob, unclosed: RunRecord) -> None:
     resume_interrupted(job, [])
     if not job.operation.is_dry_run:
         job.run.record = unclosed
+        for outage in unclosed.all_of(Outage):
+            job.run.expected_services |= outage.running
     job.result = RollbackResult(rolled_back=None, discarded_writes=0)
     job.result.summary = f"The rollback {unclosed.id} had done its work, so nothing more is undone."
 

@@ -137,6 +137,7 @@ class Run:
                 record.state = "superseded"  # it was given up in time, and its --discard-writes ends with it
             elif record.is_closing and self._takes_over_from(record, target):
                 record.state = "done"
+                record.ended = time.time()
                 record.is_closing = False
             elif record.flow == flow and record.state == "open":
                 self.record = record
@@ -152,7 +153,7 @@ class Run:
     def _takes_over_from(self, repair: RunRecord, target: dict[str, Any]) -> bool:
         """A repair whose closing has failed must not keep out the command that mends the cause."""
         is_repeat = (repair.flow, repair.target.get("host")) == (self.record.flow, target.get("host"))
-        return not (is_repeat or self.record.policy.only_copies)
+        return not (is_repeat or self.record.policy.only_copies or self.record.policy.is_routine)
 
     def _take_lock(self, flow: str) -> None:
         watchdog = self.watchdog.pid if self.watchdog else 0

@@ -196,6 +196,25 @@ def test_the_other_waves_keep_their_paths_when_one_goes_back(number):
     assert [p for p in paths if p in after.remaining] == [paths[number - 1], "/c/k"]
 
 
+@pytest.mark.parametrize(
+    ("later", "flags", "is_repeat"),
+    [
+        ([], {"keep_writes": True, "wave": 1}, True),
+        ([], {}, True),
+        ([], {"keep_writes": True, "wave": 2}, False),
+        ([], {"discard_writes": True}, False),
+        ([("replace-member", "done")], {}, True),
+        ([("upgrade", "done")], {}, False),
+        ([("renew-certs", "open")], {}, False),
+    ],
+)
+def test_only_the_same_rollback_with_nothing_new_to_undo_repeats_a_closing(later, flags, is_repeat):
+    unclosed = RunRecord(flow="rollback", state="done", target={"keep_writes": True, "wave": 1})
+    unclosed.is_closing = True
+    journal = Journal(runs=[unclosed, *(RunRecord(flow=flow, state=state) for flow, state in later)])
+    assert (RollbackOperation("cluster", **flags).left_unclosed(journal) is unclosed) == is_repeat
+
+
 def test_the_journal_keeps_the_upgrade_that_keeping_writes_would_undo():
     journal = Journal()
     hop = RunRecord(flow="upgrade", state="done")

@@ -265,7 +265,8 @@ class RollbackOperation(ChangingOperation[RollbackResult]):
 
     def left_unclosed(self, journal: Journal) -> RunRecord | None:
         """Returns the rollback that this repeats, if only its closing is left. Nothing more may be undone."""
-        last = next((r for r in reversed(journal.runs) if r.is_job or r.policy.undoes_runs), None)
+        counting = (r for r in journal.runs if r.is_job or r.policy.undoes_runs or r in journal.open_runs)
+        last = next(reversed(list(counting)), None)
         if not (last and last.policy.undoes_runs and last.is_closing):
             return None
         is_same = (
