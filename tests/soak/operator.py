@@ -210,7 +210,7 @@ class Operator:
             raise Guilty("an error gives no advice")
         if ran.status == 1 and self._is_sound:
             with self._noting():
-                require_cause(words, ran.json, self.world.neighbours.values())
+                require_cause(words, ran.json, self.world.neighbours.values(), self.size)
         judge.after_attempt(words, ran.status, ran.json if ran.out else {})
         with self._noting():
             changes.require_noticed(self, words, ran.status)
