@@ -16,7 +16,7 @@ from etcdlift.etcd.config.diff import config_diff
 from etcdlift.hosts import Host, files
 from etcdlift.hosts.runtime.kubelet import next_version, open_for_edit, place_for_copies
 from etcdlift.run.revert import merge
-from etcdlift.run.run import Change
+from etcdlift.run.run import Change, Run
 
 
 class EditsFiles(Change):
@@ -24,6 +24,10 @@ class EditsFiles(Change):
 
     files: dict[str, dict[str, bool]] = Field(default_factory=dict)  # by host and path: whether it existed
     edited: list[str] = Field(default_factory=list)  # as "host:path", those that have been written
+
+    def stays(self, run: Run) -> bool:
+        """Returns whether a rollback leaves these files as they are."""
+        return False
 
 
 def describe(edits: Sequence[FileEdit]) -> dict[str, dict[str, bool]]:

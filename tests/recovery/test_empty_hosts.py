@@ -196,3 +196,21 @@ def test_a_rollback_starts_the_clients_although_one_host_was_empty_before_the_re
     assert all(host.pid("origin-master-api") for host in lab.hosts), said
     assert not lab.hosts[1].etcd_config.exists(), said
     assert "replace-member" in said
+
+
+@pytest.mark.slow
+def test_a_rollback_leaves_the_config_of_a_host_that_has_its_old_disk_again(make_lab, killer, tmp_path):
+    lab = make_lab(keys=5, tls=False)
+    host = lab.hosts[1]
+    killer.run("backup", lab.cluster_file)
+    host.stop()
+    config = host.etcd_config.read_text()
+    shutil.copytree(host.data_dir, tmp_path / "data")
+    reinstall(host)
+    killer.kill("restore", lab.cluster_file, "latest", "--yes", at=("stage-data", 1, "after"))
+    shutil.copytree(tmp_path / "data", host.data_dir, dirs_exist_ok=True)
+    host.etcd_config.write_text(config)
+    host.start()
+    lab.wait_healthy()
+    killer.run("rollback", lab.cluster_file, "--yes")
+    assert host.etcd_config.read_text() == config and host.pid()

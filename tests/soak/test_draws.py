@@ -101,7 +101,7 @@ def test_a_rollback_that_was_promised_must_succeed(plan, between, asked, last, s
 )
 def test_a_failure_at_a_sound_site_must_name_an_unlisted_client(error, neighbour, has_cause):
     if has_cause:
-        require_cause(["upgrade"], {"error": error}, [neighbour])
+        require_cause(["upgrade"], {"error": error}, [neighbour], 3)
     else:
         with pytest.raises(Guilty, match="although nothing was wrong"):
-            require_cause(["upgrade"], {"error": error}, [neighbour])
+            require_cause(["upgrade"], {"error": error}, [neighbour], 3)

@@ -3,6 +3,7 @@
 import posixpath
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -43,8 +44,18 @@ class InstallEtcd(EditsFiles):
     def require_listed(self, run: Run) -> None:
         etcd_host(run.cluster, self.host)
 
+    def stays(self, run: Run) -> bool:
+        """A host that a restore found empty may have been given data by hand, and then needs its config."""
+        if run.journal.run_of(self).restoring:
+            member = etcd_host(run.cluster, self.host)
+            with suppress(Refused):  # it has no config
+                return files.exists(member.host, member.snap_dir)
+        return False
+
     def undo(self, run: Run) -> None:
         """Puts the config and the unit back. Programs and certificates stay, unused."""
+        if self.stays(run):
+            return
         member = etcd_host(run.cluster, self.host)
         revert_edits(member.host, self)
         _service(member).reload()

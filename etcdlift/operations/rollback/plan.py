@@ -161,6 +161,7 @@ def _require_nothing_at_risk(run: Run, plan: RollbackPlan) -> None:
 def _preview_files(run: Run, plan: RollbackPlan, edits: list[EditsFiles]) -> list[AtRisk]:
     """Returns the files that cannot be put back, and lists in the plan those whose later edit is kept."""
     changes = [c for c in reversed(edits) if not (isinstance(c, Restart) and c.had_force_new_cluster)]
+    changes = [change for change in changes if not change.stays(run)]
     names = {name for change in changes for name in change.files}
     listed = (*run.spec.etcd_hosts, *run.spec.new_etcd_hosts, *run.spec.client_hosts, *run.spec.node_hosts)
     hosts = list({host.name: run.cluster.host(host) for host in listed if host.name in names}.values())
