@@ -245,6 +245,8 @@ def test_kube_apiserver_comes_back_to_v2_with_the_objects_made_on_v3(make_lab, l
         wait_for(lambda path=last: serves(port) and request(port, "GET", path)[0] == 200, last, 180)
     for name in ("changed", "deleted"):
         assert request(port, "POST", MAPS, {"metadata": {"name": name}})[0] == 201
+    # By default a purge switches to protobuf, which ends the way back.
+    assert lift("plan", configure(lab), "--purge-v2", "--json").json["can_keep_writes"] is False
     file = configure(lab, migration={"keep_json": keep_json, "raise_revision": raised_by})
     assert lift("plan", file, "--json").json["can_keep_writes"] == keep_json
     said = "while the API servers store JSON" if keep_json else "set `migration.keep_json: true`"

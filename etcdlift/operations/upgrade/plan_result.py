@@ -34,6 +34,11 @@ _PASSED: dict[type[Change], str] = {
     UpgradeEtcd: "begun to upgrade etcd",
     PurgeV2: "begun to purge v2",
 }
+_ONLY_UNTIL_THE_PURGE = (
+    "`etcdlift rollback --keep-writes` works only until this run's purge. After that the API servers store "
+    "protobuf, and the way back is `etcdlift restore`, which loses all later writes. To keep a way back "
+    "without loss, set `migration.keep_json: true`."
+)
 
 
 class PlannedHop(Fields):
@@ -176,6 +181,9 @@ class PlanResult(MigrationPlan):
             lines.append("v2 is purged, so `etcdlift rollback` goes back only as far as the purge.")
         if plan.move:
             self.can_keep_writes, words = _return_to_v2(plan.move, plan.findings)
+            if self.can_keep_writes and plan.purge and plan.purge.to_protobuf:
+                self.can_keep_writes = False
+                words = [_ONLY_UNTIL_THE_PURGE]
             lines += words
         lines += ahead
         return Lines(
